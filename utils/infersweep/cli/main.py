@@ -1,0 +1,119 @@
+"""The `infersweep` command. A subcommand's code is imported only when it runs."""
+
+import errno
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import NoReturn
+
+import click
+
+from infersweep import __version__
+from infersweep.core.errors import InfersweepError, suggestion
+from infersweep.core.messages import say
+from infersweep.core.secrets import redact
+
+# The command `a-b` is the object `command` of the module `infersweep.cli.a_b`.
+SECTIONS = {
+    "Set up": {
+        "demo": "Measure a small real model on this machine's CPU.",
+        "init": "Scaffold a sweep repository.",
+        "check": "Validate every file of a sweep repository.",
+        "doctor": "Say what this host can run.",
+    },
+    "Measure": {
+        "matrix": "Expand master configs into rows.",
+        "run": "Launch engines and measure rows here.",
+        "bench": "Load one OpenAI-compatible server.",
+        "eval": "Hold accuracy scores to their thresholds.",
+        "project": "Predict points that were not run.",
+        "tune": "Search launch flags under SLOs.",
+    },
+    "Read results": {
+        "show": "Print results as a table.",
+        "compare": "Compare two sets of results.",
+        "report": "Write results as one HTML page.",
+        "history": "Keep results over time.",
+        "process-result": "Turn a raw result and its telemetry into a row.",
+        "collect": "Merge artifacts into agg_bmk.json and its siblings.",
+    },
+    "GitHub": {
+        "changelog": "Write, gate and repair perf-changelog.yaml.",
+        "plan": "Plan the sweep that new changelog entries ask for.",
+        "dispatch": "Start a sweep on GitHub.",
+        "download": "Fetch the results of a workflow run.",
+        "merge": "Merge a pull request, reusing its sweep.",
+        "ci": "The steps that workflows call.",
+    },
+}
+COMMANDS = [name for section in SECTIONS.values() for name in section]
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            command: click.Command = importlib.import_module(f"infersweep.cli.{cmd_name.replace('-', '_')}").command
+            return command
+        if not ctx.resilient_parsing and not cmd_name.startswith("-"):
+            ctx.fail(f'No command "{cmd_name}"; {suggestion(cmd_name, COMMANDS)}')
+        return None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in commands.items()])
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="infersweep")
+def cli() -> None:
+    """Benchmark, project and tune LLM serving engines.
+
+    \b
+    Example:
+      infersweep demo
+    """
+
+
+class Stopped(BaseException):
+    """A signal asked us to stop. Like KeyboardInterrupt, it passes `except Exception` and runs every `finally`."""
+
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def _stop(number: int, _frame: FrameType | None) -> None:
+    # GitHub follows SIGINT with SIGTERM, and people press Ctrl-C twice: neither may cut the clean-up short.
+    # A handler, unlike SIG_IGN, is not inherited by the programs that the clean-up runs.
+    for each in _STOP_SIGNALS:
+        signal.signal(each, lambda *_: None)
+    raise Stopped(number)
+
+
+def _fail(message: str, exit_code: int) -> NoReturn:
+    say(redact(message))
+    sys.exit(exit_code)
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    for number in _STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means what it says
+            signal.signal(number, _stop)
+    try:
+        cli.main(args, prog_name="infersweep")
+    except InfersweepError as error:
+        _fail(f"error: {error}", error.exit_code)
+    except Stopped as stop:
+        _fail(f"stopped by {signal.Signals(stop.args[0]).name}", 128 + stop.args[0])
+    except OSError as error:
+        if os.environ.get("INFERSWEEP_DEBUG"):
+            raise
+        advice = "; free some space and run again" if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+        _fail(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}{advice}", 1)

@@ -1,0 +1,1 @@
+"""The nouns, errors, file reading and writing, and child processes. Internal."""

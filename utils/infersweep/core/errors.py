@@ -1,0 +1,60 @@
+"""Errors that a user can act on. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class InfersweepError(Exception):
+    """A failure whose message says where it is, what was seen and what to do."""
+
+    exit_code = 1
+
+
+class UsageError(InfersweepError):
+    """The flags or arguments make no sense together."""
+
+    exit_code = 2
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing that is wrong in a file."""
+
+    path: Path | str
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        where = f"{self.path}:{self.line}" if self.line else str(self.path)
+        return f"{where}: {self.message}"
+
+
+class InputError(InfersweepError):
+    """Files were refused. It carries every fault found, so that one pass fixes them all."""
+
+    def __init__(self, *faults: Fault) -> None:
+        super().__init__(*faults)
+        self.faults = faults
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.faults))
+
+
+def refuse(faults: Iterable[Fault]) -> None:
+    """Raise the faults, if there are any, in file and line order."""
+    ordered = sorted(set(faults), key=lambda fault: (str(fault.path), fault.line or 0, fault.message))
+    if ordered:
+        raise InputError(*ordered)
+
+
+def suggestion(seen: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, else the choices."""
+    import difflib
+
+    choices = sorted(known)
+    if near := difflib.get_close_matches(str(seen).lower().replace("_", "-"), choices, n=1):
+        return f'did you mean "{near[0]}"?'
+    if not choices:
+        return "there is nothing to choose from"
+    return "choose from " + ", ".join(choices[:20]) + (", ..." if len(choices) > 20 else "")

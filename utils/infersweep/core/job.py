@@ -1,0 +1,73 @@
+"""A job is one launch and the points measured on it; a plan is the jobs of a run."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from infersweep.core.launch import Launch
+from infersweep.core.point import Deployment, Kind, Point
+
+# Raise it when a change to prompts, timing or metrics makes older results incomparable: it is in every fingerprint.
+METHOD_VERSION = 1
+
+
+@dataclass(frozen=True)
+class LoadSettings:
+    """How a point is loaded. The defaults are InferenceX's method; a recipe's `load` changes them."""
+
+    requests_per_conc: int = 10
+    min_requests: int = 1
+    warmups_per_conc: int = 2
+    range_ratio: float = 0.8
+    route: Literal["completions", "chat"] = "completions"
+    prompt_format: Literal["text", "ids"] = "text"
+    chat_template: bool = False
+    tokenizer: str | None = None  # None is the model's own
+    seed: int = 0
+    idle_timeout_s: float = 600
+    max_failed_share: float = 0.05
+    workers: int | None = None  # client processes; None chooses by the load
+    agentic: dict[str, Any] = field(default_factory=dict)  # the recipe's `agentic` section, on agentic points
+    evals: dict[str, Any] = field(default_factory=dict)  # the recipe's `evals` section, on eval points
+
+    def requests(self, conc: int) -> int:
+        return max(self.min_requests, self.requests_per_conc * conc)
+
+
+@dataclass(frozen=True)
+class PlannedPoint:
+    point: Point
+    load: LoadSettings
+    fingerprint: str
+    reusable: bool = True  # False where the fingerprint could not cover all that matters
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str  # safe as a file name and an artifact name
+    launch: Launch | None
+    points: tuple[PlannedPoint, ...]
+    reason: str | None = None  # why there is no launch; a script fleet or srt-slurm can still run the job
+    canary: bool = False
+
+    @property
+    def first(self) -> Point:
+        """The points of a job share their runner, their kind and their deployment."""
+        return self.points[0].point
+
+    @property
+    def deployment(self) -> Deployment:
+        return self.first.deployment
+
+    @property
+    def kind(self) -> Kind:
+        return self.first.kind
+
+
+@dataclass(frozen=True)
+class Plan:
+    jobs: tuple[Job, ...]
+    repeats: int = 1
+
+    @property
+    def points(self) -> list[PlannedPoint]:
+        return [planned for job in self.jobs for planned in job.points]

@@ -1,0 +1,71 @@
+"""A launch is the fully rendered image, arguments and environment of every server of a deployment."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+# What only a launcher knows stands in a launch as @@NAME@@, which keeps ports and paths out of fingerprints.
+BLANK = re.compile(r"@@([A-Z_]+)@@")
+
+
+def blank(name: str) -> str:
+    return f"@@{name}@@"
+
+
+@dataclass(frozen=True)
+class Server:
+    """One kind of process of a deployment.
+
+    Every launcher fills the blanks HOST, PORT and DIR (the folder into which it writes `files`).
+    """
+
+    role: str  # "server" on a single node; else "prefill", "decode", "router" or a service's name
+    argv: tuple[str, ...]
+    env: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # name -> text
+    gpus: int = 0  # of each replica
+    replicas: int = 1
+
+    def filled(self, values: Mapping[str, str]) -> "Server":
+        """This server with the named blanks filled in."""
+
+        def fill(text: str) -> str:
+            return BLANK.sub(lambda found: values.get(found[1], found[0]), text)
+
+        return replace(
+            self,
+            argv=tuple(map(fill, self.argv)),
+            env={name: fill(value) for name, value in self.env.items()},
+            files={name: fill(text) for name, text in self.files.items()},
+        )
+
+    @property
+    def command(self) -> str:
+        """The command as a person would paste it into a shell."""
+        return " ".join([*(f"{name}={shlex.quote(value)}" for name, value in self.env.items()), shlex.join(self.argv)])
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How an engine's OpenAI-style API differs from the others'."""
+
+    fixed_length_body: dict[str, Any] = field(default_factory=lambda: {"ignore_eos": True})  # forces max_tokens
+    token_ids: bool = True  # takes a prompt as token ids
+    keep_alive: bool = True  # a connection can be used again after a streamed response
+    metrics_path: str | None = "/metrics"
+
+
+@dataclass(frozen=True)
+class Launch:
+    engine: str
+    image: str
+    served_model: str  # the name that requests carry
+    servers: tuple[Server, ...]
+    health_path: str = "/health"
+    dialect: Dialect = field(default_factory=Dialect)
+    context_length: int | None = None  # of one request; None is the model's own
+    prefix_cache: bool = False  # hits are wanted, rather than a fault of the measurement
+    version_argv: tuple[str, ...] = ()  # prints the engine's version
+    boot_timeout_s: float = 3600

@@ -1,0 +1,12 @@
+"""Bounds on what we read, each far above real use. `docs/limits.md` lists them for users."""
+
+MIB = 1 << 20
+
+YAML_FILE_BYTES = 32 * MIB
+DATA_FILE_BYTES = 1024 * MIB
+JSONL_LINE_BYTES = 256 * MIB
+NESTING_DEPTH = 64
+YAML_EXPANDED_NODES = 5_000_000
+MATRIX_ROWS = 500_000
+STREAM_EVENT_BYTES = 16 * MIB
+ZIP_UNPACKED_BYTES = 4096 * MIB

@@ -1,0 +1,168 @@
+"""A point is one thing to measure: a deployment, a workload and a concurrency."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+NAMED_LENGTHS = {"1k1k": (1024, 1024), "8k1k": (8192, 1024)}
+CONTEXT_MARGIN_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class Parallelism:
+    """How one server spreads its model over GPUs."""
+
+    tp: int = 1
+    pp: int = 1
+    ep: int = 1
+    dcp: int = 1
+    pcp: int = 1
+    dp_attention: bool = False
+
+    @property
+    def gpus(self) -> int:
+        """EP, DCP and DP attention rearrange the GPUs of TP and add none."""
+        return self.tp * self.pp * self.pcp
+
+    def __str__(self) -> str:
+        sizes = {"pp": self.pp, "ep": self.ep, "dcp": self.dcp, "pcp": self.pcp}
+        parts = [f"tp{self.tp}", *(f"{name}{size}" for name, size in sizes.items() if size > 1)]
+        return "-".join([*parts, "dpa"] if self.dp_attention else parts)
+
+
+@dataclass(frozen=True)
+class Role:
+    """The prefill or the decode workers of a multi-node deployment."""
+
+    parallelism: Parallelism
+    workers: int
+    hardware: str | None = None
+    settings: tuple[str, ...] = ()  # the row's additional-settings, each NAME=value
+
+    @property
+    def gpus(self) -> int:
+        return self.workers * self.parallelism.gpus
+
+
+@dataclass(frozen=True)
+class MultiNode:
+    """With no decode workers, the prefill workers serve whole requests."""
+
+    prefill: Role
+    decode: Role
+    disagg: bool = False
+    kv_p2p_transfer: str | None = None
+
+    @property
+    def gpus(self) -> int:
+        return self.prefill.gpus + self.decode.gpus
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """Both roles' additional settings; decode wins a clash."""
+        pairs = (setting.partition("=") for setting in self.prefill.settings + self.decode.settings)
+        return {name: value for name, equals, value in pairs if equals}
+
+    def __str__(self) -> str:
+        prefill, decode = (f"{role.workers}x{role.parallelism}" for role in (self.prefill, self.decode))
+        return f"p{prefill}+d{decode}" if self.decode.workers else prefill
+
+
+@dataclass(frozen=True)
+class Component:
+    """A router or a KV offload backend."""
+
+    name: str
+    version: str | None = None
+
+    def as_json(self) -> dict[str, str]:
+        return {"name": self.name} | ({"version": self.version} if self.version else {})
+
+
+@dataclass(frozen=True)
+class KvOffload:
+    """KV cache held in the host's memory."""
+
+    backend: Component
+    dram_gb: int
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """What serves: a model on an engine in a topology."""
+
+    image: str
+    model: str
+    model_prefix: str
+    precision: str
+    framework: str
+    topology: Parallelism | MultiNode
+    spec_decoding: str = "none"
+    router: Component | None = None
+    kv_offload: KvOffload | None = None
+
+    @property
+    def gpus(self) -> int:
+        return self.topology.gpus
+
+
+@dataclass(frozen=True)
+class FixedLength:
+    """Random prompts of about `isl` tokens, each answered with about `osl`."""
+
+    isl: int
+    osl: int
+
+    @property
+    def max_model_len(self) -> int:
+        return self.isl + self.osl + CONTEXT_MARGIN_TOKENS
+
+    def __str__(self) -> str:
+        named = (name for name, lengths in NAMED_LENGTHS.items() if lengths == (self.isl, self.osl))
+        return next(named, f"{self.isl}_{self.osl}")
+
+
+@dataclass(frozen=True)
+class Agentic:
+    """A replay of coding-agent traces."""
+
+    duration_s: int
+    fast: bool = False
+
+    def __str__(self) -> str:
+        return "agentic"
+
+
+class Kind(StrEnum):
+    THROUGHPUT = "throughput"
+    AGENTIC = "agentic"
+    EVAL = "eval"
+
+
+@dataclass(frozen=True)
+class Point:
+    deployment: Deployment
+    workload: FixedLength | Agentic
+    conc: int
+    runner: str
+    kind: Kind
+    # The rest labels the point and is no part of its fingerprint.
+    max_conc: int  # the top of its search-space entry's ladder, before any filter or trim
+    exp_name: str
+    config_key: str = ""
+    recipe_fingerprint: str = ""  # InferenceX's hash of the row alone; written, never trusted
+
+    def __str__(self) -> str:
+        what = self.deployment
+        name = self.config_key or f"{what.model_prefix}-{what.precision}-{self.runner}-{what.framework}"
+        spec = "" if what.spec_decoding == "none" else f" {what.spec_decoding}"
+        return f"{name} {self.workload} {what.topology}{spec} conc {self.conc}{' eval' * (self.kind is Kind.EVAL)}"
+
+
+def hardware_of(runner: str) -> str:
+    """The GPU type in a runner label or a node's name: `cluster:b200-dgxc` and `b200_0` both give `b200`."""
+    return runner.lower().rpartition(":")[2].partition("-")[0].partition("_")[0]
+
+
+def fleet_of(runner_name: str) -> str:
+    """A machine named `h200-cw_01` belongs to the fleet `h200-cw`."""
+    return runner_name.partition("_")[0]

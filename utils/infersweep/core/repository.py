@@ -1,0 +1,53 @@
+"""Where the files of a sweep repository live."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+# InferenceX keeps launch scripts and srt-slurm recipes in these folders of `benchmarks/`.
+_FOREIGN_RECIPE_FOLDERS = {"single_node", "multi_node"}
+
+
+def _yaml_files(folder: Path, pattern: str = "*") -> list[Path]:
+    return sorted(path for path in folder.glob(pattern) if path.suffix in (".yaml", ".yml") and path.is_file())
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path = Path()
+
+    @property
+    def master_files(self) -> list[Path]:
+        return [path for path in _yaml_files(self.root / "configs") if path.stem.endswith("-master")]
+
+    @property
+    def runners_file(self) -> Path:
+        return self.root / "configs" / "runners.yaml"
+
+    @property
+    def priority_file(self) -> Path:
+        return self.root / "configs" / "ci-priority.yaml"
+
+    @property
+    def changelog_file(self) -> Path:
+        return self.root / "perf-changelog.yaml"
+
+    @property
+    def engine_files(self) -> list[Path]:
+        return _yaml_files(self.root / "engines")
+
+    @property
+    def recipe_files(self) -> list[Path]:
+        folder = self.root / "benchmarks"
+        found = _yaml_files(folder, "**/*")
+        return [path for path in found if path.relative_to(folder).parts[0] not in _FOREIGN_RECIPE_FOLDERS]
+
+    @property
+    def fleet_files(self) -> dict[str, Path]:
+        """Each fleet's file by the fleet's name. A YAML file wins over a script of the same name."""
+        folder = self.root / "runners"
+        scripts = {path.stem.removeprefix("launch_"): path for path in sorted(folder.glob("launch_*.sh"))}
+        return scripts | {path.stem: path for path in _yaml_files(folder)}
+
+    @property
+    def evals_folder(self) -> Path:
+        return self.root / "evals"

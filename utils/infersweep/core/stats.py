@@ -1,0 +1,25 @@
+"""The statistics that every part must agree on."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def summarize(values: "ArrayLike", percentiles: Iterable[float]) -> dict[str, float]:
+    """`mean`, `median`, `std` (divisor n) and `p<N>` (linear interpolation). Empty where nothing was observed."""
+    import numpy as np
+
+    array = np.asarray(values)
+    if not array.size:
+        return {}
+    wanted = list(percentiles)
+    median, *quantiles = np.percentile(array, [50, *wanted]).tolist()
+    summary = {"mean": float(array.mean(dtype=float)), "median": median, "std": float(array.std(dtype=float))}
+    return summary | {f"p{percent:g}": value for percent, value in zip(wanted, quantiles, strict=True)}
+
+
+def interactivity(tpot_s: float) -> float:
+    """Tokens a second for one user. It inverts a statistic of TPOT, so `p99` interactivity is the slow tail."""
+    return 1 / tpot_s

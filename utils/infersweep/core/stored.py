@@ -1,0 +1,66 @@
+"""Our dataclasses as JSON files that carry their kind and format version."""
+
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from infersweep.core.errors import Fault, InputError
+from infersweep.core.files import read_json, write_json
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+T = TypeVar("T")
+
+# Raise it when a stored file changes in a way that older code would misread, and migrate older files in `load`.
+FORMAT_VERSION = 1
+
+
+@cache
+def _converter() -> "Converter":
+    from cattrs.preconf.json import make_converter
+
+    return make_converter()
+
+
+def to_plain(value: object) -> Any:
+    """A dataclass as dicts, lists and scalars."""
+    return _converter().unstructure(value)
+
+
+def from_plain(plain: Any, kind: type[T]) -> T:
+    return _converter().structure(plain, kind)
+
+
+def digest(plain: Any) -> str:
+    """SHA-256 of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(plain, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def require_known_version(version: object, path: Path | str) -> None:
+    if not isinstance(version, int) or version > FORMAT_VERSION:
+        message = f"has format version {version}, and this infersweep reads up to {FORMAT_VERSION}; upgrade infersweep"
+        raise InputError(Fault(path, None, message))
+
+
+def save(path: Path, format_name: str, value: object) -> None:
+    write_json(path, {"format": f"infersweep-{format_name}", "format_version": FORMAT_VERSION, **to_plain(value)})
+
+
+def restore(plain: Any, path: Path | str, format_name: str, kind: type[T]) -> T:
+    """The value in the parsed content of a file that `save` wrote."""
+    from cattrs import BaseValidationError, transform_error
+
+    if not isinstance(plain, dict) or plain.get("format") != f"infersweep-{format_name}":
+        raise InputError(Fault(path, None, f"is not an infersweep {format_name} file"))
+    require_known_version(plain.get("format_version"), path)
+    try:
+        return from_plain(plain, kind)
+    except BaseValidationError as error:
+        raise InputError(Fault(path, None, f"is damaged: {'; '.join(transform_error(error)[:3])}")) from None
+
+
+def load(path: Path, format_name: str, kind: type[T]) -> T:
+    return restore(read_json(path), path, format_name, kind)

@@ -1,0 +1,1 @@
+"""From engine data and recipes to a launch. Internal."""

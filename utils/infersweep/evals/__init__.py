@@ -1,0 +1,1 @@
+"""Accuracy evaluations through lm-eval. Internal."""

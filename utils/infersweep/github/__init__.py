@@ -1,0 +1,1 @@
+"""The GitHub side: REST client, reuse and merge. Internal."""

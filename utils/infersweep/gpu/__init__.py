@@ -1,0 +1,1 @@
+"""NVML, AMD SMI and DCGM behind one interface, and energy. Internal."""

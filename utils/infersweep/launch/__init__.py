@@ -1,0 +1,1 @@
+"""Where a launch runs: a process, Docker, Slurm or a site's script. Internal."""

@@ -1,0 +1,1 @@
+"""From configs, the changelog and labels to jobs. Internal."""

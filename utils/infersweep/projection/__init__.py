@@ -1,0 +1,1 @@
+"""Predicting points that were not run from measured anchors. Internal."""

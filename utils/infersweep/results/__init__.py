@@ -1,0 +1,1 @@
+"""Rows, run folders, history and comparison. Internal."""

@@ -1,0 +1,1 @@
+"""The executor: launch, measure, record, resume. Internal."""

@@ -1,0 +1,1 @@
+"""The search for launch flags under SLOs. Internal."""

@@ -1,0 +1,1 @@
+"""Scaffolding and checking a sweep repository, and the demo's set-up. Internal."""
