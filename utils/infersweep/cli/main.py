@@ -13,6 +13,7 @@ import click
 
 from infersweep import __version__
 from infersweep.core.errors import InfersweepError, suggestion
+from infersweep.core.files import cached_programs
 from infersweep.core.messages import say
 from infersweep.core.secrets import redact
 
@@ -106,6 +107,7 @@ def main(args: Sequence[str] | None = None) -> None:
     for number in _STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means what it says
             signal.signal(number, _stop)
+    os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), str(cached_programs())])
     try:
         cli.main(args, prog_name="infersweep")
     except InfersweepError as error:

@@ -119,3 +119,8 @@ def cache_dir() -> Path:
     if chosen := os.environ.get("INFERSWEEP_CACHE"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "infersweep"
+
+
+def cached_programs() -> Path:
+    """Where the demo installs llama.cpp. Every command looks there after the rest of PATH."""
+    return cache_dir() / "llama.cpp" / "bin"

@@ -25,6 +25,10 @@ class LoadSettings:
     seed: int = 0
     idle_timeout_s: float = 600
     max_failed_share: float = 0.05
+    request_rate: float | None = None  # requests a second, in an open loop; None is a closed loop
+    burstiness: float = 1
+    prefix_len: int = 0  # tokens that all prompts share
+    goodput: dict[str, float] = field(default_factory=dict)  # limits in ms on ttft, tpot and e2el
     workers: int | None = None  # client processes; None chooses by the load
     agentic: dict[str, Any] = field(default_factory=dict)  # the recipe's `agentic` section, on agentic points
     evals: dict[str, Any] = field(default_factory=dict)  # the recipe's `evals` section, on eval points

@@ -51,3 +51,9 @@ class Repository:
     @property
     def evals_folder(self) -> Path:
         return self.root / "evals"
+
+    def srt_slurm_recipe(self, config_file: str) -> Path | None:
+        """Our copy of the recipe that a row's `CONFIG_FILE=recipes/<path>.yaml[:selector]` names, if we keep one."""
+        folder = self.root / "benchmarks" / "multi_node" / "srt-slurm-recipes"
+        path = folder / config_file.partition(":")[0].removeprefix("recipes/")
+        return path if path.is_file() and path.resolve().is_relative_to(folder.resolve()) else None

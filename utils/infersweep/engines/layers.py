@@ -1,0 +1,54 @@
+"""A layer is the flags, environment and options that an engine, one of its settings or a recipe contributes."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """`over` on top of `base`. Mappings merge at every depth; anything else is replaced."""
+    result = dict(base)
+    for key, value in over.items():
+        both_mappings = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if both_mappings else value
+    return result
+
+
+def without_nulls(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: without_nulls(value) if isinstance(value, dict) else value
+        for key, value in mapping.items()
+        if value is not None
+    }
+
+
+@dataclass(frozen=True)
+class Layer:
+    flags: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)  # the content of the engine's YAML options file
+
+    @classmethod
+    def of(cls, section: Mapping[str, Any]) -> "Layer":
+        return cls(section.get("flags", {}), section.get("env", {}), section.get("options", {}))
+
+    def __or__(self, over: "Layer") -> "Layer":
+        return Layer(merged(self.flags, over.flags), self.env | over.env, merged(self.options, over.options))
+
+
+def as_text(value: Any) -> str:
+    """A value as an engine reads it from an argument or a variable."""
+    if isinstance(value, dict):
+        value = without_nulls(value)
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def arguments(flags: Mapping[str, Any]) -> Iterator[str]:
+    """`true` is a bare flag, `false` or null none at all, a list several values, and a mapping JSON."""
+    for flag, value in flags.items():
+        if value is None or value is False:
+            continue
+        yield flag
+        if value is not True:
+            yield from map(as_text, value if isinstance(value, list) else [value])

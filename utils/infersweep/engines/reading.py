@@ -1,0 +1,89 @@
+"""Reading a repository's engine files and recipes, with all their faults in one pass."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import TemplateError
+
+from infersweep.core.errors import Fault, InputError, suggestion
+from infersweep.core.repository import Repository
+from infersweep.core.schema import read_checked
+from infersweep.core.yamlfile import Document, Location, read_yaml
+from infersweep.engines.engine import BUILTIN_FOLDER, Engine
+from infersweep.engines.layers import Layer, merged
+from infersweep.engines.recipes import Recipe, recipes_in
+from infersweep.engines.server import secret_names
+from infersweep.engines.templates import templates_in, variables_of
+from infersweep.engines.variables import LABELS, NAMES
+
+
+@cache
+def _builtin_engines() -> dict[str, Any]:
+    return {path.stem: read_yaml(path).data for path in sorted(BUILTIN_FOLDER.glob("*.yaml"))}
+
+
+def _read_all(paths: Iterable[Path], schema: str, faults: list[Fault]) -> list[Document]:
+    documents = []
+    for path in paths:
+        try:
+            documents.append(read_checked(path, schema))
+        except InputError as error:
+            faults.extend(error.faults)
+    return documents
+
+
+def _sections(document: Document) -> list[tuple[Location, dict[str, Any]]]:
+    if isinstance(document.data, dict):
+        return [((), document.data)]
+    return [((index,), section) for index, section in enumerate(document.data)]
+
+
+def _template_faults(document: Document, known: set[str]) -> Iterator[Fault]:
+    for location, text in templates_in(document.data):
+        try:
+            for name in sorted(variables_of(text) - known):
+                yield document.fault(location, f'unknown variable "{name}" in {text!r}; {suggestion(name, known)}')
+        except TemplateError as error:
+            yield document.fault(location, f"{text!r} is not a valid Jinja template: {error}")
+
+
+def _section_faults(document: Document) -> Iterator[Fault]:
+    for location, section in _sections(document):
+        for name in secret_names(Layer.of(section)):
+            where = (*location, "flags" if name.startswith("-") else "env", name)
+            yield document.fault(where, f"{name} would be stored with every result; export secrets in the environment")
+        for name in LABELS.intersection(section.get("vars", ())):
+            yield document.fault((*location, "vars", name), f'"{name}" comes from the config; choose another name')
+
+
+def _extended(data: dict[str, Any]) -> dict[str, Any]:
+    """An engine's data on top of the built-in one that it extends."""
+    return merged(_extended(_builtin_engines()[data["extends"]]), data) if "extends" in data else data
+
+
+def _engine_faults(document: Document) -> Iterator[Fault]:
+    parent = document.data.get("extends")
+    if parent is None and "command" not in document.data:
+        yield document.fault((), 'needs a "command", or "extends" with the name of a built-in engine')
+    if parent is not None and parent not in _builtin_engines():
+        yield document.fault(["extends"], f'no built-in engine "{parent}"; {suggestion(parent, _builtin_engines())}')
+
+
+def read_engines_and_recipes(repository: Repository) -> tuple[dict[str, Engine], list[Recipe], list[Fault]]:
+    faults: list[Fault] = []
+    engine_files = _read_all(repository.engine_files, "engine", faults)
+    recipe_files = _read_all(repository.recipe_files, "recipe", faults)
+    sources = dict(_builtin_engines())
+    for document in engine_files:
+        if found := list(_engine_faults(document)):
+            faults += found
+        else:
+            sources[Path(document.path).stem] = document.data
+    engines = {name: Engine.of(name, _extended(data)) for name, data in sources.items()}
+    recipes = [recipe for document in recipe_files for recipe in recipes_in(document)]
+    known = set(NAMES).union(*(each.variables for each in engines.values()), *(each.variables for each in recipes))
+    for document in engine_files + recipe_files:
+        faults += [*_template_faults(document, known), *_section_faults(document)]
+    return engines, recipes, faults

@@ -1,0 +1,95 @@
+"""Rendering one server's command from an engine, a point's settings and its recipes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import yaml
+
+from infersweep.core.errors import InfersweepError
+from infersweep.core.launch import Server, blank
+from infersweep.core.secrets import is_secret
+from infersweep.engines.engine import Engine, Setting
+from infersweep.engines.layers import Layer, arguments, as_text, without_nulls
+from infersweep.engines.recipes import Recipe
+from infersweep.engines.templates import render
+
+
+def _wanted_settings(variables: Mapping[str, Any], prefix_cache: bool | None) -> Iterator[tuple[str, bool]]:
+    """Each setting that applies, and whether it must be expressed or is what an engine does unasked."""
+    yield "tp", variables["tp"] > 1
+    yield from ((name, True) for name in ("pp", "ep", "dcp", "pcp") if variables[name] > 1)
+    if variables["dp_attention"]:
+        yield "dp-attn", True
+    if variables["max_model_len"]:
+        yield "context-length", False
+    if variables["spec_decoding"] != "none":
+        yield variables["spec_decoding"], True
+        # A forced acceptance length accepts wrong tokens, which would ruin a score.
+        if variables["acceptance_length"] and variables["kind"] != "eval":
+            yield "acceptance-length", True
+    if prefix_cache is not None:
+        yield ("prefix-cache", False) if prefix_cache else ("no-prefix-cache", True)
+    if variables["kv_offload_backend"]:
+        yield f"kv-offload-{variables['kv_offload_backend']}", True
+
+
+def _checked(engine: Engine, setting: Setting, variables: Mapping[str, Any]) -> Layer:
+    for requirement in setting.requires:
+        if not render(requirement.that, variables):
+            raise InfersweepError(f"{engine.name} cannot run this: {render(requirement.otherwise, variables)}")
+    return setting.layer
+
+
+def _settings_layer(engine: Engine, variables: Mapping[str, Any], prefix_cache: bool | None) -> Layer:
+    layer = engine.base
+    for name, needed in _wanted_settings(variables, prefix_cache):
+        if name in engine.settings:
+            layer |= _checked(engine, engine.settings[name], variables)
+        elif needed:
+            size = f" {variables[name]}" if isinstance(variables.get(name), int) else ""
+            raise InfersweepError(
+                f"{engine.name} cannot express {name}{size}; change the config, "
+                f"or add `settings.{name}` in engines/{engine.name}.yaml"
+            )
+    return layer
+
+
+def _recipe_layer(engine: Engine, recipe: Recipe) -> Layer:
+    layer = engine.spelled(recipe.layer)
+    if taken := sorted(engine.reserved & (layer.flags.keys() | layer.options.keys())):
+        raise InfersweepError(f"{recipe.source}: {taken[0]} follows from the config and the launcher; remove it")
+    if layer.options and not engine.options_flag:
+        raise InfersweepError(f"{recipe.source}: {engine.name} reads no options file; use `flags`, not `options`")
+    return layer
+
+
+def secret_names(layer: Layer) -> list[str]:
+    """A launch is stored and printed, so it may hold no secret. Some flags merely name a kind of token."""
+    flags = [flag for flag in layer.flags if is_secret(flag) and flag.endswith(("key", "hf-token", "password"))]
+    return [*flags, *(name for name, value in layer.env.items() if is_secret(name) and len(as_text(value)) > 5)]
+
+
+def render_server(
+    engine: Engine, variables: Mapping[str, Any], recipes: Sequence[Recipe], prefix_cache: bool | None
+) -> Server:
+    """Later layers win: the engine's own, its settings', then the recipes' from general to specific."""
+    layer = _settings_layer(engine, variables, prefix_cache)
+    for recipe in recipes:
+        layer |= _recipe_layer(engine, recipe)
+
+    def flag(name: str, default: Any = None) -> Any:
+        return render(layer.flags.get(name), scope) or default
+
+    scope = {**variables, "flag": flag}
+    flags, files = render(layer.flags, scope), {}
+    if engine.options_flag and (options := without_nulls(render(layer.options, scope))):
+        name = f"{variables['role']}-options.yaml"
+        files[name] = yaml.safe_dump(options)
+        flags[engine.options_flag] = f"{blank('DIR')}/{name}"
+    return Server(
+        role=variables["role"],
+        argv=(*map(as_text, render(list(engine.command), scope)), *arguments(flags)),
+        env={name: as_text(value) for name, value in without_nulls(render(layer.env, scope)).items()},
+        files=files,
+        gpus=variables["gpus"],
+    )

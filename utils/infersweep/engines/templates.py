@@ -1,0 +1,59 @@
+"""Jinja values in engine files and recipes, rendered in a sandbox.
+
+Only those files are templates. What a config says reaches them as the value of a variable, and stays text.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateError, Undefined, meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from infersweep.core.errors import InfersweepError
+from infersweep.core.yamlfile import Location
+
+_JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
+_JINJA.globals.update(min=min, max=max)
+_ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\{\{|\}\}).)*)\}\}", re.DOTALL)
+
+
+def _is_template(value: object) -> bool:
+    return isinstance(value, str) and ("{{" in value or "{%" in value)
+
+
+@cache
+def _compiled(text: str) -> Callable[[Mapping[str, Any]], Any]:
+    if whole := _ONE_EXPRESSION.fullmatch(text):
+        return _JINJA.compile_expression(whole[1], undefined_to_none=False)
+    return _JINJA.from_string(text).render
+
+
+def render(value: Any, variables: Mapping[str, Any]) -> Any:
+    """Render every string in a value. One that is a single `{{ expression }}` keeps the expression's type."""
+    if isinstance(value, dict):
+        return {key: render(item, variables) for key, item in value.items()}
+    if isinstance(value, list):
+        return [render(item, variables) for item in value]
+    if not _is_template(value):
+        return value
+    try:
+        rendered = _compiled(value)(variables)
+        return str(rendered) if isinstance(rendered, Undefined) else rendered  # str() raises, naming the variable
+    except (TemplateError, ArithmeticError, TypeError, ValueError, RecursionError) as error:
+        raise InfersweepError(f"cannot render {value!r}: {error}") from None
+
+
+def templates_in(value: Any, location: Location = ()) -> Iterator[tuple[Location, str]]:
+    if _is_template(value):
+        yield location, value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from templates_in(item, (*location, key))
+
+
+@cache
+def variables_of(text: str) -> frozenset[str]:
+    """The variables that a template reads. Bad syntax raises jinja2.TemplateError."""
+    return frozenset(meta.find_undeclared_variables(_JINJA.parse(text)))

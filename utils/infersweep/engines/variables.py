@@ -1,0 +1,60 @@
+"""What engine files and recipes can ask about a point."""
+
+import re
+from typing import Any
+
+from infersweep.core.launch import blank
+from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point, hardware_of
+
+# What a recipe's `vars` may replace.
+_ADJUSTABLE = {"weights", "max_model_len", "image_version", "draft_tokens", "draft_model", "acceptance_length"}
+
+
+def _image_version(image: str) -> list[int]:
+    """The first dotted number of an image's tag; empty for a tag such as `nightly`."""
+    found = re.search(r"(?:^|[^a-z0-9.])v?(\d+(?:\.\d+)+)", image.rpartition("/")[2].partition(":")[2])
+    return [int(part) for part in found[1].split(".")] if found else []
+
+
+def parallelism_variables(sizes: Parallelism) -> dict[str, Any]:
+    return {**vars(sizes), "gpus": sizes.gpus}
+
+
+def point_variables(point: Point) -> dict[str, Any]:
+    """On several nodes the parallel sizes are the prefill role's, until a role's server is rendered."""
+    what, workload = point.deployment, point.workload
+    fixed = workload if isinstance(workload, FixedLength) else None
+    sizes = what.topology.prefill.parallelism if isinstance(what.topology, MultiNode) else what.topology
+    return {
+        "model": what.model,
+        "model_prefix": what.model_prefix,
+        "weights": what.model,
+        "precision": what.precision,
+        "framework": what.framework,
+        "spec_decoding": what.spec_decoding,
+        "image": what.image,
+        "image_version": _image_version(what.image),
+        "runner": point.runner,
+        "hardware": hardware_of(point.runner),
+        "config_key": point.config_key,
+        "kind": str(point.kind),
+        "scenario": "fixed-seq-len" if fixed else "agentic-coding",
+        "isl": fixed and fixed.isl,
+        "osl": fixed and fixed.osl,
+        "max_model_len": fixed and fixed.max_model_len,
+        "conc": point.conc,
+        "max_conc": point.max_conc,
+        "role": "server",
+        **parallelism_variables(sizes),
+        "kv_offload_backend": what.kv_offload and what.kv_offload.backend.name,
+        "dram_gb": what.kv_offload.dram_gb if what.kv_offload else 0,
+        "draft_tokens": 1,
+        "draft_model": None,
+        "acceptance_length": None,
+        **{name: blank(name.upper()) for name in ("host", "port", "dir", "cache")},
+    }
+
+
+_ANY_POINT = Point(Deployment("", "", "", "", "", Parallelism()), FixedLength(1, 1), 1, "", Kind.THROUGHPUT, 1, "")
+NAMES = frozenset({*point_variables(_ANY_POINT), "flag"})
+LABELS = NAMES - _ADJUSTABLE
