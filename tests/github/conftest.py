@@ -1,0 +1,25 @@
+import pytest
+
+from infersweep.github.api import GitHub
+from infersweep.github.client import Client
+from tests.github.standin.server import StandIn
+from tests.github.standin.state import REPO, TOKEN
+
+
+@pytest.fixture
+def hub(tmp_path_factory):
+    standin = StandIn(tmp_path_factory.mktemp("hub"))
+    with standin.serving() as standin.url:
+        yield standin
+    assert not standin.violations, "\n".join(standin.violations)
+
+
+@pytest.fixture
+def waits():
+    """The seconds that the `github` fixture would have slept."""
+    return []
+
+
+@pytest.fixture
+def github(hub, waits):
+    return GitHub(Client(hub.url, TOKEN, sleep=waits.append), REPO)

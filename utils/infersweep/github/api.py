@@ -1,0 +1,215 @@
+"""The part of GitHub's REST API that we use, for one repository, with typed replies."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import IO, Any, TypeVar
+from urllib.parse import quote
+
+from cattrs import BaseValidationError, transform_error
+
+from infersweep.core.stored import from_plain
+from infersweep.github.client import Client, GitHubError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class User:
+    login: str
+    type: str = "User"
+
+
+@dataclass(frozen=True)
+class RepoName:
+    full_name: str
+
+
+@dataclass(frozen=True)
+class Branch:
+    ref: str
+    sha: str
+    repo: RepoName | None = None  # None once a fork is deleted
+
+
+@dataclass(frozen=True)
+class Label:
+    name: str
+
+
+@dataclass(frozen=True)
+class Pull:
+    number: int
+    state: str
+    head: Branch
+    base: Branch
+    labels: tuple[Label, ...]
+    title: str = ""
+    draft: bool = False
+    merged_at: str | None = None
+    merge_commit_sha: str | None = None
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return tuple(label.name for label in self.labels)
+
+    @property
+    def from_fork(self) -> bool:
+        return self.head.repo != self.base.repo
+
+
+@dataclass(frozen=True)
+class Comment:
+    id: int
+    created_at: str
+    user: User | None = None
+    body: str = ""
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    event: str
+    path: str
+    html_url: str
+    display_title: str
+    head_sha: str
+    head_branch: str | None = None
+    head_repository: RepoName | None = None
+    status: str | None = None
+    conclusion: str | None = None
+
+    @property
+    def workflow(self) -> str:
+        """The name of its workflow file. The path may end in `@ref`."""
+        return self.path.partition("@")[0].rpartition("/")[2]
+
+    @property
+    def completed(self) -> bool:
+        return self.status == "completed"
+
+
+@dataclass(frozen=True)
+class RunJob:
+    name: str
+    labels: tuple[str, ...]
+    status: str
+    conclusion: str | None = None
+    runner_name: str | None = None
+    started_at: str | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: str
+    conclusion: str | None = None
+
+
+@dataclass(frozen=True)
+class RunId:
+    id: int
+
+
+@dataclass(frozen=True)
+class Artifact:
+    id: int
+    name: str
+    expired: bool
+    digest: str | None = None
+    workflow_run: RunId | None = None
+
+
+@dataclass(frozen=True)
+class Dispatched:
+    workflow_run_id: int
+    html_url: str
+
+
+def typed(plain: Any, kind: type[T]) -> T:
+    try:
+        return from_plain(plain, kind)
+    except BaseValidationError as error:
+        raise GitHubError(f"GitHub sent a {kind.__name__} that we cannot read: {transform_error(error)[0]}") from None
+
+
+@dataclass(frozen=True)
+class GitHub:
+    client: Client
+    repo: str  # owner/name
+
+    def _call(self, method: str, path: str, body: Any = None) -> Any:
+        return self.client.call(method, f"repos/{self.repo}/{path}", body)
+
+    def _list(self, kind: type[T], path: str, key: str | None = None, **params: str) -> Iterator[T]:
+        return (typed(item, kind) for item in self.client.pages(f"repos/{self.repo}/{path}", key, **params))
+
+    def can_write(self, login: str) -> bool:
+        """Neither an author's association nor the right to label proves it. Maintainers are reported as `write`."""
+        try:
+            return self._call("GET", f"collaborators/{quote(login)}/permission")["permission"] in ("write", "admin")
+        except GitHubError as error:
+            if error.status == 404:
+                return False
+            raise
+
+    def parents(self, sha: str) -> list[str]:
+        return [parent["sha"] for parent in self._call("GET", f"git/commits/{sha}")["parents"]]
+
+    def checks(self, sha: str) -> list[Check]:
+        return list(self._list(Check, f"commits/{sha}/check-runs", "check_runs"))
+
+    def pull(self, number: int) -> Pull:
+        return typed(self._call("GET", f"pulls/{number}"), Pull)
+
+    def pulls_of(self, sha: str) -> list[Pull]:
+        return list(self._list(Pull, f"commits/{sha}/pulls"))
+
+    def squash(self, number: int, head_sha: str) -> str:
+        """Merge, unless the head has moved. Gives the new commit."""
+        return str(self._call("PUT", f"pulls/{number}/merge", {"merge_method": "squash", "sha": head_sha})["sha"])
+
+    def comments(self, number: int) -> list[Comment]:
+        return list(self._list(Comment, f"issues/{number}/comments"))
+
+    def comment(self, number: int, body: str) -> Comment:
+        return typed(self._call("POST", f"issues/{number}/comments", {"body": body}), Comment)
+
+    def edit_comment(self, comment: Comment, body: str) -> None:
+        self._call("PATCH", f"issues/comments/{comment.id}", {"body": body})
+
+    def delete_comment(self, comment: Comment) -> None:
+        self._call("DELETE", f"issues/comments/{comment.id}")
+
+    def dispatch(self, workflow: str, ref: str, inputs: Mapping[str, str]) -> Dispatched | None:
+        """None from a server too old to say which run it started."""
+        body = {"ref": ref, "inputs": inputs, "return_run_details": True}
+        reply = self._call("POST", f"actions/workflows/{workflow}/dispatches", body)
+        return typed(reply, Dispatched) if reply else None
+
+    def send_event(self, event_type: str, payload: Mapping[str, str]) -> None:
+        self._call("POST", "dispatches", {"event_type": event_type, "client_payload": payload})
+
+    def run(self, run_id: int) -> Run:
+        return typed(self._call("GET", f"actions/runs/{run_id}"), Run)
+
+    def runs(self, workflow: str, **filters: str) -> Iterator[Run]:
+        """Newest first."""
+        return self._list(Run, f"actions/workflows/{workflow}/runs", "workflow_runs", **filters)
+
+    def cancel(self, run: Run) -> None:
+        self._call("POST", f"actions/runs/{run.id}/cancel")
+
+    def jobs(self, run_id: int, attempts: str = "latest") -> list[RunJob]:
+        return list(self._list(RunJob, f"actions/runs/{run_id}/jobs", "jobs", filter=attempts))
+
+    def artifacts(self, run_id: int, **filters: str) -> dict[str, Artifact]:
+        """A run's artifacts by name. Several attempts may have uploaded one name; the newest wins."""
+        listed = self._list(Artifact, f"actions/runs/{run_id}/artifacts", "artifacts", **filters)
+        return {artifact.name: artifact for artifact in sorted(listed, key=lambda artifact: artifact.id)}
+
+    def artifacts_named(self, name: str) -> Iterator[Artifact]:
+        """Those of every run, newest first."""
+        return self._list(Artifact, "actions/artifacts", "artifacts", name=name)
+
+    def download(self, artifact: Artifact, file: IO[bytes], limit: int) -> None:
+        self.client.download(f"repos/{self.repo}/actions/artifacts/{artifact.id}/zip", file, limit)

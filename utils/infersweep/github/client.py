@@ -1,0 +1,153 @@
+"""HTTP to GitHub's REST API: pages, rate limits, bounded retries, and a token that goes nowhere else."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import IO, Any
+from urllib.parse import urlsplit
+
+import requests
+
+from infersweep import __version__
+from infersweep.core.errors import InfersweepError
+from infersweep.core.limits import MIB
+from infersweep.core.messages import warn
+
+_TRIES = 5
+_TIMEOUT_S = (10, 60)  # to connect, and between two pieces of a reply
+_SECONDARY_LIMIT_WAIT_S = 60
+_LONGEST_WAIT_S = 3700  # the primary limit resets every hour
+_MOST_PAGES = 1000
+_ADVICE = {
+    401: "; set GH_TOKEN to a valid token, or run `gh auth login`",
+    403: "; the token lacks a permission for this",
+    404: "; check the name, and that the token can see the repository",
+}
+
+
+class GitHubError(InfersweepError):
+    """GitHub refused, or could not be reached; then `status` is None."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def _bearer(token: str | None) -> Callable[[requests.PreparedRequest], requests.PreparedRequest]:
+    """As an `auth` hook, even one without a token, it keeps requests from adding a login from ~/.netrc."""
+
+    def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        if token:
+            request.headers["Authorization"] = f"Bearer {token}"
+        return request
+
+    return sign
+
+
+def _rate_limit_wait_s(reply: requests.Response, tried: int) -> float | None:
+    """How long GitHub wants us to wait; None if the reply is about something else."""
+    if reply.status_code not in (403, 429):
+        return None
+    if (seconds := reply.headers.get("retry-after", "")).isdecimal():
+        return int(seconds)
+    reset = reply.headers.get("x-ratelimit-reset", "")
+    if reply.headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
+        return max(int(reset) - time.time(), 0) + 1
+    if reply.status_code == 429 or "rate limit" in reply.text.lower():
+        return _SECONDARY_LIMIT_WAIT_S * 2.0**tried
+    return None
+
+
+def _refusal(what: str, reply: requests.Response) -> GitHubError:
+    message = reply.reason
+    with suppress(ValueError, LookupError, TypeError):
+        message = reply.json()["message"]
+    advice = _ADVICE.get(reply.status_code, "") if _rate_limit_wait_s(reply, 0) is None else "; try again later"
+    return GitHubError(f"GitHub answered {reply.status_code} to {what}: {message}{advice}", reply.status_code)
+
+
+def _json(reply: requests.Response) -> Any:
+    try:
+        return reply.json() if reply.content else None
+    except ValueError:
+        raise GitHubError(f"the reply from {reply.url} is not JSON; is GITHUB_API_URL right?") from None
+
+
+class Client:
+    """Paths are relative to `api_url`."""
+
+    def __init__(self, api_url: str, token: str | None, sleep: Callable[[float], None] = time.sleep) -> None:
+        self.api_url = api_url.rstrip("/")
+        self._token = token
+        self._sleep = sleep
+        self._session = requests.Session()
+        self._session.headers.update(
+            {
+                "Accept": "application/vnd.github+json",
+                "X-GitHub-Api-Version": "2022-11-28",
+                "User-Agent": f"infersweep/{__version__}",
+            }
+        )
+
+    def call(self, method: str, path: str, body: Any = None) -> Any:
+        return _json(self._send(method, f"{self.api_url}/{path}", json=body))
+
+    def pages(self, path: str, key: str | None = None, **params: str) -> Iterator[Any]:
+        """Each item of a list, fetched as it is needed. `key` names the list where the reply is an object."""
+        reply = self._send("GET", f"{self.api_url}/{path}", params={"per_page": "100", **params})
+        for _ in range(_MOST_PAGES):
+            page = _json(reply)
+            items = page.get(key) if key and isinstance(page, dict) else page
+            if not isinstance(items, list):
+                raise GitHubError(f"the reply from {reply.url} is not a list; is GITHUB_API_URL right?")
+            yield from items
+            if "next" not in reply.links:
+                return
+            reply = self._send("GET", reply.links["next"]["url"])
+        raise GitHubError(f"{path} goes on for more than {_MOST_PAGES} pages")
+
+    def download(self, path: str, file: IO[bytes], limit: int) -> None:
+        """Write what `path` redirects to. A transfer that breaks starts again, at a fresh address."""
+        for tried in range(_TRIES):
+            file.seek(0)
+            file.truncate()
+            with suppress(requests.RequestException), self._redirected(f"{self.api_url}/{path}") as reply:
+                for piece in reply.iter_content(MIB):
+                    if file.tell() + len(piece) > limit:
+                        raise GitHubError(f"{path} is larger than the limit of {limit // MIB} MiB")
+                    file.write(piece)
+                return
+            self._pause(2.0**tried, f"the download of {path} broke off")
+        raise GitHubError(f"the download of {path} broke off {_TRIES} times")
+
+    def _redirected(self, url: str) -> requests.Response:
+        reply = self._send("GET", url, allow_redirects=False, stream=True)
+        if not reply.is_redirect:
+            return reply
+        reply.close()
+        return self._send("GET", reply.headers["location"], signed=False, stream=True)
+
+    def _send(self, method: str, url: str, signed: bool = True, **options: Any) -> requests.Response:
+        """A POST that may have arrived is not sent again: a second dispatch would be a second sweep."""
+        parts = urlsplit(url)
+        what = f"{method} {parts.path}"  # a storage address carries its signature in the query
+        auth = _bearer(self._token if signed and parts[:2] == urlsplit(self.api_url)[:2] else None)
+        for tried in range(_TRIES):
+            wait_s = None if method == "POST" else 2.0**tried
+            try:
+                reply = self._session.request(method, url, auth=auth, timeout=_TIMEOUT_S, **options)
+            except requests.RequestException as error:
+                failure = GitHubError(f"{parts.netloc or url} could not be reached for {what}: {type(error).__name__}")
+            else:
+                if reply.ok:
+                    return reply
+                failure = _refusal(what, reply)
+                wait_s = wait_s if reply.status_code >= 500 else _rate_limit_wait_s(reply, tried)
+            if wait_s is None or wait_s > _LONGEST_WAIT_S or tried == _TRIES - 1:
+                break
+            self._pause(wait_s, str(failure))
+        raise failure
+
+    def _pause(self, seconds: float, why: str) -> None:
+        warn(f"{why}; waiting {seconds:.0f} s")
+        self._sleep(seconds)
