@@ -1,5 +1,6 @@
 """The statistics that every part must agree on."""
 
+import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -23,3 +24,13 @@ def summarize(values: "ArrayLike", percentiles: Iterable[float]) -> dict[str, fl
 def interactivity(tpot_s: float) -> float:
     """Tokens a second for one user. It inverts a statistic of TPOT, so `p99` interactivity is the slow tail."""
     return 1 / tpot_s
+
+
+def finite(value: object) -> float | None:
+    """A JSON value as a number; None for anything else, booleans, NaN and infinities included."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    try:
+        return float(value) if math.isfinite(value) else None
+    except OverflowError:
+        return None

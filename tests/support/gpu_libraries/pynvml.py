@@ -1,0 +1,80 @@
+"""A stand-in for nvidia-ml-py, with its names, units and errors."""
+
+from types import SimpleNamespace
+
+from fake_boards import MIB, boards, joules
+
+NVML_SUCCESS = 0
+NVML_ERROR_NOT_SUPPORTED = 3
+NVML_FI_DEV_POWER_INSTANT = 186
+nvmlMemory_v2 = 0x02000028
+_RESERVED_MIB = 480
+_initialised = False
+
+
+class NVMLError(Exception):
+    pass
+
+
+def _boards():
+    if not _initialised:
+        raise NVMLError("Uninitialized")
+    return boards("nvidia")
+
+
+def nvmlInit():
+    global _initialised
+    if boards("nvidia") is None:
+        raise NVMLError("NVML Shared Library Not Found")
+    _initialised = True
+
+
+def nvmlSystemGetDriverVersion():
+    return "580.178.04"
+
+
+def nvmlDeviceGetCount():
+    return len(_boards())
+
+
+def nvmlDeviceGetHandleByIndex(index):
+    return index
+
+
+def nvmlDeviceGetUUID(handle):
+    return _boards()[handle]["uuid"]
+
+
+def nvmlDeviceGetName(handle):
+    return _boards()[handle]["name"]
+
+
+def nvmlDeviceGetMemoryInfo(handle, version=None):
+    used_mib = _boards()[handle]["used_mib"] + (0 if version == nvmlMemory_v2 else _RESERVED_MIB)
+    return SimpleNamespace(total=81559 * MIB, used=used_mib * MIB)
+
+
+def nvmlDeviceGetComputeRunningProcesses(handle):
+    return [SimpleNamespace(pid=pid, usedGpuMemory=mib * MIB) for pid, mib in _boards()[handle]["processes"]]
+
+
+def nvmlDeviceGetFieldValues(handle, fields):
+    assert fields == [NVML_FI_DEV_POWER_INSTANT]
+    board = _boards()[handle]
+    if "instant" not in board["sensors"]:  # the call succeeds, and the field carries the error
+        return [SimpleNamespace(nvmlReturn=NVML_ERROR_NOT_SUPPORTED, value=SimpleNamespace(uiVal=0))]
+    return [SimpleNamespace(nvmlReturn=NVML_SUCCESS, value=SimpleNamespace(uiVal=board["watts"] * 1000))]
+
+
+def nvmlDeviceGetPowerUsage(handle):
+    board = _boards()[handle]
+    if "average" not in board["sensors"]:
+        raise NVMLError("Not Supported")
+    return board["watts"] * 1000
+
+
+def nvmlDeviceGetTotalEnergyConsumption(handle):
+    board = _boards()[handle]
+    if board["counter_gain"] is None:
+        raise NVMLError("Not Supported")
+    return int(joules(board) * 1000)

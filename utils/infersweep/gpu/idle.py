@@ -1,0 +1,68 @@
+"""The check that a job's GPUs are free before it boots."""
+
+import os
+import time
+from collections.abc import Sequence
+
+import psutil
+
+from infersweep.core.errors import InfersweepError
+from infersweep.gpu.base import Device, Process
+
+IDLE_MEMORY_MIB = 500
+# A stopped engine with a large model takes several seconds to hand its memory back.
+_WAIT_S = 20.0
+_WAIT_VARIABLE = "INFERSWEEP_GPU_WAIT_S"
+
+
+class BusyGpuError(InfersweepError):
+    """Somebody else is using a GPU that the job needs."""
+
+
+def _describe(process: Process) -> str:
+    """A process by name and owner. Its arguments are left out, as they may hold a key."""
+    try:
+        found = psutil.Process(process.pid)
+        facts = [found.name(), f"user {found.username()}"]
+    except (psutil.Error, ValueError):
+        facts = ["not visible from here"]
+    if process.memory_mib is not None:
+        facts.append(f"{process.memory_mib:,} MiB")
+    return f"process {process.pid} ({', '.join(facts)})"
+
+
+def occupant(device: Device) -> str | None:
+    """What keeps a GPU from being free; None when it is."""
+    usage = device.usage()
+    if usage.processes:
+        return ", ".join(map(_describe, usage.processes))
+    if (usage.memory_mib or 0) > IDLE_MEMORY_MIB:
+        return f"{usage.memory_mib:,} MiB in use (the limit is {IDLE_MEMORY_MIB}), perhaps by another container"
+    return None
+
+
+def _configured_wait_s() -> float:
+    text = os.environ.get(_WAIT_VARIABLE)
+    if text and not text.replace(".", "", 1).isdecimal():
+        raise InfersweepError(f'{_WAIT_VARIABLE} is "{text}"; set it to a number of seconds')
+    return float(text or _WAIT_S)
+
+
+def require_idle(devices: Sequence[Device], wait_s: float | None = None) -> None:
+    """Return once every GPU is free, or raise BusyGpuError naming what is on them. It ends no process."""
+    deadline = time.monotonic() + (_configured_wait_s() if wait_s is None else wait_s)
+    while busy := [f"{device} is busy: {found}" for device in devices if (found := occupant(device))]:
+        if time.monotonic() >= deadline:
+            raise BusyGpuError(f"{'; '.join(busy)}. Stop that work, or choose other GPUs, and run again")
+        time.sleep(0.2)
+
+
+if __name__ == "__main__":  # for a launcher that must check another node
+    import sys
+
+    from infersweep.gpu.devices import detect
+
+    try:
+        require_idle(gpus.devices if (gpus := detect()) else ())
+    except InfersweepError as error:
+        sys.exit(str(error))
