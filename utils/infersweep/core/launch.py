@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 # What only a launcher knows stands in a launch as @@NAME@@, which keeps ports and paths out of fingerprints.
-BLANK = re.compile(r"@@([A-Z_]+)@@")
+BLANK = re.compile(r"@@([A-Z][A-Z0-9_]*)@@")
 
 
 def blank(name: str) -> str:
@@ -15,10 +15,20 @@ def blank(name: str) -> str:
 
 
 @dataclass(frozen=True)
+class Span:
+    """The commands that replace a server's own where one replica needs more GPUs than a node has."""
+
+    leader: tuple[str, ...]  # on its first node, which takes the requests
+    follower: tuple[str, ...]  # on each other node
+    mpi: bool = False  # `leader` is instead started once for each GPU, as one MPI job
+
+
+@dataclass(frozen=True)
 class Server:
     """One kind of process of a deployment.
 
     Every launcher fills the blanks HOST, PORT and DIR (the folder into which it writes `files`).
+    `launch.layout` has those that join several servers.
     """
 
     role: str  # "server" on a single node; else "prefill", "decode", "router" or a service's name
@@ -27,6 +37,8 @@ class Server:
     files: dict[str, str] = field(default_factory=dict)  # name -> text
     gpus: int = 0  # of each replica
     replicas: int = 1
+    span: Span | None = None
+    service: bool = False  # the other servers start only once this one listens on its PORT
 
     def filled(self, values: Mapping[str, str]) -> "Server":
         """This server with the named blanks filled in."""
@@ -69,3 +81,4 @@ class Launch:
     prefix_cache: bool = False  # hits are wanted, rather than a fault of the measurement
     version_argv: tuple[str, ...] = ()  # prints the engine's version
     boot_timeout_s: float = 3600
+    registry: str | None = None  # how the router lists its workers; see `launch.health`

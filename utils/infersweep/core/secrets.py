@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|TOKEN_ID|SECRET|PASSWORD|API_KEY|ACCESS_KEY|CREDENTIALS?)$", re.IGNORECASE)
 _SHORTEST_SECRET = 6  # shorter values, such as EMPTY, are placeholders, and would blank ordinary words
@@ -13,10 +14,14 @@ def is_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name.replace("-", "_")))
 
 
+def secret_names(env: Mapping[str, str]) -> list[str]:
+    """The variables that hold a secret."""
+    return sorted(name for name, value in env.items() if is_secret(name) and len(value) >= _SHORTEST_SECRET)
+
+
 def secret_values() -> list[str]:
     """The secrets in our environment, longest first."""
-    values = {value for name, value in os.environ.items() if is_secret(name) and len(value) >= _SHORTEST_SECRET}
-    return sorted(values, key=len, reverse=True)
+    return sorted({os.environ[name] for name in secret_names(os.environ)}, key=len, reverse=True)
 
 
 def redact(text: str) -> str:

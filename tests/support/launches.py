@@ -1,0 +1,44 @@
+"""Hand-made jobs for testing launchers without a config."""
+
+import sys
+
+import psutil
+
+from infersweep.core.job import Job, LoadSettings, PlannedPoint
+from infersweep.core.launch import Launch, Server
+from infersweep.core.point import Deployment, FixedLength, Kind, Parallelism, Point
+
+# Answers 200 to any GET, after printing its environment.
+WEB_SERVER = """
+import http.server, os, sys
+print(*(f"{name}={value}" for name, value in os.environ.items()), sep="\\n", flush=True)
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+http.server.HTTPServer((sys.argv[1], int(sys.argv[2])), Handler).serve_forever()
+"""
+
+
+def python_server(code=WEB_SERVER, role="server", gpus=1, **more):
+    return Server(role, (sys.executable, "-c", code, "@@HOST@@", "@@PORT@@"), gpus=gpus, **more)
+
+
+def point_of(topology=None, conc=4, runner="h100", kind=Kind.THROUGHPUT, workload=None, **deployment):
+    facts = {"image": "example/engine:1", "model": "org/tiny", "model_prefix": "tiny", "precision": "fp8"}
+    what = Deployment(**facts | {"framework": "vllm", "topology": topology or Parallelism()} | deployment)
+    return Point(what, workload or FixedLength(1024, 1024), conc, runner, kind, max_conc=conc, exp_name="tiny_1k1k")
+
+
+def job_of(*servers, points=None, job_id="job", **launch):
+    points = points or [point_of()]
+    planned = tuple(PlannedPoint(point, LoadSettings(), f"{point.conc:064x}") for point in points)
+    made = Launch("test", points[0].deployment.image, "tiny", servers, **{"boot_timeout_s": 120} | launch)
+    return Job(job_id, made if servers else None, planned)
+
+
+def alive(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

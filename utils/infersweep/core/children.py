@@ -1,0 +1,222 @@
+"""The one owner of child processes. Every wait has a deadline, and a child's whole tree ends with it."""
+
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from infersweep.core.claims import claim, unique_name
+from infersweep.core.errors import InfersweepError
+from infersweep.core.messages import warn
+from infersweep.core.secrets import redact, secret_names
+
+PROCESS_CLAIM = "processes"
+_TAG_VARIABLE = "INFERSWEEP_STARTED_AS"
+_GRACE_S = 5.0  # GitHub kills a cancelled step 10 s after its SIGINT
+_KILL_WAIT_S = 60.0  # a process inside a GPU driver call outlasts SIGKILL for a while
+_TAIL_BYTES = 16_000
+
+
+def guarded(argv: Sequence[str], python: str = sys.executable, grace_s: float = _GRACE_S) -> list[str]:
+    """A command under its own warden, for a Slurm node that shares our files."""
+    return _warden_argv(python, grace_s, 0, 0, os.environ) + list(argv)
+
+
+def _warden_argv(python: str, grace_s: float, status_fd: int, parent: int, env: Mapping[str, str]) -> list[str]:
+    script = str(Path(__file__).with_name("warden.py"))
+    return [python, "-I", "-S", script, str(grace_s), str(status_fd), str(parent), ",".join(secret_names(env))]
+
+
+def require_program(name: str, advice: str = "install it, or add its folder to PATH", path: str | None = None) -> None:
+    if not shutil.which(name, path=path):
+        raise InfersweepError(f"the program {name} was not found; {advice}")
+
+
+class Child:
+    """A long-lived command whose output, with secrets blanked, is appended to `log`. Use it in a `with` block.
+
+    `env` adds to our environment, or with `inherit_env=False` is the whole of it.
+    """
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        log: Path,
+        *,
+        env: Mapping[str, str] | None = None,
+        inherit_env: bool = True,
+        cwd: Path | None = None,
+        grace_s: float = _GRACE_S,
+    ) -> None:
+        self.log, self._grace_s = log, grace_s
+        self._exit_code: int | None = None
+        self._polling = threading.Lock()
+        self._claim = claim(PROCESS_CLAIM, unique_name())
+        # setproctitle, which vLLM and SGLang call, would otherwise wipe the tag from /proc/PID/environ.
+        tag = {_TAG_VARIABLE: self._claim.name, "SPT_NOENV": "1"}
+        try:
+            self._start(argv, {**(os.environ if inherit_env else {}), **(env or {}), **tag}, cwd)
+        except (OSError, ValueError) as error:
+            self._claim.release()
+            raise InfersweepError(f"cannot start {argv[0]}: {error}") from error
+        self._started = time.monotonic()
+
+    def _start(self, argv: Sequence[str], env: Mapping[str, str], cwd: Path | None) -> None:
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        reader, writer = os.pipe()
+        self._status = os.fdopen(reader, "rb", buffering=0)
+        with os.fdopen(writer, "wb"), self.log.open("ab") as output:
+            self._log_start = output.tell()
+            self._warden = subprocess.Popen(
+                [*_warden_argv(sys.executable, self._grace_s, writer, os.getpid(), env), *argv],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=env,
+                cwd=cwd,
+                pass_fds=[writer],
+                start_new_session=True,  # Ctrl-C reaches us alone, and we stop things in order
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def poll(self) -> int | None:
+        """The command's exit code, negative for a signal, or None while it runs."""
+        with self._polling:
+            if self._exit_code is None and _readable(self._status.fileno(), 0):
+                said = self._status.read(16)
+                self._exit_code = int(said) if said else self._warden.wait()
+            return self._exit_code
+
+    def wait(self, timeout_s: float) -> int | None:
+        """As `poll`, after waiting at most this long for the end."""
+        if self._exit_code is None:
+            _readable(self._status.fileno(), timeout_s)
+        return self.poll()
+
+    def tail(self, lines: int = 40) -> str:
+        """The end of what this child wrote."""
+        try:
+            with self.log.open("rb") as file:
+                file.seek(max(self._log_start, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+                text = file.read().decode(errors="replace")
+        except OSError:
+            return ""
+        # A progress bar redraws its line after each carriage return.
+        shown = [line.rstrip().rpartition("\r")[2] for line in text.split("\n") if line.strip()]
+        return redact("\n".join(shown[-lines:]))
+
+    def obituary(self) -> str:
+        """How it ended or how long it has run, then its last lines."""
+        code, age = self.poll(), f"{time.monotonic() - self._started:.1f} s"
+        if code is None:
+            state = f"is still running after {age}"
+        elif code < 0:
+            state = f"was killed by signal {-code} ({signal.strsignal(-code)}) after {age}"
+        else:
+            state = f"exited with code {code} after {age}"
+        tail = self.tail()
+        return f"{state}; its last lines follow (all in {self.log})\n{tail}" if tail else f"{state}, and wrote nothing"
+
+    def ask_to_stop(self) -> None:
+        """Begin stopping without waiting, so that several children go down together."""
+        self._warden.terminate()
+
+    def stop(self) -> None:
+        """SIGTERM to the whole tree, SIGKILL after the grace period, and wait until it is gone."""
+        try:
+            self._stop()
+        finally:
+            self._stop()  # Ctrl-C may have cut the first attempt short
+
+    def _stop(self) -> None:
+        if self._status.closed:
+            return
+        self.ask_to_stop()
+        try:
+            code = self._warden.wait(self._grace_s + _KILL_WAIT_S)
+        except subprocess.TimeoutExpired:
+            warn(f"a process that writes to {self.log} survives SIGKILL; its GPU driver may be stuck")
+            self._claim.abandon()
+            code = -signal.SIGKILL
+        else:
+            if code < 0 or sys.platform != "linux":  # the warden was killed itself, or cannot see orphans
+                kill_tagged(self._claim.name)
+            self._claim.release()
+            self.poll()
+        with self._polling:
+            self._exit_code = code if self._exit_code is None else self._exit_code
+            self._status.close()
+
+
+def _readable(descriptor: int, timeout_s: float) -> bool:
+    poller = select.poll()  # select() refuses descriptors past 1023, which a large load reaches
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(timeout_s * 1000))
+
+
+def kill_tagged(tag: str) -> int:
+    """Kill the processes that descend from the Child with this claim, and count them."""
+    import psutil
+
+    def tagged() -> set[psutil.Process]:
+        found = set()
+        for pid in set(psutil.pids()) - {os.getpid()}:
+            with suppress(psutil.Error):
+                if (process := psutil.Process(pid)).environ().get(_TAG_VARIABLE) == tag:
+                    found |= {process, *process.children(recursive=True)}
+        return found
+
+    killed: set[psutil.Process] = set()
+    deadline = time.monotonic() + _KILL_WAIT_S
+    while (alive := tagged()) and time.monotonic() < deadline:
+        for process in alive:
+            with suppress(psutil.Error):
+                process.kill()
+        killed |= alive
+        time.sleep(0.02)
+    return len(killed)
+
+
+def run(
+    argv: Sequence[str],
+    *,
+    timeout_s: float = 120,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    check: bool = True,
+) -> subprocess.CompletedProcess[str]:
+    """Run a short command to its end. One that is missing, late or (with `check`) fails raises InfersweepError."""
+    name = " ".join(argv[:2])
+    try:
+        done = subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=timeout_s,
+            env={**os.environ, **(env or {})},
+            cwd=cwd,
+            start_new_session=True,  # a second Ctrl-C must not reach a clean-up command
+        )
+    except subprocess.TimeoutExpired:
+        raise InfersweepError(f"`{name}` gave no answer within {timeout_s:g} s") from None
+    except (OSError, ValueError) as error:
+        raise InfersweepError(f"cannot run {argv[0]}: {getattr(error, 'strerror', error)}") from None
+    if check and done.returncode:
+        said = redact((done.stderr or done.stdout).strip()[-2000:])
+        raise InfersweepError(f"`{name}` exited with code {done.returncode}: {said}")
+    return done

@@ -1,0 +1,74 @@
+"""A record of what this host's runs have started, so that a later run can remove exactly what a killed one left.
+
+A claim is an empty file, named for the thing and locked while its owner lives. The kernel frees the lock however the
+owner dies, so an unlocked claim marks a leftover, and nothing else is ever touched.
+"""
+
+import fcntl
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from infersweep.core.files import cache_dir
+
+
+def unique_name() -> str:
+    return f"infersweep-{secrets.token_hex(6)}"
+
+
+def _folder() -> Path:
+    return cache_dir() / "claims" / socket.gethostname()  # the nodes of a cluster often share a home folder
+
+
+@dataclass(frozen=True)
+class Claim:
+    kind: str
+    name: str
+    _path: Path
+    _lock: BinaryIO | None
+
+    def release(self) -> None:
+        """The thing is gone."""
+        with suppress(OSError):
+            self._path.unlink()
+        self.abandon()
+
+    def abandon(self) -> None:
+        """The thing could not be removed: leave it to the next run."""
+        if self._lock:
+            self._lock.close()
+
+
+def claim(kind: str, name: str) -> Claim:
+    """Call this before starting the thing. Where the cache cannot be written, the run goes on without a record."""
+    path = _folder() / f"{kind}.{name}"
+    hidden = path.with_name(f".{unique_name()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = hidden.open("wb")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        hidden.replace(path)  # it is never seen unlocked
+    except OSError:
+        return Claim(kind, name, path, None)
+    return Claim(kind, name, path, lock)
+
+
+def abandoned_claims() -> Iterator[Claim]:
+    """The claims whose owners are dead, each now held by the caller."""
+    for path in sorted(_folder().glob("[!.]*")):
+        try:
+            lock = path.open("r+b")
+        except OSError:
+            continue
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.stat()  # its owner may have released it meanwhile
+        except OSError:
+            lock.close()
+            continue
+        kind, _, name = path.name.partition(".")
+        yield Claim(kind, name, path, lock)

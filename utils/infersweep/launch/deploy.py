@@ -1,0 +1,135 @@
+"""Starting a launch on machines that a launcher has secured, and stopping it again."""
+
+import socket
+import tarfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from infersweep.core.children import Child
+from infersweep.core.files import write_atomic
+from infersweep.core.launch import Launch
+from infersweep.core.names import safe_name
+from infersweep.gpu.telemetry import is_sampling
+from infersweep.launch.base import NodeTelemetry, Site, Telemetry
+from infersweep.launch.health import unhealthy, unregistered
+from infersweep.launch.layout import Node, Placed, Seat, place
+from infersweep.launch.servers import Servers
+
+LOG_ARCHIVE = "multinode_server_logs.tar.gz"
+_SAMPLER_START_S = 60
+
+
+class Machines(Protocol):
+    """What a launcher adds: how to start things on its nodes."""
+
+    @property
+    def nodes(self) -> Sequence[Node]: ...
+
+    def start(self, process: Placed, log: Path) -> Child: ...
+
+    def start_sampler(self, node: int, gpus: Sequence[int], out: Path, log: Path) -> Child | None:
+        """None where the node has no driver."""
+
+
+def _not_listening(services: Sequence[Placed]) -> str | None:
+    for service in services:
+        try:
+            socket.create_connection((service.address, service.port), timeout=5).close()
+        except OSError:
+            return f"{service.seat.name} does not listen on {service.address}:{service.port}"
+    return None
+
+
+def _not_serving(launch: Launch, front: Placed) -> str | None:
+    if not launch.registry:
+        return unhealthy(front.url + launch.health_path)
+    planned: Counter[str] = Counter()
+    for server in launch.servers:
+        if server.role != "router" and not server.service:
+            planned["prefill" if server.role == "prefill" else "decode"] += server.replicas
+    return unregistered(front.url, launch.registry, planned)
+
+
+def _power_groups(seats: Sequence[Seat]) -> dict[tuple[int, str], list[int]]:
+    """The GPUs of each node and role."""
+    groups: dict[tuple[int, str], list[int]] = defaultdict(list)
+    for seat in seats:
+        if seat.gpus:
+            groups[seat.node, seat.server.role if seat.server.role in ("prefill", "decode") else "agg"] += seat.gpus
+    return groups
+
+
+def _pack_logs(folder: Path, logs: Sequence[Path]) -> None:
+    with suppress(OSError), tarfile.open(folder / LOG_ARCHIVE, "w:gz", compresslevel=1) as archive:
+        for log in logs:
+            archive.add(log, log.name)
+
+
+class _Deployment:
+    def __init__(self, launch: Launch, machines: Machines, site: Site, stack: ExitStack) -> None:
+        self._launch, self._machines, self._site, self._stack = launch, machines, site, stack
+        self._samplers: dict[NodeTelemetry, Child] = {}
+        self.children: dict[str, Child] = {}
+
+    def start_samplers(self, seats: Sequence[Seat]) -> None:
+        groups = _power_groups(seats)
+        for (node, role), gpus in groups.items():
+            host = self._machines.nodes[node].name
+            stem = safe_name(f"gpu_metrics_{host}_{role}") if len(groups) > 1 else "gpu_metrics"
+            out = self._site.folder / f"{stem}.csv"
+            if sampler := self._machines.start_sampler(node, gpus, out, self._site.folder / "sampler.log"):
+                self._samplers[NodeTelemetry(host, out, role)] = self._stack.enter_context(sampler)
+
+    def start(self, processes: Sequence[Placed]) -> None:
+        for process in processes:
+            for name, text in process.server.files.items():
+                write_atomic(process.folder / name, text)
+            if not (process.mpi and process.seat.rank):  # MPI starts the other nodes' processes
+                child = self._machines.start(process, self._site.folder / f"{process.seat.name}.log")
+                self.children[process.seat.name] = self._stack.enter_context(child)
+
+    def ask_all_to_stop(self) -> None:
+        for child in [*self.children.values(), *self._samplers.values()]:
+            child.ask_to_stop()
+
+    def _not_ready(self, front: Placed, sampling_by: float) -> str | None:
+        if lack := _not_serving(self._launch, front):
+            return lack
+        silent = (node for node, child in self._samplers.items() if child.poll() is None and not is_sampling(node.path))
+        return "power is not sampled yet" if time.monotonic() < sampling_by and any(silent) else None
+
+    def servers(self, processes: Sequence[Placed]) -> Servers:
+        """Start the services, wait for them, and start the rest. The last server's leader takes the requests."""
+        services = [process for process in processes if process.server.service]
+        self.start(services)
+        if services:
+            waiting = Servers(
+                self._site, "", partial(_not_listening, services), self._launch.boot_timeout_s, self.children
+            )
+            if reason := waiting.wait_ready():
+                return waiting.failed(reason)
+        self.start([process for process in processes if not process.server.service])
+        front = [process for process in processes if not process.seat.rank][-1]
+        self.children[front.seat.name] = self.children.pop(front.seat.name)
+        not_ready = partial(self._not_ready, front, time.monotonic() + _SAMPLER_START_S)
+        telemetry = Telemetry(tuple(self._samplers))
+        return Servers(self._site, front.url, not_ready, self._launch.boot_timeout_s, self.children, telemetry)
+
+
+@contextmanager
+def deploy(launch: Launch, seats: Sequence[Seat], machines: Machines, site: Site) -> Iterator[Servers]:
+    processes = place(seats, machines.nodes, site.folder / "launch")
+    with ExitStack() as stack:
+        deployment = _Deployment(launch, machines, site, stack)
+        if len(seats) > 1:
+            stack.callback(lambda: _pack_logs(site.folder, [child.log for child in deployment.children.values()]))
+        try:
+            deployment.start_samplers(seats)
+            yield deployment.servers(processes)
+        finally:
+            deployment.ask_all_to_stop()

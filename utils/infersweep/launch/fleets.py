@@ -1,0 +1,43 @@
+"""Choosing a job's fleet and its launcher."""
+
+from infersweep.core.errors import Fault, InputError, UsageError, suggestion
+from infersweep.core.job import Job
+from infersweep.core.point import fleet_of
+from infersweep.core.repository import Repository
+from infersweep.launch.base import Delegate, Launcher
+from infersweep.launch.fleet import Fleet, read_fleet
+from infersweep.launch.process import ProcessLauncher
+
+_THIS_HOST = Fleet("local")
+
+
+def find_fleet(repository: Repository, fleet: str | None, runner_name: str | None) -> Fleet:
+    """The fleet that is named, else the one that the runner's name begins with, else this host's processes."""
+    files = repository.fleet_files
+    name = fleet or fleet_of(runner_name or "")
+    if name in files:
+        return read_fleet(name, files[name].absolute())
+    if fleet and fleet != _THIS_HOST.name:
+        known = {*files, _THIS_HOST.name}
+        raise UsageError(f'no fleet "{fleet}" in {repository.root / "runners"}; {suggestion(fleet, known)}')
+    return _THIS_HOST
+
+
+def launcher_for(job: Job, repository: Repository, fleet: str | None, runner_name: str | None) -> Launcher | Delegate:
+    found = find_fleet(repository, fleet, runner_name)
+    if found.kind == "script":
+        return Delegate(found, repository)
+    return ProcessLauncher(found)
+
+
+def fleet_faults(repository: Repository) -> list[Fault]:
+    faults: list[Fault] = []
+    for name, path in repository.fleet_files.items():
+        if "_" in name:
+            advice = f"a runner's name is cut at its first underscore, so rename the fleet {name.replace('_', '-')}"
+            faults.append(Fault(path, None, f"no runner can select this fleet: {advice}"))
+        try:
+            read_fleet(name, path)
+        except InputError as error:
+            faults += error.faults
+    return faults

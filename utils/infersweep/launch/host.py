@@ -1,0 +1,100 @@
+"""What the launchers that use this host's own GPUs share."""
+
+import os
+import socket
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from infersweep.core.children import Child
+from infersweep.core.errors import InfersweepError
+from infersweep.core.job import Job
+from infersweep.core.messages import count
+from infersweep.core.point import hardware_of
+from infersweep.core.result import Environment
+from infersweep.gpu.devices import Device, Gpus, detect
+from infersweep.gpu.idle import require_idle
+from infersweep.gpu.sampler import sampler_argv
+from infersweep.launch.base import Launcher, Site, launch_of
+from infersweep.launch.fleet import Fleet
+from infersweep.launch.identity import cpu_name, model_revision
+from infersweep.launch.layout import Node, Seat, seats_of
+from infersweep.launch.ports import free_port
+
+
+@dataclass(frozen=True)
+class Host:
+    """This machine, with the GPUs of one job."""
+
+    devices: tuple[Device, ...]
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        return [Node(socket.gethostname(), "127.0.0.1", free_port)]
+
+    def devices_at(self, places: Sequence[int]) -> list[Device]:
+        return [self.devices[place] for place in places] if self.devices else []
+
+    def start_sampler(self, node: int, gpus: Sequence[int], out: Path, log: Path) -> Child | None:
+        return Child(sampler_argv(out, self.devices_at(gpus)), log) if self.devices else None
+
+
+def _gpus_needed(job: Job) -> int:
+    return sum(server.gpus * server.replicas for server in job.launch.servers) if job.launch else 0
+
+
+class HostLauncher(Launcher):
+    def __init__(self, fleet: Fleet) -> None:
+        self.fleet = fleet
+
+    @cached_property
+    def _detected(self) -> Gpus | None:
+        return detect()
+
+    def gpus_for(self, job: Job) -> Gpus | None:
+        """None where there is no driver, or the job runs on the CPU."""
+        on_cpu = self.fleet.vendor == "none" or hardware_of(job.first.runner) == "cpu" or not _gpus_needed(job)
+        return None if on_cpu else self._detected
+
+    def local_gpus(self, job: Job) -> int:
+        return _gpus_needed(job) if self.gpus_for(job) else 0
+
+    @abstractmethod
+    def _engine_version(self, job: Job) -> str | None: ...
+
+    def server_env(self, job: Job) -> dict[str, str]:
+        """What the fleet and the launch set for the engine."""
+        workers = [server for server in (job.launch.servers if job.launch else ()) if not server.service]
+        return self.fleet.server_env | (workers[0].env if workers else {})
+
+    def environment(self, job: Job) -> Environment:
+        gpus = self.gpus_for(job)
+        return Environment(
+            fleet=self.fleet.name,
+            hardware=gpus.devices[0].name if gpus and gpus.devices else cpu_name(),
+            driver=gpus.driver if gpus else None,
+            engine_version=self._engine_version(job),
+            model_revision=model_revision(job, {**os.environ, **self.server_env(job)}),
+        )
+
+    def seats(self, job: Job) -> list[Seat]:
+        return seats_of(launch_of(job), max(1, _gpus_needed(job)))
+
+    def idle_devices(self, job: Job, site: Site) -> tuple[Device, ...]:
+        """The GPUs that --parallel chose, else the first visible ones, once nobody else is on them."""
+        if not (gpus := self.gpus_for(job)):
+            return ()
+        if self.fleet.vendor not in (None, gpus.vendor):
+            raise InfersweepError(
+                f"fleet {self.fleet.name} is for {self.fleet.vendor}, but this host has {gpus.vendor}"
+            )
+        devices, needed = gpus.by_uuid(site.gpus) if site.gpus else gpus.devices, _gpus_needed(job)
+        if len(devices) < needed:
+            raise InfersweepError(
+                f"the job needs {count(needed, 'GPU')}, and {len(devices)} of this host's {len(gpus.installed)} are "
+                "visible; check CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, narrow the rows, or choose a larger fleet"
+            )
+        require_idle(devices[:needed])
+        return devices[:needed]

@@ -1,0 +1,32 @@
+"""Removing what a killed run left behind, and nothing else."""
+
+from collections.abc import Callable
+
+from infersweep.core.children import PROCESS_CLAIM, kill_tagged
+from infersweep.core.claims import abandoned_claims
+from infersweep.core.errors import InfersweepError
+from infersweep.core.messages import count, warn
+
+
+def _remove_processes(tag: str) -> str | None:
+    return f"{count(killed, 'running program')}" if (killed := kill_tagged(tag)) else None
+
+
+_REMOVERS: dict[str, Callable[[str], str | None]] = {PROCESS_CLAIM: _remove_processes}
+
+
+def remove_leftovers() -> list[str]:
+    """Remove what this user's dead runs on this host had started, and describe each thing that was still there."""
+    removed = []
+    for claim in abandoned_claims():
+        try:
+            found = _REMOVERS[claim.kind](claim.name)
+        except KeyError:  # a newer infersweep's
+            claim.abandon()
+        except InfersweepError as error:
+            warn(f"the leftover {claim.kind} {claim.name} could not be removed: {error}")
+            claim.abandon()
+        else:
+            claim.release()
+            removed += [found] if found else []
+    return removed

@@ -1,0 +1,48 @@
+"""Servers as plain processes of this host, from whatever engine is installed on it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from infersweep.core import children
+from infersweep.core.children import Child
+from infersweep.core.job import Job
+from infersweep.gpu.devices import Gpus
+from infersweep.launch.base import Running, Site, launch_of
+from infersweep.launch.deploy import deploy
+from infersweep.launch.fleet import Fleet
+from infersweep.launch.host import Host, HostLauncher
+from infersweep.launch.identity import engine_version
+from infersweep.launch.layout import Placed
+
+
+@dataclass(frozen=True)
+class _Processes(Host):
+    fleet: Fleet
+    gpus: Gpus | None
+
+    def start(self, process: Placed, log: Path) -> Child:
+        visible = self.gpus.visibility(self.devices_at(process.seat.gpus)) if self.gpus else {}
+        env = {"PYTHONUNBUFFERED": "1"} | self.fleet.server_env | process.server.env | visible
+        return Child(process.server.argv, log, env=env)
+
+
+class ProcessLauncher(HostLauncher):
+    def _engine_version(self, job: Job) -> str | None:
+        return engine_version(job.launch.version_argv, self.server_env(job)) if job.launch else None
+
+    def output_of(self, job: Job, argv: Sequence[str]) -> str:
+        done = children.run(argv, env=self.server_env(job), timeout_s=300)
+        return done.stdout + done.stderr
+
+    @contextmanager
+    def boot(self, job: Job, site: Site) -> Iterator[Running]:
+        launch = launch_of(job)
+        for server in launch.servers:
+            advice = f"install {launch.engine} on this host, or choose a fleet that runs its image with --fleet"
+            children.require_program(server.argv[0], advice, {**os.environ, **self.fleet.env, **server.env}.get("PATH"))
+        machines = _Processes(self.idle_devices(job, site), self.fleet, self.gpus_for(job))
+        with deploy(launch, self.seats(job), machines, site) as servers:
+            yield servers
