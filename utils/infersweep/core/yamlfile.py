@@ -1,48 +1,97 @@
-"""The one YAML reader. It keeps each value's line, so that errors can name it."""
+"""The one YAML reader. It finds each value's line, so that errors can name it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from infersweep.core import limits
-from infersweep.core.errors import Fault, InputError
+from infersweep.core.errors import Fault, InputError, refuse
 from infersweep.core.files import read_text
+from infersweep.core.yamltree import LOADER, Doubts, TreeBuilder
 
 Location = Sequence[str | int]
+_Places = dict[str | int, tuple[int, yaml.Node]]
 
 
 @dataclass(frozen=True)
 class Document:
     path: Path | str
     data: Any
-    root: yaml.Node | None = field(repr=False)
+    text: str | None = field(default=None, repr=False)  # None for data that came from no file
+    doubts: Doubts = field(default_factory=dict, repr=False)  # the values that a schema has to settle
+    deferred: Sequence[Fault] = ()
+    _places: dict[int, _Places] = field(default_factory=dict, repr=False, compare=False)
+
+    @cached_property
+    def _root(self) -> yaml.Node | None:
+        """Composed only once a line is wanted, and safely, since the text has passed the limits."""
+        try:
+            return next(yaml.compose_all(self.text or "", LOADER), None)
+        except yaml.YAMLError:  # an anchor defined twice, which YAML allows and PyYAML's composer does not
+            return None
+
+    def _places_in(self, node: yaml.Node) -> _Places:
+        if id(node) not in self._places:
+            places: _Places = {}
+            if isinstance(node, yaml.MappingNode):
+                named = (pair for pair in reversed(node.value) if isinstance(pair[0], yaml.ScalarNode))
+                places = {key.value: (key.start_mark.line + 1, value) for key, value in named}
+            elif isinstance(node, yaml.SequenceNode):
+                places = {index: (item.start_mark.line + 1, item) for index, item in enumerate(node.value)}
+            self._places[id(node)] = places
+        return self._places[id(node)]
 
     def line(self, location: Location) -> int | None:
         """The line of the value that these keys and indexes lead to, or of the nearest one above it."""
-        node, line = self.root, 1
+        if (node := self._root) is None:
+            return None
+        line = node.start_mark.line + 1
         for step in location:
-            if isinstance(node, yaml.MappingNode) and (pair := next((p for p in node.value if p[0].value == step), 0)):
-                node, line = pair[1], pair[0].start_mark.line + 1
-            elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
-                node = node.value[step]
-                line = node.start_mark.line + 1
+            if step not in (places := self._places_in(node)):
+                break
+            line, node = places[step]
         return line
 
     def fault(self, location: Location, message: str) -> Fault:
         return Fault(self.path, self.line(location), message)
 
 
-def parse_yaml(text: str, path: Path | str) -> Document:
-    loader = yaml.CSafeLoader(text)
+def _syntax_fault(error: yaml.YAMLError, text: str, path: Path | str) -> Fault:
+    if isinstance(error, yaml.reader.ReaderError):
+        character = error.character if isinstance(error.character, int) else ord(error.character)
+        line = text.count("\n", 0, text.find(chr(character))) + 1
+        return Fault(path, line, f"holds the control character U+{character:04X}; remove it")
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        return Fault(path, None, f"is not YAML: {error}")
+    lines = text.split("\n")
+    number = min(error.problem_mark.line, len(lines) - 1)
+    seen = lines[number]
+    if markers := [index for index, line in enumerate(lines) if line.startswith("<<<<<<< ")]:
+        return Fault(path, markers[0] + 1, "holds a merge conflict; resolve it")
+    if "\t" in seen or "\xa0" in seen:
+        advice = "replace its tabs and no-break spaces by spaces"
+    else:
+        advice = "check the indentation, and put quotes around text that holds : # * { or ["
+    opened = error.context_mark
+    since = f" ({error.context} from line {opened.line + 1})" if opened and opened.line != number else ""
+    return Fault(path, number + 1, f"is not YAML: {error.problem}{since} at {seen.strip()[:60]!r}; {advice}")
+
+
+def parse_yaml(text: str, path: Path | str, *, defer_faults: bool = False) -> Document:
+    """With `defer_faults`, duplicate keys and the like wait for `schema_faults`, which reports them with the rest."""
+    builder = TreeBuilder(text, path)
     try:
-        root = loader.get_single_node()
-        return Document(path, None if root is None else loader.construct_document(root), root)
+        data = builder.build()
     except yaml.YAMLError as error:
-        raise InputError(Fault(path, None, f"is not YAML: {error}")) from None
+        raise InputError(*builder.faults, _syntax_fault(error, text, path)) from None
+    if not defer_faults:
+        refuse(builder.faults)
+    return Document(path, data, text, builder.doubts, builder.faults)
 
 
-def read_yaml(path: Path) -> Document:
-    return parse_yaml(read_text(path, limits.YAML_FILE_BYTES), path)
+def read_yaml(path: Path, *, defer_faults: bool = False) -> Document:
+    return parse_yaml(read_text(path, limits.YAML_FILE_BYTES), path, defer_faults=defer_faults)
