@@ -66,9 +66,13 @@ class Log:
     def zone_error_s(self, start: float, end: float) -> int:
         """What to add to local stamps that were written in another time zone than ours; 0 if nothing shows that.
 
-        Such a log misses the window, yet was still written after it, and stops whole quarter hours from its end.
+        Such a log stops whole quarter hours from the window's end, yet its file is no older than the window.
+        If it overlaps the window as it stands, the file must also show that the sampler stopped with the client.
         """
-        if not self.local_time or any(self._near(start, end)) or self.path.stat().st_mtime < end:
+        if not self.local_time:
+            return 0
+        written_after_s = self.path.stat().st_mtime - end
+        if written_after_s < 0 or (written_after_s > _SAMPLER_OVERRUN_S and any(self._near(start, end))):
             return 0
         last = max(entry.time for entry in self.entries)
         shift = round((end - last) / _ZONE_STEP_S) * _ZONE_STEP_S

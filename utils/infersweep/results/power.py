@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core.files import write_json
+from infersweep.core.names import safe_name
 from infersweep.core.result import Reason
 from infersweep.core.stats import finite
 from infersweep.core.stored import FORMAT_VERSION
@@ -15,6 +16,7 @@ from infersweep.gpu.energy import Energy
 
 _ROW_SCHEMA_VERSION = 2
 _AUDIT_SCHEMA_VERSION = 1
+_FILE_NAME_BYTES = 255
 _COUNTS = {
     "completed": "invalid_successful_query_count",
     "total_input_tokens": "invalid_input_token_count",
@@ -151,7 +153,17 @@ class PowerAudit:
 
 
 def audit_file(folder: Path, name: str) -> Path:
-    return folder / f"power_validation_{name}.json"
+    return folder / derived_name("power_validation_", name)
+
+
+def derived_name(prefix: str, name: str) -> str:
+    """A JSON file named after a raw result, shortened with a hash only where no file system would take the name."""
+    whole = f"{prefix}{name}.json"
+    return whole if len(whole.encode()) <= _FILE_NAME_BYTES else f"{prefix}{safe_name(name)}.json"
+
+
+def power_is_required(environ: Mapping[str, str]) -> bool:
+    return environ.get("REQUIRE_POWER", "").strip().lower() in ("1", "true", "yes")
 
 
 def _method(energies: Mapping[str, Energy]) -> str:

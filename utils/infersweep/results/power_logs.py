@@ -29,13 +29,18 @@ def audit_log(
     with audit.checking():
         if window := audit.window:
             log = read_log(path, since=window.start_time_unix if live else None)
-            # Only nvidia-smi's numbers are sure to be those of the visibility variable.
-            if log.local_time and len(own_gpus) == gpus:
+            # Only nvidia-smi's numbers are sure to be CUDA's. A log of just the job's GPUs may number them afresh.
+            if log.local_time and len(own_gpus) == gpus and {*own_gpus} < {entry.gpu for entry in log.entries}:
                 log.entries = [entry for entry in log.entries if entry.gpu in own_gpus or not entry.gpu]
             audit.details["accumulator_check"] = accumulator_check(log)
             take_energies(audit, _energies(audit, log, window))
     _describe_gpus(audit)
     return audit
+
+
+def visible_numbers(environ: Mapping[str, str]) -> list[str]:
+    """The GPUs that the environment gives the job, as nvidia-smi numbers them."""
+    return environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
 
 
 def audit_nodes(raw: Mapping[str, Any] | None, nodes: Sequence[NodeLog], gpus: GpuCounts) -> PowerAudit:

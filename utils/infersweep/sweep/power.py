@@ -1,5 +1,6 @@
 """A measured point's power, from the job's samplers or from what a site's script left."""
 
+import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from infersweep.gpu.energy import MAX_GAP_S, Trace
 from infersweep.gpu.telemetry import read_log
 from infersweep.launch.base import Telemetry
 from infersweep.results.power import PowerAudit, audit_file, window_of
-from infersweep.results.power_logs import NodeLog, audit_log, audit_nodes
+from infersweep.results.power_logs import NodeLog, audit_log, audit_nodes, visible_numbers
 from infersweep.results.rows import GpuCounts
 
 __all__ = ["PowerAudit", "audit_left_files", "audit_power"]
@@ -55,7 +56,8 @@ def audit_left_files(
 
         logs = logs or left / "LOGS"
         return _filed(audit_package(raw, logs / "power", logs, gpus, producer_sha), folder, name)
-    return _filed(audit_log(raw, left / "gpu_metrics.csv", gpus.total), folder, name)
+    audit = audit_log(raw, left / "gpu_metrics.csv", gpus.total, own_gpus=visible_numbers(os.environ))
+    return _filed(audit, folder, name)
 
 
 def _unsampled(raw: Mapping[str, Any] | None, gpus: GpuCounts) -> PowerAudit:

@@ -1,0 +1,143 @@
+"""The real sampler on fake GPUs, audited as a sweep audits it."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import psutil
+import pytest
+
+from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point, Role
+from infersweep.gpu.sampler import HEADER
+from infersweep.gpu.telemetry import is_sampling, read_log
+from infersweep.launch.base import NodeTelemetry, Telemetry
+from infersweep.sweep import power
+from infersweep.sweep.power import audit_left_files, audit_power
+from tests.support import eventually
+from tests.support.gpus import FakeGpus
+from tests.support.telemetry import PIN, START, raw_result, write_package
+
+SAMPLER = [sys.executable, "-m", "infersweep.gpu.sampler"]
+DISAGG = MultiNode(Role(Parallelism(), 1), Role(Parallelism(), 2), disagg=True)
+
+
+def point_of(topology):
+    return Point(
+        Deployment("i", "m", "m", "fp8", "vllm", topology), FixedLength(100, 50), 4, "h100", Kind.THROUGHPUT, 4, "m"
+    )
+
+
+def just_measured():
+    start = time.time()
+    time.sleep(0.3)
+    return raw_result(start, time.time() - start)
+
+
+@pytest.fixture
+def sample():
+    def start(fake, path, *args, **env):
+        child = stack.enter_context(subprocess.Popen([*SAMPLER, "--out", path, *args], env=os.environ | fake.env | env))
+        stack.callback(child.kill)
+        eventually(lambda: is_sampling(path))
+        return path
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.mark.parametrize(("vendor", "variable"), [("nvidia", "CUDA_VISIBLE_DEVICES"), ("amd", "ROCR_VISIBLE_DEVICES")])
+def test_a_job_s_own_gpus_are_measured_by_their_counters(tmp_path, sample, vendor, variable):
+    fake = FakeGpus(tmp_path, 4, vendor)
+    fake.change(3, counter_gain=None)
+    log = sample(fake, tmp_path / "gpu_metrics.csv", TZ="Asia/Kolkata", **{variable: f"{fake.uuids[1]},3"})
+    audit = audit_power(
+        point_of(Parallelism(tp=2)), just_measured(), Telemetry((NodeTelemetry("a", log),)), tmp_path, "r"
+    )
+    assert audit.reasons == ()
+    assert audit.fields["avg_power_w"] == pytest.approx(320, rel=0.1)
+    written = json.loads((tmp_path / "power_validation_r.json").read_text())
+    assert (written["telemetry_source"], written["observed_gpu_ids"]) == ("gpu_metrics.csv", ["1", "3"])
+    assert [gpu["source"] for gpu in written["infersweep"]["per_gpu"].values()] == ["counter", "samples"]
+
+
+def test_every_node_is_sampled_and_energy_is_split_by_role(tmp_path, sample):
+    first, second = FakeGpus(tmp_path, 2, watts=200), FakeGpus(tmp_path, 1, watts=600, host=1)
+    nodes = (
+        NodeTelemetry("a", sample(first, tmp_path / "1.csv", "--gpus", first.uuids[0]), "prefill"),
+        NodeTelemetry("a", sample(first, tmp_path / "2.csv", "--gpus", first.uuids[1]), "decode"),
+        NodeTelemetry("b", sample(second, tmp_path / "3.csv"), "decode"),
+    )
+    raw = just_measured()
+    audit = audit_power(point_of(DISAGG), raw, Telemetry(nodes), tmp_path, "r")
+    assert audit.fields["prefill_avg_power_w"] == pytest.approx(200, rel=0.1)
+    assert audit.fields["decode_avg_power_w"] == pytest.approx(405, rel=0.1)
+    assert audit.roles[f"b/{second.uuids[0]}"] == "decode"
+    silent = Telemetry((*nodes[:2], NodeTelemetry("b", tmp_path / "none.csv", "decode")))
+    reasons = audit_power(point_of(DISAGG), raw, silent, tmp_path, "r").reasons
+    assert reasons == ("telemetry_file_missing", "expected_gpu_count_mismatch")
+
+
+def own_log(path, seconds, ending=""):
+    ticks = (START + tick / 10 for tick in range(seconds.start * 10, seconds.stop * 10))
+    path.write_text(
+        HEADER + "".join(f"{t:.4f},0,500,{500 * (t - START + 1e4):.3f},GPU-a,instant,1\n" for t in ticks) + ending
+    )
+    return Telemetry((NodeTelemetry("a", path),))
+
+
+@pytest.mark.parametrize(
+    ("seconds", "reasons"),
+    [(None, ("telemetry_file_missing",)), (range(-5, 5), ("benchmark_window_not_bracketed",)), (range(-5, 11), ())],
+    ids=["no driver", "a sampler that died", "samples that are there"],
+)
+def test_nothing_is_waited_for_in_vain(tmp_path, monkeypatch, seconds, reasons):
+    monkeypatch.setattr(power.time, "sleep", lambda _: pytest.fail("it waited"))
+    telemetry = own_log(tmp_path / "log.csv", seconds) if seconds else Telemetry()
+    assert audit_power(point_of(Parallelism()), raw_result(), telemetry, tmp_path, "r").reasons == reasons
+    assert json.loads((tmp_path / "power_validation_r.json").read_text())["reasons"] == list(reasons)
+
+
+def test_only_the_whole_lines_at_the_end_of_a_long_log_are_read(tmp_path):
+    telemetry = own_log(tmp_path / "log.csv", range(-3000, 11), ending=f"{START + 11},0,5")
+    assert len(read_log(tmp_path / "log.csv", since=START).entries) < 500
+    assert audit_power(point_of(Parallelism()), raw_result(), telemetry, tmp_path, "r").fields["avg_power_w"] == 500
+
+
+def test_a_second_boot_carries_on_after_the_last_whole_line(tmp_path, sample):
+    own_log(tmp_path / "log.csv", range(1), ending="17800")
+    log = read_log(sample(FakeGpus(tmp_path), tmp_path / "log.csv"))
+    assert (log.reasons, log.entries[0].time, log.entries[10].watts) == ([], START, 300)
+
+
+def test_the_sampler_ends_when_its_parent_is_killed(tmp_path):
+    log, env = tmp_path / "log.csv", os.environ | FakeGpus(tmp_path).env
+    with subprocess.Popen(["sh", "-c", '"$@" & wait', "sh", *SAMPLER, "--out", log], env=env) as parent:
+        eventually(lambda: is_sampling(log))
+        (sampler,) = psutil.Process(parent.pid).children()
+        parent.kill()
+
+    def has_ended():
+        try:
+            return sampler.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    eventually(has_ended)
+
+
+def test_the_sampler_says_why_it_cannot_sample(tmp_path):
+    argv = [*SAMPLER, "--out", tmp_path / "log.csv", "--gpus", "GPU-other"]
+    done = subprocess.run(argv, env=os.environ | FakeGpus(tmp_path).env, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("power is not sampled: this host has no GPU GPU-other")
+
+
+def test_what_a_script_or_srt_slurm_left(tmp_path):
+    own_log(tmp_path / "gpu_metrics.csv", range(-5, 11))
+    assert audit_left_files(point_of(Parallelism()), raw_result(), tmp_path, tmp_path, "r").fields["avg_power_w"] == 500
+    raw = write_package(tmp_path / "LOGS")[4]
+    audit = audit_left_files(point_of(DISAGG), raw, tmp_path, tmp_path, "r", producer_sha=PIN)
+    assert audit.fields["decode_gpu_energy_j"] == 5000

@@ -1,0 +1,41 @@
+"""`infersweep process-result`."""
+
+import json
+import os
+
+import click
+
+from infersweep.core.errors import InfersweepError
+from infersweep.core.messages import say, warn
+
+
+@click.command("process-result")
+@click.option("--require-power", is_flag=True, help="Exit 1 if power is invalid, as REQUIRE_POWER=1 does.")
+def command(require_power: bool) -> None:
+    """Turn a raw result and its power telemetry into a row.
+
+    Reads RESULT_FILENAME.json and gpu_metrics.csv (with IS_MULTINODE=true, LOGS/power) from the working directory.
+    Writes agg_RESULT_FILENAME.json and power_validation_RESULT_FILENAME.json, and prints the row.
+    Environment variables describe the point, as in InferenceX; an error lists those that are missing.
+
+    \b
+    Example:
+      RESULT_FILENAME=result RUNNER_TYPE=h100 IMAGE=vllm/vllm-openai:latest \\
+        MODEL_PREFIX=qwen3 FRAMEWORK=vllm PRECISION=fp8 SPEC_DECODING=none DISAGG=false \\
+        ISL=1024 OSL=1024 TP=1 EP_SIZE=1 DP_ATTENTION=false infersweep process-result
+    """
+    from infersweep.results.power import power_is_required
+    from infersweep.results.process import process_result
+
+    done = process_result(os.environ)
+    click.echo(json.dumps(done.row, indent=2))
+    say(f"wrote {done.row_file}")
+    problems = [
+        f"the point is invalid: {reason['code']}: {reason['detail']}" for reason in done.row["infersweep"]["reasons"]
+    ]
+    if not done.power.valid and (require_power or power_is_required(os.environ)):
+        problems.append(f"power is required, and invalid: {done.power.explanation}")
+    elif not done.power.valid:
+        warn(f"the row has no power figures: {done.power.explanation}")
+    if problems:
+        raise InfersweepError("\n".join(problems))

@@ -1,0 +1,65 @@
+"""`infersweep process-result`: a raw result and its telemetry in the working directory to a row and an audit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from infersweep.core.errors import InfersweepError, InputError
+from infersweep.core.files import write_json
+from infersweep.core.point import MultiNode, Point
+from infersweep.results.power import PowerAudit, audit_file, derived_name
+from infersweep.results.power_logs import audit_log, visible_numbers
+from infersweep.results.power_package import audit_package
+from infersweep.results.raw import read_raw, verdict_of
+from infersweep.results.rows import GpuCounts, fixed_row
+from infersweep.results.variables import Variables, described_point, result_filename
+
+# The second is where InferenceX mounts the checkout in a container.
+_LOG_PLACES = ("gpu_metrics.csv", "/workspace/gpu_metrics.csv")
+
+
+@dataclass(frozen=True)
+class Processed:
+    row: dict[str, Any]
+    row_file: Path
+    power: PowerAudit
+
+
+def process_result(environ: Mapping[str, str]) -> Processed:
+    """Write `agg_<R>.json` and `power_validation_<R>.json`. The audit is written even where no row can be."""
+    variables = Variables(environ)
+    name, (point, gpus) = result_filename(variables), described_point(variables)
+    variables.refuse()
+    raw_file, row_file = Path(f"{name}.json"), Path(derived_name("agg_", name))
+    try:
+        raw = read_raw(raw_file)
+    except InputError:
+        _audit(None, point, gpus, environ).write(audit_file(Path(), name), raw_file.name)
+        raise
+    power = _audit(raw, point, gpus, environ)
+    row = _row(raw, point, gpus, environ) | power.fields | {"infersweep": verdict_of(raw)}
+    try:
+        write_json(row_file, row)
+    except InfersweepError as error:
+        power.add("aggregate_result_unwritable", str(error))
+        raise
+    finally:
+        power.write(audit_file(Path(), name), raw_file.name)
+    return Processed(row, row_file, power)
+
+
+def _row(raw: Mapping[str, Any], point: Point, gpus: GpuCounts, environ: Mapping[str, str]) -> dict[str, Any]:
+    measured = replace(point, conc=raw["max_concurrency"], deployment=replace(point.deployment, model=raw["model_id"]))
+    transfer = environ.get("KV_P2P_TRANSFER")
+    return fixed_row(measured, raw, gpus) | ({"kv_p2p_transfer": transfer} if transfer else {})
+
+
+def _audit(raw: Mapping[str, Any] | None, point: Point, gpus: GpuCounts, environ: Mapping[str, str]) -> PowerAudit:
+    if isinstance(point.deployment.topology, MultiNode):
+        package = Path(environ.get("POWER_ARTIFACT_DIR") or "LOGS/power")
+        result_root = Path(environ.get("POWER_RESULT_ROOT") or "LOGS")
+        return audit_package(raw, package, result_root, gpus, environ.get("POWER_PRODUCER_SHA"))
+    places = [Path(place) for place in (environ.get("GPU_METRICS_CSV"), *_LOG_PLACES) if place]
+    log = next((place for place in places if place.exists()), places[0])
+    return audit_log(raw, log, gpus.total, own_gpus=visible_numbers(environ))
