@@ -1,0 +1,201 @@
+"""Confirmation: interleaved A/B on fresh runs, which took no part in choosing the finalist."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from statistics import fmean, median, stdev
+
+from infersweep.core.stored import digest
+from infersweep.results.significance import estimate_change
+from infersweep.tune.baseline import Baseline, waves_for
+from infersweep.tune.goal import THROUGHPUTS, Goal, merit, percent
+from infersweep.tune.lab import Lab
+from infersweep.tune.outlook import UNKNOWN_NOISE, Finalist
+from infersweep.tune.search import Search
+from infersweep.tune.space import Setting
+from infersweep.tune.trials import Stage, Trial
+
+_MOST_FINALISTS = 3
+
+
+class Status(StrEnum):
+    CONFIRMED = "confirmed_candidate"
+    RETAIN = "retain_confirmed_baseline"
+    INSUFFICIENT = "insufficient_optimization_evidence"
+
+
+@dataclass(frozen=True)
+class Gain:
+    """In percent, with its 95% interval."""
+
+    median: float
+    low: float
+    high: float
+
+
+@dataclass
+class Contest:
+    """The runs of one A/B. Without a candidate it only confirms the baseline."""
+
+    candidate: Setting | None
+    baseline_runs: list[Trial] = field(default_factory=list)
+    candidate_runs: list[Trial] = field(default_factory=list)
+    gain: Gain | None = None
+    barred: str | None = None  # the candidate broke a gate
+    unproven: str | None = None  # or its gain did not show
+
+    @property
+    def won(self) -> bool:
+        return self.gain is not None and not self.barred and not self.unproven
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    reason: str
+    setting: Setting | None = None  # what to deploy, in full
+    contests: Sequence[Contest] = ()
+
+
+def cv_pct(values: Sequence[float]) -> float:
+    return 100 * stdev(values) / fmean(values) if len(values) > 1 and any(values) else 0
+
+
+def _values(trials: Sequence[Trial], metric: str) -> list[float]:
+    return [trial.metrics[metric] for trial in trials if metric in trial.metrics and not trial.measured.failure]
+
+
+def _gain(goal: Goal, contest: Contest, noise: float) -> Gain:
+    before, after = (_values(runs, goal.metric) for runs in (contest.baseline_runs, contest.candidate_runs))
+    # On this scale more is better whatever the metric, and a goodput of 0 stays finite.
+    before, after = ([math.exp(merit(goal.metric, value)) for value in values] for values in (before, after))
+    change = estimate_change(before, after, noise=max(noise, UNKNOWN_NOISE))
+    return Gain(percent(math.log(median(after) / median(before))), 100 * change.low, 100 * change.high)
+
+
+def _regression(goal: Goal, contest: Contest) -> str | None:
+    reference = Baseline(tuple(contest.baseline_runs), contest.baseline_runs[0].measured).metrics
+    for metric, limit in goal.guards(reference).items():
+        value = median(_values(contest.candidate_runs, metric) or [0 if metric in THROUGHPUTS else math.inf])
+        if merit(metric, value) < merit(metric, limit):
+            allowed = goal.task.objective.max_regression_pct
+            return f"{metric} went from {reference[metric]:.4g} to {value:.4g}, more than {allowed:g}% worse"
+    before, after = (
+        fmean(_values(runs, "error_rate") or [0]) for runs in (contest.baseline_runs, contest.candidate_runs)
+    )
+    if "error_rate" not in goal.task.slo and after > before + 0.01:
+        return f"{after:.1%} of its requests failed, against the baseline's {before:.1%}"
+    return None
+
+
+class Confirmation:
+    def __init__(self, lab: Lab, baseline: Baseline, search: Search) -> None:
+        self._lab, self._goal, self._baseline, self._search = lab, lab.goal, baseline, search
+        self._order = search.order
+        self.contests: list[Contest] = []
+
+    def run(self) -> Verdict:
+        """Only a broken gate lets another finalist try: testing gains until one passes would find luck."""
+        while len(self.contests) < _MOST_FINALISTS and (finalist := self._next_finalist()):
+            contest = self._contest(finalist)
+            if contest.won:
+                return self._accept(finalist.setting)
+            if not contest.barred:
+                break
+            self._search.learn(finalist.setting, contest.candidate_runs)
+        return self._retain()
+
+    def _next_finalist(self) -> Finalist | None:
+        if self.contests and self._lab.unaffordable(2 * self._lab.task.repetitions):
+            return None
+        tried = [contest.candidate for contest in self.contests]
+        return next((each for each in self._search.outlook().finalists() if each.setting not in tried), None)
+
+    def _repeats(self, finalist: Finalist) -> int:
+        """Fixed before the first run: stopping when the result looks good would find luck too."""
+        least = self._lab.task.repetitions
+        wanted = range(finalist.repeats(self._goal), max(least, 2), -1)
+        return next((repeats for repeats in wanted if not self._lab.unaffordable(2 * repeats)), least)
+
+    def _contest(self, finalist: Finalist) -> Contest:
+        contest, repeats = Contest(finalist.setting), self._repeats(finalist)
+        self.contests.append(contest)
+        series = f"confirm {digest(finalist.setting)[:8]}"
+        screened = self._lab.journal.find(self._order(finalist.setting, 0))
+        waves = waves_for(self._lab.task.search.window_s, screened) if screened else self._baseline.waves
+        sides = [({}, contest.baseline_runs), (finalist.setting, contest.candidate_runs)]
+        for repeat in range(repeats):
+            for setting, runs in reversed(sides) if repeat % 2 else sides:
+                order = replace(self._order(setting, repeat), series=series, waves=waves)
+                runs.append(self._lab.measure(Stage.CONFIRM, order))
+                done = len(contest.baseline_runs) + len(contest.candidate_runs)
+                self._lab.progress(Stage.CONFIRM, done, 2 * repeats, runs[-1])
+                contest.barred = self._fault_of(finalist.setting, self._lab.seen)
+                if contest.barred:
+                    return contest
+        self._judge(contest, finalist)
+        return contest
+
+    def _judge(self, contest: Contest, finalist: Finalist) -> None:
+        goal, reference = self._goal, self._baseline.reference
+        if broken := next((run for run in contest.baseline_runs if goal.defect(run.measured, reference)), None):
+            contest.unproven = f"the baseline failed in trial {broken.number}, so there is nothing to compare with"
+            return
+        contest.gain = gain = _gain(goal, contest, finalist.noise)
+        contest.barred = self._fault_of(finalist.setting, self._lab.journal.trials)
+        contest.unproven = self._too_noisy(contest.candidate_runs)
+        if self._baseline_breach():
+            return  # meeting the SLOs is the gain
+        contest.barred = contest.barred or _regression(goal, contest)
+        contest.unproven = contest.unproven or self._too_noisy(contest.baseline_runs)
+        if gain.median <= goal.task.objective.min_improvement_pct or gain.low <= 0:
+            contest.unproven = f"its gain of {gain.median:+.1f}% does not beat both the minimum and the noise"
+
+    def _accept(self, setting: Setting) -> Verdict:
+        reason = "its gain beat the minimum and the noise, inside every gate"
+        if breach := self._baseline_breach():
+            reason = f"it met every SLO in every run, and the baseline did not: {breach}"
+        return Verdict(Status.CONFIRMED, reason, self._baseline.setting | setting, self.contests)
+
+    def _retain(self) -> Verdict:
+        least = self._lab.task.repetitions
+        runs = max((contest.baseline_runs for contest in self.contests), key=len, default=[])
+        if len(runs) < least and not self._baseline_fault():
+            self.contests.append(Contest(None))
+            runs = self.contests[-1].baseline_runs
+            for repeat in range(least):
+                runs.append(self._lab.measure(Stage.CONFIRM, replace(self._order({}, repeat), series="confirm")))
+                self._lab.progress(Stage.CONFIRM, repeat + 1, least, runs[-1])
+        tried = [contest.barred or contest.unproven for contest in self.contests if contest.candidate]
+        why = (
+            f"the last finalist was not confirmed: {tried[-1]}" if tried else "no candidate was better inside the gates"
+        )
+        if fault := self._baseline_fault() or self._too_noisy(runs):
+            return Verdict(Status.INSUFFICIENT, f"{why}; nor was the baseline: {fault}", None, self.contests)
+        return Verdict(Status.RETAIN, why, self._baseline.setting, self.contests)
+
+    def _too_noisy(self, runs: Sequence[Trial]) -> str | None:
+        spread, limit = cv_pct(_values(runs, self._goal.metric)), self._lab.task.search.max_cv_pct
+        return f"its repeats vary by {spread:.1f}%, over the limit of {limit:g}%" if spread > limit else None
+
+    def _baseline_fault(self) -> str | None:
+        return self._fault_of({}, self._lab.journal.trials)
+
+    def _baseline_breach(self) -> str | None:
+        runs = (trial for trial in self._runs_of({}, self._lab.journal.trials) if not trial.measured.failure)
+        return next((breach for trial in runs for breach in self._goal.breaches(trial.metrics)), None)
+
+    def _fault_of(self, setting: Setting, trials: Sequence[Trial]) -> str | None:
+        """The first gate that any run of this setting broke, in whatever stage."""
+        for trial in self._runs_of(setting, trials):
+            if rejection := self._goal.rejection(trial.measured, self._baseline.reference):
+                return f"in trial {trial.number}, {rejection}"
+        return None
+
+    def _runs_of(self, setting: Setting, trials: Sequence[Trial]) -> Iterator[Trial]:
+        """But for profiled runs, and for boots that failed before the baseline stood and were made good by a resume."""
+        for trial in trials:
+            excused = trial.void or (trial.measured.failure and trial.number < self._baseline.runs[-1].number)
+            if trial.setting == self._baseline.setting | setting and trial.stage is not Stage.PROFILE and not excused:
+                yield trial

@@ -1,0 +1,100 @@
+"""What a task asks of one measurement: an objective, hard limits, and answers that are still right."""
+
+import math
+import os.path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from infersweep.tune.task import TuneTask
+from infersweep.tune.trials import Measurement
+
+THROUGHPUTS = ("tput_per_gpu", "output_tput_per_gpu", "goodput_per_gpu")
+LATENCIES = tuple(
+    f"{statistic}_{quantity}_ms"
+    for quantity in ("ttft", "tpot", "itl", "e2el")
+    for statistic in ("mean", "median", "p90", "p99")
+)
+ENERGIES = ("avg_power_w", "joules_per_output_token")
+_GUARDED_LATENCIES = ("mean_ttft_ms", "mean_tpot_ms")
+_SMALLEST = 1e-9  # goodput can be 0, which has no logarithm
+
+
+def merit(metric: str, value: float) -> float:
+    """A value on the scale where more is better and a difference is a relative change."""
+    logarithm = math.log(max(value, _SMALLEST))
+    return logarithm if metric in THROUGHPUTS else -logarithm
+
+
+def percent(gain: float) -> float:
+    """A difference of merits as a percentage: +100 is twice the throughput, or half the latency."""
+    return 100 * math.expm1(gain)
+
+
+def agreement(answers: Sequence[str], reference: Sequence[str]) -> float:
+    """How far two sets of greedy answers run together, from 0 to 1.
+
+    Other kernels round differently, and one flipped token changes all that follows it, so equality is too strict.
+    """
+    if len(answers) != len(reference):
+        return 0
+    shares = (
+        len(os.path.commonprefix([ours, theirs])) / max(len(ours), len(theirs)) if ours != theirs else 1
+        for ours, theirs in zip(answers, reference, strict=True)
+    )
+    return fmean(shares) if answers else 1
+
+
+@dataclass(frozen=True)
+class Goal:
+    task: TuneTask
+
+    @property
+    def metric(self) -> str:
+        return self.task.objective.metric
+
+    @property
+    def threshold(self) -> float:
+        """The least gain worth keeping, as a difference of merits."""
+        return math.log1p(self.task.objective.min_improvement_pct / 100)
+
+    def score(self, metrics: Mapping[str, float]) -> float:
+        return merit(self.metric, metrics[self.metric])
+
+    def breaches(self, metrics: Mapping[str, float]) -> list[str]:
+        """The SLOs that a run failed. One whose metric was not observed has not been met."""
+        found = []
+        for metric, limit in self.task.slo.items():
+            if (value := metrics.get(metric)) is None:
+                found.append(f"{metric} was not measured")
+            elif value < limit if metric in THROUGHPUTS else value > limit:
+                found.append(f"{metric} {value:.4g} is {'under' if value < limit else 'over'} the SLO of {limit:g}")
+        return found
+
+    def guards(self, baseline: Mapping[str, float]) -> dict[str, float]:
+        """The worst allowed value of each secondary metric. Declared SLOs take their place."""
+        slo, slack = self.task.slo, self.task.objective.max_regression_pct / 100
+        limits = {}
+        if self.task.search.deployment_mode == "online_latency" and not any(name in LATENCIES for name in slo):
+            limits = {name: baseline[name] * (1 + slack) for name in _GUARDED_LATENCIES if name in baseline}
+        if self.metric not in THROUGHPUTS and not any(name in THROUGHPUTS for name in slo):
+            limits["output_tput_per_gpu"] = baseline["output_tput_per_gpu"] * (1 - slack)
+        return {name: limit for name, limit in limits.items() if name != self.metric}
+
+    def wrong_output(self, measured: Measurement, baseline: Measurement) -> str | None:
+        """Why the answers do not pass. A run that scored the quality set is judged by that score."""
+        if (quality := self.task.search.quality) and measured.quality is not None and baseline.quality:
+            loss = 100 * (1 - measured.quality / baseline.quality)
+            if loss > quality.max_loss_pct + _SMALLEST:
+                return f"the quality score fell by {loss:.1f}%, and {quality.max_loss_pct:g}% is tolerated"
+            return None
+        agreed, least = 100 * agreement(measured.answers, baseline.answers), self.task.search.min_agreement_pct
+        return f"answers agree {agreed:.0f}% with the baseline's, under {least:g}%" if agreed < least else None
+
+    def defect(self, measured: Measurement, baseline: Measurement) -> str | None:
+        """Why a run says nothing about speed: it failed, or its answers were wrong."""
+        return str(measured.failure) if measured.failure else self.wrong_output(measured, baseline)
+
+    def rejection(self, measured: Measurement, baseline: Measurement) -> str | None:
+        """Why a setting that had this run can never be recommended."""
+        return self.defect(measured, baseline) or "; ".join(self.breaches(measured.metrics)) or None

@@ -1,0 +1,172 @@
+"""The search: known bundles, then one factor at a time, then combinations of what helped."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import count, zip_longest
+
+from infersweep.tune.baseline import Baseline
+from infersweep.tune.budget import Stop, StopReason, confirmation_reserve
+from infersweep.tune.critic import Critic, Review
+from infersweep.tune.goal import percent
+from infersweep.tune.lab import Lab
+from infersweep.tune.outlook import Outlook, Run
+from infersweep.tune.space import Setting, Value, identity
+from infersweep.tune.trials import Order, Stage, Trial
+
+_OPENING_PAIRS = 2
+_PARENTS = 2
+_MOST_RUNS_OF_ONE = 3
+_LEAST_PROMISE = 0.01  # of the keep threshold
+_MOST_DENIALS = 20
+_MOST_HEALTH_CHECKS = 3
+_SAFE_CHANCE = 0.99
+_ROUND_TRIALS = 4
+_PLATEAU_ROUNDS = 5
+_PLATEAU_GAIN_PCT = 0.5
+
+
+def on_plateau(leaders: Sequence[Setting], gain_pct: float) -> bool:
+    """`leaders` led after each round, and `gain_pct` is what the last five rounds gained together."""
+    recent = leaders[-_PLATEAU_ROUNDS - 1 :]
+    kept_nothing = len(recent) > _PLATEAU_ROUNDS and all(leader == recent[0] for leader in recent)
+    return kept_nothing and gain_pct < _PLATEAU_GAIN_PCT
+
+
+def screening_plan(critic: Critic, bundles: Sequence[Setting]) -> list[Setting]:
+    """Coarse before fine: every parameter's first value comes before any parameter's second."""
+    columns = [[{each.name: value} for value in each.values] for each in critic.parameters.values()]
+    singles = [setting for row in zip_longest(*columns) for setting in row if setting]
+    return list({identity(setting): setting for setting in [*bundles, *singles]}.values())
+
+
+class Search:
+    def __init__(self, lab: Lab, baseline: Baseline, critic: Critic, bundles: Sequence[Setting] = ()) -> None:
+        self._lab, self._baseline, self._critic = lab, baseline, critic
+        self._plan = screening_plan(critic, bundles)
+        self._runs = [Run({}, trial.measured) for trial in baseline.runs]
+        self._tries = Counter(identity(run.setting) for run in self._runs)
+        self._denials = 0
+        self.reviews: list[Review] = []  # all but plain approvals
+
+    def outlook(self) -> Outlook:
+        return Outlook(self._lab.goal, self._baseline, self._runs)
+
+    def order(self, setting: Setting, repeat: int) -> Order:
+        lossy = any(self._critic.parameters[name].lossy for name in setting if name in self._critic.parameters)
+        return Order(self._baseline.setting | setting, self._baseline.waves, repeat, quality=lossy)
+
+    def learn(self, setting: Setting, trials: Sequence[Trial]) -> None:
+        self._runs += [Run(setting, trial.measured) for trial in trials]
+
+    def run(self) -> Stop:
+        """Search until there is a reason to stop."""
+        try:
+            cut_short = self._screen()
+            ended = self._combine()
+        except Stop as stop:
+            return stop
+        return cut_short or ended
+
+    def _try(self, stage: Stage, proposal: Setting) -> Trial | None:
+        review = self._critic.review(proposal)
+        setting = review.setting
+        if review.verdict != "approve":
+            self.reviews.append(review)
+        if review.verdict == "reject" or (setting != proposal and self._tries[identity(setting)]):
+            self._tries[identity(proposal)] = _MOST_RUNS_OF_ONE
+            return None
+        self._check_health(stage)
+        trial = self._lab.measure(stage, self.order(setting, self._tries[identity(setting)]))
+        self._tries[identity(setting)] += 1
+        self.learn(setting, [trial])
+        if self._lab.goal.defect(trial.measured, self._baseline.reference):
+            self._critic.broken.append(setting)
+        if self._lab.goal.rejection(trial.measured, self._baseline.reference):
+            self._tries[identity(setting)] = _MOST_RUNS_OF_ONE
+        return trial
+
+    def _check_health(self, stage: Stage) -> None:
+        """One failure short of the budget, run the baseline: bad values and a sick machine look alike until then."""
+        streak = self._lab.task.budget.consecutive_failures - 1
+        repeat = self._tries[identity({})]
+        suspect = streak > 1 and all(run.measured.failure for run in self._runs[-streak:])
+        if suspect and repeat < len(self._baseline.runs) + _MOST_HEALTH_CHECKS:
+            self._tries[identity({})] += 1
+            self.learn({}, [self._lab.measure(stage, self.order({}, repeat))])
+
+    def _screen(self) -> Stop | None:
+        """Ends early, with the reason, where going on would leave nothing for combining the winners."""
+        goal, winners = self._lab.goal, set[str]()
+        level = goal.score(self._baseline.metrics)
+        for done, proposal in enumerate(self._plan, start=1):
+            if stop := self._lab.unaffordable(max(len(winners), 1), exploring=True):
+                return stop
+            trial = self._try(Stage.SCREEN, proposal)
+            self._lab.progress(Stage.SCREEN, done, len(self._plan), trial)
+            sound = trial and not goal.defect(trial.measured, self._baseline.reference)
+            if trial and sound and goal.score(trial.metrics) - level > goal.threshold:
+                winners.update(proposal)
+        if self._plan and len(self._runs) == len(self._baseline.runs):
+            raise Stop(StopReason.POLICY_LOOP, f"the critic rejected all {len(self._plan)} proposals")
+        return None
+
+    def _combine(self) -> Stop:
+        pairs, leaders, done = self._opening_pairs(), list[Setting](), 0
+        for step in count():
+            outlook = self.outlook()
+            if step % _ROUND_TRIALS == 0 and self._lab.task.search.plateau and self._plateaued(leaders, outlook):
+                return Stop(StopReason.PLATEAU, f"{_PLATEAU_ROUNDS} rounds in a row kept nothing")
+            self._lab.reserve = self._reserve(outlook)
+            if (proposal := pairs.pop(0) if pairs else self._most_promising(outlook)) is None:
+                break
+            trial = self._try(Stage.COMBINE, proposal)
+            self._denials = 0 if trial else self._denials + 1
+            if self._denials >= _MOST_DENIALS:
+                return Stop(StopReason.POLICY_LOOP, f"the critic rejected {self._denials} proposals in a row")
+            self._lab.progress(Stage.COMBINE, done := done + 1, 0, trial)
+        return Stop(StopReason.NO_MORE_LEVERAGE, "no further trial is expected to pay")
+
+    def _reserve(self, outlook: Outlook) -> int:
+        """The spare part of the reserve goes to the search while the leader is clear and far from every limit."""
+        task, finalists = self._lab.task, outlook.finalists()
+        if finalists and finalists[0].chance > _SAFE_CHANCE:
+            return min(2 * finalists[0].repeats(self._lab.goal), confirmation_reserve(task))
+        return confirmation_reserve(task)
+
+    def _plateaued(self, leaders: list[Setting], outlook: Outlook) -> bool:
+        leaders.append(outlook.leader)
+        before, now = outlook.gains([leaders[-_PLATEAU_ROUNDS - 1 :][0], outlook.leader])
+        return on_plateau(leaders, percent(now - before))
+
+    def _opening_pairs(self) -> list[Setting]:
+        """The strongest winner with each of the next best."""
+        winners: list[Setting] = []
+        for finalist in self.outlook().finalists():
+            if not any(finalist.setting.keys() & winner.keys() for winner in winners):
+                winners.append(finalist.setting)
+        pairs = (winners[0] | other for other in winners[1 : _OPENING_PAIRS + 1])
+        return [pair for pair in pairs if not self._tries[identity(pair)]]
+
+    def _most_promising(self, outlook: Outlook) -> Setting | None:
+        proposals = {identity(setting): setting for setting in self._proposals(outlook)}
+        open_ones = [setting for key, setting in proposals.items() if setting and self._tries[key] < _MOST_RUNS_OF_ONE]
+        if not open_ones:
+            return None
+        promise = outlook.promise(open_ones)
+        worthwhile = promise.max() > _LEAST_PROMISE * max(self._lab.goal.threshold, 0.01)
+        return open_ones[int(promise.argmax())] if worthwhile else None
+
+    def _proposals(self, outlook: Outlook) -> Iterator[Setting]:
+        """What has been run, the best value of every parameter at once, and all that is one change from the best."""
+        yield from outlook.eligible
+        moves = list(dict.fromkeys(pair for setting in outlook.measured for pair in setting.items()))
+        for parent in [*(outlook.eligible or outlook.measured)[:_PARENTS], self._all_winners(outlook, moves)]:
+            yield parent
+            yield from (parent | {name: value} for name, value in moves)
+            yield from ({name: value for name, value in parent.items() if name != dropped} for dropped in parent)
+
+    def _all_winners(self, outlook: Outlook, moves: list[tuple[str, Value]]) -> Setting:
+        singles = outlook.ranked([dict([move]) for move in moves])
+        gains = outlook.gains(singles)
+        winners = [single for single, gain in zip(singles, gains, strict=True) if gain > self._lab.goal.threshold]
+        return {name: value for single in reversed(winners) for name, value in single.items()}

@@ -1,0 +1,136 @@
+"""A tuning task, resolved: the only source of workload values for a session. `docs/tuning.md` explains each field."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class EngineChoice:
+    framework: str = "sglang"
+    image: str = "local"
+    nodes: int = 1
+    external_url: str | None = None
+
+
+@dataclass(frozen=True)
+class Quantize:
+    scheme: str
+    kv_dtype: str | None = None
+    exclude: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Model:
+    path: str
+    model_class: str | None = None
+    precision: str = "bf16"
+    revision: str | None = None
+    tokenizer: str | None = None
+    draft_model: str | None = None
+    max_model_len: int | None = None
+    quantize: Quantize | None = None
+
+
+@dataclass(frozen=True)
+class Hardware:
+    gpu_type: str | None = None
+    tp: int = 1
+    ep: int = 1
+    compare_against_gpu: str | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    isl: int = 1024
+    osl: int = 1024
+    conc: int = 64
+    conc_sweep_concs: tuple[int, ...] = ()
+    range_ratio: float | None = None
+    request_rate: float | None = None
+    burstiness: float | None = None
+    prefix_len: int | None = None
+    goodput: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def ladder(self) -> list[int]:
+        return sorted(set(self.conc_sweep_concs)) or [self.conc]
+
+
+@dataclass(frozen=True)
+class Objective:
+    metric: str
+    direction: Literal["maximize", "minimize"] | None = None
+    min_improvement_pct: float = 1
+    max_regression_pct: float = 5
+
+
+@dataclass(frozen=True)
+class Budget:
+    trials: int = 80
+    max_hours: float = 2
+    gpu_hours: float | None = None
+    consecutive_failures: int = 3
+
+
+@dataclass(frozen=True)
+class Scope:
+    download: bool = False
+    profile: Literal["nsys", "torch"] | None = None
+    only: tuple[str, ...] = ()  # parameters and families; empty is all of them
+    never: tuple[str, ...] = ()
+    production: bool = False
+
+
+@dataclass(frozen=True)
+class Quality:
+    set: str
+    max_loss_pct: float = 1
+    max_tokens: int = 32
+
+
+@dataclass(frozen=True)
+class Search:
+    deployment_mode: Literal["online_latency", "offline_throughput"] = "online_latency"
+    search_depth: Literal["thorough", "evidence_guided"] = "thorough"
+    repetitions: int | None = None
+    window_s: float = 30
+    min_waves: int = 5
+    max_cv_pct: float = 5
+    min_agreement_pct: float = 50
+    short_warmup: bool = True
+    plateau: bool = True
+    amdahl: bool = True
+    critic: bool = True
+    watcher: bool = True
+    backend: Literal["measure", "projection"] = "measure"
+    history: str | None = None
+    values: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    quality: Quality | None = None
+
+
+@dataclass(frozen=True)
+class TuneTask:
+    name: str
+    model: Model
+    objective: Objective
+    mode: Literal["dry_run", "shadow", "execute"] = "execute"
+    output_dir: str | None = None
+    config_key: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    engine: EngineChoice = EngineChoice()
+    hardware: Hardware = Hardware()
+    workload: Workload = field(default_factory=Workload)
+    slo: dict[str, float] = field(default_factory=dict)
+    budget: Budget = Budget()
+    scope: Scope = Scope()
+    search: Search = field(default_factory=Search)
+
+    @property
+    def unconstrained(self) -> bool:
+        """Offline without SLOs, where one rerun can confirm a large gain."""
+        return self.search.deployment_mode == "offline_throughput" and not self.slo
+
+    @property
+    def repetitions(self) -> int:
+        """The least number of runs a side in a confirmation."""
+        return self.search.repetitions or (1 if self.unconstrained else 3)

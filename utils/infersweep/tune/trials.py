@@ -1,0 +1,102 @@
+"""A trial is one boot and one measured window. The journal keeps every finished one."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Protocol
+
+from infersweep.core import stored
+from infersweep.core.result import Reason
+from infersweep.tune.space import Setting
+
+
+class Stage(StrEnum):
+    QUANTIZE = "quantize"
+    CAPACITY = "capacity"
+    BASELINE = "baseline"
+    PROFILE = "profile"
+    SCREEN = "screen"
+    COMBINE = "combine"
+    CONFIRM = "confirm"
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to measure. Equal orders are the same trial, which is never run twice."""
+
+    setting: Setting
+    waves: int  # requests for each unit of concurrency
+    repeat: int = 0
+    series: str = "search"  # runs of different series never stand in for each other
+    quality: bool = False  # also score the quality set
+
+    @property
+    def key(self) -> str:
+        return stored.digest([self.setting, self.waves, self.repeat, self.series, self.quality])[:12]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    metrics: dict[str, float] = field(default_factory=dict)
+    failure: Reason | None = None
+    seconds: float = 0  # of wall time, boot and shutdown included
+    gpus: int = 0
+    answers: tuple[str, ...] = ()  # to the correctness probes
+    quality: float | None = None  # the share of the quality set that was answered rightly
+    signals: dict[str, float] = field(default_factory=dict)  # from the engine's metrics and log, and the GPUs
+    fingerprint: str = ""
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int  # from 1
+    stage: Stage
+    order: Order
+    measured: Measurement
+    void: bool = False  # the budget ran out under it
+
+    @property
+    def setting(self) -> Setting:
+        return self.order.setting
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return self.measured.metrics
+
+    @property
+    def name(self) -> str:
+        return trial_name(self.number, self.order)
+
+
+def trial_name(number: int, order: Order) -> str:
+    return f"{number:03d}-{order.key}"
+
+
+class Runner(Protocol):
+    def __call__(self, order: Order, name: str, timeout_s: float) -> Measurement:
+        """Boot, measure and stop. What goes wrong with the engine is the measurement's `failure`."""
+
+
+class Journal:
+    """Finished trials in their order. Each is a file of its own, written once, so a kill cannot tear one."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+        files = folder.glob("*/trial.json") if folder else ()
+        loaded = (stored.load(path, "trial", Trial) for path in files)
+        self.trials = sorted(loaded, key=lambda trial: trial.number)
+        self._by_key = {trial.order.key: trial for trial in self.trials if not trial.void}
+
+    @property
+    def next_number(self) -> int:
+        return self.trials[-1].number + 1 if self.trials else 1
+
+    def find(self, order: Order) -> Trial | None:
+        return self._by_key.get(order.key)
+
+    def append(self, trial: Trial) -> None:
+        if self._folder:
+            stored.save(self._folder / trial.name / "trial.json", "trial", trial)
+        self.trials.append(trial)
+        if not trial.void:
+            self._by_key[trial.order.key] = trial
