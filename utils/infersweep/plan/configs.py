@@ -1,19 +1,16 @@
 """Master configs and runners.yaml, read and validated."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from infersweep.core import limits
 from infersweep.core.errors import Fault, InputError, refuse
-from infersweep.core.files import read_text
+from infersweep.core.repository import Repository
 from infersweep.core.schema import schema_faults
-from infersweep.core.yamlfile import Document, Location, parse_yaml
+from infersweep.core.yamlfile import Document, Location, read_yaml
 from infersweep.plan.config_rules import broken_rules
 from infersweep.plan.selection import SCENARIO_TYPES
-
-Reader = Callable[[Path, int], str]  # a file's text, if it is within a size; from the disk or from a commit
 
 
 @dataclass(frozen=True)
@@ -89,13 +86,13 @@ def _merged(documents: Sequence[Document], faults: list[Fault]) -> dict[str, Con
     return configs
 
 
-def inspect_masters(files: Sequence[Path], runners_file: Path, read: Reader = read_text) -> tuple[Masters, list[Fault]]:
+def inspect_masters(files: Sequence[Path], runners_file: Path) -> tuple[Masters, list[Fault]]:
     """What could be read, and every fault of every file. Only the keys can be trusted if there is a fault."""
     faults: list[Fault] = []
 
     def attempt(path: Path) -> Document | None:
         try:
-            return parse_yaml(read(path, limits.YAML_FILE_BYTES), path, defer_faults=True)
+            return read_yaml(path, defer_faults=True)
         except InputError as error:
             faults.extend(error.faults)
             return None
@@ -107,7 +104,11 @@ def inspect_masters(files: Sequence[Path], runners_file: Path, read: Reader = re
     return Masters(_merged(documents, faults), runners or Document(runners_file, {"labels": {}})), faults
 
 
-def load_masters(files: Sequence[Path], runners_file: Path, read: Reader = read_text) -> Masters:
-    masters, faults = inspect_masters(files, runners_file, read)
+def load_masters(files: Sequence[Path], runners_file: Path) -> Masters:
+    masters, faults = inspect_masters(files, runners_file)
     refuse(faults)
     return masters
+
+
+def masters_in(repository: Repository) -> Masters:
+    return load_masters(repository.master_files, repository.runners_file)

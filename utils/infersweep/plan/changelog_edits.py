@@ -1,0 +1,117 @@
+"""Writing the changelog. Every edit keeps history's bytes, is checked first, and is whole or not at all."""
+
+import json
+import math
+from pathlib import Path
+
+import yaml
+
+from infersweep.core.errors import InfersweepError, InputError, refuse
+from infersweep.core.files import write_atomic
+from infersweep.plan.changelog import (
+    CHANGELOG_FILE,
+    PLACEHOLDER,
+    Change,
+    Changelog,
+    ChangelogEntry,
+    PullRequest,
+    change_between,
+    is_canonical,
+    is_placeholder,
+    link_of,
+    read_changelog,
+    substance,
+)
+from infersweep.plan.changelog_layout import appended_to, laid_out, layout_faults, new_entries, relinked
+from infersweep.plan.changelog_versions import at_revision, change_since
+from infersweep.plan.git import Git
+
+
+def _scalar(value: object) -> str:
+    if not isinstance(value, str):
+        return json.dumps(value)
+    return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=math.inf).strip()
+
+
+def entry_text(entry: ChangelogEntry) -> str:
+    """An entry as the file wants it: `config-keys` first, and the link, a placeholder by default, last."""
+    lines = []
+    for name in sorted(entry.keys() - {"pr-link"}, key=lambda name: (name != "config-keys", name)):
+        if isinstance(entry[name], list | tuple):
+            lines += [f"{name}:", *(f"  - {_scalar(item)}" for item in entry[name])]
+        else:
+            lines.append(f"{name}: {_scalar(entry[name])}")
+    link = entry.get("pr-link", PLACEHOLDER)
+    lines.append(f"pr-link: {link if is_placeholder(link) or is_canonical(link) else _scalar(link)}")
+    return "- " + "\n  ".join(lines) + "\n"
+
+
+def _write(path: Path, content: bytes, base: Changelog, pull: PullRequest | None = None) -> None:
+    refuse(layout_faults(change_between(base, Changelog.parse(content, path)), pull))
+    write_atomic(path, content)
+
+
+def add_entry(path: Path, entry: ChangelogEntry) -> None:
+    base = read_changelog(path) if path.exists() else Changelog.parse(b"", path)
+    if base.document.data == []:
+        raise InputError(base.document.fault((), "nothing can be appended to []; leave the file empty instead"))
+    _write(path, appended_to(base.content, [entry_text(entry)]), base)
+
+
+def repair_layout(root: Path, base_ref: str, changelog_file: Path = CHANGELOG_FILE) -> bool:
+    """Make the work tree's change anew on the base's bytes. Returns whether the file changed."""
+    change, _ = change_since(Git(root), base_ref, None, changelog_file)
+    if not layout_faults(change):
+        return False
+    _write(root / changelog_file, laid_out(change), change.base)
+    return True
+
+
+def canonicalize(root: Path, base_ref: str, pull: PullRequest, changelog_file: Path = CHANGELOG_FILE) -> bool:
+    """Put the pull request's URL in place of the new entries' placeholders. Returns whether the file changed."""
+    change, _ = change_since(Git(root), base_ref, None, changelog_file)
+    refuse(layout_faults(change, pull))
+    links = {index: pull.url for index in change.appended if is_placeholder(change.head.entries[index]["pr-link"])}
+    if links:
+        entries = new_entries(change, links).values()
+        _write(root / changelog_file, appended_to(change.base.content, entries), change.base, pull)
+    return bool(links)
+
+
+def _with_entries(main: Changelog, change: Change, pull: PullRequest) -> bytes:
+    known = list(map(substance, main.entries))
+    own = [index for index in change.appended if substance(change.head.entries[index]) not in known]
+    if not own:
+        raise InfersweepError("main already has every entry of this pull request; take main's file, or add an entry")
+    texts = new_entries(change, dict.fromkeys(own, pull.url))
+    return appended_to(main.content, (texts[index] for index in own))
+
+
+def _with_links(main: Changelog, change: Change) -> bytes:
+    links = {}
+    for index in change.corrected:
+        before, after = change.base.entries[index], change.head.entries[index]
+        there = main.entries[index] if index < len(main.entries) else None
+        if substance(there) != substance(before) or link_of(there) not in (link_of(before), link_of(after)):
+            message = "main has changed this entry in another way; take main's file and correct the link again"
+            raise InputError(change.head.document.fault([index, "pr-link"], message))
+        if link_of(there) != link_of(after):
+            links[index] = link_of(after)
+    if not links:
+        raise InfersweepError("main already has every link that this pull request corrects; take main's file")
+    return "".join(relinked(main, links)).encode()
+
+
+def resolve_conflict(root: Path, pull: PullRequest, changelog_file: Path = CHANGELOG_FILE) -> None:
+    """During a merge of main into a branch, write main's bytes plus the branch's own change. No text is merged."""
+    git = Git(root)
+    if git.content(":2", changelog_file) is None or git.content(":3", changelog_file) is None:
+        raise InfersweepError(f"{changelog_file} is not in conflict; run this when `git merge origin/main` stops on it")
+    stages = ((":1", "the merge base"), (":2", "the branch"), (":3", "main"))
+    base, branch, main = (at_revision(git, stage, changelog_file, name) for stage, name in stages)
+    change = change_between(base, branch)
+    refuse(layout_faults(change, pull))
+    if not change.appended and not change.corrected:
+        raise InfersweepError("this pull request adds no entry and corrects no link; take main's file")
+    content = _with_entries(main, change, pull) if change.appended else _with_links(main, change)
+    _write(root / changelog_file, content, main, pull)

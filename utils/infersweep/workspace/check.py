@@ -1,0 +1,90 @@
+"""Validating every file of a sweep repository in one pass."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from infersweep.core.errors import Fault, InfersweepError, InputError
+from infersweep.core.messages import count
+from infersweep.core.point import MultiNode, Point
+from infersweep.core.repository import Repository
+from infersweep.engines.catalog import Catalog, catalog_faults
+from infersweep.launch.fleets import fleet_faults
+from infersweep.plan.changelog import read_changelog
+from infersweep.plan.configs import Masters, inspect_masters
+from infersweep.plan.matrix import expand_configs
+from infersweep.plan.points import points_of
+from infersweep.plan.priority import read_policy
+from infersweep.plan.reach import Reach
+from infersweep.plan.rows import dram_budget_gb
+from infersweep.plan.selection import Evals, Selection
+from infersweep.plan.surprises import unlisted_runners
+
+
+@dataclass(frozen=True)
+class Findings:
+    faults: list[Fault]
+    warnings: list[str]  # what is valid, but will not run as it stands
+    configs: int = 0
+    points: int = 0
+
+
+def _priority_faults(repository: Repository) -> list[Fault]:
+    if repository.priority_file.exists():
+        read_policy(repository.priority_file)
+    return []
+
+
+def _changelog_faults(repository: Repository) -> list[Fault]:
+    """The keys of old entries may be gone; `changelog check` resolves those of new ones."""
+    return read_changelog(repository.changelog_file).faults if repository.changelog_file.exists() else []
+
+
+_CHECKS: tuple[Callable[[Repository], list[Fault]], ...] = (
+    _priority_faults,
+    _changelog_faults,
+    catalog_faults,
+    fleet_faults,
+)
+
+
+def _budget_faults(masters: Masters) -> Iterator[Fault]:
+    for config in masters.configs.values():
+        for entry in config.entries():
+            try:
+                dram_budget_gb(entry, masters.runners)
+            except InputError as error:
+                yield from error.faults
+
+
+def _unlaunchable(repository: Repository, masters: Masters, points: list[Point]) -> Iterator[str]:
+    catalog, reach = Catalog.load(repository), Reach(repository, None)
+    keys_by_reason: dict[str, dict[str, None]] = defaultdict(dict)
+    tops = {(point.config_key, point.deployment, point.workload): point for point in points}
+    for point in tops.values():
+        topology = point.deployment.topology
+        has_recipe = isinstance(topology, MultiNode) and "CONFIG_FILE" in topology.settings
+        if not has_recipe and not reach.may_run_on_script(point.runner) and (reason := catalog.render(point).reason):
+            keys_by_reason[reason][point.config_key] = None
+    for reason, (first, *others) in keys_by_reason.items():
+        more = f" and {count(len(others), 'other')}" if others else ""
+        yield str(masters.configs[first].document.fault([first], f'"{first}"{more} cannot be launched: {reason}'))
+
+
+def check_repository(repository: Repository) -> Findings:
+    if not repository.master_files:
+        advice = "run this in a sweep repository, or make one with `infersweep init`"
+        raise InfersweepError(f"{repository.root.absolute()} has no configs/*-master.yaml; {advice}")
+    masters, faults = inspect_masters(repository.master_files, repository.runners_file)
+    faults = faults or list(_budget_faults(masters))
+    for check in _CHECKS:
+        try:
+            faults += check(repository)
+        except InputError as error:
+            faults += error.faults
+    if faults:
+        return Findings(faults, [])
+    configs = list(masters.configs.values())
+    points = points_of(expand_configs(masters, configs, Selection(evals=Evals.NONE)))
+    warnings = [*unlisted_runners(masters, configs), *_unlaunchable(repository, masters, points)]
+    return Findings([], warnings, len(configs), len(points))
