@@ -17,6 +17,10 @@ class UsageError(InfersweepError):
     exit_code = 2
 
 
+class StorageError(InfersweepError):
+    """A file cannot be written. It ends a whole run, since nothing measured afterwards could be kept."""
+
+
 @dataclass(frozen=True)
 class Fault:
     """One thing that is wrong in a file."""
@@ -39,6 +43,10 @@ class InputError(InfersweepError):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.faults))
+
+
+class NewerFormatError(InputError):
+    """A file was stored by a later infersweep. It is whole, and must be left alone."""
 
 
 def refuse(faults: Iterable[Fault]) -> None:

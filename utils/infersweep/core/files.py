@@ -1,6 +1,7 @@
 """Reading text and JSON as people save them, and writing files whole or not at all."""
 
 import codecs
+import fcntl
 import gzip
 import io
 import json
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from infersweep.core import limits
-from infersweep.core.errors import Fault, InfersweepError, InputError
+from infersweep.core.errors import Fault, InfersweepError, InputError, StorageError
 
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -100,7 +101,7 @@ def write_atomic(path: Path, content: str | bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        raise InfersweepError(f"{path}: cannot be written: {error.strerror}") from error
+        raise StorageError(f"{path}: cannot be written: {error.strerror}") from error
     finally:
         if partial.exists():
             partial.unlink()
@@ -124,3 +125,17 @@ def cache_dir() -> Path:
 def cached_programs() -> Path:
     """Where the demo installs llama.cpp. Every command looks there after the rest of PATH."""
     return cache_dir() / "llama.cpp" / "bin"
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Hold a folder against other commands. The kernel lets go when we die, however we do."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InfersweepError(f"{folder}: another run is writing here; wait, or use another folder") from None
+        for partial in folder.rglob(".*.partial"):  # what a killed writer left
+            partial.unlink()
+        yield

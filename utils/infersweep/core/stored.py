@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from infersweep.core.errors import Fault, InputError
+from infersweep.core.errors import Fault, InputError, NewerFormatError
 from infersweep.core.files import read_json, write_json
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def digest(plain: Any) -> str:
 def require_known_version(version: object, path: Path | str) -> None:
     if not isinstance(version, int) or version > FORMAT_VERSION:
         message = f"has format version {version}, and this infersweep reads up to {FORMAT_VERSION}; upgrade infersweep"
-        raise InputError(Fault(path, None, message))
+        raise NewerFormatError(Fault(path, None, message))
 
 
 def save(path: Path, format_name: str, value: object) -> None:

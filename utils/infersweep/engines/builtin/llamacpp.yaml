@@ -30,7 +30,8 @@ settings:
   draft_model:
     requires:
       - {that: "{{ draft_model }}", otherwise: "name the drafter in a recipe, as `vars: {draft_model: FILE.gguf}`"}
-    flags: {--model-draft: "{{ draft_model }}", --spec-draft-n-max: "{{ draft_tokens }}"}
+    flags: {--spec-type: draft-simple, --spec-draft-model: "{{ draft_model }}", --spec-draft-n-max: "{{ draft_tokens }}"}
+  mtp: {flags: {--spec-type: draft-mtp, --spec-draft-n-max: "{{ draft_tokens }}"}}
   prefix-cache: {flags: {--cache-prompt: true}}
   no-prefix-cache: {flags: {--no-cache-prompt: true, --cache-ram: 0}}
   kv-offload-native: {flags: {--cache-ram: "{{ dram_gb * 10**9 // 2**20 }}"}}  # MiB

@@ -1,0 +1,100 @@
+"""From results to the rows of `agg_bmk.json`, and results held against their plan."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from infersweep.core.job import METHOD_VERSION, Plan, PlannedPoint
+from infersweep.core.point import Kind
+from infersweep.core.result import Reason, Result
+from infersweep.core.stored import FORMAT_VERSION, to_plain
+from infersweep.results.rows import fixed_row
+
+Row = dict[str, Any]
+
+# The figures whose value in every valid repeat is kept beside the row.
+_SPREAD_METRICS = (
+    "tput_per_gpu",
+    "output_tput_per_gpu",
+    *(f"{stat}_{name}" for name in ("ttft", "tpot", "intvty", "e2el") for stat in ("mean", "median", "p99")),
+    "joules_per_output_token",
+    "joules_per_total_token",
+)
+
+
+def _provenance(result: Result) -> dict[str, Any]:
+    servers = result.launch.servers if result.launch else ()
+    return {
+        "format_version": FORMAT_VERSION,
+        "method_version": METHOD_VERSION,
+        "version": result.infersweep_version,
+        "valid": result.valid,
+        "reasons": [to_plain(reason) for reason in result.reasons],
+        "fingerprint": result.planned.fingerprint,
+        "config_key": result.planned.point.config_key,
+        "command": "\n".join(server.command for server in servers),
+        "environment": to_plain(result.environment),
+        "host": result.host,
+        "shared_host": result.shared_host,
+        "finished_at": result.finished_at,
+    }
+
+
+def row_of(result: Result) -> Row:
+    """The row of one repeat that has a raw result, valid or not."""
+    raw = result.raw or {}
+    row = fixed_row(result.planned.point, raw)
+    return row | result.power | {"infersweep": raw.get("infersweep", {}) | _provenance(result)}
+
+
+def point_row(repeats: Sequence[Result]) -> Row:
+    """The repeat with the median throughput (the lower of two), with the spread of all."""
+    rows = [row_of(result) for result in sorted(repeats, key=lambda result: result.repeat)]
+    median = sorted(rows, key=lambda row: row.get("tput_per_gpu", 0))[(len(rows) - 1) // 2]
+    spread = {name: [row[name] for row in rows if name in row] for name in _SPREAD_METRICS if name in median}
+    median["infersweep"]["repeats"] = {"n": len(rows), **spread}
+    return median
+
+
+def aggregate(results: Iterable[Result]) -> list[Row]:
+    """One row for each point that has a valid repeat."""
+    valid: dict[str, dict[int, Result]] = defaultdict(dict)
+    for result in results:
+        if result.valid and result.planned.point.kind is not Kind.EVAL:
+            valid[result.planned.fingerprint][result.repeat] = result
+    return [point_row(list(repeats.values())) for repeats in valid.values()]
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """A repeat of a planned point that is missing or invalid."""
+
+    planned: PlannedPoint
+    repeat: int
+    reasons: tuple[Reason, ...]
+
+    def __str__(self) -> str:
+        repeat = f" (repeat {self.repeat + 1})" if self.repeat else ""
+        first_lines = (str(reason).partition("\n")[0] for reason in self.reasons)
+        return f"{self.planned.point}{repeat}: {'; '.join(first_lines)}"
+
+
+def objections(result: Result | None, require_power: bool = False) -> tuple[Reason, ...]:
+    """Why a result does not settle its point; empty if it does."""
+    if result is None:
+        return (Reason("missing", "it was not measured"),)
+    needs_power = require_power and result.planned.point.kind is Kind.THROUGHPUT
+    if result.valid and needs_power and not result.power.get("power_valid"):
+        return (Reason("power_invalid", f"power is required; power_validation_{result.name}.json says what failed"),)
+    return result.reasons
+
+
+def shortfalls(plan: Plan, results: Iterable[Result], require_power: bool = False) -> list[Shortfall]:
+    by_key = {result.key: result for result in results}
+    return [
+        Shortfall(planned, repeat, reasons)
+        for planned in plan.points
+        for repeat in range(plan.repeats)
+        if (reasons := objections(by_key.get((planned.fingerprint, repeat)), require_power))
+    ]

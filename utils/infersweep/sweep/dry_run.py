@@ -1,0 +1,80 @@
+"""What a run would launch, for people and as JSON. It needs no fleet, GPU or network."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from infersweep.core.job import Job, Plan, PlannedPoint
+from infersweep.core.launch import BLANK, Server
+from infersweep.core.messages import count
+from infersweep.core.point import FixedLength, MultiNode
+from infersweep.core.stored import to_plain
+from infersweep.results.rows import identity_fields
+from infersweep.sweep.here import launch_here
+
+
+def _reason(job: Job) -> str | None:
+    topology = job.deployment.topology
+    if isinstance(topology, MultiNode) and (config_file := topology.settings.get("CONFIG_FILE")):
+        return f"it needs srt-slurm and its CONFIG_FILE {config_file}, or the site's own script"
+    return job.reason
+
+
+def _point(planned: PlannedPoint) -> dict[str, Any]:
+    point = planned.point
+    lengths = vars(point.workload) if isinstance(point.workload, FixedLength) else {}
+    return {
+        "runner": point.runner,
+        "conc": point.conc,
+        "kind": point.kind,
+        "config_key": point.config_key,
+        **identity_fields(point),
+        **lengths,
+        "num_gpus": point.deployment.gpus,
+        "load": to_plain(planned.load),
+        "fingerprint": planned.fingerprint,
+    }
+
+
+def _job(job: Job, endpoint: str | None) -> dict[str, Any]:
+    reason = None if endpoint else _reason(job)
+    launch = None if reason else launch_here(job, endpoint)
+    described = launch and to_plain(launch) | {"commands": [server.command for server in launch.servers]}
+    return {
+        "id": job.id,
+        "launch": described,
+        **({"reason": reason} if reason else {}),
+        "points": [_point(planned) for planned in job.points],
+    }
+
+
+def as_json(plan: Plan, endpoint: str | None) -> dict[str, Any]:
+    return {"jobs": [_job(job, endpoint) for job in plan.jobs]}
+
+
+def _server_lines(server: Server) -> Iterator[str]:
+    if server.role != "server":
+        yield f"  # {server.replicas} x {server.role}"
+    yield f"  {server.command}"
+    for name, text in server.files.items():
+        yield f"  # {name}:"
+        yield from (f"  #   {line}" for line in text.splitlines())
+
+
+def _job_lines(job: Job, endpoint: str | None) -> Iterator[str]:
+    concs = ", ".join(str(planned.point.conc) for planned in job.points)
+    yield f"{job.id} on {job.first.runner}, {job.kind} at conc {concs}"
+    if endpoint:
+        yield f"  # nothing is started; the load goes to {endpoint}"
+    elif (reason := _reason(job)) or not (launch := launch_here(job, None)):
+        yield f"  # not launched by infersweep itself: {reason}"
+    else:
+        yield f"  # image {launch.image}"
+        for server in launch.servers:
+            yield from _server_lines(server)
+    yield ""
+
+
+def as_text(plan: Plan, endpoint: str | None) -> str:
+    lines = [line for job in plan.jobs for line in _job_lines(job, endpoint)]
+    blanks = " The launcher fills in each @@NAME@@." if any(map(BLANK.search, lines)) else ""
+    return "\n".join([*lines, f"{count(len(plan.points), 'point')} in {count(len(plan.jobs), 'job')}.{blanks}"])

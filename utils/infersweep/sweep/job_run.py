@@ -1,0 +1,60 @@
+"""One job: find its launcher, see what it still lacks, and have that measured."""
+
+from dataclasses import replace
+
+from infersweep.core.errors import InfersweepError, StorageError
+from infersweep.core.job import Job
+from infersweep.core.result import Environment, Reason
+from infersweep.launch.base import Delegate, Launcher
+from infersweep.launch.endpoint import EndpointLauncher
+from infersweep.launch.fleets import launcher_for
+from infersweep.sweep.here import launch_here
+from infersweep.sweep.ladder import Ladder
+from infersweep.sweep.ledger import Turn
+from infersweep.sweep.options import RunOptions
+from infersweep.sweep.session import JobRecorder, Session
+
+
+def launcher_of(job: Job, options: RunOptions) -> Launcher | Delegate:
+    if options.endpoint:
+        return EndpointLauncher(options.endpoint)
+    return launcher_for(job, options.repository, options.fleet, options.runner_name)
+
+
+def run_job(job: Job, session: Session, gpus: tuple[str, ...] | None = None) -> None:
+    job = replace(job, launch=launch_here(job, session.options.endpoint))
+    recorder = JobRecorder(job, session, Environment(session.options.fleet or "local"), gpus)
+    try:
+        launcher = launcher_of(job, session.options)
+        recorder.environment = launcher.environment(job)
+    except InfersweepError as error:
+        recorder.fail(session.ledger.pending(job, None), Reason("launch_refused", str(error)))
+        return
+    turns = session.ledger.pending(job, recorder.environment)
+    if isinstance(launcher, Delegate):
+        recorder.job = replace(job, launch=None)  # what ran was the site's command, not ours
+        for repeat in sorted({turn.repeat for turn in turns}):
+            _delegate(recorder, launcher, [turn for turn in turns if turn.repeat == repeat])
+    elif job.launch:
+        Ladder(recorder, launcher, job.launch, turns).climb()
+    else:
+        recorder.fail(turns, Reason("launch_refused", job.reason or "the job has no launch"))
+
+
+def _delegate(recorder: JobRecorder, delegate: Delegate, turns: list[Turn]) -> None:
+    from infersweep.sweep.delegated import run_delegated
+
+    session, repeat = recorder.session, turns[0].repeat
+    job = replace(recorder.job, points=tuple(turn.planned for turn in turns))
+    session.progress.say(f"{job.id}: handed to the fleet {recorder.environment.fleet}")
+    try:
+        delivered = run_delegated(
+            job, delegate, recorder.new_site(), repeat=repeat, require_power=session.options.require_power
+        )
+    except StorageError:
+        raise
+    except InfersweepError as error:
+        recorder.fail(turns, Reason("launch_refused", str(error)))
+        return
+    for turn, each in zip(turns, delivered, strict=True):
+        recorder.record(turn, each.observation, each.power.fields if each.power else {}, each.seconds, each.name)

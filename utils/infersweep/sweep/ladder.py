@@ -1,0 +1,118 @@
+"""Measuring a job's points on an engine that we boot ourselves."""
+
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from infersweep.core.errors import InfersweepError, StorageError
+from infersweep.core.launch import Launch
+from infersweep.core.messages import count
+from infersweep.core.point import Kind
+from infersweep.core.result import Observation, Reason
+from infersweep.launch.base import Cancelled, Launcher, Running
+from infersweep.sweep.kinds import measurer_for
+from infersweep.sweep.ledger import Turn, repeat_name
+from infersweep.sweep.measurer import Measurer, Target, Task
+from infersweep.sweep.power import audit_power
+from infersweep.sweep.prefetch import Prefetch
+from infersweep.sweep.session import JobRecorder
+
+_BOOTS = 2  # an engine that dies mid-ladder gets one more
+
+
+@dataclass(frozen=True)
+class _Work:
+    turn: Turn
+    name: str
+    measurer: Measurer
+
+
+class Ladder:
+    def __init__(self, recorder: JobRecorder, launcher: Launcher, launch: Launch, turns: Iterable[Turn]) -> None:
+        self._recorder = recorder
+        self._session = recorder.session
+        self._launcher = launcher
+        self._queue = deque(self._measurable(turns, launch))
+
+    def _measurable(self, turns: Iterable[Turn], launch: Launch) -> Iterator[_Work]:
+        """What could never be measured is refused here, before it costs a boot."""
+        options = self._session.options
+        for turn in turns:
+            name = repeat_name(self._recorder.name(turn.planned), turn.repeat)
+            task = Task(turn.planned, turn.repeat, launch, options.repository, self._recorder.folder, name)
+            try:
+                yield _Work(turn, name, (options.measurer or measurer_for)(task))
+            except InfersweepError as error:
+                self._recorder.fail([turn], Reason("point_refused", str(error)))
+
+    def climb(self) -> None:
+        for _ in range(_BOOTS):
+            if not self._queue:
+                return
+            try:
+                self._boot_and_measure()
+            except StorageError:
+                raise
+            except InfersweepError as error:
+                self._fail_rest(Reason("launch_refused", str(error)))
+        self._fail_rest(Reason("not_measured", f"the engine died {_BOOTS} times before this point's turn"))
+
+    def _fail_rest(self, reason: Reason) -> None:
+        self._recorder.fail([work.turn for work in self._queue], reason)
+        self._queue.clear()
+
+    def _boot_and_measure(self) -> None:
+        """Work through the queue until it is empty or the engine dies."""
+        job, progress, started = self._recorder.job, self._session.progress, time.monotonic()
+        progress.say(f"{job.id}: starting, for {count(len(self._queue), 'measurement')}")
+        prefetch = Prefetch([work.measurer for work in self._queue])
+        with self._launcher.boot(job, self._recorder.new_site()) as running:
+            with prefetch.running(), progress.step(f"waiting for {job.deployment.framework}"):
+                not_ready = running.wait_ready()
+            boot_share_s = (time.monotonic() - started) / len(self._queue)
+            if not_ready:
+                self._fail_rest(not_ready)
+            else:
+                self._recorder.environment = self._launcher.environment(job)
+                prefetch.join()
+            while self._queue:
+                self._measure(self._queue.popleft(), running, prefetch, boot_share_s)
+                if running.failure():
+                    break
+        prefetch.join()
+
+    def _measure(self, work: _Work, running: Running, prefetch: Prefetch, boot_share_s: float) -> None:
+        started, point = time.monotonic(), work.turn.planned.point
+        seen = self._observe(work, running, prefetch)
+        seconds = {"boot": boot_share_s, "measure": time.monotonic() - started}
+        power: dict[str, Any] = {}
+        if seen.raw is not None and point.kind is not Kind.EVAL:
+            power = audit_power(point, seen.raw, running.telemetry, self._recorder.folder, work.name).fields
+        self._recorder.record(work.turn, seen, power, seconds)
+
+    def _observe(self, work: _Work, running: Running, prefetch: Prefetch) -> Observation:
+        cancel = self._session.cancel
+        try:
+            prefetch.prepare(work.measurer)
+            with self._session.progress.step(f"conc {work.turn.planned.point.conc}") as advance:
+                target = Target(running.url, lambda: not cancel.is_set() and running.failure() is None, advance)
+                seen = work.measurer.measure(target)
+        except StorageError:
+            raise
+        except InfersweepError as error:
+            seen = Observation(None, (Reason("measurement_failed", str(error)),))
+        if cancel.is_set():
+            raise Cancelled
+        if death := _death(running, patient=bool(seen.reasons)):
+            return replace(seen, reasons=(death, *(each for each in seen.reasons if each.code != death.code)))
+        return seen
+
+
+def _death(running: Running, patient: bool) -> Reason | None:
+    """A dying server closes its sockets a moment before its exit shows, so after a bad point we look for a while."""
+    deadline = time.monotonic() + (0.5 if patient else 0)
+    while not (failure := running.failure()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return failure

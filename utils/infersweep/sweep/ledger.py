@@ -1,0 +1,125 @@
+"""What a run has finished, kept in step with its folder."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from infersweep.core.errors import InputError, NewerFormatError
+from infersweep.core.files import write_json
+from infersweep.core.job import Job, Plan, PlannedPoint
+from infersweep.core.messages import warn
+from infersweep.core.point import Kind
+from infersweep.core.result import Environment, Result
+from infersweep.results.aggregate import objections, point_row, row_of
+from infersweep.results.store import RunFolder
+from infersweep.sweep.options import RunOptions
+from infersweep.sweep.progress import Progress
+
+Key = tuple[str, int]  # fingerprint and repeat
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One repeat of one point."""
+
+    planned: PlannedPoint
+    repeat: int
+
+    @property
+    def key(self) -> Key:
+        return self.planned.fingerprint, self.repeat
+
+
+def repeat_name(name: str, repeat: int) -> str:
+    return f"{name}_repeat{repeat + 1}" if repeat else name
+
+
+def _headline(result: Result) -> str:
+    if not result.valid:
+        return "INVALID: " + "; ".join(map(str, result.reasons))
+    if result.planned.point.kind is Kind.EVAL:
+        return "passed"
+    row = row_of(result)
+    latencies = (
+        f"{name.upper()} {row[f'mean_{name}'] * 1000:,.1f} ms" for name in ("ttft", "tpot") if f"mean_{name}" in row
+    )
+    return ", ".join([f"{row['tput_per_gpu']:,.1f} tokens/s per GPU", *latencies])
+
+
+class Ledger:
+    def __init__(self, folder: RunFolder, plan: Plan, options: RunOptions, progress: Progress) -> None:
+        self.folder = folder
+        self._plan = plan
+        self._options = options
+        self._progress = progress
+        self._lock = threading.Lock()
+        self._settled = 0
+        self._last_outcome = ""
+        self._total = len(plan.points) * plan.repeats
+        self._results = {result.key: result for result in self._readable_results()}
+        self._offered: dict[Key, list[Result]] = defaultdict(list)
+        for result in options.reuse:
+            self._offered[result.key].append(result)
+
+    def _readable_results(self) -> Iterator[Result]:
+        for path in self.folder.result_files():
+            try:
+                yield self.folder.read_result(path)
+            except NewerFormatError:
+                raise
+            except InputError as error:
+                warn(f"{error}; setting it aside, and measuring its point again")
+                self.folder.set_aside(path)
+
+    def results_of(self, plan: Plan) -> list[Result]:
+        keys = ((planned.fingerprint, repeat) for planned in plan.points for repeat in range(plan.repeats))
+        return [self._results[key] for key in keys if key in self._results]
+
+    def pending(self, job: Job, environment: Environment | None) -> list[Turn]:
+        """What the job must still measure, a whole ladder at a time, so that drift spreads over all its points.
+
+        `environment` is None where nothing can run here; what the folder holds then stands.
+        """
+        turns = [Turn(planned, repeat) for repeat in range(self._plan.repeats) for planned in job.points]
+        return [turn for turn in turns if not self._take_over(job, turn, environment)]
+
+    def _take_over(self, job: Job, turn: Turn, environment: Environment | None) -> bool:
+        def stands(result: Result) -> bool:
+            return turn.planned.reusable and not objections(result, self._options.require_power)
+
+        own = self._results.get(turn.key)
+        if own and stands(own) and environment in (None, own.environment):
+            self._announce(own, "already measured")
+            return True
+        for offered in self._offered.get(turn.key, ()):
+            if stands(offered) and offered.environment == environment:
+                self.record(replace(offered, planned=turn.planned, job_id=job.id), note="reused")
+                return True
+        return False
+
+    def record(self, result: Result, note: str | None = None) -> None:
+        """The result comes first: the files of InferenceX's shape derive from it."""
+        with self._lock:
+            self.folder.add(result)
+            self._results[result.key] = result
+        if result.raw is not None and result.planned.point.kind is not Kind.EVAL:
+            self._write_point_files(result)
+        self._announce(result, note or _headline(result))
+
+    def _write_point_files(self, result: Result) -> None:
+        folder = self.folder.job_folder(result.job_id)
+        repeats = (self._results.get((result.planned.fingerprint, repeat)) for repeat in range(self._plan.repeats))
+        valid = [each for each in repeats if each and each.valid]
+        write_json(folder / f"{repeat_name(result.name, result.repeat)}.json", result.raw)
+        write_json(folder / f"agg_{result.name}.json", point_row(valid or [result]))
+
+    def _announce(self, result: Result, outcome: str) -> None:
+        with self._lock:
+            self._settled += 1
+            if "\n" in outcome and outcome == self._last_outcome:  # a log's tail is shown once
+                outcome = outcome.partition("\n")[0]
+            else:
+                self._last_outcome = outcome
+            repeat = f", repeat {result.repeat + 1}" if self._plan.repeats > 1 else ""
+            self._progress.say(f"[{self._settled}/{self._total}] {result.planned.point}{repeat}: {outcome}")

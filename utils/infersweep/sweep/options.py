@@ -1,0 +1,24 @@
+"""How a plan is to be executed."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from infersweep.core.repository import Repository
+from infersweep.core.result import Result
+from infersweep.sweep.measurer import Measurer, Task
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    repository: Repository = field(default_factory=Repository)
+    fleet: str | None = None
+    endpoint: str | None = None  # a server that we neither start nor stop
+    resume: bool = False
+    reuse: Sequence[Result] = ()  # finished elsewhere; taken where fingerprint and environment are equal
+    require_power: bool = False
+    parallel: bool = False
+    quiet: bool = False
+    report: bool = True
+    measurer: Callable[[Task], Measurer] | None = None  # replaces the choice by a point's kind
+    runner_name: str | None = field(default_factory=lambda: os.environ.get("RUNNER_NAME") or None)

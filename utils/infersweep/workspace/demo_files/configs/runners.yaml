@@ -1,0 +1,2 @@
+labels:
+  cpu: [local_0]
