@@ -1,0 +1,42 @@
+"""Hugging Face chat templates, rendered in Jinja's sandbox."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from datetime import date
+from typing import Any, NoReturn
+
+from jinja2 import TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from infersweep.core.errors import InfersweepError
+
+_TRAINING_MARK = re.compile(r"\{%(-?)\s*(end)?generation\s*(-?)%\}")
+_TODAY = date(2026, 1, 1)  # some templates print the date, and prompts must be reproducible
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def compile_template(source: str, tokens: Mapping[str, Any], owner: str) -> Callable[[list[dict[str, Any]]], str]:
+    """A function from messages to the prompt for the assistant's turn. `tokens` are `bos_token` and its like."""
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
+    environment.globals.update(tokens, raise_exception=_refuse, strftime_now=_TODAY.strftime)
+    source = _TRAINING_MARK.sub(lambda mark: f"{{%{mark[1]} {'endif' if mark[2] else 'if true'} {mark[3]}%}}", source)
+    advice = "use the chat route, where the server applies it"
+    try:
+        template = environment.from_string(source)
+    except TemplateError as error:
+        raise InfersweepError(f"the chat template of {owner} cannot be read ({error}); {advice}") from None
+
+    def render(messages: list[dict[str, Any]]) -> str:
+        try:
+            return template.render(messages=messages, add_generation_prompt=True)
+        except (TemplateError, TypeError, ValueError) as error:
+            raise InfersweepError(f"the chat template of {owner} failed ({error}); {advice}") from None
+
+    return render

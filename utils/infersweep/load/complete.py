@@ -1,0 +1,28 @@
+"""The text of single completions, for checks of what a server says rather than how fast."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from infersweep.core.job import LoadSettings
+from infersweep.core.launch import Dialect
+from infersweep.load.client import Client, Request
+from infersweep.load.endpoint import ROUTES, Endpoint
+from infersweep.load.outcome import Outcome
+from infersweep.load.wire import request_body
+
+
+def complete(
+    url: str,
+    model: str,
+    prompt: str | Sequence[Mapping[str, Any]],
+    max_tokens: int,
+    dialect: Dialect,
+    idle_timeout_s: float = LoadSettings.idle_timeout_s,
+) -> Outcome:
+    """One greedy completion of a text, or of messages on the chat route. See the outcome's `text`, `ok` and `error`."""
+    route, field = ("completions", "prompt") if isinstance(prompt, str) else ("chat", "messages")
+    outcomes: list[Outcome] = []
+    with Client(Endpoint.parse(url, ROUTES[route], dialect.keep_alive), idle_timeout_s, keep_text=True) as client:
+        client.send(Request(request_body(model, {field: prompt}, max_tokens, {})), outcomes.append)
+        client.run()
+    return outcomes[0]

@@ -1,0 +1,107 @@
+"""Where requests go, and what precedes each body on the wire."""
+
+import os
+import socket
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from infersweep import __version__
+from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.core.secrets import BLANK
+
+ROUTES = {"completions": "/v1/completions", "chat": "/v1/chat/completions"}
+_SIDE_TIMEOUT_S = 5
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    tls: bool
+    host: str
+    port: int
+    root: str  # the path under which the server's routes lie, usually empty
+    path: str
+    keep_alive: bool = True
+    api_key: str = field(default="", repr=False)
+
+    @classmethod
+    def parse(cls, url: str, path: str, keep_alive: bool = True) -> "Endpoint":
+        """The route `path` of the server at `url`, with the key in OPENAI_API_KEY."""
+        try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            host = (parts.hostname or "").encode("idna").decode()
+            port = parts.port or (443 if parts.scheme == "https" else 80)
+        except ValueError as error:
+            raise UsageError(f"the server's URL is malformed ({error}); write it like http://127.0.0.1:8000") from None
+        if parts.username or parts.password or parts.query:
+            raise UsageError("the server's URL may hold no user, password or query; put a key in OPENAI_API_KEY")
+        if parts.scheme not in ("http", "https") or not host:
+            raise UsageError(f'"{url}" is no HTTP address; write it like http://127.0.0.1:8000')
+        api_key = os.environ.get("OPENAI_API_KEY", "").strip()
+        if not (api_key.isascii() and api_key.isprintable()):
+            raise UsageError("OPENAI_API_KEY holds a character that cannot go in an HTTP header; set it again")
+        root, path = (quote("/" + each.strip("/"), safe="/%?=&:").rstrip("/") for each in (parts.path, path))
+        if path.startswith("/v1/"):  # OpenAI's own clients take a base URL that ends in /v1
+            root = root.removesuffix(path).removesuffix("/v1")
+        return cls(parts.scheme == "https", host, port, root, path, keep_alive, api_key)
+
+    @property
+    def authority(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == (443 if self.tls else 80) else f"{host}:{self.port}"
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self.tls else 'http'}://{self.authority}{self.root}{self.path}"
+
+    def head(self) -> bytes:
+        """A request's head, up to the value of its Content-Length."""
+        headers = self._headers() | {"Content-Type": "application/json", "Accept": "text/event-stream"}
+        if not self.keep_alive:
+            headers["Connection"] = "close"
+        lines = [
+            f"POST {self.root + self.path or '/'} HTTP/1.1",
+            *(f"{name}: {text}" for name, text in headers.items()),
+        ]
+        return "\r\n".join([*lines, "Content-Length: "]).encode()
+
+    def resolve(self) -> tuple[int, Any]:
+        """An address family and an address. Of several, as `localhost` has, the first that accepts a connection."""
+        try:
+            found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
+        except OSError as error:
+            raise InfersweepError(f"{self.url}: cannot look up {self.host} ({error.strerror}); check the URL") from None
+        addresses = [(family, address) for family, _, _, _, address in found]
+        return next((each for each in addresses if len(addresses) == 1 or _accepts(*each)), addresses[0])
+
+    def ask(self, method: str, path: str, timeout_s: float = _SIDE_TIMEOUT_S) -> str | None:
+        """The body of a plain request to another route of the server; None unless it answers 200."""
+        from http.client import HTTPConnection, HTTPException, HTTPSConnection
+
+        connection = (HTTPSConnection if self.tls else HTTPConnection)(self.host, self.port, timeout=timeout_s)
+        try:
+            connection.request(method, self.root + path, headers=self._headers())
+            response = connection.getresponse()
+            return response.read().decode(errors="replace") if response.status == 200 else None
+        except (OSError, HTTPException):
+            return None
+        finally:
+            connection.close()
+
+    def without_key(self, text: str) -> str:
+        """Servers quote a key that they refuse."""
+        return text.replace(self.api_key, BLANK) if self.api_key else text
+
+    def _headers(self) -> dict[str, str]:
+        key = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+        return {"Host": self.authority, "User-Agent": f"infersweep/{__version__}", **key}
+
+
+def _accepts(family: int, address: Any) -> bool:
+    try:
+        with socket.socket(family) as probe:
+            probe.settimeout(_SIDE_TIMEOUT_S)
+            probe.connect(address)
+    except OSError:
+        return False
+    return True

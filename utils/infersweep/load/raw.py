@@ -1,0 +1,146 @@
+"""The raw result: InferenceX's keys in its order, and all of ours in one `infersweep` object."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from infersweep.core.job import METHOD_VERSION
+from infersweep.core.result import Reason
+from infersweep.core.stats import interactivity, summarize
+from infersweep.core.stored import FORMAT_VERSION
+from infersweep.load import verdict
+from infersweep.load.counters import Counters
+from infersweep.load.metrics import (
+    ClientReport,
+    Requests,
+    details,
+    latencies_s,
+    meets,
+    observed,
+    statistics,
+    summary_ms,
+)
+from infersweep.load.outcome import Outcome
+from infersweep.load.settings import RandomPrompts, Settings
+from infersweep.load.workers import Delivery
+
+
+@dataclass(frozen=True)
+class Measurement:
+    settings: Settings
+    input_lens: Sequence[int | None]
+    shared_tokens: int | None  # of each prompt, by design; None where that is unknown
+    warmup: Delivery | None
+    delivery: Delivery
+    counters: Counters
+
+
+def raw_result(measurement: Measurement) -> dict[str, Any]:
+    settings, delivery = measurement.settings, measurement.delivery
+    outcomes, duration_s = delivery.outcomes, delivery.duration_s
+    return {
+        "date": time.strftime("%Y%m%d-%H%M%S"),
+        "backend": settings.backend,
+        "model_id": settings.model,
+        "tokenizer_id": settings.tokenizer or settings.model,
+        "best_of": 1,
+        "num_prompts": len(outcomes),
+        "request_rate": _finite_or_inf(settings.rate),
+        "burstiness": _finite_or_inf(settings.burstiness),
+        "max_concurrency": settings.concurrency,
+        "duration": duration_s,
+        "benchmark_start_time_unix": delivery.began_unix,
+        "benchmark_end_time_unix": delivery.began_unix + duration_s,
+        **statistics(
+            outcomes, measurement.input_lens, duration_s, settings.percentiles, settings.latencies, settings.slos_ms
+        ),
+        **(details(outcomes) if settings.detailed else {}),
+        "infersweep": _our_part(measurement),
+    }
+
+
+def reasons_of(raw: dict[str, Any]) -> tuple[Reason, ...]:
+    return tuple(Reason(**reason) for reason in raw["infersweep"]["reasons"])
+
+
+def _finite_or_inf(value: float) -> float | str:
+    return value if math.isfinite(value) else "inf"
+
+
+def _our_part(measurement: Measurement) -> dict[str, Any]:
+    settings, delivery = measurement.settings, measurement.delivery
+    requests, client = Requests.of(delivery.outcomes), ClientReport.of(delivery)
+    tokens = verdict.Tokens.of(delivery.outcomes, measurement.input_lens, measurement.counters)
+    found = [
+        Reason("server_died", "the server ended while it was being measured") if delivery.cancelled else None,
+        verdict.failures(requests, settings.max_failed_share),
+        verdict.missing_usage(tokens, requests),
+        verdict.prompt_mismatch(tokens, settings),
+        verdict.unasked_cache_hits(tokens, settings, measurement.shared_tokens),
+        verdict.client_limit(client, delivery.duration_s) if requests.completed else None,
+    ]
+    good = [outcome for outcome in delivery.outcomes if outcome.ok]
+    return observed(
+        format_version=FORMAT_VERSION,
+        method_version=METHOD_VERSION,
+        valid=not any(found),
+        reasons=[asdict(reason) for reason in found if reason],
+        warnings=[asdict(caution) for caution in verdict.cautions(settings, requests, tokens, client)],
+        requests=asdict(requests),
+        warmup=asdict(Requests.of(measurement.warmup.outcomes)) if measurement.warmup else None,
+        prompts=_prompts(settings),
+        tokens=observed(**asdict(tokens)),
+        samples={name: len(latencies_s(good, name)) for name in settings.latencies},
+        corrected_tpot_ms=summary_ms(latencies_s(good, "corrected_tpot"), settings.percentiles) or None,
+        corrected_tpot_estimated=sum(outcome.first_tokens_estimated for outcome in good),
+        std_intvty=summarize([interactivity(tpot_s) for tpot_s in latencies_s(good, "tpot") if tpot_s], ()).get("std"),
+        goodput=_goodput(measurement) if settings.slos_ms else None,
+        client=observed(**asdict(client)),
+        per_request=_per_request(delivery.outcomes, delivery.began) if settings.detailed else None,
+    )
+
+
+def _prompts(settings: Settings) -> dict[str, Any]:
+    prompts = settings.prompts
+    source: dict[str, Any]
+    if isinstance(prompts, RandomPrompts):
+        bounds = {
+            "input_bounds": prompts.bounds(prompts.input_len),
+            "output_bounds": prompts.bounds(prompts.output_len),
+        }
+        source = {
+            "source": "random",
+            **{name: list(pair) for name, pair in bounds.items()},
+            "prefix_len": prompts.prefix_len,
+        }
+    else:
+        source = {"source": "file", "file": prompts.path.name}
+    return source | {
+        "route": settings.route,
+        "format": settings.prompt_format,
+        "chat_template": settings.chat_template,
+        "forced_length": settings.force_length,
+        "seed": settings.seed,
+    }
+
+
+def _goodput(measurement: Measurement) -> dict[str, Any]:
+    slos_ms, delivery = measurement.settings.slos_ms, measurement.delivery
+    good = [outcome for outcome in delivery.outcomes if meets(outcome, slos_ms)]
+    return {
+        "slos_ms": dict(slos_ms),
+        "requests": len(good),
+        "share": len(good) / len(delivery.outcomes),
+        "output_throughput": sum(outcome.output_tokens or 0 for outcome in good) / delivery.duration_s,
+    }
+
+
+def _per_request(outcomes: Sequence[Outcome], began: float) -> dict[str, Any]:
+    return {
+        "started_s": [outcome.started - began for outcome in outcomes],
+        "e2el_s": [outcome.e2el_s for outcome in outcomes],
+        "server_prompt_tokens": [outcome.prompt_tokens for outcome in outcomes],
+        "cause": [outcome.cause and str(outcome.cause) for outcome in outcomes],
+    }

@@ -1,0 +1,87 @@
+"""A benchmark in the terminal."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from infersweep.core.messages import count
+
+_LABEL_WIDTH, _CELL_WIDTH = 16, 10
+
+
+@contextmanager
+def progress_line(shown: bool) -> Iterator[Callable[[int, int], bool]]:
+    """A count of requests that rewrites itself, on a terminal only."""
+    shown = shown and sys.stderr.isatty()
+
+    def show(text: str) -> bool:
+        if shown:
+            print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+        return True
+
+    show("making prompts")
+    try:
+        yield lambda done, total: show(f"{done:,} of {total:,} requests")
+    finally:
+        show("")
+
+
+def summary(raw: dict[str, Any]) -> str:
+    ours = raw["infersweep"]
+    facts = {
+        "Requests": _requests(raw),
+        "Tokens": _figures(raw, total_input_tokens="{:,} in", total_output_tokens="{:,} out"),
+        "Throughput": _figures(
+            raw,
+            output_throughput="{:,.1f} output tok/s",
+            total_token_throughput="{:,.1f} total tok/s",
+            request_throughput="{:,.2f} req/s",
+        ),
+        "Goodput": _figures(raw, request_goodput="{:,.2f} req/s")
+        + _figures(ours.get("goodput", {}), share=" ({:.1%} of requests)"),
+        "Server": _figures(
+            ours["tokens"], cached_share="{:.1%} of prompt tokens cached", acceptance_length="{:.2f} tokens a step"
+        ),
+        "Client": _client(ours["client"]),
+        "Verdict": "valid" if ours["valid"] else "INVALID: " + ", ".join(each["code"] for each in ours["reasons"]),
+    }
+    lines = [label.ljust(_LABEL_WIDTH) + text for label, text in facts.items() if text]
+    return "\n".join([*_latencies(raw), *lines])
+
+
+def _figures(values: dict[str, Any], **formats: str) -> str:
+    return ", ".join(form.format(values[name]) for name, form in formats.items() if name in values)
+
+
+def _requests(raw: dict[str, Any]) -> str:
+    requests = raw["infersweep"]["requests"]
+    failures = "".join(f", {number:,} {cause}" for cause, number in requests["by_cause"].items())
+    return f"{requests['completed']:,} of {requests['planned']:,} completed in {raw['duration']:,.2f} s{failures}"
+
+
+def _client(client: dict[str, Any]) -> str:
+    return _figures(
+        client,
+        mean_concurrency="concurrency {:,.1f}",
+        mean_send_lag_ms="send lag {:,.2f} ms",
+        merged_share="{:.1%} of chunks merged",
+        busy_share=f"{count(client['workers'], 'worker')} {{:.0%}} busy",
+    )
+
+
+def _latencies(raw: dict[str, Any]) -> list[str]:
+    ours, rows = raw["infersweep"], {}
+    for name, samples in ours["samples"].items():
+        suffix = f"_{name}_ms"
+        rows[name.upper()] = {key.removesuffix(suffix): raw[key] for key in raw if key.endswith(suffix)}, samples
+        if name == "tpot" and ours.get("corrected_tpot_ms", {}).get("mean") != raw.get("mean_tpot_ms"):
+            rows["TPOT, corrected"] = ours.get("corrected_tpot_ms", {}), samples
+    table = [[label, *(f"{ms:,.2f}" for ms in row.values()), f"{n:,}"] for label, (row, n) in rows.items() if row]
+    if not table:
+        return []
+    header = ["ms", *next(row for row, _ in rows.values() if row), "samples"]
+    lines = (
+        row[0].ljust(_LABEL_WIDTH) + "".join(f" {cell:>{_CELL_WIDTH}}" for cell in row[1:]) for row in [header, *table]
+    )
+    return [*lines, ""]
