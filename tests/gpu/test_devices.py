@@ -27,8 +27,8 @@ def visible(**environ):
 def test_both_vendors_answer_in_the_same_units(fake):
     gpus = detect()
     assert (gpus.vendor, [device.uuid for device in gpus.devices]) == (fake.vendor, fake.uuids)
-    fake.change(1, counter_gain=0, joules=1234.5)
-    assert gpus.devices[1].power().watts == 310
+    fake.change(1, counter_gain=0, joules=1234.5, celsius=71)
+    assert (gpus.devices[1].power().watts, gpus.devices[1].temperature_c()) == (310, 71)
     assert gpus.devices[1].energy_j() == pytest.approx(1234.5, abs=0.01)
 
 

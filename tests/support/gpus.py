@@ -36,6 +36,7 @@ class FakeGpus:
             "joules": 1e6,
             "counter_gain": 1,  # None: no counter; 0: a frozen one; anything else: a wrong one
             "sensors": ["instant", "average"],
+            "celsius": 45,
             "used_mib": 0,
             "processes": [],
             "node": 2 + index,  # AMD: the kernel's node number, which orders GPUs for the runtime

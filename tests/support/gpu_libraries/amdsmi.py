@@ -1,7 +1,11 @@
 """A stand-in for amdsmi 7.0, with its names, units and errors."""
 
+from enum import IntEnum
+
 from fake_boards import MIB, boards, joules
 
+AmdSmiTemperatureType = IntEnum("AmdSmiTemperatureType", ["EDGE", "HOTSPOT"], start=0)
+AmdSmiTemperatureMetric = IntEnum("AmdSmiTemperatureMetric", ["CURRENT"], start=0)
 _MICROJOULES_A_TICK = 15.3
 _IDLE_MIB = 284
 _initialised = False
@@ -68,3 +72,9 @@ def amdsmi_get_energy_count(handle):
         raise AmdSmiException("AMDSMI_STATUS_NOT_SUPPORTED")
     ticks = int(joules(board) * 1e6 / _MICROJOULES_A_TICK)
     return {"energy_accumulator": ticks, "counter_resolution": _MICROJOULES_A_TICK, "timestamp": 0}
+
+
+def amdsmi_get_temp_metric(handle, sensor_type, metric):
+    if sensor_type == AmdSmiTemperatureType.EDGE:
+        raise AmdSmiException("AMDSMI_STATUS_NOT_SUPPORTED")
+    return _boards()[handle]["celsius"]

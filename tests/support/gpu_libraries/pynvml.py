@@ -7,6 +7,7 @@ from fake_boards import MIB, boards, joules
 NVML_SUCCESS = 0
 NVML_ERROR_NOT_SUPPORTED = 3
 NVML_FI_DEV_POWER_INSTANT = 186
+NVML_TEMPERATURE_GPU = 0
 nvmlMemory_v2 = 0x02000028
 _RESERVED_MIB = 480
 _initialised = False
@@ -78,3 +79,7 @@ def nvmlDeviceGetTotalEnergyConsumption(handle):
     if board["counter_gain"] is None:
         raise NVMLError("Not Supported")
     return int(joules(board) * 1000)
+
+
+def nvmlDeviceGetTemperature(handle, sensor):
+    return _boards()[handle]["celsius"]

@@ -36,11 +36,11 @@ def _library() -> Any:
         sys.path.remove(folder)
 
 
-def _ask(query: str, handle: Any) -> Any:
+def _ask(query: str, *arguments: Any) -> Any:
     """The answer, or an empty one where this board or release has none."""
     library = _library()
     try:
-        return getattr(library, query)(handle) if hasattr(library, query) else {}
+        return getattr(library, query)(*arguments) if hasattr(library, query) else {}
     except library.AmdSmiException:
         return {}
 
@@ -71,6 +71,13 @@ class _AmdDevice(Device):
         counter = _ask("amdsmi_get_energy_count", self.handle)
         ticks = _known(counter.get("energy_accumulator"))
         return ticks * counter["counter_resolution"] / 1e6 if ticks else None  # the resolution is in microjoules
+
+    def temperature_c(self) -> float | None:
+        places, now = _library().AmdSmiTemperatureType, _library().AmdSmiTemperatureMetric.CURRENT
+        sensors = (places.EDGE, places.HOTSPOT)  # MI300 has only the second
+        return next(
+            filter(None, (_known(_ask("amdsmi_get_temp_metric", self.handle, at, now)) for at in sensors)), None
+        )
 
 
 class _AmdGpus(Gpus):

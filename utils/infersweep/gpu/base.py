@@ -55,6 +55,10 @@ class Device(ABC):
     def energy_j(self) -> float | None:
         """The board's energy counter."""
 
+    @abstractmethod
+    def temperature_c(self) -> float | None:
+        """The die's temperature."""
+
 
 @dataclass(frozen=True)
 class Gpus(ABC):

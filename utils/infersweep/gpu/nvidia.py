@@ -50,6 +50,10 @@ class _NvidiaDevice(Device):
         millijoules = _ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, self.handle)
         return None if millijoules is None else millijoules / 1000
 
+    def temperature_c(self) -> float | None:
+        degrees: int | None = _ask(pynvml.nvmlDeviceGetTemperature, self.handle, pynvml.NVML_TEMPERATURE_GPU)
+        return degrees
+
 
 class _NvidiaGpus(Gpus):
     vendor = "nvidia"
