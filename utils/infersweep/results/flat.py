@@ -1,0 +1,174 @@
+"""A record as one flat line, with latencies in milliseconds: the form of our CSVs and of the DataFrame."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from infersweep.core.errors import InputError
+from infersweep.core.point import MultiNode, Parallelism
+from infersweep.core.tables import Row, format_csv
+from infersweep.results.identity import text_in, whole_in
+from infersweep.results.metrics import (
+    COMPARABLE_POWER_SCHEMA,
+    INTERACTIVITY_FIELDS,
+    LATENCY_FIELDS,
+    POWER_FIELDS,
+    THROUGHPUT_FIELDS,
+)
+from infersweep.results.records import Record, record_of, utc_date
+
+_SIZES = ("tp", "ep", "pp", "dcp_size", "pcp_size")
+_ROLES = ("prefill", "decode")
+# A column and the field of a row that it fills. A CSV made from agg_bmk.json has the fields' own names.
+_RENAMED = {"hardware": "hw", "spec": "spec_decoding", "version": "image", "gpus": "num_gpus", "offload": "offloading"}
+_TEXTS = {"model", "infmax_model_prefix", "framework", "precision", "scenario_type", "prefill_hw", "decode_hw"}
+_TEXTS |= {"hw", "spec_decoding", "image", "offloading"}
+_FLAGS = {"disagg", "is_multinode", "dp_attention", "prefill_dp_attention", "decode_dp_attention"}
+_WHOLES = {prefix + size for prefix in ("", "prefill_", "decode_") for size in _SIZES}
+_WHOLES |= {"isl", "osl", "conc", "num_gpus", "power_metric_schema_version", "power_valid"}
+_WHOLES |= {name for role in _ROLES for name in (f"{role}_num_workers", f"num_{role}_gpu")}
+_FIGURES = {*THROUGHPUT_FIELDS, *LATENCY_FIELDS, *POWER_FIELDS}
+_DERIVED = {*INTERACTIVITY_FIELDS, "layout", "estimated_tput_per_gpu", "whole_output_tput_per_gpu", "repeats", "origin"}
+_OWN = {"valid", "projected", "verdict", "reasons", "config_key", "command", "checkpoint", "runner", "workload", "date"}
+
+
+def is_results_header(names: Sequence[str]) -> bool:
+    return "conc" in names and "model" in names
+
+
+def has_figures(names: Sequence[str]) -> bool:
+    return any(name.removesuffix("_ms") in _FIGURES for name in names)
+
+
+@lru_cache(maxsize=16)
+def _readers(header: tuple[str, ...]) -> list[tuple[str, str, Any]]:
+    """Each column that fills a field, that field, and how its cell is read."""
+    kinds = ((_TEXTS, Row.text), (_FLAGS, Row.flag), (_WHOLES, Row.whole), (_FIGURES, Row.number))
+    readers: list[tuple[str, str, Any]] = []
+    for column in header:
+        name = _RENAMED.get(column, column)
+        readers += [(column, name, read) for names, read in kinds if name in names]
+        if column.endswith("_ms") and column[:-3] in LATENCY_FIELDS:
+            readers.append((column, column[:-3], _seconds))
+    return readers
+
+
+@lru_cache(maxsize=16)
+def _extra_columns(header: tuple[str, ...]) -> list[str]:
+    known = {column for column, _, _ in _readers(header)} | _DERIVED | _OWN
+    return [column for column in header if column and column not in known]
+
+
+def _seconds(line: Row, column: str) -> float | None:
+    milliseconds = line.number(column)
+    return None if milliseconds is None else milliseconds / 1000
+
+
+def _date(line: Row) -> str:
+    try:
+        return utc_date(text) if (text := line.text("date")) else ""
+    except (ValueError, OverflowError):
+        raise InputError(line.fault(f'date is "{text}"; write it year first, as in 2026-01-31')) from None
+
+
+def _own_fields(line: Row) -> dict[str, Any]:
+    """The `infersweep` object, so that an invalid or projected row is still one after a trip through a CSV."""
+    own: dict[str, Any] = {name: line.text(name) for name in ("config_key", "command", "reasons")}
+    own |= {"finished_at": _date(line), "projected": line.flag("projected")}
+    own["extra"] = {column: line.text(column) for column in _extra_columns(line.table.header)}
+    own = {name: value for name, value in own.items() if value}
+    if line.flag("valid") is False or line.text("verdict") in ("valid", "invalid"):
+        own["valid"] = line.flag("valid") is not False and line.text("verdict") != "invalid"
+    return own
+
+
+def record_of_csv(line: Row) -> Record:
+    """One line of a table. It may lack figures, as a question for the projector does, and is then invalid."""
+    cells = ((name, read(line, column)) for column, name, read in _readers(line.table.header))
+    row = {name: value for name, value in cells if value is not None and value != ""}
+    if checkpoint := line.text("checkpoint"):
+        row |= {"infmax_model_prefix": line.text("model"), "model": checkpoint}
+    if runner := line.text("runner"):
+        row["hw"] = runner
+    if line.text("workload") == "agentic":
+        row["scenario_type"] = "agentic-coding"
+    if "prefill_tp" in row or row.get("disagg"):  # the plain columns then describe the decode side
+        decode = {f"decode_{name}": row.pop(name) for name in (*_SIZES, "dp_attention") if name in row}
+        row = {"prefill_tp": decode.get("decode_tp", 1), "is_multinode": True} | decode | row
+    row["infersweep"] = _own_fields(line)
+    return record_of(row, f"{line.table.path}:{line.line}")
+
+
+def _sizes(sizes: Parallelism | None, prefix: str = "") -> dict[str, Any]:
+    values = (sizes.tp, sizes.ep, sizes.pp, sizes.dcp, sizes.pcp, sizes.dp_attention) if sizes else (None,) * 6
+    return {prefix + name: value for name, value in zip((*_SIZES, "dp_attention"), values, strict=True)}
+
+
+def _layout_columns(record: Record) -> dict[str, Any]:
+    nodes = record.topology
+    if not isinstance(nodes, MultiNode):
+        return {"disagg": False, **_sizes(nodes)}
+    columns = {"disagg": nodes.disagg, **_sizes((nodes.decode if nodes.decode.workers else nodes.prefill).parallelism)}
+    columns |= _sizes(nodes.prefill.parallelism, "prefill_")
+    for name, role in zip(_ROLES, (nodes.prefill, nodes.decode), strict=True):
+        columns |= {f"{name}_num_workers": role.workers, f"{name}_hw": role.hardware}
+        columns[f"num_{name}_gpu"] = whole_in(record.row, f"num_{name}_gpu", role.gpus)
+    return columns
+
+
+def _figure_columns(record: Record) -> dict[str, Any]:
+    metrics = record.metrics
+    columns: dict[str, Any] = {
+        f"{name}_ms": float(f"{metrics[name] * 1000:.15g}") for name in LATENCY_FIELDS if name in metrics
+    }
+    columns |= {name: value for name, value in metrics.items() if name not in LATENCY_FIELDS}
+    columns["estimated_tput_per_gpu"] = record.estimated_tput_per_gpu
+    if "output_tput_per_gpu" in metrics:
+        columns["whole_output_tput_per_gpu"] = record.output_throughput
+    if any(name in metrics for name in POWER_FIELDS):
+        columns["power_metric_schema_version"] = COMPARABLE_POWER_SCHEMA
+    return columns
+
+
+FIGURE_COLUMNS = (
+    *THROUGHPUT_FIELDS,
+    *("whole_output_tput_per_gpu", "estimated_tput_per_gpu"),
+    *INTERACTIVITY_FIELDS,
+    *(f"{name}_ms" for name in LATENCY_FIELDS),
+    *POWER_FIELDS,
+)
+COLUMNS = (
+    *("model", "hardware", "framework", "precision", "spec", "workload", "isl", "osl", "conc", "layout", "gpus"),
+    *("verdict", "valid", "projected", "reasons", "repeats"),
+    *FIGURE_COLUMNS,
+    *("power_metric_schema_version", "disagg", "offload", *_sizes(None), *_sizes(None, "prefill_")),
+    *(name for role in _ROLES for name in (f"{role}_num_workers", f"num_{role}_gpu", f"{role}_hw")),
+    *("checkpoint", "runner", "version", "date", "config_key", "command", "origin"),
+)
+
+
+def flatten(record: Record) -> dict[str, Any]:
+    """Every one of COLUMNS, None where the row lacks it, and then a CSV's extra columns."""
+    columns = dict.fromkeys(COLUMNS) | record.identity._asdict() | _layout_columns(record) | _figure_columns(record)
+    columns |= {
+        "isl": record.isl or None,
+        "osl": record.osl or None,
+        "verdict": record.verdict,
+        "valid": record.valid,
+        "projected": record.projected,
+        "reasons": "; ".join(record.reasons),
+        "repeats": len(record.repeats("tput_per_gpu")) or 1,
+        "checkpoint": record.checkpoint,
+        "runner": record.runner,
+        "version": record.image,
+        "date": record.date,
+        "config_key": record.config_key,
+        "command": record.command,
+        "origin": record.origin,
+    }
+    return columns | {name: text_in(record.extra, name) for name in record.extra if name not in columns}
+
+
+def flat_csv(lines: Sequence[dict[str, Any]]) -> str:
+    header = list(dict.fromkeys([*COLUMNS, *(name for line in lines for name in line)]))
+    return format_csv(header, ([line.get(name) for name in header] for line in lines))

@@ -1,0 +1,143 @@
+"""Results over time, in one SQLite file.
+
+Each addition is one transaction, so a writer that is killed leaves the file as it was. The rollback journal is kept
+rather than WAL: it works on network file systems, and leaves a single file to commit or copy.
+"""
+
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from infersweep.core import stored
+from infersweep.core.errors import Fault, InputError
+from infersweep.core.files import parse_json
+from infersweep.core.result import Result
+from infersweep.results.records import Record, encode, record_of
+
+_SQLITE_MAGIC = b"SQLite format 3\0"
+_APPLICATION_ID = int.from_bytes(b"ISWP")
+_LOCK_WAIT_S = 300
+_SCHEMA = (
+    "CREATE TABLE rows (id INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, row TEXT NOT NULL)",
+    "CREATE TABLE results (fingerprint TEXT NOT NULL, repeat INTEGER NOT NULL, finished_at TEXT NOT NULL,"
+    " valid INTEGER NOT NULL, result BLOB NOT NULL, PRIMARY KEY (fingerprint, repeat, finished_at))",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {stored.FORMAT_VERSION}",
+)
+# A row that is known already may still learn which changelog entries asked for it.
+_INSERT_ROW = """
+    INSERT INTO rows (key, row) VALUES (?, ?) ON CONFLICT (key) DO UPDATE
+    SET row = json_set(row, '$.infersweep.changelog', json_extract(excluded.row, '$.infersweep.changelog'))
+    WHERE json_type(excluded.row, '$.infersweep.changelog') = 'array'
+    AND json_type(row, '$.infersweep.changelog') IS NULL
+"""
+
+
+@dataclass(frozen=True)
+class Added:
+    new: int
+    known: int
+    projected: int  # left out
+
+
+def is_history(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
+
+
+def refuse_other_file(path: Path) -> None:
+    if path.is_file() and path.stat().st_size and not is_history(path):
+        raise InputError(Fault(path, None, "is not a history file; name the history first, then the results"))
+
+
+def _has_schema(database: sqlite3.Connection, path: Path) -> bool:
+    """False for a file that nothing was added to yet."""
+    if database.execute("PRAGMA application_id").fetchone()[0] == _APPLICATION_ID:
+        stored.require_known_version(database.execute("PRAGMA user_version").fetchone()[0], path)
+        return True
+    if database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+        raise InputError(Fault(path, None, "is another program's SQLite file, not an infersweep history"))
+    return False
+
+
+@contextmanager
+def _transaction(path: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
+    if write:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    elif not path.exists():
+        raise InputError(Fault(path, None, "no such file; `infersweep history add` makes one"))
+    try:
+        # A reader opens the file for writing too where it may, to roll back what a killed writer left.
+        with closing(sqlite3.connect(path.absolute(), timeout=_LOCK_WAIT_S, isolation_level=None)) as database:
+            database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield database
+            database.execute("COMMIT")
+    except (sqlite3.Error, zlib.error) as error:
+        refuse_other_file(path)
+        raise InputError(Fault(path, None, f"history cannot be used: {error}")) from None
+
+
+def _stored_row(record: Record, recorded_at: str) -> tuple[bytes, str]:
+    ours = record.ours if record.date else {**record.ours, "recorded_at": recorded_at}
+    return record.key, encode({**record.row, "infersweep": ours}).decode()
+
+
+def _stored_result(result: Result) -> tuple[str, int, str, bool, bytes]:
+    plain = {"format": "infersweep-result", "format_version": stored.FORMAT_VERSION, **stored.to_plain(result)}
+    return *result.key, result.finished_at, result.valid, zlib.compress(encode(plain))
+
+
+def add(path: Path, records: Sequence[Record], results: Iterable[Result] = (), date: str | None = None) -> Added:
+    """Add rows, and the results behind them where those are at hand. `date` is for rows that carry none."""
+    recorded_at = date or datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    # Encoding comes before the lock is taken, so that other writers wait for the disk alone.
+    rows = [_stored_row(record, recorded_at) for record in records if not record.projected]
+    whole_results = list(map(_stored_result, results))
+    with _transaction(path, write=True) as database:
+        for statement in () if _has_schema(database, path) else _SCHEMA:
+            database.execute(statement)
+        before = database.execute("SELECT count(*) FROM rows").fetchone()[0]
+        database.executemany(_INSERT_ROW, rows)
+        database.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?)", whole_results)
+        new = database.execute("SELECT count(*) FROM rows").fetchone()[0] - before
+    return Added(new, len(rows) - new, len(records) - len(rows))
+
+
+def add_results(path: Path, results: Sequence[Result]) -> Added:
+    """Add the results of one run, and its rows."""
+    from infersweep.results.aggregate import aggregate
+
+    return add(path, [record_of(row, str(path)) for row in aggregate(results)], results)
+
+
+def read_records(path: Path) -> list[Record]:
+    """Every row, in the order in which they were added."""
+    with _transaction(path, write=False) as database:
+        query = "SELECT id, row FROM rows ORDER BY id"
+        rows = database.execute(query).fetchall() if _has_schema(database, path) else []
+    return [record_of(parse_json(row, path), f"{path} row {number}") for number, row in rows]
+
+
+def _results(path: Path, query: str, arguments: Iterable[tuple[Any, ...]]) -> list[Result]:
+    with _transaction(path, write=False) as database:
+        wanted = arguments if _has_schema(database, path) else ()
+        texts = [zlib.decompress(found[0]).decode() for each in wanted for found in database.execute(query, each)]
+    return [stored.restore(parse_json(text, path), path, "result", Result) for text in texts]
+
+
+def read_results(path: Path) -> list[Result]:
+    """Every whole result, valid or not, oldest first."""
+    return _results(path, "SELECT result FROM results ORDER BY finished_at", [()])
+
+
+def reusable_results(path: Path, fingerprints: Iterable[str]) -> list[Result]:
+    """The valid results with these fingerprints, each one's newest first. The caller holds them to its environment."""
+    query = "SELECT result FROM results WHERE fingerprint = ? AND valid ORDER BY finished_at DESC"
+    return _results(path, query, [(fingerprint,) for fingerprint in dict.fromkeys(fingerprints)])

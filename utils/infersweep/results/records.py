@@ -1,0 +1,243 @@
+"""A record is one published row, typed: what was measured, its figures, and whether they may be trusted."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+
+from infersweep.core.errors import Fault, InputError
+from infersweep.core.point import MultiNode, Parallelism
+from infersweep.core.stored import require_known_version
+from infersweep.results.identity import Identity, identity_of, text_in, topology_of, whole_in
+from infersweep.results.metrics import closed_loop_tput, metrics_of, number_in, power_problem, section
+
+TYPICAL = "typical"  # as a statistic: the median, else the mean
+_ADDED_LATER = ("changelog", "recorded_at")  # fields of the `infersweep` object that the loader and history add
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """What a changelog entry says."""
+
+    description: str
+    link: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.description} ({self.link})" if self.link else self.description
+
+
+@dataclass(slots=True)
+class Record:
+    identity: Identity
+    topology: Parallelism | MultiNode
+    isl: int  # 0 where the workload has no fixed lengths
+    osl: int
+    metrics: dict[str, float]
+    reasons: tuple[str, ...]  # why it is invalid
+    date: str  # ISO 8601, UTC; empty where the row does not say
+    origin: str  # file and line
+    row: dict[str, Any]  # in the shape of agg_bmk.json
+
+    @property
+    def ours(self) -> dict[str, Any]:
+        return section(self.row, "infersweep")
+
+    @property
+    def valid(self) -> bool:
+        return not self.reasons
+
+    @property
+    def projected(self) -> bool:
+        return bool(self.ours.get("projected"))
+
+    @property
+    def measured(self) -> bool:
+        """Whether it belongs on a frontier, in a comparison or in a trend."""
+        return self.valid and not self.projected
+
+    @property
+    def verdict(self) -> str:
+        """A row from another harness was never checked, which is less than valid."""
+        if not self.measured:
+            return "projected" if self.valid else "invalid"
+        return "valid" if "valid" in self.ours else "unchecked"
+
+    @property
+    def checkpoint(self) -> str:
+        return text_in(self.row, "model")
+
+    @property
+    def runner(self) -> str:
+        return text_in(self.row, "hw")
+
+    @property
+    def image(self) -> str:
+        return text_in(self.row, "image")
+
+    @property
+    def config_key(self) -> str:
+        return text_in(self.ours, "config_key")
+
+    @property
+    def fingerprint(self) -> str:
+        return text_in(self.ours, "fingerprint")
+
+    @property
+    def command(self) -> str:
+        return "\n".join(texts_in(self.ours.get("command")))
+
+    @property
+    def extra(self) -> dict[str, Any]:
+        """The columns of a CSV that mean nothing to us, as text."""
+        return section(self.ours, "extra")
+
+    @property
+    def changelog(self) -> list[Entry]:
+        """The entries that asked for this measurement."""
+        listed = self.ours.get("changelog")
+        entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
+        return [Entry(text_in(entry, "description"), text_in(entry, "link")) for entry in entries]
+
+    @property
+    def key(self) -> bytes:
+        """Equal for copies of one row, whichever file they came through."""
+        ours = {name: value for name, value in self.ours.items() if name not in _ADDED_LATER}
+        return hashlib.sha256(encode({**self.row, "infersweep": ours})).digest()[:16]
+
+    @property
+    def power_problem(self) -> str | None:
+        return power_problem(self.row)
+
+    @property
+    def variant(self) -> tuple[str, ...]:
+        """What tells apart two points of one sweep that have the same identity."""
+        router = text_in(section(self.row, "router"), "name")
+        details = (text_in(self.row, key) for key in ("kv_p2p_transfer", "allocated_cpu_dram_gb"))
+        return self.config_key, self.runner, self.checkpoint, router, *details
+
+    def statistic(self, quantity: str, statistic: str = TYPICAL) -> float | None:
+        """A latency, or `intvty`."""
+        if statistic != TYPICAL:
+            return self.metrics.get(f"{statistic}_{quantity}")
+        return self.metrics.get(f"median_{quantity}") or self.metrics.get(f"mean_{quantity}")
+
+    @property
+    def estimated_tput_per_gpu(self) -> float | None:
+        """For a row that publishes latencies alone, the throughput that they imply in a closed loop."""
+        if "tput_per_gpu" in self.metrics or not (self.isl and self.osl and self.valid):
+            return None
+        ttft, tpot = (self.metrics.get(f"mean_{name}") or self.statistic(name) for name in ("ttft", "tpot"))
+        if not (ttft and tpot):
+            return None
+        return closed_loop_tput(self.identity.conc, self.isl, self.osl, ttft, tpot) / self.identity.gpus
+
+    @property
+    def throughput(self) -> float | None:
+        """Tokens a second and GPU: as published, else as estimated."""
+        return self.metrics.get("tput_per_gpu") or self.estimated_tput_per_gpu
+
+    @property
+    def output_throughput(self) -> float | None:
+        """Output tokens a second over all GPUs. A disaggregated row's own field counts its decode GPUs alone."""
+        if published := self.metrics.get("output_tput_per_gpu"):
+            # Trace replay rows already divide by all GPUs.
+            decode_gpus = 0 if self.identity.workload == "agentic" else whole_in(self.row, "num_decode_gpu")
+            return published * decode_gpus / self.identity.gpus if decode_gpus else published
+        total = self.throughput
+        return total * self.osl / (self.isl + self.osl) if total and self.osl else None
+
+    def repeats(self, metric: str) -> list[float]:
+        """The metric in each valid repeat; for a row without repeats, its one value."""
+        listed = section(self.ours, "repeats").get(metric)
+        values = [value for value in map(number_in, listed) if value and value > 0] if isinstance(listed, list) else []
+        return values or ([self.metrics[metric]] if metric in self.metrics else [])
+
+
+def encode(row: Mapping[str, Any]) -> bytes:
+    """A row as JSON with sorted keys."""
+    try:
+        return orjson.dumps(row, option=orjson.OPT_SORT_KEYS)
+    except TypeError:  # a huge number, or half of a surrogate pair
+        return json.dumps(row, sort_keys=True).encode()
+
+
+def texts_in(value: object) -> list[str]:
+    """A field that should hold text, a list of texts, or reasons."""
+    items = value if isinstance(value, list) else [value]
+    return [": ".join(map(str, item.values())) if isinstance(item, dict) else str(item) for item in items if item]
+
+
+def utc_date(text: str) -> str:
+    """An ISO 8601 date or time in a form that sorts. Raises ValueError for any other text."""
+    moment = datetime.fromisoformat(text.replace("/", "-"))
+    if len(text) <= len("2026-01-31"):
+        return moment.date().isoformat()
+    return (moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None).isoformat() + "Z"
+
+
+def _date(row: Mapping[str, Any]) -> str:
+    text = text_in(section(row, "infersweep"), "finished_at", "recorded_at") or text_in(row, "date")
+    try:
+        return utc_date(text) if text else ""
+    except (ValueError, OverflowError):
+        return ""
+
+
+def _reasons(row: Mapping[str, Any], metrics: Mapping[str, float]) -> tuple[str, ...]:
+    ours = section(row, "infersweep")
+    if ours.get("valid") is False:
+        return tuple(texts_in(ours.get("reasons"))) or ("invalid: no reason was recorded",)
+    if row.get("num_requests_successful") == 0 or section(row, "benchmark_outcome").get("status") == "failed":
+        return ("failed: the row reports a failed benchmark",)
+    if negative := [name for name, value in metrics.items() if value < 0]:
+        return (f"negative_figure: {negative[0]} is below zero",)
+    if not metrics or row.get("tput_per_gpu") == 0:
+        return ("nothing_measured: the row has no throughput or latency above zero",)
+    return ()
+
+
+def record_of(row: dict[str, Any], origin: str) -> Record:
+    require_known_version(section(row, "infersweep").get("format_version", 1), origin)
+    try:
+        topology = topology_of(row)
+        identity = identity_of(row, topology)
+        isl, osl = whole_in(row, "isl"), whole_in(row, "osl")
+        if lacking := [name for name in ("model", "hardware", "conc") if not getattr(identity, name)]:
+            raise ValueError(f"is not a result row: it names no {' and no '.join(lacking)}")
+    except ValueError as error:
+        raise InputError(Fault(origin, None, str(error))) from None
+    metrics = metrics_of(row)
+    return Record(identity, topology, isl, osl, metrics, _reasons(row, metrics), _date(row), origin, row)
+
+
+def admit(records: Iterable[Record], *, invalid: bool, projected: bool) -> tuple[list[Record], Counter[str]]:
+    """The measured records with any others that are wanted, and how many of each kind were left out."""
+    kept, left_out = [], Counter[str]()
+    for record in records:
+        if record.projected and not projected:
+            left_out["projected"] += 1
+        elif not (record.valid or invalid):
+            left_out["invalid"] += 1
+        else:
+            kept.append(record)
+    return kept, left_out
+
+
+def in_time_order(records: Iterable[Record]) -> list[Record]:
+    """Oldest first. Undated rows come before all others, and ties keep their order."""
+    return sorted(records, key=lambda record: record.date.removesuffix("Z"))
+
+
+def latest(records: Iterable[Record]) -> list[Record]:
+    """The newest valid measurement of each point. An invalid or projected row stays only where it is the newest."""
+    kept: dict[tuple[object, ...], Record] = {}
+    for record in in_time_order(records):
+        point = (record.identity, record.variant, record.projected)
+        kept.pop((*point, False), None)
+        kept[*point, record.valid] = record
+    return list(kept.values())

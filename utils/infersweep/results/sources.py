@@ -1,0 +1,193 @@
+"""The one loader: run folders, agg_bmk.json files, single rows, CSVs and history files, to records."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from infersweep.core.errors import Fault, InputError
+from infersweep.core.files import parse_json, read_json, read_jsonl, read_text
+from infersweep.core.job import Plan
+from infersweep.core.messages import count
+from infersweep.core.result import Result
+from infersweep.core.tables import parse_table
+from infersweep.results import history
+from infersweep.results.entries import attach_changelog
+from infersweep.results.flat import has_figures, is_results_header, record_of_csv
+from infersweep.results.gaps import Gap, gap_of, gaps_of_rows, gaps_of_run
+from infersweep.results.records import Record, record_of
+from infersweep.results.scores import Score, is_eval_row, score_of
+
+_ACCEPTED = "give a run folder, an agg_bmk.json, a result row, a results CSV or a history file"
+# A key that gives away another kind of JSON file, and what to say of it.
+_OTHER_JSON = {
+    "total_token_throughput": "is a raw benchmark result; `infersweep process-result` turns it into a row",
+    "model-prefix": "is a matrix of points still to measure; `infersweep run` measures them",
+    "base_ref": "is changelog metadata, which is read when it lies beside results",
+    "lm_eval_version": "is lm-eval's own output; `infersweep collect` turns it into agg_eval_all.json",
+    "format": "is one of a run's own files; give the run's folder",
+}
+_SHAPE_IN_NAME = re.compile(r"_(\d+)k(\d+)k[_.]")
+
+
+@dataclass
+class Loaded:
+    records: list[Record] = field(default_factory=list)  # invalid and projected ones too, marked as such
+    shortfalls: list[Gap] = field(default_factory=list)  # what a plan asked for and did not get
+    scores: list[Score] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)  # behind the records of run folders
+    from_history: bool = False
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """Every missing and invalid point."""
+        named = {gap.fingerprint for gap in self.shortfalls}
+        invalid = [record for record in self.records if not record.valid]
+        return self.shortfalls + [gap_of(record) for record in invalid if record.fingerprint not in named]
+
+    @property
+    def caveats(self) -> list[str]:
+        problems = Counter(record.power_problem for record in self.records)
+        return [f"power left out of {count(n, 'point')}: {problem}" for problem, n in problems.items() if problem]
+
+    def extend(self, other: "Loaded") -> None:
+        self.records += other.records
+        self.shortfalls += other.shortfalls
+        self.scores += [score for score in other.scores if score not in self.scores] if self.scores else other.scores
+        self.results += other.results
+        self.from_history |= other.from_history
+
+
+def load(*paths: Path) -> Loaded:
+    loaded = Loaded()
+    for path in paths:
+        loaded.extend(_folder(path) if path.is_dir() else _file_and_neighbours(path))
+    if len(paths) > 1:
+        loaded.records = _without_copies(loaded.records)
+    return loaded
+
+
+def of_rows(rows: Iterable[dict[str, Any]], origin: str = "results") -> Loaded:
+    """Rows of agg_bmk.json or agg_eval_all.json that are in memory already."""
+    loaded = Loaded()
+    for number, row in enumerate(rows, start=1):
+        where = f"{origin} row {number}"
+        if not isinstance(row, dict):
+            raise InputError(Fault(where, None, f"is {str(row)[:30]!r}, not a result row; {_ACCEPTED}"))
+        if is_eval_row(row):
+            loaded.scores.append(score_of(row, where))
+        elif "hw" not in row and (clue := next((key for key in _OTHER_JSON if key in row), None)):
+            raise InputError(Fault(origin, None, _OTHER_JSON[clue]))
+        elif "hw" not in row and "conc" not in row:
+            keys = ", ".join(list(row)[:5]) or "none"
+            raise InputError(Fault(where, None, f"is not a result row (its keys: {keys}); {_ACCEPTED}"))
+        else:
+            loaded.records.append(record_of(row, where))
+    return loaded
+
+
+def of_run(plan: Plan, results: Sequence[Result], origin: str = "run") -> Loaded:
+    from infersweep.results.aggregate import aggregate
+
+    loaded = of_rows(aggregate(results), origin)
+    loaded.shortfalls, loaded.results = gaps_of_run(plan, results), list(results)
+    return loaded
+
+
+def _without_copies(records: Iterable[Record]) -> list[Record]:
+    """A row that arrives through two inputs is one measurement, not a repeat."""
+    first: dict[bytes, Record] = {}
+    for record in records:
+        first.setdefault(record.key, record)
+    return list(first.values())
+
+
+def _table(text: str, path: Path) -> Loaded:
+    try:
+        table = parse_table(text, path, is_header=is_results_header)
+    except InputError as error:
+        if "conc" in text[:10_000].lower() or not text.strip():
+            raise
+        raise InputError(Fault(path, None, f"is neither JSON nor a results table; {_ACCEPTED}")) from error
+    if not (is_results_header(table.header) and {"hardware", "hw"} & {*table.header} and has_figures(table.header)):
+        needs = "model, hardware, conc, and a figure such as tput_per_gpu or mean_tpot_ms"
+        seen = ", ".join(title[:30] for title in table.titles[:8])
+        raise InputError(Fault(path, None, f"is not a results table: it needs the columns {needs}, and has: {seen}"))
+    return Loaded([record_of_csv(line) for line in table.rows])
+
+
+def _json_rows(text: str, path: Path) -> list[Any]:
+    if re.search(r"\A\s*\{.*\}[ \t]*\n\s*\{", text):  # a whole object on the first line, and more below
+        return [row for _, row in read_jsonl(path)]
+    content = parse_json(text, path)
+    return content if isinstance(content, list) else [content]
+
+
+def _file(path: Path) -> Loaded:
+    if history.is_history(path):
+        return Loaded(history.read_records(path), from_history=True)
+    text = read_text(path)
+    if not re.match(r'\s*(\{|\[\s*[\[\]{"\d])', text) and path.suffix.lower() != ".json":
+        return _table(text, path)
+    rows = _json_rows(text, path)
+    if shape := _SHAPE_IN_NAME.search(path.name):  # the oldest rows have their lengths in the file's name alone
+        lengths = {"isl": int(shape[1]) * 1024, "osl": int(shape[2]) * 1024}
+        rows = [lengths | row if isinstance(row, dict) and "scenario_type" not in row else row for row in rows]
+    return of_rows(rows, str(path))
+
+
+def _beside(folder: Path, name: str, artifact: str) -> Path | None:
+    """A companion file: in the folder, or in its own artifact's folder as `gh run download` lays them out."""
+    places = [folder / name, folder / artifact / name]
+    if folder.absolute().name == "results_bmk":
+        places.append(folder.absolute().parent / artifact / name)
+    return next((place for place in places if place.is_file()), None)
+
+
+def _add_changelog(loaded: Loaded, folder: Path) -> None:
+    if not loaded.from_history and (metadata := _beside(folder, "changelog_metadata.json", "changelog-metadata")):
+        attach_changelog(loaded.records, read_json(metadata), metadata)
+
+
+def _add_scores(loaded: Loaded, folder: Path) -> None:
+    if scores := _beside(folder, "agg_eval_all.json", "eval_results_all"):
+        loaded.extend(_file(scores))
+
+
+def _file_and_neighbours(path: Path) -> Loaded:
+    loaded = _file(path)
+    _add_changelog(loaded, path.parent)
+    if path.name == "agg_bmk.json":
+        _add_scores(loaded, path.parent)
+    return loaded
+
+
+def _loose_rows(folder: Path) -> Loaded:
+    """A folder that is not one run: its merged rows, else the runs inside it, else every row file below it."""
+    if merged := _beside(folder, "agg_bmk.json", "results_bmk"):
+        return load(merged)
+    runs = sorted(plan.parent for plan in folder.glob("*/plan.json"))
+    merged_files = sorted(folder.rglob("agg_bmk.json"))
+    return load(*(runs or merged_files or sorted({*folder.rglob("agg_*.json"), *folder.glob("bmk_*/*.json")})))
+
+
+def _folder(folder: Path) -> Loaded:
+    from infersweep.results.store import RunFolder
+
+    run = RunFolder(folder)
+    plan = run.plan() if (folder / "plan.json").is_file() else None
+    results = run.results() if plan else []
+    loaded = of_run(plan, results, str(folder)) if plan and results else _loose_rows(folder)
+    if (folder / "projected.json").is_file():
+        loaded.extend(_file(folder / "projected.json"))
+    if plan and not results:
+        loaded.shortfalls = gaps_of_rows(plan, loaded.records, loaded.scores)
+    projected = {record.identity for record in loaded.records if record.projected}
+    loaded.shortfalls = [gap for gap in loaded.shortfalls if gap.kind != "missing" or gap.identity not in projected]
+    _add_changelog(loaded, folder)
+    _add_scores(loaded, folder)
+    if not (plan or loaded.records or loaded.scores or (folder / "agg_bmk.json").is_file()):
+        raise InputError(Fault(folder, None, f"holds no plan.json, agg_bmk.json or agg_*.json; {_ACCEPTED}"))
+    return loaded
