@@ -1,0 +1,244 @@
+"""Two sets of results, point by point and frontier by frontier."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, geometric_mean
+from typing import Literal
+
+from infersweep.results import significance
+from infersweep.results.frontier import by_series, frontier, throughput_at
+from infersweep.results.identity import Identity, Series
+from infersweep.results.matching import Side, group, match
+from infersweep.results.records import Record, in_time_order
+from infersweep.results.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, Change, Noise, Verdict
+from infersweep.results.sources import Loaded
+
+Basis = Literal["repeats", "history", "scatter", "noise floor"]
+_FRONTIER_STEPS = 9
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    metrics: tuple[str, ...]  # in order of preference
+    higher_is_better: bool
+    risk: float  # that noise alone flags this measure anywhere in a comparison
+    looseness: float = 1  # multiplies the noise floor and the tolerance
+
+
+THROUGHPUT = Measure("throughput", ("tput_per_gpu",), True, risk=0.02)
+INTERACTIVITY = Measure("interactivity", ("median_intvty", "mean_intvty"), True, risk=0.005)
+TTFT = Measure("ttft", ("median_ttft", "mean_ttft"), False, risk=0.005, looseness=4)
+MEASURES = (THROUGHPUT, INTERACTIVITY, TTFT)
+
+
+@dataclass(frozen=True)
+class Finding:
+    metric: str
+    before: float
+    after: float
+    change: Change
+    basis: Basis
+    verdict: Verdict
+
+
+@dataclass
+class PointComparison:
+    before: Side
+    after: Side
+    findings: dict[str, Finding] = field(default_factory=dict)  # by the measure's name
+
+    @property
+    def identity(self) -> Identity:
+        return self.after.record.identity
+
+    @property
+    def lead(self) -> Finding | None:
+        """The finding that gives the verdict. TTFT does only where throughput and interactivity stood still."""
+        for measures in ((THROUGHPUT, INTERACTIVITY), (TTFT,)):
+            for verdict in (Verdict.WORSE, Verdict.BETTER):
+                for measure in measures:
+                    if (finding := self.findings.get(measure.name)) and finding.verdict is verdict:
+                        return finding
+        speeds = [finding for name, finding in self.findings.items() if name != TTFT.name]
+        unclear = [finding for finding in speeds if finding.verdict is Verdict.CANNOT_TELL]
+        return next(iter(unclear or self.findings.values()), None)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.lead.verdict if self.lead else Verdict.CANNOT_TELL
+
+
+@dataclass(frozen=True)
+class Broken:
+    """A point that was valid, and now is invalid or was planned and is missing."""
+
+    identity: Identity
+    reasons: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FrontierComparison:
+    series: Series
+    statistic: str
+    steps: tuple[tuple[float, float, float], ...]  # interactivity, throughput before, throughput after
+
+    @property
+    def changes(self) -> list[float]:
+        return [after / before - 1 for _, before, after in self.steps]
+
+    @property
+    def change(self) -> float:
+        return geometric_mean(change + 1 for change in self.changes) - 1
+
+
+@dataclass
+class Comparison:
+    noise: float
+    tolerance: float
+    points: list[PointComparison] = field(default_factory=list)
+    broken: list[Broken] = field(default_factory=list)
+    only_before: list[Record] = field(default_factory=list)
+    only_after: list[Record] = field(default_factory=list)  # also those that were invalid before, or still are
+    frontiers: list[FrontierComparison] = field(default_factory=list)
+
+    @property
+    def counts(self) -> Counter[Verdict]:
+        return Counter([point.verdict for point in self.points] + [Verdict.WORSE] * len(self.broken))
+
+    @property
+    def regressed(self) -> bool:
+        return self.counts[Verdict.WORSE] > 0
+
+    @property
+    def throughput_change(self) -> float | None:
+        """The geometric mean over all points, which shows a broad drift too small to prove at any one."""
+        found = [point.findings[THROUGHPUT.name] for point in self.points if THROUGHPUT.name in point.findings]
+        return geometric_mean(each.after / each.before for each in found) - 1 if found else None
+
+
+@dataclass
+class _Trial:
+    """One measure of one point, on its way to a finding."""
+
+    point: PointComparison
+    metric: str
+    before: list[float]
+    after: list[float]
+    noise: Noise | None = None
+    basis: Basis = "noise floor"
+
+
+def _trial(point: PointComparison, measure: Measure) -> _Trial | None:
+    """On the statistic that both sides have, with the most repeats."""
+    trials = [_Trial(point, name, point.before.values(name), point.after.values(name)) for name in measure.metrics]
+    usable = [trial for trial in trials if trial.before and trial.after]
+    return max(usable, key=lambda trial: len(trial.before) + len(trial.after), default=None)
+
+
+def _past_noise(trial: _Trial, history: dict[Identity, list[Record]]) -> Noise | None:
+    before, after = trial.point.before, trial.point.after
+    known = [*history.get(trial.point.identity, ()), *before.earlier, *before.runs]
+    if len(known) < 2:
+        return None
+    judged = {record.key for record in after.runs}
+    # Where several configs share the identity, only this one's runs tell its noise.
+    own = {r.key: r for r in known if r.config_key in ("", before.record.config_key) or not before.record.config_key}
+    runs = in_time_order(record for key, record in own.items() if key not in judged)
+    return significance.history_noise([run.metrics[trial.metric] for run in runs if trial.metric in run.metrics])
+
+
+def _share_noise(trials: list[_Trial], noises: Iterable[Noise | None], basis: Basis) -> None:
+    informed = [(trial, noise) for trial, noise in zip(trials, noises, strict=True) if noise]
+    # One lone difference says less about noise than the floor does.
+    if sum(noise.freedom for _, noise in informed) > 1:
+        for (trial, _), noise in zip(informed, significance.moderated([n for _, n in informed]), strict=True):
+            trial.noise, trial.basis = noise, basis
+
+
+def _settle_noise(trials: list[_Trial], history: dict[Identity, list[Record]], floor: Noise, stated: bool) -> None:
+    """From repeats, else from history, else the floor, which a sweep's own scatter raises unless it was stated."""
+    _share_noise(trials, (significance.repeat_noise(trial.before, trial.after) for trial in trials), "repeats")
+    rest = [trial for trial in trials if not trial.noise]
+    _share_noise(rest, (_past_noise(trial, history) for trial in rest), "history")
+    rest = [trial for trial in rest if not trial.noise]
+    scatter = significance.scatter_noise([significance.log_ratio(trial.before, trial.after) for trial in rest])
+    for trial in rest if scatter and not stated and scatter.variance > floor.variance else ():
+        trial.noise, trial.basis = scatter, "scatter"
+
+
+def _judge(comparison: Comparison, measure: Measure, history: dict[Identity, list[Record]], stated: bool) -> None:
+    trials = [trial for point in comparison.points if (trial := _trial(point, measure))]
+    floor = Noise((comparison.noise * measure.looseness) ** 2)
+    _settle_noise(trials, history, floor, stated)
+    changes = [
+        significance.change_of(
+            significance.log_ratio(trial.before, trial.after),
+            trial.noise or floor,
+            weight=1 / len(trial.before) + 1 / len(trial.after),
+        )
+        for trial in trials
+    ]
+    stands = significance.holm([change.p_value for change in changes], measure.risk)
+    for trial, change, certain in zip(trials, changes, stands, strict=True):
+        verdict = change.verdict(comparison.tolerance * measure.looseness, measure.higher_is_better, certain=certain)
+        before, after = (math.exp(fmean(map(math.log, values))) for values in (trial.before, trial.after))
+        trial.point.findings[measure.name] = Finding(trial.metric, before, after, change, trial.basis, verdict)
+
+
+def _frontier_steps(before: list[Record], after: list[Record], statistic: str) -> list[tuple[float, float, float]]:
+    """Both frontiers at interactivities spread evenly, on a log axis, over the range that they share."""
+    old, new = frontier(before, statistic), frontier(after, statistic)
+    if not (old and new) or (low := max(old[0][0], new[0][0])) >= (high := min(old[-1][0], new[-1][0])):
+        return []
+    marks = [min(high, low * (high / low) ** (step / (_FRONTIER_STEPS - 1))) for step in range(_FRONTIER_STEPS)]
+    return [(mark, throughput_at(old, mark) or 0, throughput_at(new, mark) or 0) for mark in marks]
+
+
+def _compare_frontiers(before: Iterable[Side], after: Iterable[Side]) -> list[FrontierComparison]:
+    old, new = (by_series(side.record for side in sides if side.record.measured) for sides in (before, after))
+    found = []
+    for series in sorted(old.keys() & new.keys()):
+        statistic = "median" if all("median_intvty" in r.metrics for r in old[series] + new[series]) else "mean"
+        if steps := _frontier_steps(old[series], new[series], statistic):
+            found.append(FrontierComparison(series, statistic, tuple(steps)))
+    return found
+
+
+def compare(
+    before: Loaded,
+    after: Loaded,
+    history: Sequence[Record] = (),
+    *,
+    noise: float | None = None,
+    tolerance: float = DEFAULT_TOLERANCE,
+) -> Comparison:
+    """`noise` is the floor: one run's relative standard deviation where neither repeats nor history tell it."""
+    comparison = Comparison(DEFAULT_NOISE if noise is None else noise, tolerance)
+    lost = {gap.identity: gap.reasons for gap in after.shortfalls if gap.kind != "incomplete" and not gap.is_eval}
+    pairs = match(_without_own_rows(before, after), after.records)
+    for old, new in pairs:
+        if old and old.record.valid and new and new.record.valid:
+            comparison.points.append(PointComparison(old, new))
+        elif old and old.record.valid and (new or old.record.identity in lost):
+            reasons = new.record.reasons if new else lost[old.record.identity]
+            comparison.broken.append(Broken(old.record.identity, reasons))
+        elif new:
+            comparison.only_after.append(new.record)
+        elif old:
+            comparison.only_before.append(old.record)
+    past = group((record for record in history if record.measured), lambda record: record.identity)
+    for measure in MEASURES:
+        _judge(comparison, measure, past, stated=noise is not None)
+    comparison.frontiers = _compare_frontiers((old for old, _ in pairs if old), (new for _, new in pairs if new))
+    return comparison
+
+
+def _without_own_rows(before: Loaded, after: Loaded) -> list[Record]:
+    """A history may hold the judged run already, which must not become its own baseline."""
+    if not before.from_history or after.from_history:
+        return before.records
+    judged = {record.key for record in after.records}
+    return [record for record in before.records if record.key not in judged]

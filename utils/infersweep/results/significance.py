@@ -1,0 +1,167 @@
+"""Whether a figure changed, or noise moved it. Pure functions, shared by `compare` and the tuner.
+
+Noise is taken as proportional, so all arithmetic is on logarithms: a variance is that of one run's log figure.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import pairwise
+from statistics import fmean, median, variance
+
+DEFAULT_NOISE = 0.015  # one run's relative standard deviation, where nothing tells it
+DEFAULT_TOLERANCE = 0.02  # a smaller change is not worth a verdict
+_MAD_TO_SD = 1.4826
+_STEP_SDS = 4  # a move of this many standard deviations from one run to the next is a step, not noise
+_FINEST_VARIANCE = 1e-10  # figures that were rounded can be equal, but no measurement is exact
+_FEWEST_TO_LEARN_FROM = 10
+UNCHANGED_REACH = 2.5  # "unchanged" needs an interval that reaches no more than this many tolerances either way
+
+
+class Verdict(StrEnum):
+    WORSE = "worse"
+    BETTER = "better"
+    CANNOT_TELL = "cannot tell"
+    UNCHANGED = "unchanged"
+
+
+@dataclass(frozen=True)
+class Noise:
+    variance: float
+    freedom: float = math.inf  # degrees of freedom; infinite for a figure that is stated rather than estimated
+
+    @property
+    def share(self) -> float:
+        """The standard deviation of one run, as a share of its figure."""
+        return math.sqrt(self.variance)
+
+
+@dataclass(frozen=True)
+class Change:
+    """Relative: -0.05 is a fall of 5%."""
+
+    change: float
+    low: float
+    high: float
+    p_value: float
+
+    def verdict(self, tolerance: float, higher_is_better: bool = True, *, certain: bool | None = None) -> Verdict:
+        """`certain` replaces the test that the interval excludes zero, where one of many tests needs a stricter one."""
+        if abs(self.change) < tolerance:
+            narrow = self.high - self.low <= 2 * UNCHANGED_REACH * tolerance
+            return Verdict.UNCHANGED if narrow else Verdict.CANNOT_TELL
+        if not ((self.low > 0 or self.high < 0) if certain is None else certain):
+            return Verdict.CANNOT_TELL
+        return Verdict.BETTER if (self.change > 0) == higher_is_better else Verdict.WORSE
+
+
+def _logs(values: Sequence[float]) -> list[float]:
+    return [math.log(value) for value in values]
+
+
+def log_ratio(before: Sequence[float], after: Sequence[float]) -> float:
+    return fmean(_logs(after)) - fmean(_logs(before))
+
+
+def pooled(noises: Sequence[Noise]) -> Noise:
+    freedom = sum(noise.freedom for noise in noises)
+    return Noise(max(sum(noise.variance * noise.freedom for noise in noises) / freedom, _FINEST_VARIANCE), freedom)
+
+
+def repeat_noise(*groups: Sequence[float]) -> Noise | None:
+    """From groups of repeats, each around its own mean. None without repeats."""
+    noises = [Noise(variance(_logs(group)), len(group) - 1) for group in groups if len(group) > 1]
+    return pooled(noises) if noises else None
+
+
+def history_noise(values: Sequence[float]) -> Noise | None:
+    """From one point's runs in time order, leaving out the steps that real changes made. It takes four runs."""
+    moves = [abs(after - before) for before, after in pairwise(_logs(values))]
+    if len(moves) < 3:
+        return None
+    limit = _STEP_SDS * _MAD_TO_SD * median(moves)
+    quiet = [move for move in moves if move <= limit]
+    # Neighbouring moves share a run, so each is worth two thirds of an independent one.
+    return Noise(max(fmean(move**2 for move in quiet) / 2, _FINEST_VARIANCE), 2 * len(quiet) / 3)
+
+
+def scatter_noise(log_ratios: Sequence[float]) -> Noise | None:
+    """From a sweep without repeats, in ladder order. Real changes run smoothly along a ladder, and noise does not."""
+    bends = [abs(a - 2 * b + c) for a, b, c in zip(log_ratios, log_ratios[1:], log_ratios[2:], strict=False)]
+    if len(bends) < _FEWEST_TO_LEARN_FROM:
+        return None
+    # A bend holds six ratios' worth of variance, each of two runs; a median of overlapping bends is worth a quarter.
+    return Noise((_MAD_TO_SD * median(bends)) ** 2 / 12, len(bends) / 4)
+
+
+def moderated(noises: Sequence[Noise]) -> list[Noise]:
+    """Each point's noise, drawn towards that of the others as far as the points prove alike (empirical Bayes).
+
+    Three repeats say little about one point's noise, but two hundred points say much about a sweep's. True variances
+    are taken as scaled inverse chi-square, whose scale and freedom are fitted by maximum likelihood.
+    """
+    if len(noises) < 2:
+        return list(noises)
+    whole = pooled(noises)
+    prior = _likeliest_prior(noises, most_freedom=whole.freedom)
+    return [Noise(each.variance, min(each.freedom, whole.freedom)) for each in (pooled([prior, n]) for n in noises)]
+
+
+def _likeliest_prior(noises: Sequence[Noise], most_freedom: float) -> Noise:
+    import numpy as np
+    from scipy.special import gammaln
+
+    seen = np.array([noise.variance for noise in noises])
+    own = np.array([noise.freedom for noise in noises])
+    fits = []
+    for freedom in np.geomspace(1, most_freedom, 24):
+        scale = np.median(seen)
+        for _ in range(40):  # expectation-maximisation of the scale
+            scale = 1 / np.mean((own + freedom) / (own * seen + freedom * scale))
+        likelihood = gammaln((own + freedom) / 2) - gammaln(freedom / 2) + freedom / 2 * np.log(freedom * scale)
+        likelihood -= (own + freedom) / 2 * np.log(own * seen + freedom * scale)
+        fits.append((float(likelihood.sum()), float(scale), float(freedom)))
+    return Noise(*max(fits)[1:])
+
+
+def change_of(shift: float, noise: Noise, weight: float, confidence: float = 0.95) -> Change:
+    """Student's interval around a log ratio whose variance is `weight` times one run's."""
+    from scipy.special import stdtr, stdtrit
+
+    error = math.sqrt(max(noise.variance, _FINEST_VARIANCE) * weight)
+    freedom = min(noise.freedom, 1e9)
+    reach = float(stdtrit(freedom, (1 + confidence) / 2)) * error
+    change, low, high = (math.expm1(min(each, 700)) for each in (shift, shift - reach, shift + reach))
+    return Change(change, low, high, p_value=2 * float(stdtr(freedom, -abs(shift) / error)))
+
+
+def estimate_change(
+    before: Sequence[float],
+    after: Sequence[float],
+    *,
+    confidence: float = 0.95,
+    noise: float | None = None,
+    paired: bool = False,
+) -> Change:
+    """The change between two sets of repeats of a positive figure.
+
+    `noise` is one run's relative standard deviation, used where there are no repeats; without it the interval is then
+    unbounded. `paired` is for runs that alternated, so that slow drift cancels.
+    """
+    shift, weight = log_ratio(before, after), 1 / len(before) + 1 / len(after)
+    if paired and (of_ratios := repeat_noise([b / a for a, b in zip(before, after, strict=True)])):
+        return change_of(shift, of_ratios, 1 / len(before), confidence)
+    if known := repeat_noise(before, after) or (None if noise is None else Noise(noise**2)):
+        return change_of(shift, known, weight, confidence)
+    return Change(math.expm1(shift), -1, math.inf, p_value=1)
+
+
+def holm(p_values: Sequence[float], risk: float) -> list[bool]:
+    """Which tests stand, if the chance that noise alone passes any of them is to be at most `risk`."""
+    stands = [False] * len(p_values)
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        if p_values[index] > risk / (len(p_values) - rank):
+            break
+        stands[index] = True
+    return stands

@@ -1,0 +1,57 @@
+"""A point's figure over time, and the steps in it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+from infersweep.results.identity import Identity
+from infersweep.results.matching import group
+from infersweep.results.records import Record, in_time_order
+from infersweep.results.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, history_noise
+
+_STEP_SDS = 3
+
+
+@dataclass(frozen=True)
+class Sample:
+    record: Record
+    throughput: float
+    change: float | None  # from the run before
+    is_step: bool
+
+    @property
+    def cause(self) -> str:
+        return "; ".join(map(str, self.record.changelog))
+
+
+@dataclass(frozen=True)
+class Trend:
+    identity: Identity
+    config_key: str
+    samples: tuple[Sample, ...]  # oldest first
+
+    @property
+    def change(self) -> float:
+        return self.samples[-1].throughput / self.samples[0].throughput - 1
+
+
+def _trend(runs: list[Record]) -> Trend:
+    values = [run.throughput or 0 for run in runs]
+    noise = history_noise(values)
+    smallest_step = max(DEFAULT_TOLERANCE, _STEP_SDS * math.sqrt(2) * (noise.share if noise else DEFAULT_NOISE))
+    samples = [Sample(runs[0], values[0], None, is_step=False)]
+    for run, (before, after) in zip(runs[1:], pairwise(values), strict=True):
+        samples.append(Sample(run, after, after / before - 1, abs(math.log(after / before)) > smallest_step))
+    return Trend(runs[-1].identity, runs[-1].config_key, tuple(samples))
+
+
+def trends(records: Iterable[Record]) -> list[Trend]:
+    """A trend for every point with a dated, valid measurement. Estimated throughput is kept apart from measured."""
+    dated = in_time_order(record for record in records if record.measured and record.date and record.throughput)
+    found: list[Trend] = []
+    for _, runs in sorted(group(dated, lambda run: (run.identity, "tput_per_gpu" in run.metrics)).items()):
+        # Rows from InferenceX name no config; they lead up to ours where only one config has this identity.
+        several = len({run.config_key for run in runs} - {""}) > 1
+        found += map(_trend, group(runs, lambda run: run.config_key).values() if several else [runs])
+    return found
