@@ -1,0 +1,37 @@
+"""`infersweep report`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from infersweep.cli import reading
+from infersweep.core.files import write_atomic
+from infersweep.core.messages import count, say, warn
+
+
+@click.command()
+@click.argument("inputs", nargs=-1, required=True, type=reading.PATH)
+@click.option("-o", "--out", type=reading.FILE, default="report.html", show_default=True, help="The page to write.")
+@click.option("--title", help="The page's heading.  [default: its models and hardware]")
+@reading.price_option
+@reading.filter_options
+def command(inputs: tuple[Path, ...], out: Path, title: str | None, prices: tuple[str, ...], **options: Any) -> None:
+    """Write results as one HTML page that works offline.
+
+    An input is a run folder, an agg_bmk.json, a single row, a CSV or a history file.
+
+    \b
+    Example:
+      infersweep report results/run-1 history.db --price h200=3.50 -o report.html
+    """
+    from infersweep.report.page import render
+    from infersweep.results.sources import load
+
+    reading.refuse_to_overwrite(out, inputs)
+    loaded = reading.filters_of(options).apply(load(*inputs))
+    for caveat in loaded.caveats:
+        warn(caveat)
+    write_atomic(out, render(loaded, reading.prices_of(prices, loaded.records), title))
+    gaps = f", {len(loaded.gaps):,} missing or invalid" if loaded.gaps else ""
+    say(f"wrote {out}: {count(sum(record.valid for record in loaded.records), 'point')}{gaps}")

@@ -1,0 +1,273 @@
+// The charts, drawn with Chart.js.
+
+const MARKERS = ["circle", "rect", "triangle", "rectRot"];
+const FAINT = "47"; // as the alpha of a hex colour
+const styleOf = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
+const colourOf = (curve, palette = styleOf("--series").split(/\s+/)) => palette[curve.colour % palette.length];
+const markerOf = (curve) => MARKERS[curve.marker % MARKERS.length];
+const statisticText = () => (state.statistic === "typical" ? "" : `, ${state.statistic}`);
+const tokensText = () => (state.tokens === "total" ? "token" : "output token");
+
+const latencyAxis = (name, title, unit, scale) => ({
+  value: (point) => latency(point, name) * scale,
+  title: () => `${title} (${unit}${statisticText()})`,
+  unit: `${unit} ${title}`,
+  sign: -1,
+  log: true,
+});
+const AXES = {
+  interactivity: {
+    value: interactivity,
+    spread: (point) => point.spread?.[`${statisticOf(point)}_intvty`],
+    title: () => `Interactivity (tok/s per user${statisticText()})`,
+    unit: "tok/s/user",
+    sign: 1,
+  },
+  throughput: {
+    value: throughput,
+    spread: (point) => point.spread?.tput_per_gpu?.map((total) => (total * throughput(point)) / point.tput),
+    title: () => `${state.tokens === "total" ? "Throughput" : "Output throughput"} (tok/s per GPU)`,
+    unit: "tok/s/GPU",
+    sign: 1,
+  },
+  ttft: latencyAxis("ttft", "TTFT", "ms", 1000),
+  e2el: latencyAxis("e2el", "End-to-end latency", "s", 1),
+  energy: { value: energy, title: () => `Joules per ${tokensText()}`, unit: "J/token", sign: -1, log: true },
+  cost: { value: cost, title: () => `$ per million ${tokensText()}s`, unit: "$/M tokens", sign: -1, log: true },
+};
+const PLOTS = {
+  throughput: { x: AXES.interactivity, y: AXES.throughput, empty: "No point here has both figures." },
+  ttft: { x: AXES.ttft, y: AXES.throughput, empty: "No point here has this statistic of TTFT." },
+  e2el: { x: AXES.e2el, y: AXES.throughput, empty: "No point here has this statistic of end-to-end latency." },
+  energy: { x: AXES.interactivity, y: AXES.energy, empty: "No point here has a valid power measurement." },
+  cost: { x: AXES.interactivity, y: AXES.cost, empty: "Enter the price of a GPU-hour to draw this chart." },
+};
+
+function datasetsOf(curve, { x, y }) {
+  const marks = curve.points.map((point) => ({ x: x.value(point), y: y.value(point), point }));
+  const drawable = marks.filter((mark) => mark.x > 0 && mark.y > 0);
+  const front = pareto(drawable, x.sign, y.sign);
+  const onFront = new Set(front);
+  const colour = colourOf(curve);
+  const shared = { curve, label: curve.name, pointStyle: markerOf(curve), pointHitRadius: 7, pointHoverRadius: 7 };
+  const dotted = ({ p0, p1 }) => (p0.raw.point.estimated || p1.raw.point.estimated ? [2, 3] : undefined);
+  return [
+    {
+      ...shared,
+      data: front,
+      isFrontier: true,
+      showLine: true,
+      borderColor: colour,
+      borderWidth: 2,
+      borderDash: curve.projected ? [7, 5] : [],
+      segment: front.some((mark) => mark.point.estimated) ? { borderDash: dotted } : undefined,
+      backgroundColor: curve.projected ? styleOf("--card") : colour,
+      pointBorderWidth: curve.projected ? 1.5 : 1,
+      pointRadius: 4,
+    },
+    {
+      ...shared,
+      data: drawable.filter((mark) => !onFront.has(mark)),
+      order: 1,
+      borderColor: colour + FAINT,
+      borderWidth: curve.projected ? 1.5 : 0,
+      backgroundColor: curve.projected ? "transparent" : colour + FAINT,
+      pointRadius: 3.5,
+    },
+  ].filter((dataset) => dataset.data.length);
+}
+
+/** Round values for a log axis: as many of 1, 2 and 5 a decade as fit. */
+function logTicks(scale) {
+  const decades = Math.log10(scale.max / scale.min);
+  const steps = decades > 4 ? [1] : decades > 2.3 ? [1, 3] : decades > 0.9 ? [1, 2, 5] : [1, 1.5, 2, 3, 4, 5, 7];
+  const values = [];
+  for (let power = Math.floor(Math.log10(scale.min)); power <= Math.log10(scale.max); power += 1) {
+    values.push(...steps.map((step) => step * 10 ** power));
+  }
+  scale.ticks = values.filter((value) => value >= scale.min && value <= scale.max).map((value) => ({ value }));
+}
+
+function scaleOf(title, values, log) {
+  const low = values.reduce((a, b) => Math.min(a, b));
+  const high = values.reduce((a, b) => Math.max(a, b));
+  const range = log
+    ? { type: "logarithmic", min: low / 1.35, max: high * 1.35, afterBuildTicks: logTicks }
+    : { type: "linear", min: 0, suggestedMax: high * 1.05 };
+  return {
+    ...range,
+    title: { display: true, text: title },
+    ticks: { callback: (value) => tickText(value), maxRotation: 0, ...(log ? {} : { maxTicksLimit: 9 }) },
+    grid: { color: styleOf("--grid"), tickLength: 5 },
+    border: { color: styleOf("--line") },
+  };
+}
+
+function stroke(context, colour, dash, ...lines) {
+  context.save();
+  Object.assign(context, { strokeStyle: colour, lineWidth: 1 }).setLineDash(dash);
+  context.beginPath();
+  for (const [x0, y0, x1, y1] of lines) {
+    context.moveTo(x0, y0);
+    context.lineTo(x1, y1);
+  }
+  context.stroke();
+  context.restore();
+}
+
+/** From the lowest repeat to the highest, or over a projection's interval. */
+const whiskers = (plot) => ({
+  id: "whiskers",
+  beforeDatasetDraw({ ctx, scales, data: { datasets } }, { index }) {
+    const ends = (scale, values) => [Math.min(...values), Math.max(...values)].map((v) => scale.getPixelForValue(v));
+    for (const mark of datasets[index].data.filter((each) => each.point.spread)) {
+      const [x, y] = [scales.x.getPixelForValue(mark.x), scales.y.getPixelForValue(mark.y)];
+      const [left, right] = ends(scales.x, plot.x.spread?.(mark.point) ?? []);
+      const [low, high] = ends(scales.y, plot.y.spread?.(mark.point) ?? []);
+      const across = [[left, y, right, y], [left, y - 3, left, y + 3], [right, y - 3, right, y + 3]];
+      const upright = [[x, low, x, high], [x - 3, low, x + 3, low], [x - 3, high, x + 3, high]];
+      stroke(ctx, datasets[index].borderColor, [], ...[...across, ...upright].filter((l) => l.every(Number.isFinite)));
+    }
+  },
+});
+
+const targetLine = {
+  id: "targetLine",
+  beforeDatasetsDraw({ ctx, scales, chartArea: area }) {
+    const x = scales.x.getPixelForValue(Number(byId("target").value));
+    if (x > area.left && x < area.right) stroke(ctx, styleOf("--quiet"), [4, 4], [x, area.top, x, area.bottom]);
+  },
+};
+
+/** Names each frontier at its top, where there is room, so that colour is never the only key. */
+const curveNames = {
+  id: "curveNames",
+  afterDatasetsDraw(chart) {
+    const { ctx, chartArea: area } = chart;
+    const fronts = chart.getSortedVisibleDatasetMetas().filter((meta) => chart.data.datasets[meta.index].isFrontier);
+    if (fronts.length < 2 || fronts.length > MOST_CURVES) return;
+    const taken = fronts.flatMap((meta) => meta.data.map(({ x, y }) => ({ x: x - 3, y: y - 3, width: 6, height: 6 })));
+    const meets = (a, b) => a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
+    ctx.save();
+    Object.assign(ctx, { font: `600 11px ${Chart.defaults.font.family}`, textBaseline: "top", lineWidth: 3 });
+    Object.assign(ctx, { fillStyle: styleOf("--ink"), strokeStyle: styleOf("--card"), lineJoin: "round" });
+    for (const meta of fronts) {
+      const { width } = ctx.measureText(meta.label);
+      const [{ x, y }] = meta.data;
+      const box = [[x + 6, y - 16], [x - width - 8, y - 6], [x - width / 2, y - 19]]
+        .map(([left, top]) => ({ x: left, y: top, width, height: 12 }))
+        .find((each) => each.x > area.left && each.x + width < area.right && !taken.some((t) => meets(each, t)));
+      if (!box) continue;
+      taken.push(box);
+      ctx.strokeText(meta.label, box.x, box.y);
+      ctx.fillText(meta.label, box.x, box.y);
+    }
+    ctx.restore();
+  },
+};
+
+/** Left and right move along a curve, up and down between curves, and Enter opens the point. */
+function steerByKeys(canvas, chart, describe) {
+  const sets = chart.data.datasets;
+  const at = { datasetIndex: 0, index: -1 };
+  const moves = { ArrowRight: [0, 1], ArrowLeft: [0, -1], ArrowDown: [1, 0], ArrowUp: [-1, 0] };
+  canvas.onkeydown = (event) => {
+    if (!(event.key in moves) && event.key !== "Enter") return;
+    event.preventDefault();
+    const [across, along] = moves[event.key] ?? [0, 0];
+    at.datasetIndex = (at.datasetIndex + across + sets.length) % sets.length;
+    at.index = Math.max(0, Math.min(at.index + along, sets[at.datasetIndex].data.length - 1));
+    const mark = sets[at.datasetIndex].data[at.index];
+    if (event.key === "Enter") return openDetails(mark.point);
+    chart.setActiveElements([{ ...at }]);
+    chart.tooltip.setActiveElements([{ ...at }], { x: 0, y: 0 });
+    chart.render();
+    byId("spoken").textContent = [nameBy(SERIES_FIELDS, mark.point), ...describe(mark)].join(". ");
+  };
+}
+
+function draw(id, datasets, scales, describe, plugins = []) {
+  const canvas = byId(id);
+  Chart.defaults.color = styleOf("--quiet");
+  Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
+  const callbacks = { title: ([item]) => nameBy(SERIES_FIELDS, item.raw.point), label: (item) => describe(item.raw) };
+  const options = {
+    animation: false,
+    maintainAspectRatio: false,
+    layout: { padding: { top: 14, right: 6 } },
+    interaction: { mode: "nearest", intersect: true },
+    scales,
+    plugins: {
+      legend: { display: false },
+      tooltip: { callbacks, displayColors: false, padding: 9, filter: (_, place) => place === 0 },
+    },
+    onHover: (_, active) => (canvas.style.cursor = active.length ? "pointer" : ""),
+    onClick: (_, [hit]) => hit && openDetails(datasets[hit.datasetIndex].data[hit.index].point),
+  };
+  steerByKeys(canvas, new Chart(canvas, { type: "scatter", data: { datasets }, options, plugins }), describe);
+}
+
+function drawPlot(id, view) {
+  const plot = PLOTS[id];
+  const datasets = view.curves.flatMap((curve) => datasetsOf(curve, plot));
+  const marks = datasets.flatMap((dataset) => dataset.data);
+  Chart.getChart(id)?.destroy();
+  byId(id).hidden = !marks.length;
+  Object.assign(byId(id).nextElementSibling, { hidden: marks.length > 0, textContent: plot.empty });
+  if (!marks.length) return;
+  const scale = (side) => scaleOf(plot[side].title(), marks.map((mark) => mark[side]), plot[side].log || state.log);
+  const describe = ({ x, y, point }) => [
+    [setupText(point), point.date?.slice(0, 10)].filter(Boolean).join(", "),
+    `${figure(y)} ${plot.y.unit} at ${figure(x)} ${plot.x.unit}`,
+    ...[point.estimated && "throughput estimated from latencies", isProjected(point) && "projected, not measured"],
+    scoresText(point),
+  ].filter(Boolean);
+  const plugins = [whiskers(plot), ...(id === "throughput" ? [targetLine, curveNames] : [])];
+  draw(id, datasets, { x: scale("x"), y: scale("y") }, describe, plugins);
+}
+
+/** Brings one curve of the headline chart forward; null restores them all. */
+function emphasize(curve) {
+  const chart = Chart.getChart("throughput");
+  for (const dataset of chart?.data.datasets.filter((each) => each.isFrontier) ?? []) {
+    const colour = colourOf(dataset.curve) + (curve && dataset.curve !== curve ? FAINT : "");
+    Object.assign(dataset, { borderColor: colour, borderWidth: dataset.curve === curve ? 3.5 : 2 });
+    if (!dataset.curve.projected) dataset.backgroundColor = colour;
+  }
+  chart?.update();
+}
+
+function swatch(curve) {
+  const canvas = element("canvas", { width: 32, height: 32 });
+  const context = canvas.getContext("2d");
+  const colour = colourOf(curve);
+  Object.assign(context, { strokeStyle: colour, lineWidth: 3, fillStyle: curve.projected ? "transparent" : colour });
+  Chart.helpers.drawPoint(context, { pointStyle: markerOf(curve), radius: 11, rotation: 0, borderWidth: 3 }, 16, 16);
+  return canvas;
+}
+
+function drawTrend(runs) {
+  const marks = runs.map((run) => ({ ...run, x: Date.parse(run.point.date), y: run.point.tput }));
+  const colours = marks.map((mark) => colourOf({ colour: mark.isStep ? 1 : 0 }));
+  const dataset = {
+    data: marks,
+    showLine: true,
+    borderColor: colourOf({ colour: 0 }),
+    borderWidth: 2,
+    pointBackgroundColor: colours,
+    pointBorderColor: colours,
+    pointStyle: marks.map((mark) => (mark.isStep ? "rectRot" : "circle")),
+    pointRadius: marks.map((mark) => (mark.isStep ? 7 : 4)),
+    pointHitRadius: 7,
+    clip: false,
+  };
+  const [min, max] = [marks[0].x, marks.at(-1).x];
+  const withinDays = max - min < 5 * 86400e3;
+  const dateText = (time) => new Date(time).toISOString().slice(withinDays ? 5 : 0, withinDays ? 16 : 10);
+  const x = { ...scaleOf("Measured (UTC)", [max], false), min, max };
+  x.ticks = { callback: (time) => dateText(time).replace("T", " "), count: 5, maxRotation: 0 };
+  const y = scaleOf("Throughput (tok/s per GPU)", marks.map((mark) => mark.y), false);
+  const describe = ({ point }) => [point.date.slice(0, 10), `${throughputText(point)} tok/s/GPU`];
+  Chart.getChart("trend")?.destroy();
+  draw("trend", [dataset], { x, y }, describe);
+}

@@ -1,0 +1,120 @@
+// The results, what the reader has chosen, and what follows from the two.
+
+const data = JSON.parse(byId("data").textContent);
+const SERIES_FIELDS = ["model", "workload", "hardware", "framework", "precision", "spec"];
+const SINGLE_FILTERS = ["model", "workload"];
+const CHIP_FILTERS = ["hardware", "framework", "precision"];
+const STATISTICS = ["median", "mean", "p75", "p90", "p95", "p99", "p99.9"];
+const MOST_CURVES = 10; // more than the palette has cannot be told apart
+const metricPlaces = new Map(data.metrics.map((name, place) => [name, place]));
+const points = data.points.map((point) => Object.assign(point, data.contexts[point.context]));
+
+const state = {
+  model: "",
+  workload: "",
+  hardware: [],
+  framework: [],
+  precision: [],
+  statistic: "typical",
+  curves: "auto",
+  tokens: "total",
+  log: false,
+  latestOnly: data.latestOnly,
+  measuredOnly: false,
+  target: null,
+  prices: new Map(Object.entries(data.prices)),
+};
+
+const metric = (point, name) => point.figures[metricPlaces.get(name)] ?? null;
+const isProjected = (point) => point.verdict === "projected";
+const distinct = (items, field) => [...new Set(items.map((item) => item[field]))].sort(naturalOrder);
+const keyBy = (fields) => (item) => fields.map((field) => item[field]).join("\n");
+const allHardware = distinct(points, "hardware");
+
+function statisticOf(point) {
+  if (state.statistic !== "typical") return state.statistic;
+  return metric(point, "median_tpot") ? "median" : "mean";
+}
+
+function latency(point, name) {
+  if (state.statistic !== "typical") return metric(point, `${state.statistic}_${name}`);
+  return metric(point, `median_${name}`) ?? metric(point, `mean_${name}`);
+}
+
+const interactivity = (point) => latency(point, "intvty");
+const throughput = (point) => (state.tokens === "total" ? point.tput : point.outputTput);
+const energy = (point) => metric(point, `joules_per_${state.tokens}_token`);
+
+function cost(point) {
+  const price = state.prices.get(point.hardware);
+  return price > 0 && throughput(point) ? (price / (throughput(point) * 3600)) * 1e6 : null;
+}
+
+function groups(items, keyOf) {
+  const found = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!found.has(key)) found.set(key, []);
+    found.get(key).push(item);
+  }
+  return [...found.values()];
+}
+
+function commonest(items, field) {
+  return groups(items, keyBy([field])).sort((a, b) => b.length - a.length)[0][0][field];
+}
+
+const inScope = (point) => SINGLE_FILTERS.every((field) => !state[field] || point[field] === state[field]);
+const isChosen = (point) =>
+  inScope(point) && CHIP_FILTERS.every((field) => !state[field].length || state[field].includes(point[field]));
+const isShown = (point) =>
+  isChosen(point) && !(state.latestOnly && point.superseded) && !(state.measuredOnly && point.estimated);
+
+/** The marks that no other beats on both axes. A sign is 1 where more is better, and -1 where less is. */
+function pareto(marks, xSign, ySign) {
+  let best = -Infinity;
+  const front = [];
+  for (const mark of [...marks].sort((a, b) => xSign * (b.x - a.x) || ySign * (b.y - a.y))) {
+    if (ySign * mark.y > best) front.push(mark);
+    best = Math.max(best, ySign * mark.y);
+  }
+  return front.sort((a, b) => a.x - b.x);
+}
+
+/** The shown points as curves. Models and workloads never share one, and neither do projections and measurements. */
+function currentView() {
+  const shown = points.filter(isShown);
+  const seriesCount = groups(shown, keyBy(SERIES_FIELDS)).length;
+  const crowded = seriesCount > MOST_CURVES && distinct(shown, "hardware").length > 1;
+  const byHardware = state.curves === "hardware" || (state.curves === "auto" && crowded);
+  const fields = byHardware ? SERIES_FIELDS.slice(0, 3) : SERIES_FIELDS;
+  const varying = SERIES_FIELDS.filter((field) => distinct(shown, field).length > 1);
+  const naming = fields.filter((field) => varying.includes(field));
+  const members = groups(shown, keyBy(fields)).sort((a, b) => naturalOrder(keyBy(fields)(a[0]), keyBy(fields)(b[0])));
+  const hardwareColours = members.length > MOST_CURVES || members.length === distinct(shown, "hardware").length;
+  const oneHardware = !varying.includes("hardware");
+  const curves = members.flatMap((curve, place) => {
+    const name = nameBy(naming.length ? naming : ["hardware", "framework"], curve[0]);
+    const colour = hardwareColours && !oneHardware ? allHardware.indexOf(curve[0].hardware) : place;
+    const marker = members.length > MOST_CURVES ? place : colour;
+    return groups(curve, isProjected).map((part) => {
+      const projected = isProjected(part[0]);
+      return { name: projected ? `${name} (projected)` : name, colour, marker, projected, points: part };
+    });
+  });
+  return { shown, curves, varying, byHardware, unnamed: varying.filter((field) => !fields.includes(field)) };
+}
+
+/** The evals of a point's own layout, else those of its series: for each task, the nearest in concurrency. */
+function scoresOf(point) {
+  const stack = keyBy(SERIES_FIELDS.filter((field) => field !== "workload"));
+  const related = data.scores.filter((score) => stack(score) === stack(point));
+  const distance = (score) =>
+    1000 * (score.layout !== point.layout) +
+    100 * (score.workload !== point.workload) +
+    Math.abs(Math.log(score.conc / point.conc));
+  return groups(related, keyBy(["task"])).map((scores) => scores.sort((a, b) => distance(a) - distance(b))[0]);
+}
+
+const scoreText = (score) => `${score.task} ${score.percent.split(" ±")[0]}${score.gate === "failed" ? " failed" : ""}`;
+const scoresText = (point) => (isProjected(point) ? "" : scoresOf(point).map(scoreText).join(", "));

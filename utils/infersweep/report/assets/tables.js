@@ -1,0 +1,128 @@
+// The ranking beside the headline chart, the steps of a trend, and the table of points.
+
+const PAGE_ROWS = 15;
+const listing = { column: "tok/s/GPU", descending: true, rows: PAGE_ROWS };
+
+/** A round interactivity in the middle of what is shown. */
+function middleTarget(view) {
+  const values = view.shown.map(interactivity).filter(Boolean).sort((a, b) => a - b);
+  const middle = values[(values.length - 1) >> 1] ?? 1;
+  const step = 10 ** Math.floor(Math.log10(middle));
+  return Number((Math.floor(middle / step) * step).toPrecision(1));
+}
+
+function showRanking(view) {
+  const target = Number(byId("target").value);
+  const meetsTarget = (point) => throughput(point) && interactivity(point) >= target;
+  const bestOf = (curve) => curve.points.filter(meetsTarget).sort((a, b) => throughput(b) - throughput(a))[0];
+  const ranked = view.curves
+    .map((curve) => ({ curve, point: bestOf(curve) }))
+    .map((entry) => ({ ...entry, value: entry.point ? throughput(entry.point) : 0 }))
+    .sort((a, b) => b.value - a.value);
+  const item = ({ curve, point, value }) => {
+    const bar = element("span", { className: "bar" });
+    Object.assign(bar.style, { width: `${(100 * value) / ranked[0].value || 0}%`, background: colourOf(curve) });
+    const how = point ? [nameBy(view.unnamed, point), setupText(point), scoresText(point)] : ["no point is this fast"];
+    const [lift, drop] = [() => emphasize(curve), () => emphasize(null)];
+    const button = element(
+      "button",
+      { type: "button", onpointerenter: lift, onfocus: lift, onpointerleave: drop, onblur: drop },
+      [swatch(curve), element("span", {}, curve.name)],
+      element("b", {}, point ? (point.estimated ? "~" : "") + figure(value) : "–"),
+      [element("small", {}, how.filter(Boolean).join(" · ")), bar],
+    );
+    if (point) button.onclick = () => openDetails(point);
+    return element("li", {}, button);
+  };
+  byId("ranking").replaceChildren(...ranked.map(item));
+}
+
+function showSteps(runs) {
+  const item = ({ point, change }) => {
+    const label = `${point.date.slice(0, 10)}: ${signedPercent(change)}`;
+    const open = element("button", { className: "link", onclick: () => openDetails(point) }, element("b", {}, label));
+    const causes = point.changelog.map(changelogEntry);
+    const otherwise = `No changelog entry came with this run.${point.facts.Image ? ` Image: ${point.facts.Image}` : ""}`;
+    return element("li", {}, open, causes.length ? causes : element("p", { className: "quiet" }, otherwise));
+  };
+  const steps = runs.filter((run) => run.isStep).reverse().map(item);
+  byId("steps").replaceChildren(...(steps.length ? steps : [element("li", {}, "No step stands out from the noise.")]));
+}
+
+function showTrends(view) {
+  const largestStep = (runs) => runs.reduce((most, run) => Math.max(most, Math.abs(Math.log1p(run.change))), 0);
+  const trends = data.trends
+    .filter(([[first]]) => isChosen(points[first]))
+    .map((runs) => runs.map(([place, change, isStep]) => ({ point: points[place], change, isStep })))
+    .sort((a, b) => (b.length > 2) - (a.length > 2) || largestStep(b) - largestStep(a));
+  byId("over-time").hidden = !trends.length;
+  if (!trends.length) return;
+  const label = ([{ point }, ...later]) =>
+    [nameBy(view.varying, point), setupText(point), counted(later.length + 1, "run")].filter(Boolean).join(" · ");
+  const choice = byId("trend-choice");
+  choice.replaceChildren(...trends.map((runs) => element("option", {}, label(runs))));
+  choice.onchange = () => {
+    drawTrend(trends[choice.selectedIndex]);
+    showSteps(trends[choice.selectedIndex]);
+  };
+  choice.onchange();
+}
+
+function columnsOf(view) {
+  const numeric = (title, value, text = (point) => figure(value(point) || null)) => ({ title, value, text, numeric: 1 });
+  const worded = (title, value) => ({ title, value, text: value });
+  const estimate = (point) => (point.estimated ? "~" : "") + figure(throughput(point));
+  return [
+    worded("Series", (point) => nameBy(view.varying.length ? view.varying : ["hardware", "framework"], point)),
+    worded("Layout", (point) => point.layout),
+    numeric("Conc", (point) => point.conc, (point) => `${point.conc}`),
+    numeric("tok/s/GPU", throughput, estimate),
+    numeric("tok/s/user", interactivity),
+    numeric("TTFT ms", AXES.ttft.value),
+    numeric("End-to-end s", AXES.e2el.value),
+    numeric("J/token", energy),
+    numeric("$/M tokens", cost),
+    worded("Accuracy", scoresText),
+    worded("Date", (point) => point.date?.slice(0, 10) ?? ""),
+    worded("Verdict", (point) => point.verdict),
+  ].filter((column, place) => place < 4 || view.shown.some(column.value));
+}
+
+function headerCell(column, view) {
+  const sort = () => {
+    listing.descending = listing.column === column.title ? !listing.descending : Boolean(column.numeric);
+    listing.column = column.title;
+    showPoints(view);
+    byId("points").querySelector("[aria-sort] button").focus();
+  };
+  const cell = element("th", { className: column.numeric ? "number" : "" });
+  if (listing.column === column.title) cell.setAttribute("aria-sort", listing.descending ? "descending" : "ascending");
+  cell.append(element("button", { type: "button", onclick: sort }, column.title));
+  return cell;
+}
+
+function showPoints(view) {
+  const columns = columnsOf(view);
+  const by = columns.find((column) => column.title === listing.column) ?? columns[0];
+  const order = (a, b) => (listing.descending ? -1 : 1) * (by.numeric ? a - b : naturalOrder(a, b));
+  const sorted = view.shown
+    .map((point) => [by.value(point), point])
+    .sort(([a], [b]) => !a - !b || order(a, b))
+    .map(([, point]) => point);
+  const row = (point) => {
+    const [name, ...others] = columns.map((column) => column.text(point));
+    const open = element("button", { type: "button", className: "link", onclick: () => openDetails(point) }, name);
+    const cell = (text, place) => element("td", { className: columns[place + 1].numeric ? "number" : "" }, text);
+    return element("tr", {}, element("td", {}, open), others.map(cell));
+  };
+  byId("points").replaceChildren(
+    element("thead", {}, element("tr", {}, columns.map((column) => headerCell(column, view)))),
+    element("tbody", {}, sorted.slice(0, listing.rows).map(row)),
+  );
+  const left = sorted.length - listing.rows;
+  Object.assign(byId("more"), { hidden: left <= 0, textContent: `Show more (${counted(left, "point")} left)` });
+  byId("more").onclick = () => {
+    listing.rows *= 4;
+    showPoints(view);
+  };
+}

@@ -1,0 +1,40 @@
+// Elements and numbers. Text reaches the page only as text nodes, so nothing in a result can become markup.
+
+const byId = (id) => document.getElementById(id);
+
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children.flat().filter((child) => child));
+  return made;
+}
+
+const FORMATS = [0, 1, 2, 3].map(
+  (decimals) => new Intl.NumberFormat("en-US", { minimumFractionDigits: decimals, maximumFractionDigits: decimals }),
+);
+const tickText = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 4 }).format;
+
+function figure(value) {
+  if (!Number.isFinite(value)) return "";
+  return FORMATS[value >= 999.5 ? 0 : value >= 9.995 ? 1 : value >= 0.9995 ? 2 : 3].format(value);
+}
+
+const counted = (number, noun) => `${FORMATS[0].format(number)} ${noun}${number === 1 ? "" : "s"}`;
+const signedPercent = (change) => `${change < 0 ? "−" : "+"}${FORMATS[1].format(Math.abs(change) * 100)}%`;
+const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
+const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
+
+function valueText(field, value) {
+  if (field === "hardware") return value.toUpperCase();
+  if (field === "spec") return value === "none" ? "" : value;
+  return field === "workload" ? value.replace(/^(\d+)_(\d+)$/, "$1 in / $2 out") : value;
+}
+
+const nameBy = (fields, point) => fields.map((field) => valueText(field, point[field])).filter(Boolean).join(" · ");
+const setupText = (point) => `${point.layout}, conc ${point.conc}`;
+const throughputText = (point) => (point.estimated ? "~" : "") + figure(point.tput);
+
+function changelogEntry({ description, link }) {
+  const isWeb = /^https?:\/\//.test(link);
+  const source = isWeb ? element("a", { href: link, rel: "noreferrer" }, "pull request") : link;
+  return element("p", {}, description, " ", source);
+}

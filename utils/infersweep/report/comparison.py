@@ -1,0 +1,149 @@
+"""A comparison for people and for programs."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from infersweep.core.messages import count
+from infersweep.core.stored import FORMAT_VERSION
+from infersweep.report.document import Block, Grid, Heading, Items, percent, shortened
+from infersweep.results.compare import MEASURES, Comparison, Finding, FrontierComparison, PointComparison
+from infersweep.results.records import Record
+from infersweep.results.significance import Verdict
+
+_BASES = {
+    "repeats": "repeats",
+    "history": "earlier runs",
+    "scatter": "the scatter of this sweep's own changes",
+    "noise floor": "an assumed noise of {noise:.1%} a run",
+}
+_SHORT_NAMES = {"throughput": "tok/s/GPU", "interactivity": "tok/s/user", "ttft": "TTFT"}
+
+
+def _headline(comparison: Comparison) -> str:
+    counts = comparison.counts
+    if not counts:
+        return "The two sides have no valid point in common."
+    tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict)
+    overall = comparison.throughput_change
+    drift = "" if overall is None else f" Throughput per GPU overall: {percent(overall)}."
+    return f"{count(counts.total(), 'point')} compared: {tally}.{drift}"
+
+
+def _line(point: PointComparison) -> list[str]:
+    findings = [point.findings.get(measure.name) for measure in MEASURES]
+    changes = [percent(finding.change.change) if finding else "" for finding in findings]
+    name = next((name for name, finding in point.findings.items() if finding is point.lead), "")
+    interval = ""
+    if point.lead:
+        which = "" if name == MEASURES[0].name else f" {_SHORT_NAMES[name]}"
+        interval = f"{percent(point.lead.change.low)} to {percent(point.lead.change.high)}{which}"
+    return [point.identity.setup, str(point.identity.conc), *changes, interval, point.verdict]
+
+
+def _point_tables(points: Sequence[PointComparison], most: int | None) -> list[Block]:
+    """With a bound on length, the worse points are the last to go."""
+    ranked = sorted(points, key=lambda point: list(Verdict).index(point.verdict))
+    kept = ranked if most is None else ranked[:most]
+    tables: dict[str, list[PointComparison]] = {}
+    for point in kept:
+        config = point.after.record.config_key
+        tables.setdefault(f"{point.identity.series} ({config})" if config else str(point.identity.series), []).append(
+            point
+        )
+    header = ("layout", "conc", *_SHORT_NAMES.values(), "95% interval", "verdict")
+    blocks: list[Block] = []
+    for title, members in tables.items():
+        lines = [_line(point) for point in sorted(members, key=lambda point: point.identity)]
+        blocks += [Heading(title), Grid(header, lines).without_empty_columns()]
+    if left := Counter(point.verdict for point in ranked[len(kept) :]):
+        blocks.append(f"Not listed: {', '.join(f'{number:,} {verdict}' for verdict, number in left.items())}.")
+    return blocks
+
+
+def _frontier_table(frontiers: Sequence[FrontierComparison], most: int | None) -> list[Block]:
+    rows = [
+        (
+            *(str(each.series), f"{each.steps[0][0]:.0f}-{each.steps[-1][0]:.0f}"),
+            *(percent(each.change), percent(min(each.changes)), percent(max(each.changes))),
+        )
+        for each in sorted(frontiers, key=lambda each: each.change)[:most]
+    ]
+    header = ("series", "tok/s/user", "mean", "worst", "best")
+    left = [f"Not listed: {count(len(frontiers) - len(rows), 'frontier')}."] * (len(frontiers) > len(rows))
+    return [Heading("Frontiers: throughput per GPU at equal interactivity"), Grid(header, rows), *left] if rows else []
+
+
+def _listed(title: str, lines: Sequence[str], most: int | None) -> list[Block]:
+    return [Heading(f"{title} ({len(lines):,})"), Items(shortened(lines, most))] if lines else []
+
+
+def _alone(record: Record) -> str:
+    return f"{record.identity}{'' if record.valid else ' (invalid)'}"
+
+
+def _method(comparison: Comparison) -> list[Block]:
+    bases = Counter(point.lead.basis for point in comparison.points if point.lead)
+    sources = [f"{_BASES[basis].format(noise=comparison.noise)} ({count(n, 'point')})" for basis, n in bases.items()]
+    text = (
+        f"Intervals come from {' and '.join(sources)}. Better or worse takes a change of {comparison.tolerance:.1%} or"
+        " more, and larger than chance would give among this many points."
+    )
+    advice = " More repeats (run --repeats 3) narrow the intervals." * bool(comparison.counts[Verdict.CANNOT_TELL])
+    return [text + advice] if bases else []
+
+
+def comparison_blocks(comparison: Comparison, most: int | None = None) -> list[Block]:
+    """`most` bounds the length of each list."""
+    broken = [f"{each.identity}: {'; '.join(each.reasons).splitlines()[0][:200]}" for each in comparison.broken]
+    shorter = most and most // 4
+    return [
+        _headline(comparison),
+        *_listed("Worse: valid before, invalid or missing now", broken, most),
+        *_point_tables(comparison.points, most),
+        *_frontier_table(comparison.frontiers, shorter),
+        *_listed("Only in the baseline", list(map(_alone, comparison.only_before)), shorter),
+        *_listed("Without a valid baseline", list(map(_alone, comparison.only_after)), shorter),
+        *_method(comparison),
+    ]
+
+
+def _finding_json(finding: Finding) -> dict[str, Any]:
+    change = finding.change
+    return {
+        **{"metric": finding.metric, "before": finding.before, "after": finding.after, "change": change.change},
+        "interval": [change.low, change.high if math.isfinite(change.high) else None],
+        **{"p_value": change.p_value, "basis": finding.basis, "verdict": finding.verdict},
+    }
+
+
+def _point_json(point: PointComparison) -> dict[str, Any]:
+    return {
+        **point.identity._asdict(),
+        "config_key": point.after.record.config_key,
+        "images": [point.before.record.image, point.after.record.image],
+        "verdict": point.verdict,
+        **{name: _finding_json(finding) for name, finding in point.findings.items()},
+    }
+
+
+def _frontier_json(frontier: FrontierComparison) -> dict[str, Any]:
+    steps = [dict(zip(("interactivity", "before", "after"), step, strict=True)) for step in frontier.steps]
+    return {**frontier.series._asdict(), "statistic": frontier.statistic, "change": frontier.change, "steps": steps}
+
+
+def comparison_json(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "regressed": comparison.regressed,
+        "counts": {str(verdict): comparison.counts[verdict] for verdict in Verdict},
+        "throughput_change": comparison.throughput_change,
+        "noise_floor": comparison.noise,
+        "tolerance": comparison.tolerance,
+        "points": list(map(_point_json, comparison.points)),
+        "broken": [{**each.identity._asdict(), "reasons": each.reasons} for each in comparison.broken],
+        "frontiers": list(map(_frontier_json, comparison.frontiers)),
+        "only_before": [record.identity._asdict() for record in comparison.only_before],
+        "only_after": [{**record.identity._asdict(), "valid": record.valid} for record in comparison.only_after],
+    }
