@@ -46,9 +46,13 @@ class Server:
         def fill(text: str) -> str:
             return BLANK.sub(lambda found: values.get(found[1], found[0]), text)
 
+        def words(argv: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(map(fill, argv))
+
         return replace(
             self,
-            argv=tuple(map(fill, self.argv)),
+            argv=words(self.argv),
+            span=self.span and Span(words(self.span.leader), words(self.span.follower), self.span.mpi),
             env={name: fill(value) for name, value in self.env.items()},
             files={name: fill(text) for name, text in self.files.items()},
         )

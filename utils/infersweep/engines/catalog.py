@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from infersweep.core.errors import Fault, InfersweepError, refuse, suggestion
@@ -11,6 +12,7 @@ from infersweep.core.point import Agentic, Kind, MultiNode, Point
 from infersweep.core.repository import Repository
 from infersweep.engines.engine import Engine
 from infersweep.engines.load_settings import load_settings
+from infersweep.engines.multinode import render_servers, require_own_launch, router_of
 from infersweep.engines.reading import read_engines_and_recipes
 from infersweep.engines.recipes import Recipe, sections_of
 from infersweep.engines.server import render_server
@@ -70,6 +72,7 @@ class Catalog:
         return recipes, scope
 
     def _launch(self, point: Point, scope: dict[str, Any], recipes: list[Recipe], sections: dict[str, Any]) -> Launch:
+        require_own_launch(point.deployment)
         engine = self.engine(point.deployment.framework)
         replay = isinstance(point.workload, Agentic) and point.kind is not Kind.EVAL
         prefix_cache = sections.get("prefix-cache", True if replay else None)
@@ -84,13 +87,15 @@ class Catalog:
             prefix_cache=bool(prefix_cache),
             version_argv=engine.version_command,
             boot_timeout_s=sections.get("boot-timeout-s", engine.boot_timeout_s),
+            registry=router_of(engine).get("registry"),
         )
 
     def _servers(
         self, point: Point, engine: Engine, scope: dict[str, Any], recipes: list[Recipe], prefix_cache: bool | None
     ) -> tuple[Server, ...]:
-        if isinstance(point.deployment.topology, MultiNode):
-            raise InfersweepError(f"{engine.name} does not say how to run on several nodes")
+        if isinstance(point.deployment.topology, MultiNode) or router_of(engine):
+            resolve = partial(self.resolve, engine)
+            return render_servers(engine, point.deployment, point_variables(point), resolve, prefix_cache)
         return (render_server(engine, scope, recipes, prefix_cache),)
 
 

@@ -48,6 +48,7 @@ class Engine:
     version_command: tuple[str, ...]
     boot_timeout_s: float
     tuning: dict[str, Any]
+    multi_node: dict[str, Any]  # as in the file; `multinode` reads it
 
     @classmethod
     def of(cls, name: str, data: Mapping[str, Any]) -> "Engine":
@@ -65,6 +66,7 @@ class Engine:
             version_command=tuple(data.get("version-command", ())),
             boot_timeout_s=data.get("boot-timeout-s", Launch.boot_timeout_s),
             tuning=data.get("tuning", {}),
+            multi_node=data.get("multi-node", {}),
         )
 
     def spelled(self, layer: Layer) -> Layer:

@@ -33,7 +33,7 @@ def _wanted_settings(variables: Mapping[str, Any], prefix_cache: bool | None) ->
         yield f"kv-offload-{variables['kv_offload_backend']}", True
 
 
-def _checked(engine: Engine, setting: Setting, variables: Mapping[str, Any]) -> Layer:
+def checked_layer(engine: Engine, setting: Setting, variables: Mapping[str, Any]) -> Layer:
     for requirement in setting.requires:
         if not render(requirement.that, variables):
             raise InfersweepError(f"{engine.name} cannot run this: {render(requirement.otherwise, variables)}")
@@ -44,7 +44,7 @@ def _settings_layer(engine: Engine, variables: Mapping[str, Any], prefix_cache: 
     layer = engine.base
     for name, needed in _wanted_settings(variables, prefix_cache):
         if name in engine.settings:
-            layer |= _checked(engine, engine.settings[name], variables)
+            layer |= checked_layer(engine, engine.settings[name], variables)
         elif needed:
             size = f" {variables[name]}" if isinstance(variables.get(name), int) else ""
             raise InfersweepError(

@@ -45,6 +45,7 @@ def point_variables(point: Point) -> dict[str, Any]:
         "conc": point.conc,
         "max_conc": point.max_conc,
         "role": "server",
+        "kv_transfer": what.topology.kv_p2p_transfer if isinstance(what.topology, MultiNode) else None,
         **parallelism_variables(sizes),
         "kv_offload_backend": what.kv_offload and what.kv_offload.backend.name,
         "dram_gb": what.kv_offload.dram_gb if what.kv_offload else 0,

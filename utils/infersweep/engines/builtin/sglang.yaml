@@ -52,3 +52,77 @@ settings:
   no-prefix-cache: {flags: {--disable-radix-cache: true}}
   kv-offload-hicache:
     flags: {--enable-hierarchical-cache: true, --hicache-size: "{{ dram_gb // gpus }}"}  # GB for each rank
+
+multi-node:
+  workers:
+    env: {SGLANG_HOST_IP: "@@ADDRESS@@"}
+  span:
+    flags:
+      --nnodes: "@@NODES@@"
+      --node-rank: "@@NODE_RANK@@"
+      --dist-init-addr: "@@LEADER_ADDRESS@@:@@DIST_PORT@@"
+  disagg:
+    requires:
+      - that: "{{ kv_transfer in (none, 'mooncake', 'nixl', 'mori') }}"
+        otherwise: "it moves the KV cache by mooncake, nixl or mori, not by {{ kv_transfer }}"
+    flags: {--disaggregation-mode: "{{ role }}", --disaggregation-transfer-backend: "{{ kv_transfer }}"}
+  prefill:
+    flags: {--disaggregation-bootstrap-port: "@@BOOTSTRAP_PORT@@"}
+
+tuning:
+  help: [python3, -m, sglang.launch_server, --help]
+  flags: {--enable-metrics: true, --revision: "{{ revision }}"}
+  families:
+    speculation: speculative|draft
+    cache: radix|hicache|hierarchical|lmcache|flexkv|disaggregation|sparse|prefix-cache
+    layout: parallel|-(tp|pp|dp|ep|cp|dcp)-|nnodes|node-rank|eplb|expert
+    memory: mem-|memory|kv-cache|page-size|total-tokens|context-length|offload|swa-|quantiz|dtype
+    scheduling: schedul|prefill-(size|tokens|delayer|decode|max)|chunk|requests|overlap|cuda-graph|tokenizer-worker|stream-
+    backend: backend|all-?reduce|nccl|symm-mem|deepep|mscclpp
+    kernels: compile|fus(ed|ion)|autotune|triton|kernel
+  parameters:
+    --enable-dp-lm-head: {family: layout, when: "{{ dp_attention }}", otherwise: "it needs DP attention"}
+    --mem-fraction-static: {family: memory, values: [0.9, 0.8]}
+    --page-size: {family: memory, values: [64]}
+    --kv-cache-dtype: {family: memory, values: [fp8_e4m3], lossy: true}
+    --chunked-prefill-size:
+      family: scheduling
+      values: ["{{ min(conc * isl, 32768) }}", "{{ min(max(conc * isl // 4, 512), 4096) }}", "{{ min(2 * conc * isl, 65536) }}"]
+    --max-running-requests: {family: scheduling, excluded: "the client's concurrency sets the load; this limit is evidence"}
+    --enable-mixed-chunk: {family: scheduling, conflicts: [spec-decoding]}
+    --schedule-conservativeness: {family: scheduling, values: [0.3, 1.5]}
+    --scheduler-recv-interval: {family: scheduling, values: [10, 30]}
+    --cuda-graph-max-bs-decode: {family: scheduling, values: ["{{ conc }}"]}
+    --cuda-graph-max-bs: {family: scheduling, values: ["{{ conc }}"]}  # before 1.0
+    --stream-interval: {family: scheduling, excluded: "it saves time by delaying tokens, which TPOT does not show"}
+    --attention-backend:
+      family: backend
+      values: ["{{ 'aiter' if vendor == 'amd' else 'flashinfer' }}", "{{ 'triton' if vendor == 'amd' else 'fa3' }}", triton]
+      kernel: attention
+      speedup: 2
+    --moe-runner-backend:
+      family: backend
+      values: [triton, "{{ 'aiter' if vendor == 'amd' else 'deep_gemm' }}"]
+      when: &moe "{{ moe is not false }}"
+      otherwise: &dense "the model has no experts"
+      kernel: experts
+      speedup: 2
+    --moe-a2a-backend:
+      {family: backend, values: [deepep], when: "{{ ep > 1 }}", otherwise: "ep is 1", kernel: all-to-all, speedup: 3}
+    --enable-symm-mem: &collectives
+      {family: backend, when: "{{ tp > 1 }}", otherwise: "one GPU has no collectives", kernel: collectives, speedup: 2}
+    --disable-custom-all-reduce: *collectives
+    --disable-radix-cache: {family: cache, when: "{{ not prefix_len }}", otherwise: "the prompts share a prefix"}
+    --schedule-policy: {family: cache, values: [lpm], when: "{{ prefix_len }}", otherwise: "the prompts share no prefix"}
+    --enable-torch-compile: {family: kernels, when: "{{ conc <= 32 }}", otherwise: "it compiles batches of up to 32"}
+    --disable-shared-experts-fusion: {family: kernels, when: *moe, otherwise: *dense, kernel: experts, speedup: 1.3}
+  metrics: {waiting: "sglang:num_queue_reqs", kv-usage: "sglang:token_usage", preemptions: "sglang:num_retracted_requests_total"}
+  preemption-log: KV cache pool is full
+  torch-profile: {env: {SGLANG_TORCH_PROFILER_DIR: "{{ trace_dir }}"}}
+  moe-tuner:
+    command: [python3, benchmark/kernels/fused_moe_triton/tuning_fused_moe_triton.py, --model, "{{ weights }}",
+              --tp-size, "{{ tp }}", --ep-size, "{{ ep }}", --dtype, "{{ moe_dtype }}", --tune]
+    down-command: [python3, benchmark/kernels/fused_moe_triton/tuning_fused_moe_triton_sep.py, --model, "{{ weights }}",
+                   --tp-size, "{{ tp }}", --ep-size, "{{ ep }}", --dtype, "{{ moe_dtype }}",
+                   --topk-ids-dir, CAPTURED_TOPK_IDS, --tune]
+  quantize: {flags: {--quantization: "{{ scheme }}"}, kv-flags: {--kv-cache-dtype: "{{ kv_dtype }}"}}

@@ -24,3 +24,8 @@ settings:
   no-prefix-cache: {options: {kv_cache_config: {enable_block_reuse: false}}}
   kv-offload-native:
     options: {kv_cache_config: {host_cache_size: "{{ dram_gb * 10**9 // gpus }}"}}  # bytes for each rank
+
+multi-node:
+  span:
+    command: [trtllm-llmapi-launch, trtllm-serve, "{{ weights }}"]
+    mpi: true

@@ -1,0 +1,28 @@
+# Dynamo's frontend, which finds its workers through etcd and NATS. Checked against the wheel of ai-dynamo 1.6.1.
+name: dynamo-router
+command: [python3, -m, dynamo.frontend]
+flags: {--http-host: "{{ host }}", --http-port: "{{ port }}"}
+env: &discovery
+  ETCD_ENDPOINTS: "http://@@ETCD_0_HOST@@:@@ETCD_0_PORT@@"
+  NATS_SERVER: "nats://@@NATS_0_HOST@@:@@NATS_0_PORT@@"
+worker-env: *discovery
+registry: dynamo
+
+# Their state goes on the node's own disk: a network file system is too slow for etcd's leases.
+services:
+  etcd:
+    command: [etcd]
+    flags:
+      --data-dir: "/tmp/infersweep-etcd-{{ port }}-@@PEER_PORT@@"
+      --listen-client-urls: "http://{{ host }}:{{ port }}"
+      --advertise-client-urls: "http://{{ host }}:{{ port }}"
+      --listen-peer-urls: "http://127.0.0.1:@@PEER_PORT@@"
+      --initial-advertise-peer-urls: "http://127.0.0.1:@@PEER_PORT@@"
+      --initial-cluster: "default=http://127.0.0.1:@@PEER_PORT@@"
+  nats:
+    command: [nats-server]
+    flags:
+      --jetstream: true
+      --store_dir: "/tmp/infersweep-nats-{{ port }}"
+      --addr: "{{ host }}"
+      --port: "{{ port }}"

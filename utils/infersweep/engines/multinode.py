@@ -1,0 +1,146 @@
+"""Rendering a deployment of several servers from the `multi-node` section of its engine's file."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from infersweep.core.errors import InfersweepError, suggestion
+from infersweep.core.launch import BLANK, Server, Span, blank
+from infersweep.core.point import Deployment, MultiNode, Role
+from infersweep.core.yamlfile import read_yaml
+from infersweep.engines.engine import BUILTIN_FOLDER, Engine, Setting
+from infersweep.engines.layers import Layer, arguments, as_text, without_nulls
+from infersweep.engines.recipes import Recipe
+from infersweep.engines.server import checked_layer, render_server
+from infersweep.engines.templates import render
+from infersweep.engines.variables import parallelism_variables
+
+# The recipes that match these variables, and the variables once their `vars` are applied.
+Resolve = Callable[[Mapping[str, Any]], tuple[list[Recipe], dict[str, Any]]]
+
+_AGGREGATED = "server"
+
+
+@cache
+def _builtin_routers() -> dict[str, dict[str, Any]]:
+    return {path.stem: read_yaml(path).data for path in sorted((BUILTIN_FOLDER / "routers").glob("*.yaml"))}
+
+
+def router_of(engine: Engine) -> dict[str, Any]:
+    """The section that describes the engine's router; empty where it has none."""
+    router = engine.multi_node.get("router") or {}
+    if isinstance(router, dict):
+        return router
+    if router not in _builtin_routers():
+        raise InfersweepError(f'{engine.name}: no built-in router "{router}"; {suggestion(router, _builtin_routers())}')
+    return _builtin_routers()[router]
+
+
+def goes_to_srt_slurm(what: Deployment) -> bool:
+    return isinstance(what.topology, MultiNode) and "CONFIG_FILE" in what.topology.settings
+
+
+def require_own_launch(what: Deployment) -> None:
+    """Refuse a row whose additional settings say that something other than our engine files starts it."""
+    if not isinstance(topology := what.topology, MultiNode):
+        return
+    if goes_to_srt_slurm(what):
+        recipe = topology.settings["CONFIG_FILE"]
+        raise InfersweepError(f"its CONFIG_FILE {recipe} needs a fleet with srt-slurm, or the site's own script")
+    unheeded = [name for name in topology.settings if name.endswith("_IMAGE") or name.startswith("SYNTHETIC_")]
+    if topology.decode.workers and topology.prefill.hardware != topology.decode.hardware:
+        unheeded.append("different hardware for each role")
+    if unheeded:
+        raise InfersweepError(f"{unheeded[0]} needs a fleet with the site's own script")
+
+
+def _roles(what: Deployment) -> dict[str, Role]:
+    topology = what.topology
+    if not isinstance(topology, MultiNode):
+        return {_AGGREGATED: Role(topology, workers=1)}
+    if not topology.decode.workers:
+        return {_AGGREGATED: topology.prefill}
+    if not topology.disagg:
+        raise InfersweepError("decode workers need `disagg: true`; set it, or give decode `num-worker: 0`")
+    return {"prefill": topology.prefill, "decode": topology.decode}
+
+
+def _words(template: Any, scope: Mapping[str, Any]) -> tuple[str, ...]:
+    return tuple(map(as_text, render(list(template), scope)))
+
+
+def _flags(flags: Mapping[str, Any], scope: Mapping[str, Any]) -> tuple[str, ...]:
+    return tuple(arguments(render(dict(flags), scope)))
+
+
+@dataclass(frozen=True)
+class _Renderer:
+    engine: Engine
+    what: Deployment
+    variables: Mapping[str, Any]
+    resolve: Resolve
+    prefix_cache: bool | None
+
+    def _span(self, server: Server, scope: Mapping[str, Any]) -> Span | None:
+        span = self.engine.multi_node.get("span")
+        if not span or not isinstance(self.what.topology, MultiNode):
+            return None
+        command = _words(span.get("command", self.engine.command), scope)
+        leader = (*command, *server.argv[len(self.engine.command) :], *_flags(span.get("flags", {}), scope))
+        follower = _words(span["follower-command"], scope) if "follower-command" in span else leader
+        return Span(leader, (*follower, *_flags(span.get("follower-flags", {}), scope)), span.get("mpi", False))
+
+    def workers(self, name: str, role: Role) -> Server:
+        settings = self.what.topology.settings if isinstance(self.what.topology, MultiNode) else {}
+        variables = {**self.variables, **parallelism_variables(role.parallelism), "role": name}
+        if (draft_tokens := settings.get("DECODE_MTP_SIZE", "")).isdecimal() and int(draft_tokens):
+            variables["draft_tokens"] = int(draft_tokens)
+        recipes, scope = self.resolve(variables)
+        base = self.engine.base | Layer(env=router_of(self.engine).get("worker-env", {}))
+        for section in ("workers", *(() if name == _AGGREGATED else ("disagg", name))):
+            base |= checked_layer(self.engine, Setting.of(self.engine.multi_node.get(section, {})), scope)
+        server = render_server(replace(self.engine, base=base), scope, recipes, self.prefix_cache)
+        return replace(server, env=server.env | settings, replicas=role.workers, span=self._span(server, scope))
+
+    def helper(self, name: str, section: Mapping[str, Any]) -> Server:
+        """A router or a service. Only a recipe that names it as its `role` reaches it."""
+        recipes, scope = self.resolve({**self.variables, "role": name})
+        layer = Layer.of(section)
+        for recipe in recipes:
+            layer |= recipe.layer if "role" in recipe.match else Layer()
+        env = {variable: as_text(value) for variable, value in without_nulls(render(layer.env, scope)).items()}
+        return Server(name, (*_words(section["command"], scope), *_flags(layer.flags, scope)), env)
+
+    def _worker_arguments(self, router: Mapping[str, Any], roles: Mapping[str, Role]) -> Iterator[str]:
+        """In the words for each worker, a blank means that worker's."""
+        yield from _words(router.get("aggregated" if _AGGREGATED in roles else "disagg", ()), self.variables)
+        for name, role in roles.items():
+            words = _words(router.get(f"each-{name}", ()), self.variables)
+            for replica in range(role.workers):
+                yield from (BLANK.sub(blank(rf"{name.upper()}_{replica}_\1"), word) for word in words)
+
+    def router(self, router: Mapping[str, Any], roles: Mapping[str, Role]) -> Server:
+        if self.what.router and self.what.router.name != router.get("name", self.what.router.name):
+            raise InfersweepError(
+                f'{self.engine.name} runs {router["name"]}, not the router "{self.what.router.name}"; '
+                f"describe that one in engines/{self.engine.name}.yaml, or use the site's own script"
+            )
+        server = self.helper("router", router)
+        return replace(server, argv=(*server.argv, *self._worker_arguments(router, roles)))
+
+
+def render_servers(
+    engine: Engine, what: Deployment, variables: Mapping[str, Any], resolve: Resolve, prefix_cache: bool | None
+) -> tuple[Server, ...]:
+    """Services, then workers, then the router that takes the requests."""
+    roles, router = _roles(what), router_of(engine)
+    if not router and sum(role.workers for role in roles.values()) > 1:
+        raise InfersweepError(
+            f"{engine.name} has no router for several workers; use a framework such as sglang-disagg or dynamo-vllm, "
+            f"add `multi-node.router` in engines/{engine.name}.yaml, or use the site's own script"
+        )
+    renderer = _Renderer(engine, what, variables, resolve, prefix_cache)
+    services = [replace(renderer.helper(*each), service=True) for each in router.get("services", {}).items()]
+    workers = [renderer.workers(*each) for each in roles.items()]
+    return (*services, *workers, *([renderer.router(router, roles)] if router else []))
