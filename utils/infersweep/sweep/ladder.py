@@ -39,9 +39,10 @@ class Ladder:
     def _measurable(self, turns: Iterable[Turn], launch: Launch) -> Iterator[_Work]:
         """What could never be measured is refused here, before it costs a boot."""
         options = self._session.options
+        nonce = f"/{time.time_ns():x}" if options.endpoint else ""
         for turn in turns:
             name = repeat_name(self._recorder.name(turn.planned), turn.repeat)
-            task = Task(turn.planned, turn.repeat, launch, options.repository, self._recorder.folder, name)
+            task = Task(turn.planned, turn.repeat, launch, options.repository, self._recorder.folder, name, nonce)
             try:
                 yield _Work(turn, name, (options.measurer or measurer_for)(task))
             except InfersweepError as error:

@@ -21,6 +21,12 @@ class Task:
     repository: Repository
     folder: Path  # the job's own, for this task's files
     name: str  # unique in the folder: RESULT_FILENAME, marked with the repeat after the first
+    nonce: str = ""  # set where the server outlives the run, and may still cache the prompts of an earlier one
+
+    @property
+    def salt(self) -> str:
+        """What makes this task's prompts differ from every other's."""
+        return f"{self.planned.fingerprint}/{self.repeat}{self.nonce}"
 
 
 @dataclass(frozen=True)

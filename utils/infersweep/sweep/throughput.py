@@ -50,7 +50,7 @@ def _settings(task: Task) -> Settings:
         speculative=point.deployment.spec_decoding != "none",
         dialect=launch.dialect,
         seed=load.seed,
-        salt=f"{task.planned.fingerprint}/{task.repeat}",
+        salt=task.salt,
         context_length=launch.context_length,
         prefix_cache=launch.prefix_cache,
         idle_timeout_s=load.idle_timeout_s,
