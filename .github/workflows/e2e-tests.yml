@@ -1,0 +1,58 @@
+name: End-to-End Tests
+run-name: e2e Test - ${{ inputs.test-name || inputs.generate-cli-command }}
+
+on:
+  workflow_dispatch:
+    inputs: &inputs
+      generate-cli-command: {type: string, default: "", description: "full-sweep ... or test-config ..."}
+      test-name: {type: string, description: The title of the run}
+      ref: {type: string, description: "The revision to measure; by default the workflow's own"}
+      duration-override: {type: string, default: "", description: Seconds for each agentic point}
+      require-power: {type: boolean, default: false, description: Fail a point whose energy was not measured}
+      power-producer-sha: {type: string, default: "", description: The srt-slurm commit that must have sampled power}
+      agentx-fast: {type: boolean, default: false, description: "Agentic points warm up less and run for 1200 s"}
+      eval-limit: {type: string, default: "", description: "How many instances of each eval; empty or full for all"}
+      swebench-gen-mode: {type: string, default: "", description: single-shot or agentic}
+      changelog-base-ref: {type: string, default: "", description: Plan the changelog entries added since this ref}
+      changelog-head-ref: {type: string, default: "", description: "... up to this ref, in place of a command"}
+      trim-conc: {type: boolean, default: false, description: "Changelog mode: the lowest concurrency of each layout"}
+      all-evals: {type: boolean, default: false, description: "Changelog mode: evals for every configuration"}
+      evals-only: {type: boolean, default: false, description: "Changelog mode: no throughput"}
+      fail-fast: {type: boolean, default: false, description: A failed job cancels the rest of its matrix}
+      pr-labels-json: {type: string, default: "[]", description: "Label names as a JSON list, for the order of jobs"}
+  workflow_call:
+    inputs: *inputs
+
+permissions: {}
+
+jobs:
+  plan:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    permissions: {contents: read}
+    outputs:
+      matrices: ${{ steps.plan.outputs.matrices }}
+      sha: ${{ steps.plan.outputs.sha }}
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: {ref: "${{ inputs.ref || github.sha }}", fetch-depth: 0, persist-credentials: false}
+      - uses: ./.github/actions/infersweep
+      - name: Plan the sweep
+        id: plan
+        env:
+          INPUTS: ${{ toJSON(inputs) }}
+        run: infersweep ci plan-dispatch "$INPUTS"
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with: {name: sweep-plan, path: sweep-work/plan, overwrite: true}
+
+  sweep:
+    needs: plan
+    permissions: {contents: read, actions: read}
+    uses: ./.github/workflows/sweep.yml
+    with:
+      matrices: ${{ needs.plan.outputs.matrices }}
+      sha: ${{ needs.plan.outputs.sha }}
+    secrets:
+      HF_TOKEN: ${{ secrets.HF_TOKEN || secrets.INFERENCEX_OFFICIAL_RO_HF_TOKEN }}
+      MODAL_TOKEN_ID: ${{ secrets.MODAL_TOKEN_ID }}
+      MODAL_TOKEN_SECRET: ${{ secrets.MODAL_TOKEN_SECRET }}

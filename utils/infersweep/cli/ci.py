@@ -1,0 +1,154 @@
+"""`infersweep ci`: the steps that the workflows call."""
+
+import click
+
+from infersweep.core.errors import UsageError
+from infersweep.core.messages import say
+
+_JOB = click.argument("job")
+
+
+@click.group("ci")
+def command() -> None:
+    """The steps that workflows call. They read the Actions runner's variables, and work in ./sweep-work.
+
+    \b
+    Example:
+      infersweep ci plan
+    """
+
+
+@command.command()
+def plan() -> None:
+    """Apply the label policy to a push or a pull request, check the changelog, and plan.
+
+    \b
+    Example:
+      infersweep ci plan
+    """
+    from infersweep.github import actions, planning
+    from infersweep.github.connect import connect
+
+    planners = {"push": planning.plan_push, "pull_request": planning.plan_pull_request}
+    if (event := actions.variable("GITHUB_EVENT_NAME")) not in planners:
+        raise UsageError(f"the event is {event}; this plans a push or a pull_request")
+    planners[event](connect())
+
+
+@command.command("plan-dispatch")
+@click.argument("inputs")
+def plan_dispatch(inputs: str) -> None:
+    """Plan what the inputs of e2e-tests.yml, a JSON object, ask for.
+
+    \b
+    Example:
+      infersweep ci plan-dispatch '{"changelog-base-ref": "main", "changelog-head-ref": "topic"}'
+    """
+    from infersweep.cli.selection import parse_selection
+    from infersweep.core.files import parse_json
+    from infersweep.github import planning
+    from infersweep.github.inputs import Inputs
+
+    if not isinstance(given := parse_json(inputs, "INPUTS"), dict):
+        raise UsageError("INPUTS must be a JSON object")
+    planning.plan_dispatch(Inputs.received(given), parse_selection)
+
+
+@command.command()
+@_JOB
+def recall(job: str) -> None:
+    """Fetch what earlier attempts at a job measured.
+
+    \b
+    Example:
+      infersweep ci recall "$JOB"
+    """
+    from infersweep.github.job import recall
+
+    recall(job)
+
+
+@command.command()
+@_JOB
+def run(job: str) -> None:
+    """Measure what one job of the plan still lacks.
+
+    \b
+    Example:
+      infersweep ci run "$JOB"
+    """
+    from infersweep.github.job import run_job
+
+    run_job(job)
+
+
+@command.command()
+@_JOB
+def stage(job: str) -> None:
+    """Sort a job's files into artifacts, and output their names.
+
+    \b
+    Example:
+      infersweep ci stage "$JOB"
+    """
+    from infersweep.github.staging import stage
+
+    stage(job)
+
+
+@command.command("clean-up")
+def clean_up() -> None:
+    """Remove the processes, containers and Slurm jobs that a killed run left, and nothing else.
+
+    \b
+    Example:
+      infersweep ci clean-up
+    """
+    from infersweep.launch.leftovers import remove_leftovers
+
+    for removed in remove_leftovers():
+        say(f"Removed {removed}")
+
+
+@command.command()
+def collect() -> None:
+    """Hold the jobs' results against the plan, and write the aggregates, the report and the comment.
+
+    \b
+    Example:
+      infersweep ci collect
+    """
+    from infersweep.github.collecting import collect_run
+    from infersweep.github.connect import connect
+
+    collect_run(connect())
+
+
+@command.command()
+@click.argument("merge_run_id", type=click.IntRange(1))
+@click.option("--source-run-id", type=click.IntRange(1), help="The run with the results. Default: as the merge found.")
+def publish(merge_run_id: int, source_run_id: int | None) -> None:
+    """Tell $DASHBOARD_REPOSITORY to ingest a run of main.
+
+    \b
+    Example:
+      infersweep ci publish 123456789
+    """
+    from infersweep.github.connect import connect
+    from infersweep.github.publish import publish
+
+    publish(connect(), merge_run_id, source_run_id)
+
+
+@command.command("approve-fork")
+def approve_fork() -> None:
+    """Dispatch the sweep of a fork's pull request, if someone with write access labelled its present head.
+
+    \b
+    Example:
+      infersweep ci approve-fork
+    """
+    from infersweep.github.connect import connect
+    from infersweep.github.forks import approve_fork
+
+    approve_fork(connect())

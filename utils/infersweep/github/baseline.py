@@ -1,0 +1,41 @@
+"""The latest result on main for each point of a pull request, read from the artifacts of main's runs."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from infersweep.github import actions
+from infersweep.github.api import Artifact, GitHub
+from infersweep.github.archives import fetch
+from infersweep.github.manifest import ROWS_ARTIFACT
+from infersweep.results.identity import Identity
+from infersweep.results.sources import Loaded, load
+
+# A workflow's token has 1,000 requests an hour: this is at most 20 for the lists, and one a run.
+_LISTED = 1000
+_MOST_RUNS = 100
+
+
+def _results_of_pushes(github: GitHub, branch: str) -> Iterator[Artifact]:
+    """Newest first. A dispatch also runs "on" main, but may have measured anything."""
+    pushes = {run.id for run in islice(github.runs(actions.SWEEP_WORKFLOW, event="push", branch=branch), _LISTED)}
+    for artifact in islice(github.artifacts_named(ROWS_ARTIFACT), _LISTED if pushes else 0):
+        if artifact.workflow_run and artifact.workflow_run.id in pushes and not artifact.expired:
+            yield artifact
+
+
+def baseline(github: GitHub, branch: str, identities: Iterable[Identity]) -> Loaded:
+    """A run of main measures only what its merge changed, so this goes back until every point has a result."""
+    wanted, found = set(identities), Loaded()
+    for artifact in islice(_results_of_pushes(github, branch), _MOST_RUNS):
+        with actions.optional(f"read artifact {artifact.id} of {branch}"), tempfile.TemporaryDirectory() as scratch:
+            fetch(github, artifact, Path(scratch))
+            records = [
+                record for record in load(Path(scratch)).records if record.measured and record.identity in wanted
+            ]
+            found.records += records
+            wanted -= {record.identity for record in records}
+        if not wanted:
+            break
+    return found

@@ -1,0 +1,81 @@
+"""A run's last job: one run folder from the jobs' artifacts, its report, and the pull request's comment."""
+
+import shutil
+from collections.abc import Iterable
+
+from infersweep.core.job import Plan
+from infersweep.core.messages import count, say
+from infersweep.github import actions, summary
+from infersweep.github.api import GitHub, RunJob
+from infersweep.github.archives import fetch
+from infersweep.github.baseline import baseline
+from infersweep.github.comment import update_comment
+from infersweep.github.manifest import MEASURED, MEASURED_PREFIX, PLANNED, RUN, Manifest
+from infersweep.report.markdown import comparison_markdown, results_markdown
+from infersweep.report.page import write_report
+from infersweep.results.artifacts import find_artifacts
+from infersweep.results.collect import collect, require_none
+from infersweep.results.compare import compare
+from infersweep.results.identity import identity_of_point
+from infersweep.results.run_stats import JobRecord
+from infersweep.results.sources import Loaded, load
+from infersweep.results.store import RunFolder
+
+_BENCH = "bench "  # how sweep.yml starts the name of a job that measures
+
+
+def _fetch_the_rest(github: GitHub) -> None:
+    """download-artifact costs no rate limit, but it may see only the first 1,000 artifacts of a run."""
+    with actions.optional("list this run's artifacts"):
+        for name, artifact in github.artifacts(actions.run_id()).items():
+            if name.startswith(MEASURED_PREFIX) and not (MEASURED / name).is_dir():
+                with actions.optional(f"fetch {name}"):
+                    fetch(github, artifact, MEASURED)
+
+
+def job_records(jobs: Iterable[RunJob]) -> list[JobRecord]:
+    """A re-run lists the jobs that it did not repeat once more, with their first start."""
+    benches = (job for job in jobs if job.name.rpartition(" / ")[2].startswith(_BENCH) and job.conclusion != "skipped")
+    return [
+        JobRecord(next(iter(job.labels), ""), job.runner_name or None, job.conclusion or job.status)
+        for job in dict.fromkeys(benches)
+    ]
+
+
+def _against_main(github: GitHub, branch: str, plan: Plan, loaded: Loaded) -> str:
+    text = "Main's results could not be read; the log says why.\n"
+    with actions.optional("compare with main"):
+        before = baseline(github, branch, (identity_of_point(planned.point) for planned in plan.points))
+        text = comparison_markdown(compare(before, loaded)) if before.records else "Main has none for these points.\n"
+    return f"\n### Against the latest results on main\n\n{text}"
+
+
+def _results_text(github: GitHub, manifest: Manifest, plan: Plan, short: int) -> str:
+    loaded, points = load(RUN), len(plan.points)
+    return (
+        summary.title(f"Sweep results: {points - short:,} of {count(points, 'point')} valid", manifest)
+        + summary.of_reuse(manifest.reuse)
+        + (_against_main(github, manifest.base_branch, plan, loaded) if manifest.base_branch and loaded.records else "")
+        + f"\n### This run\n\n{results_markdown(loaded)}\nThe artifact `report` has these as a page with curves.\n"
+    )
+
+
+def collect_run(github: GitHub) -> None:
+    manifest, run = Manifest.load(PLANNED), RunFolder(RUN)
+    (RUN / "results").mkdir(parents=True, exist_ok=True)
+    MEASURED.mkdir(exist_ok=True)
+    _fetch_the_rest(github)
+    collected = collect(find_artifacts(PLANNED, MEASURED), manifest.require_power)
+    with actions.optional("list this run's jobs, so run-stats lacks those that uploaded nothing"):
+        collected.jobs = job_records(github.jobs(actions.run_id(), attempts="all"))
+    collected.write(RUN, manifest.clusters)
+    shutil.copytree(PLANNED, RUN, dirs_exist_ok=True)
+    for path in collected.results:
+        shutil.copyfile(path, RUN / "results" / path.name)
+    write_report([RUN], run.report_file)
+    text = _results_text(github, manifest, collected.plan or run.plan(), len(collected.shortfalls))
+    actions.add_summary(text)
+    if manifest.pull_number:
+        update_comment(github, manifest.pull_number, text)
+    say(f"Collected {count(len(collected.rows), 'row')} and {count(len(collected.eval_rows), 'eval row')}")
+    require_none(collected.problems)

@@ -1,0 +1,54 @@
+"""Which repository, which server and which token: found as `gh` and the Actions runner give them."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from infersweep.core.children import run
+from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.github.api import GitHub
+from infersweep.github.client import Client
+from infersweep.github.git import git_or_none
+
+_REPO = r"(?!\.+/)[\w.-]+/(?!\.+$)[\w.-]+?"
+_REMOTE = re.compile(rf"(?:\w+://)?(?:[^/]*@)?[\w.-]+(?::\d+)?[:/](?P<repo>{_REPO})(?:\.git)?/?")
+
+
+def _host() -> str:
+    return os.environ.get("GH_HOST") or "github.com"
+
+
+def api_url() -> str:
+    by_host = "https://api.github.com" if _host() == "github.com" else f"https://{_host()}/api/v3"
+    return os.environ.get("GITHUB_API_URL") or by_host
+
+
+def checked_repo(repo: str) -> str:
+    if not re.fullmatch(_REPO, repo):
+        raise UsageError(f'"{repo}" is not a repository; write it as owner/name')
+    return repo
+
+
+def _repo_here() -> str:
+    if named := os.environ.get("GH_REPO") or os.environ.get("GITHUB_REPOSITORY"):
+        return named
+    if found := _REMOTE.fullmatch(git_or_none(Path(), "config", "remote.origin.url") or ""):
+        return found["repo"]
+    raise UsageError("this folder has no `origin` on GitHub; give --repo owner/name")
+
+
+def _token() -> str:
+    """As with `gh`, a token for github.com is not sent to a GH_HOST."""
+    names = ("GH_TOKEN", "GITHUB_TOKEN") if _host() == "github.com" else ("GH_ENTERPRISE_TOKEN",)
+    token = next(filter(None, map(os.environ.get, names)), "")
+    if not token and shutil.which("gh"):
+        token = run(["gh", "auth", "token", "--hostname", _host()], check=False).stdout
+    if not token.strip():
+        raise InfersweepError(f"no GitHub token; set {names[0]}, or run `gh auth login`")
+    return token.strip()
+
+
+def connect(repo: str | None = None, token: str | None = None) -> GitHub:
+    repo = checked_repo(repo or _repo_here())
+    return GitHub(Client(api_url(), token or _token()), repo)

@@ -1,0 +1,64 @@
+"""Dealing a plan's jobs out over the matrices of sweep.yml, within GitHub's limits."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from infersweep.core.errors import InfersweepError
+from infersweep.core.job import Job
+from infersweep.core.messages import warn
+from infersweep.core.point import NAMED_LENGTHS, Agentic, Kind, MultiNode
+
+MATRICES = 16  # m1 to m16
+_JOBS_A_MATRIX = 256
+_OUTPUT_CHARACTERS = 499_000  # a job's outputs hold 1 MB, counted as UTF-16
+_NO_CANARY = {"id": "", "runner": "ubuntu-latest", "minutes": 5}
+
+
+def _family(job: Job) -> tuple[bool, Kind, str]:
+    """InferenceX's ten matrices, and two more for other sequence lengths. Fail-fast stays inside one."""
+    workload = job.first.workload
+    own_matrix = isinstance(workload, Agentic) or (job.kind is not Kind.EVAL and str(workload) in NAMED_LENGTHS)
+    return isinstance(job.deployment.topology, MultiNode), job.kind, str(workload) if own_matrix else ""
+
+
+def _minutes(job: Job) -> int:
+    if not isinstance(job.deployment.topology, MultiNode):
+        return 500
+    return 780 if isinstance(job.first.workload, Agentic) else 480
+
+
+def _leg(job: Job) -> dict[str, Any]:
+    extra = {"extra": "evals"} if job.kind is Kind.EVAL else {}
+    return {"id": job.id, "runner": job.first.runner, "minutes": _minutes(job), **extra}
+
+
+def _cut(jobs: Sequence[Job]) -> list[Sequence[Job]]:
+    return [jobs[start : start + _JOBS_A_MATRIX] for start in range(0, len(jobs), _JOBS_A_MATRIX)]
+
+
+def _shards(jobs: Sequence[Job]) -> list[Sequence[Job]]:
+    families = defaultdict(list)
+    for job in jobs:
+        families[_family(job)].append(job)
+    shards = [shard for family in families.values() for shard in _cut(family)]
+    if len(shards) <= MATRICES:
+        return shards
+    warn("so many jobs that different kinds share a matrix, and with it its fail-fast")
+    return _cut([job for family in families.values() for job in family])
+
+
+def matrices_of(jobs: Sequence[Job], *, fail_fast: bool = False, publish: bool = False) -> str:
+    """The input of sweep.yml. Jobs keep their order inside a matrix."""
+    canary = [_leg(job) for job in jobs if job.canary] or ([_NO_CANARY] if jobs else [])
+    shards = _shards([job for job in jobs if not job.canary])
+    matrices: dict[str, Any] = {f"m{number}": [] for number in range(1, MATRICES + 1)}
+    matrices |= {f"m{number}": list(map(_leg, shard)) for number, shard in enumerate(shards, start=1)}
+    text = json.dumps({"fail_fast": fail_fast, "publish": publish, "canary": canary, **matrices}, separators=(",", ":"))
+    if len(shards) > MATRICES or len(text) > _OUTPUT_CHARACTERS:
+        raise InfersweepError(
+            f"{len(jobs):,} jobs are more than one workflow run can hold ({MATRICES * _JOBS_A_MATRIX:,}, or fewer "
+            "with long names); split the sweep into several"
+        )
+    return text

@@ -1,0 +1,145 @@
+"""A run's first job: decide, check, plan, and hand the plan to the jobs that follow."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal
+
+from infersweep.core.errors import InfersweepError
+from infersweep.core.files import write_json
+from infersweep.core.job import Plan
+from infersweep.core.messages import say, warn
+from infersweep.core.repository import Repository
+from infersweep.core.schema import read_checked
+from infersweep.github import actions, summary
+from infersweep.github.api import GitHub, Pull, typed
+from infersweep.github.approval import find_approval, runs_of
+from infersweep.github.comment import update_comment
+from infersweep.github.git import git_or_none
+from infersweep.github.inputs import Inputs, SelectionParser
+from infersweep.github.manifest import CHANGELOG_METADATA_FILE, MEASURED, PLANNED, Manifest
+from infersweep.github.matrices import matrices_of
+from infersweep.github.reuse import reuse_on_merge
+from infersweep.plan.canary import choose_canary
+from infersweep.plan.changelog import PullRequest
+from infersweep.plan.delta import Delta, plan_delta
+from infersweep.plan.gate import check_changelog
+from infersweep.plan.git import Git
+from infersweep.plan.jobs import plan_jobs
+from infersweep.plan.labels import Decision, Event, Mode, decide
+from infersweep.plan.points import points_of
+from infersweep.plan.priority import Queue, read_policy
+from infersweep.plan.rows import Expanded
+from infersweep.results.run_stats import clusters_of
+from infersweep.results.store import RunFolder
+
+_HERE = Repository()
+
+
+def _by_priority(rows: Sequence[Expanded], event: str, labels: Sequence[str]) -> Sequence[Expanded]:
+    """GitHub queues a matrix's jobs in the order in which they are listed."""
+    if not _HERE.priority_file.exists():
+        return rows
+    queue = Queue(read_policy(_HERE.priority_file), event, frozenset(labels))
+    return sorted(rows, key=lambda each: -Decimal(queue.score(each.row)))
+
+
+def _plan_of_delta(delta: Delta, mode: Mode, event: str, labels: Sequence[str] = ()) -> Plan:
+    write_json(PLANNED / CHANGELOG_METADATA_FILE, delta.metadata)
+    canary = choose_canary(points_of(delta.expanded)) if mode.canary else None
+    points = points_of(_by_priority(delta.expanded, event, labels), agentx_fast=mode.agentx_fast)
+    return Plan(plan_jobs(points, _HERE, canary=canary))
+
+
+def plan_of_inputs(inputs: Inputs, parse: SelectionParser) -> Plan:
+    rows = _by_priority(inputs.rows(_HERE, parse), "workflow_dispatch", inputs.labels)
+    points = points_of(rows, duration_s=inputs.duration_s, agentx_fast=inputs.agentx_fast)
+    return Plan(plan_jobs(points, _HERE, extra_recipes=inputs.recipes))
+
+
+def _manifest(event: str, mode: Mode) -> Manifest:
+    runners = read_checked(_HERE.runners_file, "runners").data if _HERE.runners_file.exists() else {"labels": {}}
+    return Manifest(Git(_HERE.root).commit("HEAD"), event, mode, clusters=clusters_of(runners))
+
+
+def _hand_over(plan: Plan, manifest: Manifest) -> str:
+    """The plan travels as an artifact, and only job ids as an output. Gives the plan in words."""
+    matrices = matrices_of(manifest.pending(plan), fail_fast=manifest.mode.fail_fast, publish=manifest.event == "push")
+    RunFolder(PLANNED).save_plan(plan)
+    manifest.save(PLANNED)
+    actions.set_output("matrices", matrices)
+    actions.set_output("sha", manifest.sha)
+    _tell(text := summary.of_plan(plan, manifest))
+    return text
+
+
+def _tell(markdown: str) -> None:
+    say(markdown)
+    actions.add_summary(markdown)
+
+
+def plan_dispatch(inputs: Inputs, parse: SelectionParser) -> None:
+    manifest = _manifest("dispatch", inputs.mode)
+    manifest = replace(manifest, require_power=inputs.require_power, power_producer_sha=inputs.power_producer_sha)
+    _hand_over(plan_of_inputs(inputs, parse), manifest)
+
+
+def plan_push(github: GitHub) -> None:
+    push = actions.event()
+    plan = _plan_of_delta(plan_delta(_HERE.root, push["before"], push["after"]), Mode(), "push")
+    if not plan.jobs:
+        _tell("No sweep: no new changelog entry asks for a measurement.")
+        return
+    reuse, results = reuse_on_merge(github, push["after"], plan)
+    for result in results:
+        RunFolder(MEASURED / "measured_reused").add(result)
+    _hand_over(plan, replace(_manifest("push", Mode()), reuse=reuse))
+
+
+def _decision(github: GitHub, pull: Pull) -> Decision:
+    payload, approved = actions.event(), False
+    if payload["action"] == "synchronize":
+        with actions.optional("look for a reuse comment"):
+            approved = find_approval(github, pull.number) is not None
+    event = Event(
+        name="pull_request",
+        action=payload["action"],
+        label=payload.get("label", {}).get("name"),
+        labels=frozenset(pull.label_names),
+        draft=pull.draft,
+        fork=pull.from_fork,
+        head_message=git_or_none(_HERE.root, "log", "-1", "--format=%B", pull.head.sha) or "",
+        reuse_approved=approved,
+    )
+    return decide(event)
+
+
+def _cancel_older_runs(github: GitHub, pull: Pull) -> None:
+    """A concurrency group cannot see labels' meaning, a commit's message or a comment, so this is done here."""
+    with actions.optional("look for older runs"):
+        for run in runs_of(github, pull):
+            if run.id < actions.run_id() and not run.completed:
+                with actions.optional(f"cancel run {run.id}"):
+                    github.cancel(run)
+                    say(f"Cancelled the outdated run {run.html_url}")
+
+
+def plan_pull_request(github: GitHub) -> None:
+    pull = typed(actions.event()["pull_request"], Pull)
+    decision = _decision(github, pull)
+    if decision.cancel and not pull.from_fork:  # a fork's token can only read
+        _cancel_older_runs(github, pull)
+    if decision.refused:
+        raise InfersweepError(decision.reason)
+    if not decision.check:
+        _tell(f"No sweep: {decision.reason}")
+        return
+    mode, asked_by = decision.mode or Mode(), PullRequest(github.repo, pull.number)
+    checked = check_changelog(_HERE.root, f"origin/{pull.base.ref}", pull.head.sha, mode, pull=asked_by)
+    for warning in checked.warnings:
+        warn(warning)
+    plan = _plan_of_delta(checked.delta, mode, "pull_request", pull.label_names)
+    if not (decision.sweep and plan.jobs):
+        _tell(f"The changelog is sound. No sweep: {decision.reason if plan.jobs else 'it has no new entry'}")
+        return
+    manifest = replace(_manifest("pull_request", mode), pull_number=pull.number, base_branch=pull.base.ref)
+    update_comment(github, pull.number, _hand_over(plan, manifest) + summary.listed("Warnings", checked.warnings))

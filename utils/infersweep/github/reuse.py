@@ -1,0 +1,76 @@
+"""Reuse on merge, point by point. Whatever is doubtful is measured, and the reason is kept."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import astuple, replace
+from pathlib import Path
+
+from infersweep.core.errors import InfersweepError, InputError
+from infersweep.core.job import Plan, PlannedPoint
+from infersweep.core.messages import count, warn
+from infersweep.core.result import Result
+from infersweep.github.api import GitHub, Pull
+from infersweep.github.approval import COMMAND, Source, find_approval, find_source
+from infersweep.github.archives import fetch
+from infersweep.github.manifest import Reuse
+from infersweep.results.store import RunFolder
+
+
+def _merged_pull(github: GitHub, sha: str) -> Pull:
+    pulls = [pull for pull in github.pulls_of(sha) if pull.merged_at]
+    if len(pulls) != 1:
+        raise InfersweepError(f"this commit belongs to {count(len(pulls), 'merged pull request')}, not to one")
+    if pulls[0].from_fork:
+        raise InfersweepError(f"pull request #{pulls[0].number} came from a fork, whose results are never reused")
+    return pulls[0]
+
+
+def _readable(folder: RunFolder) -> Iterator[Result]:
+    for path in folder.result_files():
+        try:
+            yield folder.read_result(path)
+        except InputError as error:
+            warn(str(error))
+
+
+def _objection(planned: PlannedPoint, result: Result | None) -> str | None:
+    if result is None:
+        return "the source run has no result with the same fingerprint (new or changed since, or never finished)"
+    if not (planned.reusable and result.planned.reusable):
+        return "the fingerprint could not cover every file that the launch uses"
+    return None if result.valid else "the source run's result is invalid"
+
+
+def _take(source: Source, offered: Mapping[tuple[str, int], Result], plan: Plan) -> tuple[Reuse, list[Result]]:
+    taken, objections = [], Counter[str]()
+    for job in plan.jobs:
+        for planned in job.points:
+            if objection := _objection(planned, offered.get((planned.fingerprint, 0))):
+                objections[objection] += 1
+            else:
+                taken.append(replace(offered[planned.fingerprint, 0], planned=planned, job_id=job.id))
+    environments = {", ".join(filter(None, astuple(result.environment))) for result in taken}
+    return Reuse(
+        notes=tuple(f"{count(points, 'point')}: {objection}" for objection, points in objections.items()),
+        source_run_id=source.run.id,
+        source_url=source.run.html_url,
+        fingerprints=frozenset(result.planned.fingerprint for result in taken),
+        gpu_hours=sum(result.gpu_hours for result in taken),
+        environments=tuple(sorted(environments)),
+        whole=len(taken) == len(plan.points) == len(offered),
+    ), taken
+
+
+def reuse_on_merge(github: GitHub, sha: str, plan: Plan) -> tuple[Reuse, list[Result]]:
+    """The results that stand in for points of main's own plan."""
+    try:
+        pull = _merged_pull(github, sha)
+        if not (approval := find_approval(github, pull.number)):
+            raise InfersweepError(f"nobody with write access commented {COMMAND} on pull request #{pull.number}")
+        with tempfile.TemporaryDirectory() as scratch:
+            source = find_source(github, pull, approval.run_id, Path(scratch))
+            fetch(github, source.artifact, folder := Path(scratch, "run"))
+            return _take(source, {result.key: result for result in _readable(RunFolder(folder))}, plan)
+    except InfersweepError as error:
+        return Reuse(notes=(str(error),)), []

@@ -1,0 +1,144 @@
+"""From artifacts to `agg_bmk.json` and its siblings: one row a point, held against the plan where there is one."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from infersweep.core import stored
+from infersweep.core.errors import Fault, InfersweepError, InputError
+from infersweep.core.files import read_json, write_json
+from infersweep.core.job import Plan
+from infersweep.core.messages import count, warn
+from infersweep.core.point import Kind
+from infersweep.core.result import Result
+from infersweep.results.aggregate import Row, Shortfall, aggregate, objections, shortfalls
+from infersweep.results.artifacts import Artifacts
+from infersweep.results.records import Record, record_of
+from infersweep.results.run_stats import Clusters, JobRecord, run_stats
+from infersweep.results.store import RunFolder
+
+
+@dataclass
+class Collected:
+    plan: Plan | None = None
+    rows: list[Row] = field(default_factory=list)
+    eval_rows: list[Row] = field(default_factory=list)
+    results: dict[Path, Result] = field(default_factory=dict)  # those that count, by file, without their raw part
+    jobs: list[JobRecord] = field(default_factory=list)
+    shortfalls: list[Shortfall] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)  # files that could not be read, and rows that are invalid
+
+    @property
+    def problems(self) -> list[str]:
+        return [*map(str, self.shortfalls), *map(str, self.faults)]
+
+    @contextmanager
+    def tolerating(self) -> Iterator[None]:
+        """One bad file is named, and costs no other its place."""
+        try:
+            yield
+        except InputError as error:
+            self.faults += error.faults
+
+    def write(self, out: Path, clusters: Clusters) -> None:
+        """A dashboard takes each element of a `results_*` artifact for a benchmark, so there an eval is nested."""
+        folder = RunFolder(out)
+        if self.rows:
+            write_json(folder.rows_file, self.rows)
+        if self.eval_rows:
+            write_json(folder.eval_rows_file, self.eval_rows)
+        if self.rows or self.eval_rows:
+            write_json(out / "agg_all.json", [*self.rows, *({"eval": row} for row in self.eval_rows)])
+        write_json(out / "run_stats.json", run_stats(self.jobs, clusters))
+
+
+def require_none(problems: Sequence[object]) -> None:
+    if problems:
+        raise InfersweepError(
+            "\n  ".join([f"{count(len(problems), 'result')} missing or invalid:", *map(str, problems)])
+        )
+
+
+def _joined_plan(collected: Collected, files: Iterable[Path]) -> Plan | None:
+    plans = []
+    for path in {path.read_bytes(): path for path in files}.values():
+        with collected.tolerating():
+            plans.append(stored.load(path, "plan", Plan))
+    jobs = {job.id: job for plan in plans for job in plan.jobs}
+    return Plan(tuple(jobs.values()), min(plan.repeats for plan in plans)) if plans else None
+
+
+def _best_copies(collected: Collected, files: Iterable[Path], require_power: bool) -> dict[Path, Result]:
+    """Of several attempts at one repeat, the newest that settles it, else the newest valid one, else the newest."""
+    copies = []
+    for path in files:
+        with collected.tolerating():
+            copies.append((path, stored.load(path, "result", Result)))
+    copies.sort(key=lambda copy: (not objections(copy[1], require_power), copy[1].valid, copy[1].finished_at))
+    return dict({result.key: (path, result) for path, result in copies}.values())
+
+
+def _add_results(collected: Collected, found: Artifacts, require_power: bool) -> None:
+    """A point at a time, so that only one point's per-request data is ever in memory."""
+    plan = collected.plan
+    points = dict.fromkeys(planned.fingerprint[:16] for planned in plan.points) if plan else found.results
+    for point in points:
+        best = _best_copies(collected, found.results.get(point, ()), require_power)
+        collected.rows += aggregate(best.values())
+        collected.eval_rows += _eval_rows([each for each in best.values() if each.planned.point.kind is Kind.EVAL])
+        collected.results |= {path: replace(result, raw=None, launch=None) for path, result in best.items()}
+    results = collected.results.values()
+    unplanned = [Shortfall(result.planned, result.repeat, result.reasons) for result in results if not result.valid]
+    collected.shortfalls = shortfalls(plan, results, require_power) if plan else unplanned
+
+
+def _eval_rows(results: list[Result]) -> list[Row]:
+    return []
+
+
+def _records(collected: Collected, files: Iterable[Path]) -> Iterator[Record]:
+    for path in files:
+        with collected.tolerating():
+            content = read_json(path)
+            for row in content if isinstance(content, list) else [content]:
+                with collected.tolerating():
+                    if not isinstance(row, dict):
+                        raise InputError(Fault(path, None, f"holds {str(row)[:40]!r} where a result row should be"))
+                    yield record_of(row, str(path))
+
+
+def _add_rows(collected: Collected, files: Iterable[Path]) -> None:
+    """Rows without stored results, as InferenceX's are. A retry on another machine has another artifact name."""
+    have = {result.planned.fingerprint for result in collected.results.values()}
+    best: dict[object, Record] = {}
+    retried = 0
+    for record in _records(collected, files):
+        if record.fingerprint in have:
+            continue
+        point = record.fingerprint or (
+            record.identity,
+            record.variant,
+            record.image,
+            record.row.get("recipe_fingerprint"),
+        )
+        other = best.get(point, record)
+        retried += other.row != record.row
+        best[point] = max(record, other, key=lambda each: (each.valid, each.date))
+    if retried:
+        warn(f"left out {count(retried, 'row')} whose point was measured more than once")
+    collected.rows += [record.row for record in best.values() if record.valid]
+    collected.faults += [Fault(each.origin, None, "; ".join(each.reasons)) for each in best.values() if not each.valid]
+
+
+def collect(found: Artifacts, require_power: bool = False) -> Collected:
+    collected = Collected()
+    collected.plan = _joined_plan(collected, found.plans)
+    _add_results(collected, found, require_power)
+    if not (collected.plan and found.results):
+        _add_rows(collected, found.rows)
+    for path in found.job_records:
+        with collected.tolerating():
+            collected.jobs.append(stored.load(path, "job-record", JobRecord))
+    collected.jobs = collected.jobs or found.jobs_by_name()
+    return collected

@@ -1,0 +1,66 @@
+"""A new sweep repository: example configs, a fleet, recipes, the changelog, and this project's own workflows."""
+
+from pathlib import Path
+
+from infersweep.core.errors import Fault, refuse
+from infersweep.core.files import write_atomic
+from infersweep.workspace import pin
+
+_HERE = Path(__file__).parent
+_ACTION = ".github/actions/infersweep"
+SOURCE_FILE = f"{_ACTION}/source.txt"
+_OURS_ALONE = (".github/workflows/test.yml", SOURCE_FILE)
+_KEPT = ("README.md", ".gitignore")  # a new repository on GitHub often has its own
+
+
+def _files(folder: Path, prefix: str = "") -> dict[str, bytes]:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {f"{prefix}{path.relative_to(folder).as_posix()}": path.read_bytes() for path in paths}
+
+
+def _github_folder() -> Path:
+    """The wheel carries the project's `.github` as `workspace/github`; an editable installation reads it in place."""
+    return _HERE / "github" if (_HERE / "github").is_dir() else pin.PACKAGE.parents[1] / ".github"
+
+
+def _workflows(source: str | None) -> dict[str, bytes]:
+    folder = _github_folder()
+    files = _files(folder / "workflows", ".github/workflows/") | _files(folder / "actions", ".github/actions/")
+    files = {name: content for name, content in files.items() if name not in _OURS_ALONE}
+    pinned = pin.given_source(source) if source else pin.installed_url()
+    pinned = pinned or pin.installed_wheel(_files(folder, "workspace/github/"))
+    if isinstance(pinned, pin.Wheel):
+        files[f"{_ACTION}/{pinned.name}"] = pinned.content
+        pinned = f"{_ACTION}/{pinned.name}"
+    return files | {SOURCE_FILE: f"{pinned}\n".encode()}
+
+
+def _examples() -> dict[str, bytes]:
+    files = _files(_HERE / "demo_files") | _files(_HERE / "scaffold_files")
+    files[".gitignore"] = files.pop("gitignore")  # under its real name it would apply to our own tree
+    return files
+
+
+def scaffold(root: Path, source: str | None = None) -> list[str]:
+    """Write the files, and name them. If any would replace another, none is written."""
+    files = _examples() | _workflows(source)
+    files = {name: content for name, content in files.items() if not (name in _KEPT and (root / name).exists())}
+    advice = "exists already; choose an empty folder, or give --workflows-only to renew only the workflows"
+    taken = (
+        name for name, content in files.items() if (root / name).exists() and (root / name).read_bytes() != content
+    )
+    refuse(Fault(root / name, None, advice) for name in taken)
+    return _write(root, files)
+
+
+def renew_workflows(root: Path, source: str | None = None) -> list[str]:
+    files = _workflows(source)
+    for wheel in (root / _ACTION).glob("infersweep-*.whl"):
+        wheel.unlink()
+    return _write(root, files)
+
+
+def _write(root: Path, files: dict[str, bytes]) -> list[str]:
+    for name, content in files.items():
+        write_atomic(root / name, content)
+    return sorted(files)

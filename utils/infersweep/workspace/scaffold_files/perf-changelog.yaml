@@ -1,0 +1,1 @@
+# Append an entry to ask for a sweep: infersweep changelog add --help
