@@ -1,6 +1,7 @@
 """`infersweep run`: measure rows of the master configs on this machine."""
 
 import json
+import os
 import sys
 import time
 from dataclasses import dataclass
@@ -96,6 +97,7 @@ def _plan(selection: Selection, request: Request, repository: Repository) -> "Pl
 
 def _options(plan: "Plan", request: Request, repository: Repository) -> "RunOptions":
     from infersweep.launch.endpoint import EndpointLauncher
+    from infersweep.results.power import power_is_required
     from infersweep.sweep.options import RunOptions
     from infersweep.sweep.reuse import finished_in
 
@@ -105,7 +107,7 @@ def _options(plan: "Plan", request: Request, repository: Repository) -> "RunOpti
         endpoint=request.endpoint and EndpointLauncher(request.endpoint).url,
         resume=request.resume,
         reuse=finished_in(request.reuse_from, plan) if request.reuse_from else (),
-        require_power=request.require_power,
+        require_power=request.require_power or power_is_required(os.environ),
         parallel=request.parallel,
     )
 

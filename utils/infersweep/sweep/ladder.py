@@ -90,7 +90,10 @@ class Ladder:
         seconds = {"boot": boot_share_s, "measure": time.monotonic() - started}
         power: dict[str, Any] = {}
         if seen.raw is not None and point.kind is not Kind.EVAL:
-            power = audit_power(point, seen.raw, running.telemetry, self._recorder.folder, work.name).fields
+            audit = audit_power(point, seen.raw, running.telemetry, self._recorder.folder, work.name)
+            power = audit.fields
+            if running.telemetry.nodes and not audit.valid and not seen.reasons:
+                self._session.progress.say(f"warning: {point} has no power figures: {audit.explanation}")
         self._recorder.record(work.turn, seen, power, seconds)
 
     def _observe(self, work: _Work, running: Running, prefetch: Prefetch) -> Observation:
