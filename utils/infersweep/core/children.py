@@ -8,11 +8,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from infersweep.core import limits
 from infersweep.core.claims import claim, unique_name
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import warn
@@ -106,14 +107,17 @@ class Child:
             _readable(self._status.fileno(), timeout_s)
         return self.poll()
 
-    def tail(self, lines: int = 40) -> str:
+    def output(self, most_bytes: int = limits.MIB) -> str:
         """The end of what this child wrote."""
         try:
             with self.log.open("rb") as file:
-                file.seek(max(self._log_start, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-                text = file.read().decode(errors="replace")
+                file.seek(max(self._log_start, file.seek(0, os.SEEK_END) - most_bytes))
+                return file.read(most_bytes).decode(errors="replace")
         except OSError:
             return ""
+
+    def tail(self, lines: int = 40) -> str:
+        text = self.output(_TAIL_BYTES)
         # A progress bar redraws its line after each carriage return.
         shown = [line.rstrip().rpartition("\r")[2] for line in text.split("\n") if line.strip()]
         return redact("\n".join(shown[-lines:]))
@@ -167,6 +171,16 @@ def _readable(descriptor: int, timeout_s: float) -> bool:
     return bool(poller.poll(timeout_s * 1000))
 
 
+def wait_until(gone: Callable[[], bool], timeout_s: float) -> bool:
+    """Ask, more and more slowly, until the answer is yes or the time is up."""
+    started = time.monotonic()
+    while not gone():
+        if (waited := time.monotonic() - started) > timeout_s:
+            return False
+        time.sleep(min(2, 0.05 + waited / 5))
+    return True
+
+
 def kill_tagged(tag: str) -> int:
     """Kill the processes that descend from the Child with this claim, and count them."""
     import psutil
@@ -195,6 +209,7 @@ def run(
     *,
     timeout_s: float = 120,
     env: Mapping[str, str] | None = None,
+    inherit_env: bool = True,
     cwd: Path | None = None,
     check: bool = True,
 ) -> subprocess.CompletedProcess[str]:
@@ -208,7 +223,7 @@ def run(
             text=True,
             errors="replace",
             timeout=timeout_s,
-            env={**os.environ, **(env or {})},
+            env={**(os.environ if inherit_env else {}), **(env or {})},
             cwd=cwd,
             start_new_session=True,  # a second Ctrl-C must not reach a clean-up command
         )

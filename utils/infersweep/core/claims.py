@@ -7,13 +7,15 @@ owner dies, so an unlocked claim marks a leftover, and nothing else is ever touc
 import fcntl
 import secrets
 import socket
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from infersweep.core.errors import InfersweepError
 from infersweep.core.files import cache_dir
+from infersweep.core.messages import warn
 
 
 def unique_name() -> str:
@@ -55,6 +57,32 @@ def claim(kind: str, name: str) -> Claim:
     except OSError:
         return Claim(kind, name, path, None)
     return Claim(kind, name, path, lock)
+
+
+@contextmanager
+def claimed(kind: str, name: str, remove: Callable[[str], object]) -> Iterator[str]:
+    """Start the named thing inside the block. It is removed on every way out, or else left to the next run."""
+    held = claim(kind, name)
+    try:
+        yield name
+    finally:
+        try:
+            _even_if_interrupted(remove, name)
+        except InfersweepError as error:
+            warn(f"the {kind} {name} could not be removed, so the next run will try again: {error}")
+            held.abandon()
+        else:
+            held.release()
+
+
+def _even_if_interrupted(remove: Callable[[str], object], name: str) -> None:
+    try:
+        remove(name)
+    except Exception:
+        raise
+    except BaseException:
+        remove(name)
+        raise
 
 
 def abandoned_claims() -> Iterator[Claim]:

@@ -1,16 +1,19 @@
 """The seam between the executor and the places where a launch can run."""
 
+import fcntl
 import threading
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from infersweep.core.children import Child
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Job
-from infersweep.core.launch import Launch
+from infersweep.core.launch import BLANK, Launch
 from infersweep.core.repository import Repository
 from infersweep.core.result import Environment, Reason
 from infersweep.launch.fleet import Fleet
@@ -33,6 +36,31 @@ class Site:
         """Sleep between two polls, or raise Cancelled."""
         if self.cancel.wait(seconds):
             raise Cancelled
+
+    def wait_for(self, child: Child, timeout_s: float) -> int | None:
+        """The child's exit code, or None if it outlasts the time."""
+        deadline = time.monotonic() + timeout_s
+        while (code := child.wait(0.1)) is None and time.monotonic() < deadline:
+            self.pause(0)
+        return code
+
+    def complete(self, what: str, child: Child, timeout_s: float) -> str:
+        """See a step of a boot through, and return its output. One that fails or is late refuses the job."""
+        with child:
+            if self.wait_for(child, timeout_s) != 0:
+                raise InfersweepError(f"{what} {child.obituary()}")
+        return child.output()
+
+    @contextmanager
+    def locked(self, path: Path, mode: str = "a") -> Iterator[None]:
+        """Hold this file against every other run, waiting for it as long as it takes."""
+        with path.open(mode) as file:
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                self.pause(0.2)
+            yield
 
 
 @dataclass(frozen=True)
@@ -83,6 +111,10 @@ class Launcher(ABC):
         What is known to be wrong beforehand (a busy GPU, a missing image) raises InfersweepError.
         """
 
+    def launch_for(self, job: Job) -> Launch | None:
+        """The job's own launch, unless this launcher starts the servers from another description."""
+        return job.launch
+
     def output_of(self, job: Job, argv: Sequence[str]) -> str:
         """What a short command, such as the engine's --help, prints where the engine would run."""
         raise InfersweepError(f"this fleet cannot run `{' '.join(argv)}` without a boot; run on the node itself")
@@ -96,6 +128,12 @@ def launch_of(job: Job) -> Launch:
     if job.launch is None:
         raise InfersweepError(job.reason or f"job {job.id} has no launch")
     return job.launch
+
+
+def engine_env(fleet: Fleet, job: Job) -> dict[str, str]:
+    """What the fleet and the launch set for the engine, less what only a boot can fill in."""
+    workers = (server.env for server in (job.launch.servers if job.launch else ()) if not server.service)
+    return fleet.server_env | {name: value for name, value in next(workers, {}).items() if not BLANK.search(value)}
 
 
 @dataclass(frozen=True)

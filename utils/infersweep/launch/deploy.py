@@ -1,11 +1,10 @@
 """Starting a launch on machines that a launcher has secured, and stopping it again."""
 
 import socket
-import tarfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -17,10 +16,10 @@ from infersweep.core.names import safe_name
 from infersweep.gpu.telemetry import is_sampling
 from infersweep.launch.base import NodeTelemetry, Site, Telemetry
 from infersweep.launch.health import unhealthy, unregistered
+from infersweep.launch.intake import pack_logs
 from infersweep.launch.layout import Node, Placed, Seat, place
 from infersweep.launch.servers import Servers
 
-LOG_ARCHIVE = "multinode_server_logs.tar.gz"
 _SAMPLER_START_S = 60
 
 
@@ -55,19 +54,13 @@ def _not_serving(launch: Launch, front: Placed) -> str | None:
     return unregistered(front.url, launch.registry, planned)
 
 
-def _power_groups(seats: Sequence[Seat]) -> dict[tuple[int, str], list[int]]:
+def power_groups(seats: Sequence[Seat]) -> dict[tuple[int, str], list[int]]:
     """The GPUs of each node and role."""
     groups: dict[tuple[int, str], list[int]] = defaultdict(list)
     for seat in seats:
         if seat.gpus:
             groups[seat.node, seat.server.role if seat.server.role in ("prefill", "decode") else "agg"] += seat.gpus
     return groups
-
-
-def _pack_logs(folder: Path, logs: Sequence[Path]) -> None:
-    with suppress(OSError), tarfile.open(folder / LOG_ARCHIVE, "w:gz", compresslevel=1) as archive:
-        for log in logs:
-            archive.add(log, log.name)
 
 
 class _Deployment:
@@ -77,7 +70,7 @@ class _Deployment:
         self.children: dict[str, Child] = {}
 
     def start_samplers(self, seats: Sequence[Seat]) -> None:
-        groups = _power_groups(seats)
+        groups = power_groups(seats)
         for (node, role), gpus in groups.items():
             host = self._machines.nodes[node].name
             stem = safe_name(f"gpu_metrics_{host}_{role}") if len(groups) > 1 else "gpu_metrics"
@@ -127,7 +120,7 @@ def deploy(launch: Launch, seats: Sequence[Seat], machines: Machines, site: Site
     with ExitStack() as stack:
         deployment = _Deployment(launch, machines, site, stack)
         if len(seats) > 1:
-            stack.callback(lambda: _pack_logs(site.folder, [child.log for child in deployment.children.values()]))
+            stack.callback(lambda: pack_logs(site.folder, [child.log for child in deployment.children.values()]))
         try:
             deployment.start_samplers(seats)
             yield deployment.servers(processes)

@@ -19,7 +19,6 @@ _KIND_OF_SECTION = {"docker": "docker", "slurm": "slurm", "enroot": "slurm", "sr
 @dataclass(frozen=True)
 class DockerSettings:
     pull: bool = True
-    min_free_gb: float = 20
     args: tuple[str, ...] = ()
 
 
@@ -33,14 +32,14 @@ class SlurmSettings:
     exclude: tuple[str, ...] = ()
     interface: str | None = None
     python: str = sys.executable
-    sbatch_args: tuple[str, ...] = ()
+    salloc_args: tuple[str, ...] = ()
     srun_args: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class EnrootSettings:
     images: str
-    import_on: Literal["node", "here"] = "node"
+    import_on: Literal["here", "node"] = "here"
 
 
 @dataclass(frozen=True)
@@ -61,6 +60,7 @@ class Fleet:
     pass_env: tuple[str, ...] = ("HF_TOKEN",)
     hf_cache: str | None = None
     mounts: tuple[str, ...] = ()
+    min_free_gb: float = 20
     docker: DockerSettings = field(default_factory=DockerSettings)
     slurm: SlurmSettings | None = None
     enroot: EnrootSettings | None = None

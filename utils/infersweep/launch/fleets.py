@@ -2,11 +2,15 @@
 
 from infersweep.core.errors import Fault, InputError, UsageError, suggestion
 from infersweep.core.job import Job
-from infersweep.core.point import fleet_of
+from infersweep.core.point import Kind, fleet_of
 from infersweep.core.repository import Repository
+from infersweep.engines.multinode import goes_to_srt_slurm
 from infersweep.launch.base import Delegate, Launcher
+from infersweep.launch.docker import DockerLauncher
 from infersweep.launch.fleet import Fleet, read_fleet
 from infersweep.launch.process import ProcessLauncher
+from infersweep.launch.slurm import SlurmLauncher
+from infersweep.launch.srt_slurm import SrtSlurmLauncher
 
 _THIS_HOST = Fleet("local")
 
@@ -27,7 +31,11 @@ def launcher_for(job: Job, repository: Repository, fleet: str | None, runner_nam
     found = find_fleet(repository, fleet, runner_name)
     if found.kind == "script":
         return Delegate(found, repository)
-    return ProcessLauncher(found)
+    if found.srt_slurm and goes_to_srt_slurm(job.deployment):
+        return Delegate(found, repository) if job.kind is Kind.THROUGHPUT else SrtSlurmLauncher(found, repository)
+    if found.kind == "slurm":
+        return SlurmLauncher(found)
+    return DockerLauncher(found) if found.kind == "docker" else ProcessLauncher(found)
 
 
 def fleet_faults(repository: Repository) -> list[Fault]:

@@ -17,7 +17,7 @@ from infersweep.core.result import Environment
 from infersweep.gpu.devices import Device, Gpus, detect
 from infersweep.gpu.idle import require_idle
 from infersweep.gpu.sampler import sampler_argv
-from infersweep.launch.base import Launcher, Site, launch_of
+from infersweep.launch.base import Launcher, Site, engine_env, launch_of
 from infersweep.launch.fleet import Fleet
 from infersweep.launch.identity import cpu_name, model_revision
 from infersweep.launch.layout import Node, Seat, seats_of
@@ -53,21 +53,18 @@ class HostLauncher(Launcher):
     def _detected(self) -> Gpus | None:
         return detect()
 
+    def on_cpu(self, job: Job) -> bool:
+        return self.fleet.vendor == "none" or hardware_of(job.first.runner) == "cpu" or not _gpus_needed(job)
+
     def gpus_for(self, job: Job) -> Gpus | None:
         """None where there is no driver, or the job runs on the CPU."""
-        on_cpu = self.fleet.vendor == "none" or hardware_of(job.first.runner) == "cpu" or not _gpus_needed(job)
-        return None if on_cpu else self._detected
+        return None if self.on_cpu(job) else self._detected
 
     def local_gpus(self, job: Job) -> int:
         return _gpus_needed(job) if self.gpus_for(job) else 0
 
     @abstractmethod
     def _engine_version(self, job: Job) -> str | None: ...
-
-    def server_env(self, job: Job) -> dict[str, str]:
-        """What the fleet and the launch set for the engine."""
-        workers = [server for server in (job.launch.servers if job.launch else ()) if not server.service]
-        return self.fleet.server_env | (workers[0].env if workers else {})
 
     def environment(self, job: Job) -> Environment:
         gpus = self.gpus_for(job)
@@ -76,7 +73,7 @@ class HostLauncher(Launcher):
             hardware=gpus.devices[0].name if gpus and gpus.devices else cpu_name(),
             driver=gpus.driver if gpus else None,
             engine_version=self._engine_version(job),
-            model_revision=model_revision(job, {**os.environ, **self.server_env(job)}),
+            model_revision=model_revision(job, {**os.environ, **engine_env(self.fleet, job)}),
         )
 
     def seats(self, job: Job) -> list[Seat]:

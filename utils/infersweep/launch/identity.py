@@ -36,7 +36,7 @@ def engine_version(argv: Sequence[str], env: Mapping[str, str]) -> str | None:
     return _version(tuple(argv), tuple(finds_the_engine.items())) if argv else None
 
 
-def _files_identity(path: Path) -> str:
+def files_identity(path: Path) -> str:
     """Names, sizes, and samples from each file's start, middle and end: weights are too large to read whole."""
     summary = hashlib.sha256()
     for file in sorted(path.glob("[!.]*")) if path.is_dir() else [path]:
@@ -55,15 +55,20 @@ def hub_cache(env: Mapping[str, str]) -> Path:
     return Path(env.get("HF_HUB_CACHE") or Path(home) / "hub").expanduser()
 
 
+def local_weights(job: Job) -> list[Path]:
+    """The model files and folders of this host that the job's config or commands name."""
+    words = [word for server in (job.launch.servers if job.launch else ()) for word in server.argv[1:]]
+    found = [word for word in words if word.endswith(".gguf") or os.path.isfile(f"{word}/config.json")]  # noqa: PTH113
+    return [Path(word) for word in dict.fromkeys([*found, job.deployment.model]) if os.path.exists(word)]  # noqa: PTH110
+
+
 def model_revision(job: Job, env: Mapping[str, str]) -> str | None:
     """The identity of local weights, else the commit in the Hub cache; None before the first download."""
-    words = [word for server in (job.launch.servers if job.launch else ()) for word in server.argv]
-    model = job.deployment.model
     with suppress(OSError, ValueError):
-        for path in map(Path, [*(word for word in words if word.endswith(".gguf")), model]):
-            if path.exists():
-                return _files_identity(path)
-        return (hub_cache(env) / f"models--{model.replace('/', '--')}" / "refs" / "main").read_text().strip()
+        if weights := local_weights(job):
+            return "+".join(map(files_identity, weights))
+        folder = hub_cache(env) / f"models--{job.deployment.model.replace('/', '--')}"
+        return (folder / "refs" / "main").read_text().strip()
     return None
 
 

@@ -6,6 +6,7 @@ blank of a role's Nth replica. A replica on several nodes also has NODES, NODE_R
 (ADDRESS:PORT of its other nodes, joined by commas).
 """
 
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -129,6 +130,13 @@ class _Blanks:
         names = BLANK.findall("\n".join([*server.argv, *server.env.values(), *server.files.values()]))
         filled = server.filled({name: self.value(seat, name) for name in names})
         return Placed(seat, filled, self._folder / seat.name, self.value(seat, "HOST"), int(self.value(seat, "PORT")))
+
+
+def ports_by_node(seats: Sequence[Seat]) -> list[int]:
+    """How many free ports each node must offer."""
+    counters = [itertools.count() for _ in gpus_by_node(seats)]
+    place(seats, [Node("", "", counter.__next__) for counter in counters], Path())
+    return list(map(next, counters))
 
 
 def place(seats: Sequence[Seat], nodes: Sequence[Node], folder: Path) -> list[Placed]:

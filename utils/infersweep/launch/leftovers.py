@@ -6,19 +6,26 @@ from infersweep.core.children import PROCESS_CLAIM, kill_tagged
 from infersweep.core.claims import abandoned_claims
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import count, warn
+from infersweep.launch.docker import CONTAINER_CLAIM, remove_containers
+from infersweep.launch.scheduler import JOB_CLAIM, cancel_jobs
 
 
 def _remove_processes(tag: str) -> str | None:
-    return f"{count(killed, 'running program')}" if (killed := kill_tagged(tag)) else None
+    return count(killed, "running program") if (killed := kill_tagged(tag)) else None
 
 
-_REMOVERS: dict[str, Callable[[str], str | None]] = {PROCESS_CLAIM: _remove_processes}
+_REMOVERS: dict[str, Callable[[str], str | None]] = {
+    PROCESS_CLAIM: _remove_processes,
+    CONTAINER_CLAIM: remove_containers,
+    JOB_CLAIM: cancel_jobs,
+}
 
 
 def remove_leftovers() -> list[str]:
     """Remove what this user's dead runs on this host had started, and describe each thing that was still there."""
     removed = []
-    for claim in abandoned_claims():
+    # Processes go first, since one may still be about to start a container or a job.
+    for claim in sorted(abandoned_claims(), key=lambda claim: claim.kind != PROCESS_CLAIM):
         try:
             found = _REMOVERS[claim.kind](claim.name)
         except KeyError:  # a newer infersweep's

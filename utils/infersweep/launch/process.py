@@ -10,7 +10,7 @@ from infersweep.core import children
 from infersweep.core.children import Child
 from infersweep.core.job import Job
 from infersweep.gpu.devices import Gpus
-from infersweep.launch.base import Running, Site, launch_of
+from infersweep.launch.base import Running, Site, engine_env, launch_of
 from infersweep.launch.deploy import deploy
 from infersweep.launch.fleet import Fleet
 from infersweep.launch.host import Host, HostLauncher
@@ -31,10 +31,10 @@ class _Processes(Host):
 
 class ProcessLauncher(HostLauncher):
     def _engine_version(self, job: Job) -> str | None:
-        return engine_version(job.launch.version_argv, self.server_env(job)) if job.launch else None
+        return engine_version(job.launch.version_argv, engine_env(self.fleet, job)) if job.launch else None
 
     def output_of(self, job: Job, argv: Sequence[str]) -> str:
-        done = children.run(argv, env=self.server_env(job), timeout_s=300)
+        done = children.run(argv, env=engine_env(self.fleet, job), timeout_s=300)
         return done.stdout + done.stderr
 
     @contextmanager

@@ -1,0 +1,66 @@
+"""What Docker and enroot share: image names, mounts, and room on the disk."""
+
+import re
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from infersweep.core.errors import InfersweepError
+from infersweep.core.job import Job
+from infersweep.core.secrets import is_secret
+from infersweep.launch.fleet import Fleet, site_path
+from infersweep.launch.identity import local_weights
+
+_IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@#+-]*")
+
+
+def docker_name(image: str) -> str:
+    """Configs may use enroot's `registry#path`."""
+    if not _IMAGE.fullmatch(image):
+        raise InfersweepError(f'"{image}" is not the name of an image; write it as [REGISTRY/]PATH:TAG')
+    return image.replace("#", "/")
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: str
+    read_only: bool
+
+    @classmethod
+    def same_path(cls, path: Path, read_only: bool = True) -> "Mount":
+        return cls(path, str(path), read_only)
+
+    @classmethod
+    def parse(cls, text: str) -> "Mount":
+        source, _, rest = text.partition(":")
+        target, _, mode = rest.partition(":")
+        return cls(site_path(source), target or str(site_path(source)), mode == "ro")
+
+
+def mounts_of(fleet: Fleet, job: Job) -> list[Mount]:
+    """The model cache, local weights, and the fleet's own mounts, which win a clash. Never the checkout."""
+    mounts = [Mount.same_path(path) for path in local_weights(job) if path.is_absolute()]
+    if fleet.hf_cache:
+        mounts.append(Mount.same_path(site_path(fleet.hf_cache), read_only=False))
+    return list({mount.target: mount for mount in [*mounts, *map(Mount.parse, fleet.mounts)]}.values())
+
+
+def split_secrets(env: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The variables that may stand on a command line, and those that may not."""
+    secrets = {name: value for name, value in env.items() if is_secret(name)}
+    return {name: value for name, value in env.items() if name not in secrets}, secrets
+
+
+def require_room(folders: Iterable[Path], fleet: Fleet) -> None:
+    for folder in folders:
+        try:
+            free_gb = shutil.disk_usage(folder).free / 1e9
+        except OSError:
+            continue  # it is on another machine, or hidden from this user
+        if free_gb < fleet.min_free_gb:
+            raise InfersweepError(
+                f"the disk of {folder} has {free_gb:.1f} GB free, and fleet {fleet.name} wants {fleet.min_free_gb:g}; "
+                "remove old images or models, or lower `min-free-gb`"
+            )

@@ -1,0 +1,165 @@
+"""Servers in Docker containers on this host. The harness stays outside, and installs nothing into them."""
+
+import csv
+import io
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from infersweep.core import children
+from infersweep.core.children import Child
+from infersweep.core.claims import claimed, unique_name
+from infersweep.core.errors import InfersweepError
+from infersweep.core.files import cache_dir
+from infersweep.core.job import Job
+from infersweep.core.messages import count, say
+from infersweep.launch.base import Running, Site, engine_env, launch_of
+from infersweep.launch.containers import Mount, docker_name, mounts_of, require_room, split_secrets
+from infersweep.launch.deploy import deploy
+from infersweep.launch.fleet import Fleet, site_path
+from infersweep.launch.host import Host, HostLauncher
+from infersweep.launch.layout import Placed
+
+CONTAINER_CLAIM = "containers"
+_LABEL = "infersweep.claim"
+_PULL_TIMEOUT_S = 7200
+# Not --privileged, which would show a container every GPU of the host.
+_SERVING = ("--network", "host", "--ipc", "host", "--ulimit", "memlock=-1", "--ulimit", "stack=67108864")
+_ROCM = ("--device", "/dev/kfd", "--cap-add", "SYS_PTRACE", "--security-opt", "seccomp=unconfined")
+
+
+def _labelled(claim: str) -> list[str]:
+    return children.run(["docker", "ps", "--all", "--quiet", "--filter", f"label={_LABEL}={claim}"]).stdout.split()
+
+
+def remove_containers(claim: str) -> str | None:
+    """Remove the containers of one claim, wait until they are gone, and say how many there were."""
+    if not (found := _labelled(claim)):
+        return None
+    # This fails for one that --rm is already removing, so the list has the last word.
+    done = children.run(["docker", "rm", "--force", "--volumes", *found], check=False)
+    if not children.wait_until(lambda: not _labelled(claim), timeout_s=60):
+        raise InfersweepError(f"docker still lists it: {done.stderr.strip()}")
+    return count(len(found), "container")
+
+
+def _csv(*fields: str) -> str:
+    """Docker reads the values of --mount and --gpus as CSV."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow(fields)
+    return text.getvalue()
+
+
+def _run_argv(
+    claim: str, fleet: Fleet, mounts: Sequence[Mount], env: dict[str, str], options: Sequence[str]
+) -> list[str]:
+    """A secret goes by name alone: Docker takes its value from the client's environment."""
+    plain, secrets = split_secrets(env)
+    argv = ["docker", "run", "--rm", "--init", "--pull", "never", "--label", f"{_LABEL}={claim}", *options]
+    for mount in mounts:
+        fields = ["type=bind", f"source={mount.source}", f"target={mount.target}", *["readonly"] * mount.read_only]
+        argv += ["--mount", _csv(*fields)]
+    passed = [name for name in fleet.pass_env if name in os.environ]
+    for variable in [*passed, *secrets, *(f"{name}={value}" for name, value in plain.items())]:
+        argv += ["--env", variable]
+    return [*argv, *fleet.docker.args]
+
+
+@dataclass(frozen=True)
+class _Containers(Host):
+    fleet: Fleet
+    job: Job
+    vendor: str | None
+    claim: str
+
+    def gpu_options(self, places: Sequence[int]) -> list[str]:
+        """Without a driver's library to ask, GPUs can only be named by their places."""
+        devices, numbers = self.devices_at(places), ",".join(map(str, places))
+        if not places or self.vendor not in ("nvidia", "amd"):
+            return ["--env", "NVIDIA_VISIBLE_DEVICES=void"]  # images ask for all, and a default runtime would obey
+        if self.vendor == "nvidia":
+            chosen = ",".join(device.uuid for device in devices) or numbers
+            return ["--gpus", _csv(f"device={chosen}"), "--env", "CUDA_DEVICE_ORDER=PCI_BUS_ID"]
+        groups = [word for group in _device_groups() for word in ("--group-add", group)]
+        if devices and all(device.render_node for device in devices):
+            return [*_ROCM, *groups, *(word for device in devices for word in ("--device", str(device.render_node)))]
+        numbers = ",".join(str(device.index) for device in devices) or numbers
+        return [*_ROCM, *groups, "--device", "/dev/dri", "--env", f"ROCR_VISIBLE_DEVICES={numbers}"]
+
+    def start(self, process: Placed, log: Path) -> Child:
+        # Containers run as root, so nothing of the run's folder is writable to them.
+        mounts = [*mounts_of(self.fleet, self.job), *[Mount.same_path(process.folder)] * bool(process.server.files)]
+        env = {"PYTHONUNBUFFERED": "1"} | self.fleet.server_env | process.server.env
+        options = ["--name", f"{self.claim}-{process.seat.name}", *_SERVING, *self.gpu_options(process.seat.gpus)]
+        program, *arguments = process.server.argv
+        argv = [*_run_argv(self.claim, self.fleet, mounts, env, options), "--entrypoint", program]
+        return Child([*argv, docker_name(self.job.deployment.image), *arguments], log, env=split_secrets(env)[1])
+
+
+def _device_groups() -> list[str]:
+    """The groups `video` and `render` by number, since an image need not know their names."""
+    files = [*Path("/dev").glob("kfd"), *Path("/dev/dri").glob("renderD*"), *Path("/dev/dri").glob("card*")]
+    return sorted({str(file.stat().st_gid) for file in files})
+
+
+def _image_id(image: str) -> str | None:
+    done = children.run(["docker", "image", "inspect", "--format", "{{.Id}}", docker_name(image)], check=False)
+    return None if done.returncode else done.stdout.strip()
+
+
+class DockerLauncher(HostLauncher):
+    def __init__(self, fleet: Fleet) -> None:
+        # Not the user's own Hub cache: what root downloads into it would lock them out.
+        super().__init__(replace(fleet, hf_cache=fleet.hf_cache or str(cache_dir() / "container-hub")))
+
+    def _engine_version(self, job: Job) -> str | None:
+        children.require_program("docker", f"fleet {self.fleet.name} needs it")
+        return _image_id(job.deployment.image)
+
+    def _prepare(self, job: Job, site: Site) -> None:
+        """Refuse what would fail only after minutes, and fetch the image."""
+        children.require_program("docker", f"fleet {self.fleet.name} needs it")
+        storage = children.run(["docker", "info", "--format", "{{.DockerRootDir}}"]).stdout.strip()
+        hub = site_path(str(self.fleet.hf_cache))
+        hub.mkdir(parents=True, exist_ok=True)
+        require_room([Path(storage), hub], self.fleet)
+        if missing := [mount.source for mount in mounts_of(self.fleet, job) if not mount.source.exists()]:
+            raise InfersweepError(f"{self.fleet.path}: the mount {missing[0]} does not exist; create or remove it")
+        if _image_id(image := docker_name(job.deployment.image)):
+            return
+        if not self.fleet.docker.pull:
+            raise InfersweepError(f"the image {image} is not on this host, whose fleet does not pull; pull or load it")
+        say(f"pulling {image}")
+        pull = Child(["docker", "pull", image], site.folder / "pull.log")
+        site.complete(f"the image {image} is missing: docker pull", pull, _PULL_TIMEOUT_S)
+
+    def _machines(self, job: Job, host: Host, claim: str) -> _Containers:
+        gpus = self.gpus_for(job)
+        vendor = None if self.on_cpu(job) else gpus.vendor if gpus else self.fleet.vendor
+        return _Containers(host.devices, self.fleet, job, vendor, claim)
+
+    def output_of(self, job: Job, argv: Sequence[str]) -> str:
+        """With one GPU, without which vLLM cannot even print its help."""
+        gpus = self.gpus_for(job)
+        with TemporaryDirectory() as folder, claimed(CONTAINER_CLAIM, unique_name(), remove_containers) as claim:
+            self._prepare(job, Site(Path(folder), self.fleet.name))
+            options = self._machines(job, Host(gpus.devices if gpus else ()), claim).gpu_options([0])
+            plain, secrets = split_secrets(engine_env(self.fleet, job))
+            command = _run_argv(claim, self.fleet, mounts_of(self.fleet, job), plain | secrets, options)
+            command += ["--entrypoint", argv[0], docker_name(job.deployment.image), *argv[1:]]
+            done = children.run(command, env=secrets, timeout_s=300)
+        return done.stdout + done.stderr
+
+    @contextmanager
+    def boot(self, job: Job, site: Site) -> Iterator[Running]:
+        launch = launch_of(job)
+        self._prepare(job, site)
+        host = Host(self.idle_devices(job, site))
+        with (
+            claimed(CONTAINER_CLAIM, unique_name(), remove_containers) as claim,
+            deploy(launch, self.seats(job), self._machines(job, host, claim), site) as servers,
+        ):
+            yield servers

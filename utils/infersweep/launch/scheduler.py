@@ -1,0 +1,117 @@
+"""Slurm's own commands: holding an allocation, and cancelling exactly our jobs."""
+
+import os
+import re
+import socket
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from infersweep.core import children
+from infersweep.core.children import Child
+from infersweep.core.claims import claimed, unique_name
+from infersweep.core.errors import InfersweepError
+from infersweep.core.messages import count, say
+from infersweep.launch.base import Site
+from infersweep.launch.fleet import SlurmSettings
+
+JOB_CLAIM = "slurm-job"
+_LEAVE_QUEUE_S = 300
+# salloc gives the nodes back when this ends, and its warden ends it even if the harness is killed.
+_HOLDER = 'echo "holding $SLURM_JOB_ID on $SLURM_JOB_NODELIST"; exec sleep 2000000000'
+_HELD = re.compile(r"^holding (\d+) on (\S+)\n", re.MULTILINE)
+# These describe the job or the host that we run in, and would steer our own jobs and queries.
+_INHERITED = re.compile(r"SLURM_(?!CONF|JWT|CLUSTERS).*|(SQUEUE|SCANCEL)_.*|(CUDA|ROCR|HIP)_VISIBLE_DEVICES")
+
+
+def slurm_env() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not _INHERITED.fullmatch(name)}
+
+
+def ask_slurm(*argv: str) -> str:
+    return children.run(argv, env=slurm_env(), inherit_env=False).stdout
+
+
+def slurm_child(argv: Sequence[str], log: Path, env: dict[str, str] | None = None, cwd: Path | None = None) -> Child:
+    return Child(argv, log, env=slurm_env() | (env or {}), inherit_env=False, cwd=cwd)
+
+
+def queued(name: str) -> list[str]:
+    """The ids of this user's jobs of this name, those that are still ending included."""
+    return ask_slurm("squeue", "--noheader", f"--user={os.getuid()}", f"--name={name}", "--format=%i").split()
+
+
+def cancel_jobs(name: str, spare: Collection[str] = ()) -> str | None:
+    """Cancel this user's jobs of this name, wait until they have left the queue, and say how many there were."""
+
+    def ours() -> list[str]:
+        return [job for job in queued(name) if job not in spare]
+
+    if not (found := ours()):
+        return None
+    children.run(["scancel", *found], env=slurm_env(), inherit_env=False, check=False)  # one may just have ended
+    if not children.wait_until(lambda: not ours(), _LEAVE_QUEUE_S):
+        raise InfersweepError(f"job {found[0]} is still in the queue {_LEAVE_QUEUE_S} s after scancel")
+    return count(len(found), "Slurm job")
+
+
+def queue_options(slurm: SlurmSettings) -> list[str]:
+    named = {"partition": slurm.partition, "account": slurm.account, "exclude": ",".join(slurm.exclude)}
+    return [f"--time={slurm.time_limit_min}", *(f"--{name}={value}" for name, value in named.items() if value)]
+
+
+def address_of(node: str) -> str:
+    found = re.search(r"\bNodeAddr=(\S+)", ask_slurm("scontrol", "--oneliner", "show", "node", node))
+    name = found[1] if found else node
+    try:
+        return socket.gethostbyname(name)
+    except OSError:
+        raise InfersweepError(f"this host cannot resolve the node {name}; set `slurm.interface` in the fleet") from None
+
+
+@dataclass(frozen=True)
+class Allocation:
+    job_id: str
+    nodes: tuple[str, ...]
+    gres: tuple[str, ...]
+
+    def srun(self, nodes: Sequence[str], tasks_per_node: int = 1) -> list[str]:
+        """Each step shares all the job's GPUs of its nodes, so that every step numbers them alike."""
+        where = [f"--jobid={self.job_id}", f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}"]
+        tasks = [f"--ntasks={len(nodes) * tasks_per_node}", f"--ntasks-per-node={tasks_per_node}"]
+        return [
+            "srun",
+            *where,
+            *tasks,
+            *self.gres,
+            "--overlap",
+            "--cpu-bind=none",
+            "--export=ALL",
+            "--kill-on-bad-exit",
+        ]
+
+
+@contextmanager
+def allocate(slurm: SlurmSettings, nodes: int, gpus: int, tasks: int, site: Site) -> Iterator[Allocation]:
+    """Wait in the queue for nodes with this many GPUs and tasks each. Leaving the block empties them."""
+    gres = (f"--gres=gpu:{gpus}",) * bool(gpus)
+    size = [f"--nodes={nodes}", f"--ntasks-per-node={tasks}", *gres, *["--exclusive"] * slurm.exclusive]
+    with claimed(JOB_CLAIM, unique_name(), cancel_jobs) as name:
+        options = [*size, *queue_options(slurm), f"--comment={site.runner_name}", *slurm.salloc_args]
+        argv = ["salloc", *options, f"--job-name={name}", "sh", "-c", _HOLDER]
+        with slurm_child(argv, site.folder / "slurm.log") as salloc:
+            job_id, node_list = _granted(salloc, site)
+            yield Allocation(job_id, tuple(ask_slurm("scontrol", "show", "hostnames", node_list).split()), gres)
+
+
+def _granted(salloc: Child, site: Site) -> tuple[str, str]:
+    announced = False
+    while not (held := _HELD.search(output := salloc.output())):
+        if salloc.poll() is not None:
+            raise InfersweepError(f"Slurm gave no allocation: salloc {salloc.obituary()}")
+        if not announced and (pending := re.search(r"Pending job allocation (\d+)", output)):
+            say(f"waiting in Slurm's queue as job {pending[1]}")
+            announced = True
+        site.pause(0.05)
+    return held[1], held[2]

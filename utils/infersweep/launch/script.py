@@ -1,0 +1,102 @@
+"""Running a site's own launch script, and taking in what it leaves in the checkout."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from glob import escape
+from pathlib import Path
+
+from infersweep.core import children
+from infersweep.core.children import Child
+from infersweep.core.claims import claimed
+from infersweep.core.job import Job
+from infersweep.core.names import safe_name
+from infersweep.core.point import Agentic, Kind, MultiNode
+from infersweep.gpu.devices import detect
+from infersweep.gpu.idle import require_idle
+from infersweep.launch.base import Site
+from infersweep.launch.intake import LOG_ARCHIVE, copy_file, is_plain_file
+from infersweep.launch.scheduler import JOB_CLAIM, cancel_jobs, queued
+from infersweep.launch.script_env import result_filename, runner_variables, script_variables
+
+PRODUCER_STAMP = "power-producer-sha.txt"
+_LOGS = ("server.log", "gpu_metrics*", "LOGS/**/*", "results/*", LOG_ARCHIVE, PRODUCER_STAMP)
+_EVAL_FILES = ("meta_env.json", "results*.json", "sample*.jsonl")
+_SWEBENCH_FILES = ("agent_preds.json", "predictions.jsonl", "swebench_report_*.json", "*.traj*")
+_AGENTIC_FILES = ("results/aiperf_artifacts/**/*",)
+_USES_SLURM = re.compile(rb"\b(salloc|sbatch|srun|squeue|srtctl)\b")
+_LATE_FILE_S = 10  # a network file system may show a node's file after its job has ended
+
+
+@dataclass(frozen=True)
+class ScriptRun:
+    succeeded: bool
+    last_words: str
+
+
+class _Checkout:
+    """Scripts write fixed names into the checkout. Only what this run of one wrote or changed is its own."""
+
+    def __init__(self, root: Path, job: Job, name: str) -> None:
+        self._root = root
+        by_kind = {Kind.EVAL: _EVAL_FILES + _SWEBENCH_FILES, Kind.AGENTIC: _AGENTIC_FILES, Kind.THROUGHPUT: ()}
+        self._patterns = (f"{escape(name)}*.json", *_LOGS, *by_kind[job.kind])
+        self._result_pattern = "results*.json" if job.kind is Kind.EVAL else self._patterns[0]
+        self._before = self._stamps()
+
+    def _stamps(self) -> dict[Path, tuple[int, int]]:
+        found = (path for pattern in self._patterns for path in self._root.glob(pattern))
+        return {
+            path: (path.stat().st_ctime_ns, path.stat().st_size) for path in found if is_plain_file(path, self._root)
+        }
+
+    def _written(self) -> list[Path]:
+        return [path for path, stamp in self._stamps().items() if self._before.get(path) != stamp]
+
+    def has_result(self) -> bool:
+        return any(path.parent == self._root and path.match(self._result_pattern) for path in self._written())
+
+    def move_to(self, folder: Path) -> None:
+        for path in self._written():
+            if not path.is_relative_to(folder):
+                copy_file(path, folder / path.relative_to(self._root))
+                with suppress(OSError):  # a container may have left it to root
+                    path.unlink()
+
+
+@contextmanager
+def _site_resources(script: Path, job: Job, runner_name: str) -> Iterator[None]:
+    """Before the script, this host's GPUs must be free; after it, the Slurm jobs that it began are cancelled."""
+    with ExitStack() as stack:
+        if _USES_SLURM.search(script.read_bytes()):
+            if shutil.which("squeue") and runner_name == safe_name(runner_name):  # they take the runner's name
+                stack.enter_context(claimed(JOB_CLAIM, runner_name, partial(cancel_jobs, spare=queued(runner_name))))
+        elif not isinstance(job.deployment.topology, MultiNode) and (gpus := detect()):
+            require_idle(gpus.devices[: job.deployment.gpus])
+        yield
+
+
+def _time_limit_min(job: Job) -> int:
+    if not isinstance(job.deployment.topology, MultiNode):
+        return 500
+    return 780 if isinstance(job.first.workload, Agentic) else 480
+
+
+def run_script(job: Job, script: Path, root: Path, site: Site, require_power: bool) -> ScriptRun:
+    """Run it in the checkout, one at a time, and move what it wrote into the site's folder."""
+    children.require_program("bash")
+    env = runner_variables() | script_variables(job, root, site.runner_name, require_power)
+    with site.locked(script, "r"), ExitStack() as stack:
+        checkout = _Checkout(root, job, result_filename(job, site.runner_name))
+        stack.callback(checkout.move_to, site.folder)
+        stack.enter_context(_site_resources(script, job, site.runner_name))
+        argv = ["bash", str(script)]
+        child = stack.enter_context(Child(argv, site.folder / "script.log", env=env, inherit_env=False, cwd=root))
+        succeeded = site.wait_for(child, _time_limit_min(job) * 60) == 0
+        last_words = f"{script.name} {child.obituary()}"
+        if succeeded:
+            children.wait_until(checkout.has_result, _LATE_FILE_S)
+    return ScriptRun(succeeded, last_words)

@@ -1,0 +1,149 @@
+"""The variables that InferenceX's workflows give a site's launch script."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from infersweep.core.errors import InfersweepError
+from infersweep.core.job import Job
+from infersweep.core.names import flag, result_name
+from infersweep.core.point import Agentic, Component, FixedLength, Kind, MultiNode, Parallelism, Point, Role
+
+_AGENTIC_FAILURE_SHARE = "0.10"
+_SIZES = ("TP", "PP_SIZE", "DCP_SIZE", "PCP_SIZE")
+# A script branches on these, so one that the job does not set must not come from the runner's shell either.
+_OF_ONE_SHAPE = re.compile(
+    r"(PREFILL_|DECODE_)?(TP|(PP|DCP|PCP)_SIZE|EP|EP_SIZE|DP_ATTN|DP_ATTENTION|NUM_WORKERS|HARDWARE)"
+    r"|CONC|CONC_LIST|EVAL_CONC|GPU_COUNT|IS_MULTINODE|CONFIG_FILE"
+)
+# A config's text must never become a command, nor move the results.
+_RESERVED = re.compile(
+    r"BASH\w*|ENV|SHELLOPTS|PS4|PROMPT_COMMAND|IFS|PATH|LD_PRELOAD|LD_AUDIT|RESULT_FILENAME|GITHUB_\w+"
+)
+
+
+def free_form_settings(job: Job) -> dict[str, str]:
+    """A multi-node row's additional settings."""
+    topology = job.deployment.topology
+    settings = topology.settings if isinstance(topology, MultiNode) else {}
+    for name in settings:
+        if _RESERVED.fullmatch(name) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise InfersweepError(f'additional-settings may not set "{name}"; set it in the fleet or its script')
+    return settings
+
+
+def result_filename(job: Job, runner_name: str) -> str:
+    return result_name(job.first, runner_name, [planned.point.conc for planned in job.points])
+
+
+def _as_json(component: Component | None) -> str:
+    return json.dumps(component.as_json()) if component else ""
+
+
+def _identity(point: Point) -> dict[str, object]:
+    what = point.deployment
+    return {
+        "EXP_NAME": point.exp_name,
+        "RECIPE_FINGERPRINT": point.recipe_fingerprint,
+        "IMAGE": what.image,
+        "MODEL": what.model,
+        "MODEL_PREFIX": what.model_prefix,
+        "FRAMEWORK": what.framework,
+        "PRECISION": what.precision,
+        "SPEC_DECODING": what.spec_decoding,
+        "DISAGG": flag(isinstance(what.topology, MultiNode) and what.topology.disagg),
+        "RUNNER_TYPE": point.runner,
+    }
+
+
+def _workload(job: Job) -> dict[str, object]:
+    workload, load = job.first.workload, job.points[0].load
+    fixed = workload if isinstance(workload, FixedLength) else None
+    return {
+        "ISL": fixed.isl if fixed else 0,
+        "OSL": fixed.osl if fixed else 0,
+        "MAX_MODEL_LEN": fixed.max_model_len if fixed else 0,
+        "RANDOM_RANGE_RATIO": load.range_ratio,
+        "DURATION": workload.duration_s if isinstance(workload, Agentic) else 3600,
+        "SCENARIO_TYPE": "fixed-seq-len" if fixed else "agentic-coding",
+        "SCENARIO_SUBDIR": "fixed_seq_len/" if fixed else "agentic/",
+        "IS_AGENTIC": int(not fixed),
+        "AIPERF_EXPERIMENTAL_FAST": int(isinstance(workload, Agentic) and workload.fast),
+        "RUN_EVAL": flag(job.kind is Kind.EVAL),
+        "EVAL_ONLY": flag(job.kind is Kind.EVAL),
+        "EVAL_LIMIT": load.evals.get("limit") or "",
+        "SWEBENCH_GEN_MODE": load.evals.get("swebench-gen-mode") or "",
+        "SWEBENCH_USE_MODAL": "true",
+    }
+
+
+def _kv_cache(point: Point) -> dict[str, object]:
+    what, offload = point.deployment, point.deployment.kv_offload
+    several = what.topology if isinstance(what.topology, MultiNode) else None
+    agentic = isinstance(point.workload, Agentic)
+    return {
+        "KV_OFFLOADING": "dram" if offload else "none" if agentic else "",
+        "KV_OFFLOAD_BACKEND": offload.backend.name if offload else "",
+        "KV_OFFLOAD_BACKEND_METADATA": _as_json(offload.backend if offload else None),
+        "ROUTER_METADATA": _as_json(what.router),
+        "KV_P2P_TRANSFER": (several and several.kv_p2p_transfer) or "",
+        "TOTAL_CPU_DRAM_GB": offload.dram_gb if offload else 600 if several else 0,
+    }
+
+
+def _sizes(sizes: Parallelism) -> dict[str, object]:
+    return dict(zip(_SIZES, (sizes.tp, sizes.pp, sizes.dcp, sizes.pcp), strict=True))
+
+
+def _single_node(sizes: Parallelism, conc: int) -> dict[str, object]:
+    return _sizes(sizes) | {
+        "EP_SIZE": sizes.ep,
+        "DP_ATTENTION": flag(sizes.dp_attention),
+        "CONC": conc,
+        "GPU_COUNT": sizes.gpus,
+        "HF_HUB_CACHE": "/mnt/hf_hub_cache/",
+        "RESULT_DIR": "/workspace/results",
+        "AIPERF_FAILED_REQUEST_THRESHOLD": _AGENTIC_FAILURE_SHARE,
+        "SALLOC_EXCLUDE": os.environ.get("SALLOC_EXCLUDE", ""),
+    }
+
+
+def _role(prefix: str, role: Role) -> dict[str, object]:
+    sizes = role.parallelism
+    own = {"NUM_WORKERS": role.workers, "EP": sizes.ep, "DP_ATTN": flag(sizes.dp_attention)}
+    return {prefix + name: value for name, value in (_sizes(sizes) | own | {"HARDWARE": role.hardware or ""}).items()}
+
+
+def _multi_node(job: Job, topology: MultiNode) -> dict[str, object]:
+    concs = " ".join(str(planned.point.conc) for planned in job.points)
+    return {
+        "IS_MULTINODE": "true",
+        "CONC_LIST": concs,
+        **({"CONC": job.first.conc} if isinstance(job.first.workload, Agentic) else {}),
+        "EVAL_CONC": concs if job.kind is Kind.EVAL else "",
+        "POWER_PRODUCER_SHA": os.environ.get("POWER_PRODUCER_SHA", ""),
+        **_role("PREFILL_", topology.prefill),
+        **_role("DECODE_", topology.decode),
+        **free_form_settings(job),
+    }
+
+
+def script_variables(job: Job, checkout: Path, runner_name: str, require_power: bool) -> dict[str, str]:
+    topology = job.deployment.topology
+    run = {
+        "RUNNER_NAME": runner_name,
+        "RESULT_FILENAME": result_filename(job, runner_name),
+        "REQUIRE_POWER": int(require_power and job.kind is not Kind.EVAL),
+        "GITHUB_WORKSPACE": checkout,
+        "PYTHONDONTWRITEBYTECODE": 1,
+        "PYTHONPYCACHEPREFIX": "/tmp/infersweep-pycache",
+    }
+    shape = _multi_node(job, topology) if isinstance(topology, MultiNode) else _single_node(topology, job.first.conc)
+    variables = _identity(job.first) | _workload(job) | _kv_cache(job.first) | run | shape
+    return {name: str(value) for name, value in variables.items()}
+
+
+def runner_variables() -> dict[str, str]:
+    """The runner's own environment, which carries its PATH and the secrets."""
+    return {name: value for name, value in os.environ.items() if not _OF_ONE_SHAPE.fullmatch(name)}

@@ -1,0 +1,149 @@
+"""Servers as steps of one Slurm allocation, on one node or many, with or without containers."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from infersweep.core import children
+from infersweep.core.children import Child
+from infersweep.core.errors import InfersweepError
+from infersweep.core.files import cache_dir
+from infersweep.core.job import Job
+from infersweep.core.result import Environment
+from infersweep.gpu import sampler
+from infersweep.launch import probe
+from infersweep.launch.base import Launcher, Running, Site, engine_env, launch_of
+from infersweep.launch.containers import Mount, mounts_of, require_room, split_secrets
+from infersweep.launch.deploy import deploy
+from infersweep.launch.enroot import image_file, imported, is_whole, pyxis_options
+from infersweep.launch.fleet import Fleet, SlurmSettings, site_path
+from infersweep.launch.identity import engine_version, files_identity, model_revision
+from infersweep.launch.layout import Node, Placed, Seat, gpus_by_node, ports_by_node, seats_of
+from infersweep.launch.scheduler import Allocation, address_of, allocate, ask_slurm, slurm_child
+
+_PROBE_TIMEOUT_S = 600
+
+
+@dataclass(frozen=True)
+class _Steps:
+    fleet: Fleet
+    slurm: SlurmSettings
+    job: Job
+    image: Path | None
+    allocation: Allocation
+    seats: Sequence[Seat]
+    facts: Sequence[probe.Facts]
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        return [Node(each.name, str(each.address), iter(each.ports).__next__) for each in self.facts]
+
+    def _visibility(self, seat: Seat) -> dict[str, str]:
+        neighbours = [each for each in self.seats if each.node == seat.node]
+        return self.facts[seat.node].visibility[neighbours.index(seat)]
+
+    def _srun(self, process: Placed) -> list[str]:
+        seat, nodes = process.seat, self.allocation.nodes
+        if not process.mpi:
+            return self.allocation.srun([nodes[seat.node]])
+        spanned = [
+            nodes[each.node] for each in self.seats if (each.server, each.replica) == (seat.server, seat.replica)
+        ]
+        return [*self.allocation.srun(spanned, tasks_per_node=len(seat.gpus)), "--mpi=pmix"]
+
+    def start(self, process: Placed, log: Path) -> Child:
+        """Variables are set by `env` on the node, since Slurm and an image each overwrite some of what srun exports."""
+        wanted = {"PYTHONUNBUFFERED": "1"} | self.fleet.server_env | process.server.env | self._visibility(process.seat)
+        plain, secrets = split_secrets(wanted)
+        command = ["env", *(f"{name}={value}" for name, value in plain.items()), *process.server.argv]
+        if self.image:
+            mounts = [*mounts_of(self.fleet, self.job), *[Mount.same_path(process.folder)] * bool(process.server.files)]
+            command = [*pyxis_options(self.image, mounts), *command]
+        else:  # a cluster that tracks no cgroups loses sight of a daemon; a warden does not
+            command = children.guarded(command, self.slurm.python)
+        return slurm_child([*self._srun(process), *self.slurm.srun_args, *command], log, secrets)
+
+    def start_sampler(self, node: int, gpus: Sequence[int], out: Path, log: Path) -> Child | None:
+        if not (uuids := self.facts[node].uuids):
+            return None
+        command = [self.slurm.python, "-m", sampler.__name__, "--out", str(out), "--gpus", *(uuids[n] for n in gpus)]
+        return slurm_child([*self.allocation.srun([self.allocation.nodes[node]]), *command], log)
+
+
+def partition_hardware(slurm: SlurmSettings) -> str | None:
+    """The kinds of GPU that Slurm lists, such as gpu:h200:8: all that is known without an allocation."""
+    children.require_program("sinfo", "run this fleet from a login node of its cluster")
+    listed = ask_slurm(
+        "sinfo", "--noheader", "--format=%G", *[f"--partition={slurm.partition}"] * bool(slurm.partition)
+    )
+    return ",".join(sorted({line.partition("(")[0] for line in listed.split()} - {""})) or None
+
+
+def image_identity(fleet: Fleet, image: str) -> str | None:
+    path = image_file(fleet.enroot, image) if fleet.enroot else None
+    return files_identity(path) if path and is_whole(path) else None
+
+
+class SlurmLauncher(Launcher):
+    def __init__(self, fleet: Fleet) -> None:
+        assert fleet.slurm  # `read_fleet` saw to it
+        # A container's own disk is gone after each boot, and the model with it.
+        hub = fleet.hf_cache or (str(cache_dir() / "container-hub") if fleet.enroot else None)
+        self.fleet, self._slurm = replace(fleet, hf_cache=hub), fleet.slurm
+
+    def local_gpus(self, job: Job) -> None:
+        return None
+
+    def environment(self, job: Job) -> Environment:
+        env = engine_env(self.fleet, job)
+        if self.fleet.enroot:
+            version = image_identity(self.fleet, job.deployment.image)
+        else:
+            version = engine_version(job.launch.version_argv, env) if job.launch else None
+        revision = model_revision(job, {**os.environ, **env})
+        return Environment(self.fleet.name, partition_hardware(self._slurm), None, version, revision)
+
+    def _prepare(self, job: Job, site: Site) -> Path | None:
+        children.require_program("salloc", "run this fleet from a login node of its cluster")
+        if self.fleet.hf_cache:
+            with suppress(OSError):  # it may exist on the nodes alone
+                site_path(self.fleet.hf_cache).mkdir(parents=True, exist_ok=True)
+            require_room([site_path(self.fleet.hf_cache)], self.fleet)
+        return imported(self.fleet, self.fleet.enroot, job.deployment.image, site) if self.fleet.enroot else None
+
+    def _questions(self, seats: Sequence[Seat], site: Site) -> Iterator[probe.Question]:
+        for node, (gpus, ports) in enumerate(zip(gpus_by_node(seats), ports_by_node(seats), strict=True)):
+            shares = [list(seat.gpus) for seat in seats if seat.node == node]
+            yield probe.Question(str(site.folder), self.fleet.vendor, self._slurm.interface, gpus, shares, ports)
+
+    def _probe(self, allocation: Allocation, seats: Sequence[Seat], site: Site) -> list[probe.Facts]:
+        questions = dict(zip(allocation.nodes, map(asdict, self._questions(seats, site)), strict=False))
+        argv = [*allocation.srun(list(questions)), self._slurm.python, "-m", probe.__name__, json.dumps(questions)]
+        what = f"the nodes need a Python with infersweep (`slurm.python` is {self._slurm.python}): their check"
+        lines = site.complete(what, slurm_child(argv, site.folder / "nodes.log"), _PROBE_TIMEOUT_S).splitlines()
+        answers = (probe.Facts(**json.loads(line.partition(probe.MARK)[2])) for line in lines if probe.MARK in line)
+        by_name = {facts.name: facts for facts in answers}
+        found = [by_name.get(name) or probe.Facts(name, "its check gave no answer") for name in questions]
+        if refusals := [f"node {facts.name}: {facts.refusal}" for facts in found if facts.refusal]:
+            raise InfersweepError("; ".join(refusals))
+        return [replace(facts, address=facts.address or address_of(facts.name)) for facts in found]
+
+    def _gpus_to_ask(self, seats: Sequence[Seat]) -> int:
+        if self.fleet.vendor == "none":
+            return 0
+        return self._slurm.gpus_per_node if self._slurm.exclusive else max(gpus_by_node(seats))
+
+    @contextmanager
+    def boot(self, job: Job, site: Site) -> Iterator[Running]:
+        launch = launch_of(job)
+        seats = seats_of(launch, self._slurm.gpus_per_node)
+        image = self._prepare(job, site)
+        mpi = any(seat.ranks > 1 and seat.server.span and seat.server.span.mpi for seat in seats)
+        tasks = self._slurm.gpus_per_node if mpi else 1
+        with allocate(self._slurm, len(gpus_by_node(seats)), self._gpus_to_ask(seats), tasks, site) as allocation:
+            steps = _Steps(self.fleet, self._slurm, job, image, allocation, seats, self._probe(allocation, seats, site))
+            with deploy(launch, seats, steps, site) as servers:
+                yield servers

@@ -1,0 +1,178 @@
+"""An srt-slurm recipe: finding it, choosing its variant, and holding it to the row that names it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from infersweep.core.errors import Fault, InfersweepError, InputError, refuse, suggestion
+from infersweep.core.point import FixedLength, Kind, MultiNode, Parallelism, Point, Role
+from infersweep.core.repository import Repository
+from infersweep.core.yamlfile import Document, read_yaml
+from infersweep.engines.layers import merged, without_nulls
+from infersweep.launch.fleet import SrtSlurmSettings, site_path
+
+_ENGINE_OF_FRAMEWORK = {"sglang": "sglang", "vllm": "vllm", "trt": "trtllm"}
+_SPELLINGS = {
+    "tp": ("tensor-parallel-size", "tp-size", "tp"),
+    "pp": ("pipeline-parallel-size", "pp-size"),
+    "dp": ("data-parallel-size", "dp-size", "dp", "attn-dp-size"),
+    "ep": ("expert-parallel-size", "ep-size", "ep", "moe-expert-parallel-size"),
+    "dpa": ("enable-dp-attention", "enable-attention-dp", "attn-dp-size"),
+}
+_SPECULATION = ("speculative-algorithm", "speculative-config")
+
+
+def _section(data: Any, *keys: str) -> dict[str, Any]:
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data if isinstance(data, dict) else {}
+
+
+def _zipped(section: Mapping[str, Any], index: int) -> dict[str, Any]:
+    """One variant of a `zip_override`: each list gives its element, and a list of one serves every variant."""
+
+    def pick(value: Any) -> Any:
+        if isinstance(value, list):
+            return value[0 if len(value) == 1 else index]
+        return _zipped(value, index) if isinstance(value, dict) else value
+
+    return {key: pick(value) for key, value in section.items()}
+
+
+def _variant(document: Document, selector: str) -> dict[str, Any]:
+    data = document.data
+    if not isinstance(data, dict) or "sweep" in data:
+        raise InputError(document.fault((), "is not the recipe of a single srt-slurm job"))
+    if "base" not in data and not selector:
+        return data
+    key, index = re.fullmatch(r"(.*?)(?:\[(\d+)\])?", selector, re.DOTALL).groups()  # type: ignore[union-attr]
+    if key not in data or key.startswith("zip_") != (index is not None):
+        advice = "give a zip_override an index, as in [0]" if key in data else suggestion(key, map(str, data))
+        raise InputError(document.fault((), f'CONFIG_FILE must select one variant, not "{selector}"; {advice}'))
+    try:
+        over = _section(data, key) if index is None else _zipped(_section(data, key), int(index))
+    except IndexError:
+        raise InputError(document.fault([key], f"{key} has no variant {index}")) from None
+    schema = {"schema": data["schema"]} if "schema" in data else {}
+    return schema | without_nulls(merged(_section(data, "base"), over))
+
+
+@dataclass(frozen=True)
+class SrtRecipe:
+    document: Document
+    data: dict[str, Any]  # of the chosen variant
+
+    def section(self, *keys: str) -> dict[str, Any]:
+        return _section(self.data, *keys)
+
+    @property
+    def engine(self) -> str:
+        engine = self.data.get("engine") or self.section("backend")
+        return str(engine.get("type", "sglang") if isinstance(engine, dict) else engine)
+
+    def role(self, name: str) -> dict[str, Any]:
+        """Its `workers`, `nodes`, `gpus` and `args`, from either of srt-slurm's layouts."""
+        if "roles" in self.data:
+            return self.section("roles", name)
+        resources = self.section("resources")
+        older = {"workers": f"{name}_workers", "nodes": f"{name}_nodes", "gpus": f"gpus_per_{name}"}
+        args = self.section("backend", f"{self.engine}_config", "aggregated" if name == "agg" else name)
+        return {key: resources[old] for key, old in older.items() if old in resources} | {"args": args}
+
+    def args(self, role: str) -> dict[str, Any]:
+        return {str(key).replace("_", "-"): value for key, value in _section(self.role(role), "args").items()}
+
+    def served_model(self, model_paths: Mapping[str, str]) -> str:
+        """Unless the recipe names it, srt-slurm serves a model under the name of its folder."""
+        named = [self.args(role).get("served-model-name") for role in ("prefill", "agg", "decode")]
+        path = str(self.section("model").get("path", ""))
+        default = self.section("backend").get("served_model_name") or Path(model_paths.get(path, path)).name
+        return str(next(filter(None, named), default))
+
+
+def _sizes(recipe: SrtRecipe, role: str) -> dict[str, Any]:
+    """A role's parallelism in a row's terms."""
+    args = recipe.args(role)
+    said = {size: next((args[name] for name in names if name in args), 1) for size, names in _SPELLINGS.items()}
+    if not all(isinstance(value, int) for value in said.values()):
+        raise InputError(recipe.document.fault((), f"the parallel sizes of {role} must be whole numbers"))
+    if recipe.engine == "vllm":  # its data-parallel ranks add GPUs, and its experts span all of them or none
+        tp = said["tp"] * said["dp"]
+        return {
+            "tp": tp,
+            "pp": said["pp"],
+            "ep": tp if args.get("enable-expert-parallel") else 1,
+            "dp-attn": said["dp"] > 1,
+        }
+    dp_attention = (
+        any(args.get(name) not in (None, False) for name in _SPELLINGS["dpa"][:2]) or args.get("attn-dp-size", 1) > 1
+    )
+    # SGLang's all-to-all backends spread the experts over all of TP, whatever ep-size says.
+    ep = said["tp"] if args.get("moe-a2a-backend", "none") != "none" else said["ep"]
+    return {"tp": said["tp"], "pp": said["pp"], "ep": ep, "dp-attn": dp_attention}
+
+
+def _role_pairs(recipe: SrtRecipe, name: str, role: Role) -> Iterator[tuple[str, Any, Any]]:
+    found, sizes = recipe.role(name), role.parallelism
+    yield f"{name} workers", found.get("workers", 0), role.workers
+    if not role.workers or not found.get("workers"):
+        return
+    if "gpus" in found:
+        yield f"GPUs of a {name} worker", found["gpus"], sizes.gpus
+    wanted = {"tp": sizes.tp, "pp": sizes.pp, "ep": sizes.ep, "dp-attn": sizes.dp_attention}
+    yield from ((f"{name} {size}", value, wanted[size]) for size, value in _sizes(recipe, name).items())
+
+
+def _pairs(
+    recipe: SrtRecipe, point: Point, topology: MultiNode, srt: SrtSlurmSettings
+) -> Iterator[tuple[str, Any, Any]]:
+    """Each thing that labels a result: its name, the recipe's value, and the row's."""
+    what, container = point.deployment, str(recipe.section("model").get("container"))
+    yield "the image", srt.containers.get(container, container).replace("#", "/"), what.image.replace("#", "/")
+    yield "the precision", recipe.section("model").get("precision", what.precision), what.precision
+    for part in set(what.framework.split("-")) & set(_ENGINE_OF_FRAMEWORK):
+        yield "the engine", recipe.engine, _ENGINE_OF_FRAMEWORK[part]
+    nobody = Role(Parallelism(), 0)
+    roles = (
+        (topology.prefill, topology.decode, nobody) if topology.decode.workers else (nobody, nobody, topology.prefill)
+    )
+    for name, role in zip(("prefill", "decode", "agg"), roles, strict=True):
+        yield from _role_pairs(recipe, name, role)
+    speculates = any(name in recipe.args(role) for role in ("decode", "agg") for name in _SPECULATION)
+    yield "speculation", speculates, what.spec_decoding != "none"
+    if isinstance(point.workload, FixedLength) and point.kind is Kind.THROUGHPUT:
+        yield "the benchmark", recipe.section("benchmark").get("type"), "sa-bench"
+        yield "isl", recipe.section("benchmark").get("isl"), point.workload.isl
+        yield "osl", recipe.section("benchmark").get("osl"), point.workload.osl
+
+
+def _recipe_path(config_file: str, repository: Repository, srt: SrtSlurmSettings) -> Path:
+    checkout = site_path(srt.checkout)
+    theirs = checkout / config_file.partition(":")[0]
+    if ours := repository.srt_slurm_recipe(config_file):
+        return ours
+    if theirs.is_file() and theirs.resolve().is_relative_to(checkout.resolve()):
+        return theirs
+    raise InfersweepError(
+        f"CONFIG_FILE {config_file} is neither under benchmarks/multi_node/srt-slurm-recipes/ nor in {checkout}"
+    )
+
+
+def recipe_for(point: Point, repository: Repository, srt: SrtSlurmSettings) -> SrtRecipe:
+    """The recipe decides what runs and the row labels the result, so one that disagrees with its row is refused."""
+    topology = point.deployment.topology
+    assert isinstance(topology, MultiNode)
+    settings = topology.settings
+    config_file = (point.kind is Kind.EVAL and settings.get("EVAL_CONFIG_FILE")) or settings["CONFIG_FILE"]
+    document = read_yaml(_recipe_path(config_file, repository, srt))
+    recipe = SrtRecipe(document, _variant(document, config_file.partition(":")[2]))
+    refuse(
+        Fault(
+            document.path, None, f"{name} is {ours} here and {rows} in {point.config_key or 'the row'}; make them agree"
+        )
+        for name, ours, rows in _pairs(recipe, point, topology, srt)
+        if ours != rows
+    )
+    return recipe

@@ -1,0 +1,201 @@
+"""Handing a row to NVIDIA's srt-slurm, from a checkout at the fleet's pinned commit."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from infersweep.core import children
+from infersweep.core.claims import claimed, unique_name
+from infersweep.core.errors import InfersweepError
+from infersweep.core.files import write_atomic
+from infersweep.core.job import Job
+from infersweep.core.launch import Launch
+from infersweep.core.messages import plain, say
+from infersweep.core.point import FixedLength, Kind
+from infersweep.core.repository import Repository
+from infersweep.core.result import Environment, Reason
+from infersweep.engines.layers import merged
+from infersweep.launch.base import Launcher, Running, Site, Telemetry
+from infersweep.launch.containers import Mount
+from infersweep.launch.enroot import imported
+from infersweep.launch.fleet import Fleet, SrtSlurmSettings, site_path
+from infersweep.launch.intake import copy_tree, pack_logs
+from infersweep.launch.scheduler import JOB_CLAIM, address_of, cancel_jobs, queued, slurm_child
+from infersweep.launch.script_env import free_form_settings
+from infersweep.launch.slurm import image_identity, partition_hardware
+from infersweep.launch.srt_recipe import SrtRecipe, recipe_for
+
+_EXPORTER = "dcgm-exporter"
+# Power never fails the job there: the audit judges each window by itself.
+_TELEMETRY = {"enabled": True, "provider": "dcgm-power", "required": False, "storage_subdir": "power"}
+_SUBMIT_TIMEOUT_S = 600
+_SLOWEST_POLL_S = 10.0
+_SERVING = re.compile(r"Frontend URL: http://([\w.-]+):(\d+)")
+
+
+def _srt(fleet: Fleet) -> SrtSlurmSettings:
+    assert fleet.srt_slurm
+    return fleet.srt_slurm
+
+
+def _srtctl(fleet: Fleet) -> Path:
+    """The program, once it is known to be the pinned producer."""
+    checkout, pin = site_path(_srt(fleet).checkout), _srt(fleet).pin
+    program = checkout / ".venv" / "bin" / "srtctl"
+    if not program.is_file():
+        raise InfersweepError(f"{program} is missing; check out srt-slurm {pin} there, and install it into .venv")
+    git = ["git", "-c", f"safe.directory={checkout}", "-C", str(checkout)]
+    if (head := children.run([*git, "rev-parse", "HEAD"]).stdout.strip()) != pin:
+        raise InfersweepError(f"{checkout} is at {head}, but POWER_SRT_SLURM_PIN in {fleet.path} is {pin}")
+    if changed := children.run([*git, "diff", "--name-only", "HEAD", "--", "src"]).stdout.split():
+        raise InfersweepError(f"{checkout / changed[0]} differs from the pinned commit {pin}; restore it")
+    return program
+
+
+def _benchmark(job: Job, recipe: SrtRecipe) -> dict[str, Any]:
+    """A throughput job runs the points that are still wanted. Any other only serves, for our own client."""
+    if job.kind is not Kind.THROUGHPUT:
+        return {"benchmark": {"type": "manual"}, "telemetry": {"enabled": False}}
+    concs = "x".join(str(planned.point.conc) for planned in job.points)
+    exporter = {"dcgm_exporter": {"container_image": _EXPORTER, "port": 9401}}
+    return {
+        "benchmark": recipe.section("benchmark") | {"concurrencies": concs},
+        "telemetry": merged(exporter, recipe.section("telemetry")) | _TELEMETRY,
+    }
+
+
+def _cluster_file(fleet: Fleet, job: Job, recipe: SrtRecipe, site: Site) -> dict[str, Any]:
+    """The content of srtslurm.yaml."""
+    srt, slurm, enroot = _srt(fleet), fleet.slurm, fleet.enroot
+    assert slurm and enroot
+    own = str(recipe.section("model")["container"])
+    images = srt.containers | {own: job.deployment.image}
+    hours, minutes = divmod(slurm.time_limit_min, 60)
+    settings = {
+        "default_account": slurm.account,
+        "default_partition": slurm.partition,
+        "default_time_limit": f"{hours:02}:{minutes:02}:00",
+        "gpus_per_node": slurm.gpus_per_node,
+        "network_interface": slurm.interface,
+        "srtctl_root": str(site_path(srt.checkout)),
+        "default_mounts": {str(mount.source): mount.target for mount in map(Mount.parse, fleet.mounts)},
+        "model_paths": srt.model_paths,
+        "containers": {alias: str(imported(fleet, enroot, image, site)) for alias, image in images.items()},
+    }
+    return {name: value for name, value in settings.items() if value}
+
+
+def _site_settings(fleet: Fleet, recipe: SrtRecipe) -> dict[str, Any]:
+    exclude = {"exclude": ",".join(fleet.slurm.exclude)} if fleet.slurm and fleet.slurm.exclude else {}
+    sections = {"sbatch_directives": exclude, "environment": fleet.env}
+    return {name: values | recipe.section(name) for name, values in sections.items() if values}
+
+
+@dataclass
+class SrtJob:
+    """A submitted job; a `Running` deployment where it only serves."""
+
+    name: str
+    job_id: str
+    logs: Path
+    site: Site
+    url: str = ""
+    telemetry: Telemetry = field(default_factory=Telemetry)
+    started: float | None = None  # when it left the queue for its nodes
+    _submitted: float = field(default_factory=time.monotonic)
+    _asked: float = 0
+    _ended: bool = False
+
+    @property
+    def log(self) -> Path:
+        return self.logs / f"sweep_{self.job_id}.log"
+
+    def has_ended(self) -> bool:
+        """Asks the controller less often as the job ages. Its Slurm time limit is its deadline."""
+        now = time.monotonic()
+        if self.started is None and self.log.exists():
+            self.started = now
+        if not self._ended and now - self._asked > min(_SLOWEST_POLL_S, 0.2 + (now - self._submitted) / 20):
+            self._asked = now
+            with suppress(InfersweepError):  # a busy controller is no reason to give up hours of work
+                self._ended = not queued(self.name)
+        return self._ended
+
+    def _said(self) -> str:
+        with suppress(OSError):
+            return self.log.read_text(errors="replace")
+        return ""
+
+    def last_words(self) -> str:
+        tail = "\n".join(self._said().splitlines()[-40:])
+        ended = f"srt-slurm's job {self.job_id} ended"
+        return f"{ended}; its last lines follow (all in {self.log})\n{tail}" if tail else f"{ended}, and wrote no log"
+
+    def failure(self) -> Reason | None:
+        return Reason("engine_exited", self.last_words()) if self.has_ended() else None
+
+    def wait_ready(self) -> Reason | None:
+        """srt-slurm prints the address once every worker has registered, and ends the job at its own deadline."""
+        while not (failure := self.failure()):
+            if serving := _SERVING.search(self._said()):
+                self.url = f"http://{address_of(serving[1])}:{serving[2]}"
+                break
+            self.site.pause(0.5)
+        return failure
+
+
+@contextmanager
+def submit(job: Job, fleet: Fleet, repository: Repository, site: Site) -> Iterator[SrtJob]:
+    """Leaving the block cancels the job, and brings its logs to LOGS/ in the site's folder."""
+    recipe, program = recipe_for(job.first, repository, _srt(fleet)), _srtctl(fleet)
+    folder, checkout = site.folder / "launch", program.parents[2]
+    write_atomic(folder / "srtslurm.yaml", yaml.safe_dump(_cluster_file(fleet, job, recipe, site)))
+    submitted = None
+    try:
+        with claimed(JOB_CLAIM, unique_name(), cancel_jobs) as name:
+            data = recipe.data | {"name": name} | _site_settings(fleet, recipe) | _benchmark(job, recipe)
+            write_atomic(folder / "recipe.yaml", yaml.safe_dump(data, sort_keys=False))
+            argv = [str(program), "apply", "-f", str(folder / "recipe.yaml"), "--tags", f"infersweep,{fleet.name}"]
+            env = {"SRTSLURM_CONFIG": str(folder / "srtslurm.yaml"), "POWER_PRODUCER_SHA": _srt(fleet).pin}
+            applying = slurm_child(argv, site.folder / "srtctl.log", free_form_settings(job) | env, cwd=folder)
+            if not (found := re.search(r"\bJob (\d+)", plain(site.complete("srtctl", applying, _SUBMIT_TIMEOUT_S)))):
+                raise InfersweepError(f"srtctl named no job: it {applying.obituary()}")
+            say(f"srt-slurm runs {job.id} as job {found[1]}")
+            submitted = SrtJob(name, found[1], checkout / "outputs" / found[1] / "logs", site)
+            yield submitted
+    finally:
+        if submitted:
+            copy_tree(submitted.logs, site.folder / "LOGS")
+            pack_logs(site.folder, sorted((site.folder / "LOGS").glob("*")))
+
+
+class SrtSlurmLauncher(Launcher):
+    """For eval and agentic jobs: srt-slurm serves the row's recipe, and we measure it."""
+
+    def __init__(self, fleet: Fleet, repository: Repository) -> None:
+        self.fleet, self._repository = fleet, repository
+
+    def local_gpus(self, job: Job) -> None:
+        return None
+
+    def environment(self, job: Job) -> Environment:
+        assert self.fleet.slurm
+        version = image_identity(self.fleet, job.deployment.image)
+        return Environment(self.fleet.name, partition_hardware(self.fleet.slurm), engine_version=version)
+
+    def launch_for(self, job: Job) -> Launch:
+        srt, what, workload = _srt(self.fleet), job.deployment, job.first.workload
+        served = recipe_for(job.first, self._repository, srt).served_model(srt.model_paths)
+        context = workload.max_model_len if isinstance(workload, FixedLength) else None
+        return Launch(what.framework, what.image, served, (), context_length=context, prefix_cache=not context)
+
+    @contextmanager
+    def boot(self, job: Job, site: Site) -> Iterator[Running]:
+        with submit(job, self.fleet, self._repository, site) as submitted:
+            yield submitted
