@@ -128,11 +128,15 @@ def test_the_sampler_ends_when_its_parent_is_killed(tmp_path):
     eventually(has_ended)
 
 
-def test_the_sampler_says_why_it_cannot_sample(tmp_path):
-    argv = [*SAMPLER, "--out", tmp_path / "log.csv", "--gpus", "GPU-other"]
+@pytest.mark.parametrize(("args", "why"), [(["--gpus", "GPU-other"], "has no GPU GPU-other"), ([], "something other")])
+def test_the_sampler_says_why_it_cannot_sample_and_harms_no_file(tmp_path, args, why):
+    (tmp_path / "log.csv").write_text("my notes")
+    argv = [*SAMPLER, "--out", tmp_path / "log.csv", *args]
     done = subprocess.run(argv, env=os.environ | FakeGpus(tmp_path).env, capture_output=True, text=True)
     assert done.returncode == 1
-    assert done.stderr.startswith("power is not sampled: this host has no GPU GPU-other")
+    assert done.stderr.startswith("power is not sampled: ")
+    assert why in done.stderr
+    assert (tmp_path / "log.csv").read_text() == "my notes"
 
 
 def test_what_a_script_or_srt_slurm_left(tmp_path):

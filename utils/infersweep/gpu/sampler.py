@@ -55,7 +55,9 @@ def _begin(out: Path) -> None:
     with out.open("ab+") as file:
         file.seek(0)
         earlier = file.read()
-        file.truncate(earlier.rfind(b"\n") + 1 if earlier.startswith(HEADER.encode()) else 0)
+        if not HEADER.encode().startswith(earlier[: len(HEADER)]):
+            raise InfersweepError(f"{out} holds something other than this sampler's log; move it away")
+        file.truncate(earlier.rfind(b"\n") + 1)
     if not out.stat().st_size:
         _append(out, HEADER)
 
