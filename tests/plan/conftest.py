@@ -3,6 +3,7 @@ from click.testing import CliRunner
 
 from infersweep.cli.main import cli
 from infersweep.core.errors import InfersweepError
+from tests.plan.support import HISTORY, Scratch, four_kinds, write_configs
 
 
 @pytest.fixture
@@ -21,3 +22,12 @@ def command(monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture
+def repo(tmp_path):
+    """A repository with two entries of history on main, checked out on the branch `pr`."""
+    scratch = Scratch(write_configs(tmp_path, four_kinds()))
+    scratch.commit(HISTORY)
+    scratch.git("switch", "-qc", "pr")
+    return scratch

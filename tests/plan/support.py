@@ -80,3 +80,15 @@ class Scratch:
             self.changelog.write_bytes(changelog if isinstance(changelog, bytes) else changelog.encode())
         self.git("add", "-A")
         self.git("commit", "-qm", "Change", "--allow-empty")
+
+    def advance_main(self, changelog=None, configs=None):
+        self.git("switch", "-q", "main")
+        if configs:
+            write_configs(self.root, configs)
+        self.commit(changelog)
+        self.git("switch", "-q", "pr")
+
+
+# History is uneven, as real history is: a key that is gone, trailing spaces, a wide gap.
+FIRST, SECOND = entry("gone", link(1)) + "  \n\n", entry("older", link(2))
+HISTORY = FIRST + SECOND

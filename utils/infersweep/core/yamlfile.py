@@ -1,8 +1,7 @@
-"""The one YAML reader. It finds each value's line, so that errors can name it."""
+"""The one YAML reader. It keeps each value's line, so that errors can name it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,9 @@ import yaml
 from infersweep.core import limits
 from infersweep.core.errors import Fault, InputError, refuse
 from infersweep.core.files import read_text
-from infersweep.core.yamltree import LOADER, Doubts, TreeBuilder
+from infersweep.core.yamltree import TOO_DEEP, Doubts, Outline, TreeBuilder
 
 Location = Sequence[str | int]
-_Places = dict[str | int, tuple[int, yaml.Node]]
 
 
 @dataclass(frozen=True)
@@ -24,37 +22,11 @@ class Document:
     text: str | None = field(default=None, repr=False)  # None for data that came from no file
     doubts: Doubts = field(default_factory=dict, repr=False)  # the values that a schema has to settle
     deferred: Sequence[Fault] = ()
-    _places: dict[int, _Places] = field(default_factory=dict, repr=False, compare=False)
-
-    @cached_property
-    def _root(self) -> yaml.Node | None:
-        """Composed only once a line is wanted, and safely, since the text has passed the limits."""
-        try:
-            return next(yaml.compose_all(self.text or "", LOADER), None)
-        except yaml.YAMLError:  # an anchor defined twice, which YAML allows and PyYAML's composer does not
-            return None
-
-    def _places_in(self, node: yaml.Node) -> _Places:
-        if id(node) not in self._places:
-            places: _Places = {}
-            if isinstance(node, yaml.MappingNode):
-                named = (pair for pair in reversed(node.value) if isinstance(pair[0], yaml.ScalarNode))
-                places = {key.value: (key.start_mark.line + 1, value) for key, value in named}
-            elif isinstance(node, yaml.SequenceNode):
-                places = {index: (item.start_mark.line + 1, item) for index, item in enumerate(node.value)}
-            self._places[id(node)] = places
-        return self._places[id(node)]
+    outline: Outline | None = field(default=None, repr=False)
 
     def line(self, location: Location) -> int | None:
         """The line of the value that these keys and indexes lead to, or of the nearest one above it."""
-        if (node := self._root) is None:
-            return None
-        line = node.start_mark.line + 1
-        for step in location:
-            if step not in (places := self._places_in(node)):
-                break
-            line, node = places[step]
-        return line
+        return self.outline.line(location) if self.outline else None
 
     def fault(self, location: Location, message: str) -> Fault:
         return Fault(self.path, self.line(location), message)
@@ -67,13 +39,15 @@ def _syntax_fault(error: yaml.YAMLError, text: str, path: Path | str) -> Fault:
         return Fault(path, line, f"holds the control character U+{character:04X}; remove it")
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return Fault(path, None, f"is not YAML: {error}")
+    if "nesting depth" in str(error.problem):  # newer parsers look ahead, and stop before we do
+        return Fault(path, error.problem_mark.line + 1, TOO_DEEP)
     lines = text.split("\n")
     number = min(error.problem_mark.line, len(lines) - 1)
     seen = lines[number]
     if markers := [index for index, line in enumerate(lines) if line.startswith("<<<<<<< ")]:
         return Fault(path, markers[0] + 1, "holds a merge conflict; resolve it")
-    if "\t" in seen or "\xa0" in seen:
-        advice = "replace its tabs and no-break spaces by spaces"
+    if odd := [index for index in (number, number - 1) if index >= 0 and {"\t", "\xa0"} & set(lines[index])]:
+        advice = f"replace the tabs and no-break spaces on line {odd[0] + 1} by spaces"
     else:
         advice = "check the indentation, and put quotes around text that holds : # * { or ["
     opened = error.context_mark
@@ -90,7 +64,7 @@ def parse_yaml(text: str, path: Path | str, *, defer_faults: bool = False) -> Do
         raise InputError(*builder.faults, _syntax_fault(error, text, path)) from None
     if not defer_faults:
         refuse(builder.faults)
-    return Document(path, data, text, builder.doubts, builder.faults)
+    return Document(path, data, text, builder.doubts, builder.faults, builder.outline)
 
 
 def read_yaml(path: Path, *, defer_faults: bool = False) -> Document:

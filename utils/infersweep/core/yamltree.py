@@ -4,7 +4,8 @@ PyYAML's own composer recurses in C, so deep nesting kills the process, and its 
 keys win. Building from events avoids both, and is faster.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,35 @@ from infersweep.core import limits
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.yamlscalars import Doubtful, read_scalar
 
-LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING_DEPTH} levels"
 _TAG = "tag:yaml.org,2002:"
 _TAGGED_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
 _CHARACTERS_A_NODE = 64  # long text counts as several nodes, since every copy of it is written out in the end
 
 Doubts = dict[tuple[str | int, ...], Doubtful]
+
+
+def _line_of(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+@dataclass
+class Outline:
+    """The tree as written, in which aliases share their anchor's value, and the lines of its keys and items."""
+
+    root: Any = None
+    root_line: int | None = None
+    lines: dict[int, Any] = field(default_factory=dict)  # by the id of a mapping or a list
+
+    def line(self, location: Iterable[str | int]) -> int | None:
+        value, line = self.root, self.root_line
+        for step in location:
+            try:
+                line, value = self.lines[id(value)][step], value[step]
+            except (LookupError, TypeError):
+                break
+        return line
 
 
 class TreeBuilder:
@@ -28,24 +52,25 @@ class TreeBuilder:
     def __init__(self, text: str, path: Path | str) -> None:
         self.faults: list[Fault] = []  # those that leave the rest of the file readable
         self.doubts: Doubts = {}
+        self.outline = Outline()
         self._path = path
-        self._events: Iterator[Any] = yaml.parse(text, LOADER)
+        self._events: Iterator[Any] = yaml.parse(text, _LOADER)
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._nodes = 0
 
     def build(self) -> Any:
-        data, documents = None, 0
+        documents = 0
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
                 value, documents = self._node(event, 1), documents + 1
                 if documents == 1:
-                    data = value
+                    self.outline.root, self.outline.root_line = value, _line_of(event)
                 elif value is not None:
                     raise InputError(self._fault(event, "a second document starts here; remove the --- above it"))
-        return self._copied(data, ())
+        return self._copied(self.outline.root, ())
 
     def _fault(self, event: Any, message: str) -> Fault:
-        return Fault(self._path, event.start_mark.line + 1, message)
+        return Fault(self._path, _line_of(event), message)
 
     def _node(self, event: Any, depth: int) -> Any:
         before = self._nodes
@@ -92,14 +117,16 @@ class TreeBuilder:
 
     def _collection(self, start: Any, depth: int) -> Any:
         if depth > limits.NESTING_DEPTH:
-            raise InputError(self._fault(start, f"is nested deeper than the limit of {limits.NESTING_DEPTH} levels"))
+            raise InputError(self._fault(start, TOO_DEEP))
         if start.tag not in (None, f"{_TAG}map", f"{_TAG}seq"):
             self._refuse_tag(start)
         if isinstance(start, yaml.MappingStartEvent):
             return self._mapping(depth)
-        items = []
+        items, lines = [], []
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
             items.append(self._node(event, depth + 1))
+            lines.append(_line_of(event))
+        self.outline.lines[id(items)] = lines
         return items
 
     def _mapping(self, depth: int) -> dict[str, Any]:
@@ -114,8 +141,10 @@ class TreeBuilder:
             elif key in lines:
                 self.faults.append(self._fault(event, f'duplicate key "{key}", first on line {lines[key]}; keep one'))
             else:
-                mapping[key], lines[key] = value, event.start_mark.line + 1
-        return inherited | mapping if inherited else mapping
+                mapping[key], lines[key] = value, _line_of(event)
+        mapping = inherited | mapping if inherited else mapping
+        self.outline.lines[id(mapping)] = lines
+        return mapping
 
     def _key(self, event: Any, depth: int) -> str:
         value = self._node(event, depth + 1)
@@ -137,8 +166,7 @@ class TreeBuilder:
             self.doubts[location] = value
             return value.usual
         if len(location) > limits.NESTING_DEPTH:
-            message = f"with its aliases expanded, it is nested deeper than the limit of {limits.NESTING_DEPTH} levels"
-            raise InputError(Fault(self._path, None, message))
+            raise InputError(Fault(self._path, None, f"with its aliases expanded, it {TOO_DEEP}"))
         if isinstance(value, dict):
             return {key: self._copied(item, (*location, key)) for key, item in value.items()}
         if isinstance(value, list):
