@@ -18,6 +18,7 @@ from infersweep.sweep import power
 from infersweep.sweep.power import audit_left_files, audit_power
 from tests.support import eventually
 from tests.support.gpus import FakeGpus
+from tests.support.sweeps import rows_of, run_toy, toy_config, toy_repository
 from tests.support.telemetry import PIN, START, raw_result, write_package
 
 SAMPLER = [sys.executable, "-m", "infersweep.gpu.sampler"]
@@ -145,3 +146,17 @@ def test_what_a_script_or_srt_slurm_left(tmp_path):
     raw = write_package(tmp_path / "LOGS")[4]
     audit = audit_left_files(point_of(DISAGG), raw, tmp_path, tmp_path, "r", producer_sha=PIN)
     assert audit.fields["decode_gpu_energy_j"] == 5000
+
+
+@pytest.mark.slow
+def test_a_run_publishes_power_and_can_require_it(tmp_path, paced_binary):
+    fake = FakeGpus(tmp_path, 4)
+    config = toy_config(concs=[1, 2], osl=64, entry={"tp": 2})
+    root = toy_repository(tmp_path / "repository", paced_binary, {"toy-fp8-gpu-paced": config})
+    run_toy(root, "--require-power", env=fake.env | {"CUDA_VISIBLE_DEVICES": "2,3"})
+    assert [row["avg_power_w"] for row in rows_of(root / "out")] == pytest.approx([325, 325], rel=0.1)
+
+    fake.change(1, sensors=[])
+    done = run_toy(root, out="blind", env=fake.env | {"REQUIRE_POWER": "true"}, expect=1)
+    assert "expected_gpu_count_mismatch" in done.stderr
+    assert [(row["power_valid"], row["tput_per_gpu"] > 0) for row in rows_of(root / "blind")] == [(0, True)] * 2

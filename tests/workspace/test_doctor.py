@@ -9,6 +9,8 @@ import pytest
 from tests.support import infersweep, write_files
 from tests.support.gpus import FakeGpus
 
+pytestmark = pytest.mark.slow
+
 FLEETS = {"runners/box.yaml": "kind: docker\nvendor: nvidia\n", "runners/red.yaml": "kind: process\nvendor: amd\n"}
 
 
