@@ -1,0 +1,110 @@
+"""`infersweep project`: predict points that were not run, or score such predictions on results."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.core.files import write_atomic
+from infersweep.core.messages import count, say, warn
+
+if TYPE_CHECKING:
+    from infersweep.projection.machines import Machines
+
+_INPUT = click.Path(exists=True, path_type=Path)
+
+
+def _machines(model_configs: Sequence[str]) -> "Machines":
+    from infersweep.projection.machines import Machines
+    from infersweep.projection.models import read_shape
+
+    pairs = [text.partition("=") for text in model_configs]
+    if bad := [name + equals + path for name, equals, path in pairs if not (name and path)]:
+        raise UsageError(f'--model-config is "{bad[0]}"; write MODEL=PATH, as in my-model=ckpt/config.json')
+    return Machines(shapes={name: read_shape(Path(path)) for name, _, path in pairs})
+
+
+def _write(header: Sequence[str], rows: Sequence[Sequence[object]], out: Path | None) -> None:
+    from infersweep.core.tables import format_csv
+
+    if out and out.suffix.lower() == ".json":
+        write_atomic(out, json.dumps([dict(zip(header, row, strict=True)) for row in rows], indent=1) + "\n")
+    elif out:
+        write_atomic(out, format_csv(header, rows))
+    else:
+        click.echo(format_csv(header, rows), nl=False)
+
+
+def _project(anchors: Sequence[Path], queries: Path, out: Path | None, machines: "Machines") -> None:
+    from infersweep.projection.output import answered
+    from infersweep.projection.projector import project
+    from infersweep.projection.reading import read_anchors, read_queries
+    from infersweep.projection.store import AnchorStore, warn_of
+
+    table, asked = read_queries(queries)
+    offered = read_anchors(anchors)
+    store = AnchorStore(offered.anchors, offered.rejections)
+    warn_of(store.rejections)
+    projections = project(asked, store, machines)
+    _write(*answered(table, projections), out)
+    if unanchored := sum(not each.anchored for each in projections):
+        warn(f"{unanchored:,} of {count(len(asked), 'row')} without an anchor; the notes column says why")
+    if out:
+        say(f"{count(len(projections), 'projected row')} in {out}")
+
+
+def _backtest(results: Sequence[Path], out: Path | None, machines: "Machines") -> None:
+    from infersweep.projection.projector import project
+    from infersweep.projection.reading import read_anchors
+    from infersweep.projection.scoring import checks_of, score_table, scores_of
+    from infersweep.projection.store import warn_of
+    from infersweep.projection.trials import posed, trials_of
+
+    offered = read_anchors(results)
+    warn_of(offered.rejections)
+    trials = trials_of(offered.anchors)
+    if not (scores := scores_of(checks_of(trials, project(*posed(trials), machines)))):
+        needs = "a ladder of three concurrencies, or two ladders of one model, engine, GPU and day"
+        raise InfersweepError(f"{results[0]}: nothing can be hidden and projected; a backtest needs {needs}")
+    click.echo(score_table(scores))
+    if out:
+        header = ["task", "metric", "points", "median_error_pct", "mean_error_pct", "p90_error_pct", "in_interval_pct"]
+        _write(header, [[*key, *vars(score).values()] for key, score in scores.items()], out)
+
+
+@click.command("project")
+@click.option("--anchors", multiple=True, type=_INPUT, help="A run, agg_bmk.json, history file, CSV or folder of them.")
+@click.option("--queries", type=_INPUT, help="A CSV of the points to predict.")
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="A .csv or .json file. Default: stdout.")
+@click.option("--backtest", multiple=True, type=_INPUT, help="Hide points of these results, project and score them.")
+@click.option(
+    "--model-config", multiple=True, metavar="MODEL=PATH", help="The config.json of a model without a preset."
+)
+def command(
+    anchors: Sequence[Path],
+    queries: Path | None,
+    out: Path | None,
+    backtest: Sequence[Path],
+    model_config: Sequence[str],
+) -> None:
+    """Predict TPOT, TTFT and throughput of points that were not run, with 80% intervals.
+
+    A CSV needs the columns model, hardware, framework, precision, tp, isl, osl and conc, and an anchor also
+    mean_tpot_ms or median_tpot_ms.
+
+    \b
+    Example:
+      infersweep project --anchors results/first --queries wanted.csv --out projected.csv
+      infersweep project --backtest results/first
+    """
+    if out and out.exists() and any(path and out.samefile(path) for path in (*anchors, *backtest, queries)):
+        raise UsageError(f"--out would overwrite the input {out}; name another file")
+    if backtest and not (anchors or queries):
+        _backtest(backtest, out, _machines(model_config))
+    elif queries and not backtest:
+        _project(anchors, queries, out, _machines(model_config))
+    else:
+        raise UsageError("give --anchors and --queries, or --backtest alone")

@@ -1,0 +1,30 @@
+"""Projecting planned points from measured results."""
+
+from collections.abc import Iterable, Sequence
+
+from infersweep.core.launch import Launch
+from infersweep.core.point import Point, hardware_of
+from infersweep.core.result import Result
+from infersweep.projection.gpus import find_gpu
+from infersweep.projection.machines import Machines
+from infersweep.projection.projector import project
+from infersweep.projection.question import Projection
+from infersweep.projection.reading import anchors_of_results, query_of_point
+from infersweep.projection.store import AnchorStore
+
+__all__ = ["Projection", "machines_seen_in", "project_points"]
+
+
+def machines_seen_in(results: Iterable[Result]) -> Machines:
+    """A runner called `local` says nothing of its GPU, but the results measured on it do."""
+    seen = {hardware_of(r.planned.point.runner): find_gpu(r.environment.hardware or "") for r in results}
+    return Machines(gpus={label: gpu for label, gpu in seen.items() if gpu})
+
+
+def project_points(targets: Sequence[tuple[Point, Launch | None]], measured: Sequence[Result]) -> list[Projection]:
+    """One projection for each target, in order. Invalid results are no anchors."""
+    offered = anchors_of_results(measured)
+    queries = [query_of_point(point, launch) for point, launch in targets]
+    store = AnchorStore(offered.anchors, offered.rejections)
+    answers = iter(project([query for query in queries if query], store, machines_seen_in(measured)))
+    return [next(answers) if query else Projection(notes=("only fixed lengths are projected",)) for query in queries]

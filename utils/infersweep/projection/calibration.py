@@ -1,0 +1,192 @@
+"""Setting the roofline by anchors: a Gaussian process whose mean is the roofline and whose kernel is its slopes.
+
+Each factor has a value for the whole regime, plus smaller departures that only some points share (those of one layout,
+of one length, of near concurrencies). Anchors so correct the points that are like them most. Many independent
+problems are solved at once: every array's first axis runs over them, and the next over their points.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from infersweep.projection.roofline import Array, Factors, Terms, log_latencies
+
+FACTORS = Factors._fields
+SCOPES = (
+    "regime",
+    "near_layout",
+    "layout",
+    "prompt",
+    "lengths",
+    "build",
+    "ladder",
+    "near_conc",
+    "conc",
+    "layout_near_conc",
+    "layout_conc",
+    "ladder_near_conc",
+    "spot",
+)
+_ROUNDS = 5
+_START = np.array(Factors())
+_NUDGE = 1e-4
+_LEVEL, _CAPACITY = FACTORS.index("level"), FACTORS.index("capacity")
+_USUAL_LEVEL_ERROR = 0.5
+_NOISE_FREEDOM = 2.0  # of a Student's t: real ladders have spikes
+_ROUGHNESS_FREEDOM = 3.0
+_MISSING_VARIANCE = 1e8
+
+
+class Sites(NamedTuple):
+    """Points as arrays. Layouts and builds are numbered, so that equal ones have equal numbers."""
+
+    terms: Array  # the last axis runs over the fields of Terms
+    layout: Array
+    build: Array
+
+    @property
+    def named(self) -> Terms:
+        return Terms(*np.ascontiguousarray(np.moveaxis(self.terms, -1, 0)))
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Variances of logarithms: of each factor in each scope, and of one measurement of TPOT and of TTFT."""
+
+    scopes: Array
+    noise: Array
+
+
+def evaluate(sites: Sites, log_factors: Array) -> tuple[Array, Array]:
+    """All log TPOTs followed by all log TTFTs, and their slopes by each factor."""
+    nudged = log_factors + _NUDGE * np.eye(len(FACTORS) + 1, len(FACTORS), -1)[:, None]
+    factors = Factors(*np.ascontiguousarray(np.moveaxis(_START * np.exp(nudged), -1, 0))[..., None])
+    values = np.concatenate(log_latencies(sites.named, factors), axis=-1)
+    return values[0], np.ascontiguousarray(np.moveaxis((values[1:] - values[0]) / _NUDGE, 0, -1))
+
+
+def likeness(first: Sites, second: Sites) -> list[Array]:
+    """For each scope, how far two points share its departure: from 0 to 1."""
+
+    def gap(ours: Array, theirs: Array) -> Array:
+        return np.abs(ours[:, :, None] - theirs[:, None, :])
+
+    a, b = first.named, second.named
+    layout, build = gap(first.layout, second.layout) == 0, gap(first.build, second.build) == 0
+    prompt = np.exp(-gap(np.log(a.isl), np.log(b.isl)))
+    lengths = prompt * np.exp(-gap(np.log(a.osl), np.log(b.osl)))
+    doublings = gap(np.log2(a.conc), np.log2(b.conc))
+    near_conc, conc = (1 + doublings / 1.5) * np.exp(-doublings / 1.5), np.exp(-3 * doublings)
+    layout_steps = gap(a.hops, b.hops) + gap(a.expert_parallel, b.expert_parallel) + gap(a.dp_attention, b.dp_attention)
+    ladder = layout * lengths * build
+    by_conc = [near_conc, conc, layout * near_conc, layout * conc, ladder * near_conc, layout * lengths * conc]
+    return [
+        np.ones_like(prompt),
+        np.exp(-layout_steps / 3),
+        layout * 1.0,
+        prompt,
+        lengths,
+        build * 1.0,
+        ladder,
+        *by_conc,
+    ]
+
+
+def _covariance(first: Array, second: Array, variances: Array, alike: list[Array]) -> Array:
+    problems, rows, columns = alike[0].shape
+    total = np.zeros((problems, 2, rows, 2, columns))
+    for variance, shared in zip(variances, alike, strict=True):
+        if shared.any():
+            total += ((first * variance) @ second.swapaxes(1, 2)).reshape(total.shape) * shared[:, None, :, None]
+    return total.reshape(problems, 2 * rows, 2 * columns)
+
+
+class Calibration:
+    """The factors of some regimes, given their anchors. `observed` is laid out as `evaluate`'s values; NaN is absent."""
+
+    def __init__(self, sites: Sites, observed: Array, prior: Array, spread: Spread, doubt: Array | float = 1) -> None:
+        """`doubt` multiplies the variance of each problem's factors, where its model or GPU is a stand-in."""
+        self.sites, self.prior, self.spread = sites, prior, spread
+        self.present = ~np.isnan(observed)
+        self.observed = np.nan_to_num(observed)
+        self.alike = likeness(sites, sites)
+        self.log_factors = prior.copy()
+        self.doubt = np.ones_like(prior) * np.reshape(doubt, (-1, 1))
+        self.spikiness = np.ones_like(observed)  # of each measurement: how many times the usual noise it has
+        self.roughness = np.ones((len(observed), 2))  # of each regime's TPOT and TTFT: departures over the usual ones
+        self.level_freedom = np.zeros_like(prior)
+        if observed.size:
+            self._start_from_anchors()
+
+    def _start_from_anchors(self) -> None:
+        """A far level must not bend the shape, and no slope leads to a queue where the roofline sees none."""
+        terms = self.sites.named
+        ideal = log_latencies(terms, Factors(*(_START * np.exp(self.prior)).T[..., None]))
+        tpot_excess, ttft_excess = np.split(self.observed - np.concatenate(ideal, axis=1), 2, axis=1)
+        level = np.abs(np.median(tpot_excess, axis=1))
+        self.level_freedom[:, _LEVEL] = np.maximum(level - _USUAL_LEVEL_ERROR / self.doubt[:, _LEVEL], 0) ** 2
+        tpot, ttft = np.split(np.exp(self.observed) * self.present, 2, axis=1)
+        decoding = terms.osl * tpot / (terms.osl * tpot + ttft)
+        queued = (ttft_excess - ttft_excess.min(axis=1, keepdims=True) > 1) & (decoding < 0.92)
+        room = np.where(queued, np.log(decoding * terms.conc / terms.workers / terms.capacity), -np.inf).max(axis=1)
+        self.log_factors[:, _CAPACITY] = np.where(np.abs(room) < 1.2, room, self.prior[:, _CAPACITY])
+
+    @property
+    def _regime_variance(self) -> Array:
+        variance: Array = self.spread.scopes[0] * self.doubt + self.level_freedom
+        return variance[:, None]
+
+    def solve(self) -> None:
+        """Linearise at the present factors, and weigh the anchors."""
+        points = self.sites.layout.shape[1]
+        values, self.slopes = evaluate(self.sites, self.log_factors)
+        self.misfit = self.observed - values + (self.slopes @ (self.log_factors - self.prior)[..., None])[..., 0]
+        scale = np.repeat(self.roughness, points, axis=1)
+        self.rough_slopes = self.slopes * np.sqrt(scale)[..., None]
+        self.noise = scale * np.repeat(self.spread.noise, points) * self.spikiness
+        self.departures = _covariance(self.rough_slopes, self.rough_slopes, self.spread.scopes[1:], self.alike[1:])
+        self.departures += self.noise[..., None] * np.eye(2 * points)
+        total = self.departures + (self.slopes * self._regime_variance) @ self.slopes.swapaxes(1, 2)
+        self.precision = np.linalg.inv(total + (_MISSING_VARIANCE * ~self.present)[..., None] * np.eye(2 * points))
+        self.weights = (self.precision @ self.misfit[..., None])[..., 0]
+
+    def improve(self) -> None:
+        """One Gauss-Newton step, and one step towards each measurement's and each regime's own noise."""
+        best = self.prior + (self._regime_variance * (self.weights[:, None] @ self.slopes))[:, 0]
+        move = best - self.log_factors
+        self.log_factors += move / np.maximum(np.abs(move).max(axis=1, keepdims=True), 1)
+        # The error of each measurement, squared and as expected, in units of the usual noise.
+        own = np.einsum("gii->gi", self.precision)
+        squared = self.spikiness * (1 + self.noise * (self.weights**2 - own))
+        self.spikiness = (_NOISE_FREEDOM + squared) / (_NOISE_FREEDOM + 1)
+        seen = self.weights * (self.departures @ self.weights[..., None])[..., 0]
+        expected = (self.precision * self.departures).sum(axis=2)
+        seen, expected = (np.maximum(each.reshape(len(each), 2, -1).sum(axis=2), 0) for each in (seen, expected))
+        self.roughness = (_ROUGHNESS_FREEDOM + self.roughness * seen) / (_ROUGHNESS_FREEDOM + expected)
+
+    def settle(self) -> "Calibration":
+        for _ in range(_ROUNDS):
+            self.solve()
+            self.improve()
+        self.solve()
+        return self
+
+    def log_evidence(self) -> Array:
+        """How likely the anchors are under each problem's prior, up to a constant."""
+        evidence: Array = (np.linalg.slogdet(self.precision)[1] - (self.weights * self.misfit).sum(axis=1)) / 2
+        return evidence - _ROUGHNESS_FREEDOM / 2 * (np.log(self.roughness) + 1 / self.roughness).sum(axis=1)
+
+    def predict(self, targets: Sites) -> tuple[Array, Array, Array]:
+        """Log latencies at other points, laid out as `evaluate`'s values, with their variances and slopes."""
+        points, scopes = targets.layout.shape[1], self.spread.scopes
+        values, slopes = evaluate(targets, self.log_factors)
+        scale = np.repeat(self.roughness, points, axis=1)
+        rough = slopes * np.sqrt(scale)[..., None]
+        cross = _covariance(rough, self.rough_slopes, scopes[1:], likeness(targets, self.sites)[1:])
+        cross += (slopes * self._regime_variance) @ self.slopes.swapaxes(1, 2)
+        correction = cross @ self.weights[..., None] - slopes @ (self.log_factors - self.prior)[..., None]
+        before = (slopes**2 * self._regime_variance).sum(axis=2) + rough**2 @ scopes[1:].sum(axis=0)
+        noise = scale * np.repeat(self.spread.noise, points)
+        after = np.maximum(before - ((cross @ self.precision) * cross).sum(axis=2), 0)
+        return values + correction[..., 0], after + noise, slopes

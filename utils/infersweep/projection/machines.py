@@ -1,0 +1,58 @@
+"""The model and the GPU behind a regime, or stand-ins where either is unknown."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from infersweep.projection.gpus import CATALOGUE, Gpu, find_gpu
+from infersweep.projection.models import find_shape, same_model
+from infersweep.projection.question import Regime
+from infersweep.projection.roofline import Machine
+from infersweep.projection.shapes import ModelShape, shape_from_config
+
+_USUAL = {"num_hidden_layers": 56, "num_attention_heads": 48, "num_key_value_heads": 8, "vocab_size": 150_000}
+_MLA = {"kv_lora_rank": 512, "q_lora_rank": 1536, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
+# One of each common kind. The anchors weigh them by how well each explains what was measured.
+_STAND_IN_SHAPES = [
+    shape_from_config(_USUAL | sizes)
+    for sizes in (
+        {"hidden_size": 6144, "intermediate_size": 24_576},
+        {"hidden_size": 3072, "intermediate_size": 2048, "num_experts": 160, "num_experts_per_tok": 6, "head_dim": 96},
+        {"hidden_size": 6144, "intermediate_size": 2048, "num_experts": 320, "num_experts_per_tok": 8} | _MLA,
+    )
+]
+_STAND_IN_GPU = replace(CATALOGUE["h200"], name="")
+_STAND_IN_DOUBT = 2.0
+
+
+@dataclass(frozen=True)
+class Candidates:
+    machines: tuple[Machine, ...]
+    shape: ModelShape | None
+    gpu: Gpu | None
+
+    @property
+    def known(self) -> bool:
+        return bool(self.shape and self.gpu)
+
+    @property
+    def doubt(self) -> float:
+        return _STAND_IN_DOUBT ** ((not self.shape) + (not self.gpu))
+
+
+@dataclass
+class Machines:
+    """`shapes` are given by a model's name and `gpus` by a regime's GPU. They win over what we would look up."""
+
+    shapes: Mapping[str, ModelShape] = field(default_factory=dict)
+    gpus: Mapping[str, Gpu] = field(default_factory=dict)
+    _found: dict[Regime, Candidates] = field(default_factory=dict, init=False)
+
+    def of(self, regime: Regime) -> Candidates:
+        if regime not in self._found:
+            given = (shape for name, shape in self.shapes.items() if same_model(name, regime.models))
+            shape = next(given, None) or find_shape(*regime.models)
+            gpu = self.gpus.get(regime.gpu or "") or find_gpu(regime.gpu or "")
+            shapes, known = [shape] if shape else _STAND_IN_SHAPES, bool(shape and gpu)
+            machines = tuple(Machine.of(regime, each, gpu or _STAND_IN_GPU, known) for each in shapes)
+            self._found[regime] = Candidates(machines, shape, gpu)
+        return self._found[regime]

@@ -1,0 +1,74 @@
+"""Projections as a table for `infersweep project`, and as rows shaped like those of agg_bmk.json."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from infersweep.core.point import Point
+from infersweep.core.stats import interactivity
+from infersweep.core.stored import FORMAT_VERSION
+from infersweep.core.tables import Table
+from infersweep.projection.question import Estimate, Projection, Query
+from infersweep.results.flat import FIGURE_COLUMNS, has_figures
+from infersweep.results.metrics import MEAN_LENGTH_SHARE
+from infersweep.results.rows import identity_fields
+
+_ESTIMATES = ("mean_tpot_ms", "mean_ttft_ms", "tput_per_gpu", "output_tput_per_gpu")
+_ANSWER_COLUMNS = (
+    *(f"{name}{bound}" for name in _ESTIMATES for bound in ("", "_low", "_high")),
+    *("statistic", "kv_fits", "projected", "step", "anchors", "extrapolates", "notes"),
+)
+_NO_ESTIMATE = (None, None, None)
+
+
+def _answer(projection: Projection) -> list[object]:
+    estimates = projection.tpot_ms, projection.ttft_ms, projection.tput_per_gpu, projection.output_tput_per_gpu
+    numbers = [value and float(f"{value:.6g}") for estimate in estimates for value in estimate or _NO_ESTIMATE]
+    texts = map("; ".join, (projection.anchors, projection.extrapolates, projection.notes))
+    return [*numbers, projection.statistic, projection.kv_fits, True, projection.step, *texts]
+
+
+def answered(queries: Table, projections: Sequence[Projection]) -> tuple[list[str], list[list[object]]]:
+    """The header and rows: each query's own cells, less any measurement that would pass for ours, then its answer."""
+    dropped = {"", "valid", "verdict", "reasons", *FIGURE_COLUMNS, *_ANSWER_COLUMNS}
+    kept = [name for name in queries.header if name not in dropped and not has_figures([name])]
+    rows = [[*map(line.text, kept), *_answer(each)] for line, each in zip(queries.rows, projections, strict=True)]
+    return [*kept, *_ANSWER_COLUMNS], rows
+
+
+def request_seconds(query: Query, tpot_ms: float, ttft_ms: float) -> float:
+    return (ttft_ms + max(MEAN_LENGTH_SHARE * query.osl - 1, 0) * tpot_ms) / 1000
+
+
+def _in_seconds(estimate: Estimate) -> Estimate:
+    value, low, high = estimate
+    return Estimate(value / 1000, low and low / 1000, high and high / 1000)
+
+
+def projected_row(point: Point, query: Query, projection: Projection) -> dict[str, Any] | None:
+    """None where there are no figures."""
+    tpot, ttft, tput = projection.tpot_ms, projection.ttft_ms, projection.tput_per_gpu
+    if not (tpot and ttft and tput and projection.output_tput_per_gpu):
+        return None
+    statistic = projection.statistic
+    estimates = {
+        f"{statistic}_tpot": _in_seconds(tpot),
+        f"{statistic}_ttft": _in_seconds(ttft),
+        "tput_per_gpu": tput,
+        "output_tput_per_gpu": projection.output_tput_per_gpu,
+    }
+    figures = {name: estimate.value for name, estimate in estimates.items()}
+    figures[f"{statistic}_intvty"] = interactivity(tpot.value / 1000)
+    figures[f"{statistic}_e2el"] = request_seconds(query, tpot.value, ttft.value)
+    ours = {
+        "format_version": FORMAT_VERSION,
+        "projected": True,
+        "valid": True,
+        "config_key": point.config_key,
+        "step": projection.step,
+        "anchors": list(projection.anchors),
+        "extrapolates": list(projection.extrapolates),
+        "notes": list(projection.notes),
+        "kv_fits": projection.kv_fits,
+        "intervals": {name: [low, high] for name, (_, low, high) in estimates.items() if low},
+    }
+    return identity_fields(point) | figures | {"infersweep": ours}

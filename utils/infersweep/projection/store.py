@@ -1,0 +1,163 @@
+"""The anchor store: which measurements are sound, and which of them a query may stand on."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from infersweep.core.messages import warn
+from infersweep.projection.models import same_model
+from infersweep.projection.question import Anchor, Build, Query, Regime, Rejection
+from infersweep.projection.regime import difference
+from infersweep.results.metrics import closed_loop_tput
+
+_ALLOWED_FALL = 0.15
+_REJECTIONS_SHOWN = 30
+_THROUGHPUT_TOLERANCE = 8  # times what the latencies imply, either way
+_Shelf = tuple[Regime, bool, bool]  # a regime, dummy weights, offline
+
+
+def implied_tput_per_gpu(at: Query, ttft_ms: float, tpot_ms: float) -> float:
+    return closed_loop_tput(at.conc, at.isl, at.osl, ttft_ms / 1000, tpot_ms / 1000) / at.layout.gpus
+
+
+def _merged(repeats: Sequence[Anchor]) -> Anchor:
+    if len(repeats) == 1:
+        return repeats[0]
+    figures = {}
+    for name in ("tpot_ms", "ttft_ms", "tput_per_gpu"):
+        values = [value for anchor in repeats if (value := getattr(anchor, name))]
+        figures[name] = statistics.median(values) if values else None
+    return repeats[0]._replace(**figures)  # type: ignore[arg-type]
+
+
+def ladders_of(anchors: Iterable[Anchor]) -> list[list[Anchor]]:
+    """Each ladder by rising concurrency, with the median of a point's repeats."""
+    ladders: dict[object, dict[int, list[Anchor]]] = defaultdict(lambda: defaultdict(list))
+    for anchor in anchors:
+        ladders[anchor.ladder][anchor.at.conc].append(anchor)
+    return [[_merged(ladder[conc]) for conc in sorted(ladder)] for ladder in ladders.values()]
+
+
+def curve_fault(ladder: Sequence[Anchor]) -> str | None:
+    """A larger batch cannot make a step much shorter, so one of the two numbers is wrong, and we cannot tell which."""
+    peak = ladder[0]
+    for anchor in ladder:
+        if anchor.tpot_ms < (1 - _ALLOWED_FALL) * peak.tpot_ms:
+            fall = f"from {peak.tpot_ms:.4g} ms at conc {peak.at.conc} to {anchor.tpot_ms:.4g} ms at {anchor.at.conc}"
+            return f"its ladder is corrupt: TPOT falls {fall}, over {_ALLOWED_FALL:.0%} below its peak"
+        peak = anchor if anchor.tpot_ms > peak.tpot_ms else peak
+    return None
+
+
+def _days_apart(first: str, second: str) -> int:
+    """An undated measurement is the oldest, and an undated question is about the newest."""
+    return abs(date.fromisoformat(first or "0001-01-01") - date.fromisoformat(second or "9999-01-01")).days
+
+
+def staleness(measured: Build, asked: Build) -> tuple[bool, int]:
+    """Sorts measurements, best first."""
+    return bool(asked.version) and measured.version != asked.version, _days_apart(measured.date, asked.date)
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """The anchors that some queries stand on, one for each spot, the freshest first."""
+
+    anchors: tuple[Anchor, ...]
+    notes: tuple[str, ...]
+
+
+def _spoken(axes: Iterable[str]) -> str:
+    return ", ".join(axis.replace("_", " ").replace("kv ", "KV ").replace("gpu", "GPU") for axis in axes)
+
+
+class AnchorStore:
+    def __init__(self, anchors: Iterable[Anchor], rejections: Iterable[Rejection] = ()) -> None:
+        self.rejections = list(rejections)
+        self._shelves: dict[str, dict[_Shelf, list[Anchor]]] = defaultdict(lambda: defaultdict(list))
+        self._pools: dict[object, Pool] = {}
+        for ladder in ladders_of(anchors):
+            first = ladder[0]
+            if fault := curve_fault(ladder):
+                self.rejections.append(Rejection(first.name, fault, first.at))
+            else:
+                shelf = first.at.regime, first.dummy_weights, first.offline
+                self._shelves[first.at.case][shelf] += map(self._with_sound_throughput, ladder)
+        self._rejected: dict[str, dict[Regime, Rejection]] = defaultdict(dict)
+        for rejection in self.rejections:
+            if rejection.at:
+                self._rejected[rejection.at.case].setdefault(rejection.at.regime, rejection)
+
+    def _with_sound_throughput(self, anchor: Anchor) -> Anchor:
+        if not anchor.tput_per_gpu:
+            return anchor
+        ratio = anchor.tput_per_gpu / implied_tput_per_gpu(anchor.at, anchor.ttft_ms or anchor.tpot_ms, anchor.tpot_ms)
+        if 1 / _THROUGHPUT_TOLERANCE < ratio < _THROUGHPUT_TOLERANCE:
+            return anchor
+        reason = f"its throughput is {ratio:.2g} times what its latencies imply, so only they are used"
+        self.rejections.append(Rejection(anchor.name, reason))
+        return anchor._replace(tput_per_gpu=None)
+
+    def pool_for(self, query: Query) -> Pool:
+        key = query.case, query.regime, query.build
+        if key not in self._pools:
+            self._pools[key] = self._pool(*key)
+        return self._pools[key]
+
+    def _related(self, case: str, regime: Regime) -> dict[_Shelf, list[Anchor]]:
+        """The anchors of this model and engine, in any regime."""
+        related: dict[_Shelf, list[Anchor]] = defaultdict(list)
+        for visible in dict.fromkeys([case, ""]):
+            for shelf, anchors in self._shelves.get(visible, {}).items():
+                if _may_be_same(regime, shelf[0]):
+                    related[shelf] += anchors
+        return related
+
+    def _pool(self, case: str, regime: Regime, build: Build) -> Pool:
+        related = self._related(case, regime)
+        rejected = (self._rejected.get(visible, {}).items() for visible in dict.fromkeys([case, ""]))
+        ours = [why for items in rejected for theirs, why in items if _may_be_same(regime, theirs, exactly=True)]
+        notes = [f"rejected anchor {why}" for why in ours[:1]]
+        if not related:
+            return Pool((), (*notes, "no anchor of this model and engine; measure one"))
+        best = min(related, key=lambda shelf: _rank(regime, shelf))
+        mismatched, unverified = difference(regime, best[0])
+        if mismatched:
+            return Pool((), (*notes, f"the nearest anchor differs in {_spoken(mismatched)}; measure a new anchor"))
+        # One model may go by several names, which are then several shelves.
+        peers = [a for shelf, anchors in related.items() if _same_but_for_names(shelf, best) for a in anchors]
+        freshest: dict[object, Anchor] = {}
+        for anchor in sorted(peers, key=lambda anchor: staleness(anchor.at.build, build)):
+            freshest.setdefault(anchor.at.spot, anchor)
+        notes += [f"unverified: {_spoken(unverified)}"] * bool(unverified)
+        notes += ["the anchors ran with dummy weights, which flatter MoE decoding"] * best[1]
+        notes += ["the anchors ran offline, not served"] * best[2]
+        return Pool(tuple(freshest.values()), tuple(notes))
+
+
+def _may_be_same(ours: Regime, theirs: Regime, exactly: bool = False) -> bool:
+    mismatched = difference(ours, theirs).mismatched
+    if "engine" in mismatched or (exactly and mismatched):
+        return False
+    return not theirs.models or theirs.models == ours.models or same_model(ours.models, theirs.models)
+
+
+def _rank(regime: Regime, shelf: _Shelf) -> tuple[int, ...]:
+    """Regime distance, then real weights, then served. A question silent on speculation most likely means none."""
+    mismatched, unverified = difference(regime, shelf[0])
+    speculates = shelf[0].speculation not in (None, "none")
+    return len(mismatched), len(unverified), regime.speculation is None and speculates, *shelf[1:]
+
+
+def _same_but_for_names(first: _Shelf, second: _Shelf) -> bool:
+    ours, theirs = first[0], second[0]
+    return ours[1:] == theirs[1:] and first[1:] == second[1:] and bool(ours.models) == bool(theirs.models)
+
+
+def warn_of(rejections: Sequence[Rejection]) -> None:
+    for rejection in rejections[:_REJECTIONS_SHOWN]:
+        warn(f"rejected anchor {rejection}")
+    if len(rejections) > _REJECTIONS_SHOWN:
+        warn(f"rejected {len(rejections) - _REJECTIONS_SHOWN:,} more")
