@@ -100,6 +100,7 @@ def comparison_blocks(comparison: Comparison, most: int | None = None) -> list[B
     shorter = most and most // 4
     return [
         _headline(comparison),
+        *_listed("Not like for like", comparison.caveats, shorter),
         *_listed("Worse: valid before, invalid or missing now", broken, most),
         *_point_tables(comparison.points, most),
         *_frontier_table(comparison.frontiers, shorter),
@@ -141,6 +142,7 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
         "throughput_change": comparison.throughput_change,
         "noise_floor": comparison.noise,
         "tolerance": comparison.tolerance,
+        "caveats": comparison.caveats,
         "points": list(map(_point_json, comparison.points)),
         "broken": [{**each.identity._asdict(), "reasons": each.reasons} for each in comparison.broken],
         "frontiers": list(map(_frontier_json, comparison.frontiers)),

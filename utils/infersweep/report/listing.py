@@ -1,5 +1,6 @@
 """Results as tables for people: a table for each curve, then eval scores, then what is missing."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -143,7 +144,10 @@ def _brief(reason: str) -> str:
 def gaps(found: Sequence[Gap], most: int | None = None) -> list[Block]:
     blocks: list[Block] = []
     for kind in ("invalid", "missing", "incomplete"):
-        lines = [f"{gap.label}: {'; '.join(map(_brief, gap.reasons))}" for gap in found if gap.kind == kind]
+        concs = defaultdict(list)  # a ladder that failed for one reason is one line
+        for gap in (gap for gap in found if gap.kind == kind):
+            concs[gap.ladder, "; ".join(map(_brief, gap.reasons))].append(str(gap.identity.conc))
+        lines = [f"{ladder} conc {', '.join(each)}: {reasons}" for (ladder, reasons), each in concs.items()]
         if lines:
-            blocks += [Heading(count(len(lines), f"{kind} point")), Items(shortened(lines, most))]
+            blocks += [Heading(count(sum(map(len, concs.values())), f"{kind} point")), Items(shortened(lines, most))]
     return blocks

@@ -14,7 +14,7 @@ from infersweep.core.secrets import redact
 from infersweep.report.payload import payload
 from infersweep.results.sources import Loaded, load
 
-_SCRIPTS = ("text.js", "data.js", "charts.js", "details.js", "tables.js", "controls.js", "main.js")
+_SCRIPTS = ("text.js", "data.js", "charts.js", "overlays.js", "details.js", "tables.js", "controls.js", "main.js")
 _MOST_NAMES = 3
 
 

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from statistics import fmean, geometric_mean
 from typing import Literal
 
+from infersweep.core.messages import count
 from infersweep.results import significance
 from infersweep.results.frontier import by_series, frontier, throughput_at
-from infersweep.results.identity import Identity, Series
+from infersweep.results.identity import Identity, Series, text_in
 from infersweep.results.matching import Side, group, match
+from infersweep.results.metrics import section
 from infersweep.results.records import Record, in_time_order
 from infersweep.results.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, Change, Noise, Verdict
 from infersweep.results.sources import Loaded
@@ -94,6 +96,11 @@ class FrontierComparison:
         return geometric_mean(change + 1 for change in self.changes) - 1
 
 
+def _conditions(record: Record) -> dict[str, str]:
+    device = text_in(section(record.ours, "environment"), "hardware")
+    return {"device": device, "method version": text_in(record.ours, "method_version")}
+
+
 @dataclass
 class Comparison:
     noise: float
@@ -111,6 +118,17 @@ class Comparison:
     @property
     def regressed(self) -> bool:
         return self.counts[Verdict.WORSE] > 0
+
+    @property
+    def caveats(self) -> list[str]:
+        """What else changed, besides the software, between points that were matched."""
+        changed = Counter(
+            f"{name} ({before} before, {after} now)"
+            for point in self.points
+            for name, before in _conditions(point.before.record).items()
+            if before and (after := _conditions(point.after.record)[name]) and after != before
+        )
+        return [f"{count(number, 'point')} with another {what}" for what, number in changed.items()]
 
     @property
     def throughput_change(self) -> float | None:
@@ -138,7 +156,7 @@ def _trial(point: PointComparison, measure: Measure) -> _Trial | None:
     return max(usable, key=lambda trial: len(trial.before) + len(trial.after), default=None)
 
 
-def _past_noise(trial: _Trial, history: dict[Identity, list[Record]]) -> Noise | None:
+def _past_noise(trial: _Trial, history: dict[Identity, list[Record]], floor: Noise) -> Noise | None:
     before, after = trial.point.before, trial.point.after
     known = [*history.get(trial.point.identity, ()), *before.earlier, *before.runs]
     if len(known) < 2:
@@ -147,7 +165,8 @@ def _past_noise(trial: _Trial, history: dict[Identity, list[Record]]) -> Noise |
     # Where several configs share the identity, only this one's runs tell its noise.
     own = {r.key: r for r in known if r.config_key in ("", before.record.config_key) or not before.record.config_key}
     runs = in_time_order(record for key, record in own.items() if key not in judged)
-    return significance.history_noise([run.metrics[trial.metric] for run in runs if trial.metric in run.metrics])
+    values = [run.metrics[trial.metric] for run in runs if trial.metric in run.metrics]
+    return significance.history_noise(values, floor.share)
 
 
 def _share_noise(trials: list[_Trial], noises: Iterable[Noise | None], basis: Basis) -> None:
@@ -162,7 +181,7 @@ def _settle_noise(trials: list[_Trial], history: dict[Identity, list[Record]], f
     """From repeats, else from history, else the floor, which a sweep's own scatter raises unless it was stated."""
     _share_noise(trials, (significance.repeat_noise(trial.before, trial.after) for trial in trials), "repeats")
     rest = [trial for trial in trials if not trial.noise]
-    _share_noise(rest, (_past_noise(trial, history) for trial in rest), "history")
+    _share_noise(rest, (_past_noise(trial, history, floor) for trial in rest), "history")
     rest = [trial for trial in rest if not trial.noise]
     scatter = significance.scatter_noise([significance.log_ratio(trial.before, trial.after) for trial in rest])
     for trial in rest if scatter and not stated and scatter.variance > floor.variance else ():

@@ -25,6 +25,11 @@ class Gap:
     fingerprint: str | None = None
     is_eval: bool = False
 
+    @property
+    def ladder(self) -> str:
+        """The label without its concurrency."""
+        return "".join(self.label.rsplit(f" conc {self.identity.conc}", 1))
+
 
 def gap_of(record: Record) -> Gap:
     return Gap(str(record.identity), "invalid", record.reasons, record.identity)

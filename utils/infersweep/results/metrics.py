@@ -19,6 +19,8 @@ MEAN_LENGTH_SHARE = (1 + LoadSettings().range_ratio) / 2
 
 def number_in(value: object) -> float | None:
     """A finite number, also where a row holds it as text."""
+    if type(value) is float:  # nearly every call
+        return value if math.isfinite(value) else None
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
     try:

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import pairwise
-from statistics import fmean, median, variance
+from statistics import fmean, median
 
 DEFAULT_NOISE = 0.015  # one run's relative standard deviation, where nothing tells it
 DEFAULT_TOLERANCE = 0.02  # a smaller change is not worth a verdict
 _MAD_TO_SD = 1.4826
 _STEP_SDS = 4  # a move of this many standard deviations from one run to the next is a step, not noise
+_STEP_FLOORS = 15  # so is one of this many noise floors, even in a history that holds little but steps
 _FINEST_VARIANCE = 1e-10  # figures that were rounded can be equal, but no measurement is exact
 _FEWEST_TO_LEARN_FROM = 10
 UNCHANGED_REACH = 2.5  # "unchanged" needs an interval that reaches no more than this many tolerances either way
@@ -69,15 +70,22 @@ def pooled(noises: Sequence[Noise]) -> Noise:
     return Noise(max(sum(noise.variance * noise.freedom for noise in noises) / freedom, _FINEST_VARIANCE), freedom)
 
 
+def _noise_in(repeats: Sequence[float]) -> Noise:
+    logs = _logs(repeats)
+    mean = fmean(logs)
+    return Noise(sum((log - mean) ** 2 for log in logs) / (len(logs) - 1), len(logs) - 1)
+
+
 def repeat_noise(*groups: Sequence[float]) -> Noise | None:
     """From groups of repeats, each around its own mean. None without repeats."""
-    noises = [Noise(variance(_logs(group)), len(group) - 1) for group in groups if len(group) > 1]
+    noises = [_noise_in(group) for group in groups if len(group) > 1]
     return pooled(noises) if noises else None
 
 
-def history_noise(values: Sequence[float]) -> Noise | None:
+def history_noise(values: Sequence[float], floor: float = DEFAULT_NOISE) -> Noise | None:
     """From one point's runs in time order, leaving out the steps that real changes made. It takes four runs."""
     moves = [abs(after - before) for before, after in pairwise(_logs(values))]
+    moves = [move for move in moves if move <= _STEP_FLOORS * floor]
     if len(moves) < 3:
         return None
     limit = _STEP_SDS * _MAD_TO_SD * median(moves)
@@ -104,7 +112,7 @@ def moderated(noises: Sequence[Noise]) -> list[Noise]:
     if len(noises) < 2:
         return list(noises)
     whole = pooled(noises)
-    prior = _likeliest_prior(noises, most_freedom=whole.freedom)
+    prior = _likeliest_prior(noises, most_freedom=len(noises) - 1)  # a few points cannot prove that they are alike
     return [Noise(each.variance, min(each.freedom, whole.freedom)) for each in (pooled([prior, n]) for n in noises)]
 
 
@@ -114,15 +122,14 @@ def _likeliest_prior(noises: Sequence[Noise], most_freedom: float) -> Noise:
 
     seen = np.array([noise.variance for noise in noises])
     own = np.array([noise.freedom for noise in noises])
-    fits = []
-    for freedom in np.geomspace(1, most_freedom, 24):
-        scale = np.median(seen)
-        for _ in range(40):  # expectation-maximisation of the scale
-            scale = 1 / np.mean((own + freedom) / (own * seen + freedom * scale))
-        likelihood = gammaln((own + freedom) / 2) - gammaln(freedom / 2) + freedom / 2 * np.log(freedom * scale)
-        likelihood -= (own + freedom) / 2 * np.log(own * seen + freedom * scale)
-        fits.append((float(likelihood.sum()), float(scale), float(freedom)))
-    return Noise(*max(fits)[1:])
+    freedom = np.geomspace(1, most_freedom, 16)[:, None]  # a row for each candidate
+    scale = np.full_like(freedom, np.median(seen))
+    for _ in range(30):  # expectation-maximisation
+        scale = 1 / np.mean((own + freedom) / (own * seen + freedom * scale), axis=1, keepdims=True)
+    likelihood = gammaln((own + freedom) / 2) - gammaln(freedom / 2) + freedom / 2 * np.log(freedom * scale)
+    likelihood -= (own + freedom) / 2 * np.log(own * seen + freedom * scale)
+    best = likelihood.sum(axis=1).argmax()
+    return Noise(float(scale[best, 0]), float(freedom[best, 0]))
 
 
 def change_of(shift: float, noise: Noise, weight: float, confidence: float = 0.95) -> Change:

@@ -90,8 +90,9 @@ def of_rows(rows: Iterable[dict[str, Any]], origin: str = "results") -> Loaded:
 
 def of_run(plan: Plan, results: Sequence[Result], origin: str = "run") -> Loaded:
     from infersweep.results.aggregate import aggregate
+    from infersweep.results.eval_rows import eval_rows
 
-    loaded = of_rows(aggregate(results), origin)
+    loaded = of_rows([*aggregate(results), *eval_rows(results)], origin)
     loaded.shortfalls, loaded.results = gaps_of_run(plan, results), list(results)
     return loaded
 
@@ -108,7 +109,7 @@ def _table(text: str, path: Path) -> Loaded:
     try:
         table = parse_table(text, path, is_header=is_results_header)
     except InputError as error:
-        if "conc" in text[:10_000].lower() or not text.strip():
+        if "conc" in text[:10_000].lower() or not error.faults[0].line:  # a results table, or no text at all
             raise
         raise InputError(Fault(path, None, f"is neither JSON nor a results table; {_ACCEPTED}")) from error
     if not (is_results_header(table.header) and {"hardware", "hw"} & {*table.header} and has_figures(table.header)):

@@ -46,12 +46,17 @@ def _trend(runs: list[Record]) -> Trend:
     return Trend(runs[-1].identity, runs[-1].config_key, tuple(samples))
 
 
+def _side_by_side(runs: list[Record]) -> bool:
+    """Whether runs of one identity are several points. A runner or checkpoint that merely changed makes no second."""
+    if len({run.config_key for run in runs} - {""}) > 1:
+        return True
+    return len({(run.date, run.variant) for run in runs}) > len({run.date for run in runs})
+
+
 def trends(records: Iterable[Record]) -> list[Trend]:
     """A trend for every point with a dated, valid measurement. Estimated throughput is kept apart from measured."""
     dated = in_time_order(record for record in records if record.measured and record.date and record.throughput)
     found: list[Trend] = []
     for _, runs in sorted(group(dated, lambda run: (run.identity, "tput_per_gpu" in run.metrics)).items()):
-        # Rows from InferenceX name no config; they lead up to ours where only one config has this identity.
-        several = len({run.config_key for run in runs} - {""}) > 1
-        found += map(_trend, group(runs, lambda run: run.config_key).values() if several else [runs])
+        found += map(_trend, group(runs, lambda run: run.variant).values() if _side_by_side(runs) else [runs])
     return found

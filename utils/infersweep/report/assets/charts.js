@@ -1,6 +1,7 @@
 // The charts, drawn with Chart.js.
 
 const MARKERS = ["circle", "rect", "triangle", "rectRot"];
+const CROWD = 30; // points of one curve
 const FAINT = "47"; // as the alpha of a hex colour
 const styleOf = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
 const colourOf = (curve, palette = styleOf("--series").split(/\s+/)) => palette[curve.colour % palette.length];
@@ -63,7 +64,7 @@ function datasetsOf(curve, { x, y }) {
       segment: front.some((mark) => mark.point.estimated) ? { borderDash: dotted } : undefined,
       backgroundColor: curve.projected ? styleOf("--card") : colour,
       pointBorderWidth: curve.projected ? 1.5 : 1,
-      pointRadius: 4,
+      pointRadius: markerOf(curve) === "circle" ? 4 : 5,
     },
     {
       ...shared,
@@ -72,7 +73,7 @@ function datasetsOf(curve, { x, y }) {
       borderColor: colour + FAINT,
       borderWidth: curve.projected ? 1.5 : 0,
       backgroundColor: curve.projected ? "transparent" : colour + FAINT,
-      pointRadius: 3.5,
+      pointRadius: drawable.length > CROWD ? 2.5 : 3.5,
     },
   ].filter((dataset) => dataset.data.length);
 }
@@ -102,69 +103,6 @@ function scaleOf(title, values, log) {
     border: { color: styleOf("--line") },
   };
 }
-
-function stroke(context, colour, dash, ...lines) {
-  context.save();
-  Object.assign(context, { strokeStyle: colour, lineWidth: 1 }).setLineDash(dash);
-  context.beginPath();
-  for (const [x0, y0, x1, y1] of lines) {
-    context.moveTo(x0, y0);
-    context.lineTo(x1, y1);
-  }
-  context.stroke();
-  context.restore();
-}
-
-/** From the lowest repeat to the highest, or over a projection's interval. */
-const whiskers = (plot) => ({
-  id: "whiskers",
-  beforeDatasetDraw({ ctx, scales, data: { datasets } }, { index }) {
-    const ends = (scale, values) => [Math.min(...values), Math.max(...values)].map((v) => scale.getPixelForValue(v));
-    for (const mark of datasets[index].data.filter((each) => each.point.spread)) {
-      const [x, y] = [scales.x.getPixelForValue(mark.x), scales.y.getPixelForValue(mark.y)];
-      const [left, right] = ends(scales.x, plot.x.spread?.(mark.point) ?? []);
-      const [low, high] = ends(scales.y, plot.y.spread?.(mark.point) ?? []);
-      const across = [[left, y, right, y], [left, y - 3, left, y + 3], [right, y - 3, right, y + 3]];
-      const upright = [[x, low, x, high], [x - 3, low, x + 3, low], [x - 3, high, x + 3, high]];
-      stroke(ctx, datasets[index].borderColor, [], ...[...across, ...upright].filter((l) => l.every(Number.isFinite)));
-    }
-  },
-});
-
-const targetLine = {
-  id: "targetLine",
-  beforeDatasetsDraw({ ctx, scales, chartArea: area }) {
-    const x = scales.x.getPixelForValue(Number(byId("target").value));
-    if (x > area.left && x < area.right) stroke(ctx, styleOf("--quiet"), [4, 4], [x, area.top, x, area.bottom]);
-  },
-};
-
-/** Names each frontier at its top, where there is room, so that colour is never the only key. */
-const curveNames = {
-  id: "curveNames",
-  afterDatasetsDraw(chart) {
-    const { ctx, chartArea: area } = chart;
-    const fronts = chart.getSortedVisibleDatasetMetas().filter((meta) => chart.data.datasets[meta.index].isFrontier);
-    if (fronts.length < 2 || fronts.length > MOST_CURVES) return;
-    const taken = fronts.flatMap((meta) => meta.data.map(({ x, y }) => ({ x: x - 3, y: y - 3, width: 6, height: 6 })));
-    const meets = (a, b) => a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
-    ctx.save();
-    Object.assign(ctx, { font: `600 11px ${Chart.defaults.font.family}`, textBaseline: "top", lineWidth: 3 });
-    Object.assign(ctx, { fillStyle: styleOf("--ink"), strokeStyle: styleOf("--card"), lineJoin: "round" });
-    for (const meta of fronts) {
-      const { width } = ctx.measureText(meta.label);
-      const [{ x, y }] = meta.data;
-      const box = [[x + 6, y - 16], [x - width - 8, y - 6], [x - width / 2, y - 19]]
-        .map(([left, top]) => ({ x: left, y: top, width, height: 12 }))
-        .find((each) => each.x > area.left && each.x + width < area.right && !taken.some((t) => meets(each, t)));
-      if (!box) continue;
-      taken.push(box);
-      ctx.strokeText(meta.label, box.x, box.y);
-      ctx.fillText(meta.label, box.x, box.y);
-    }
-    ctx.restore();
-  },
-};
 
 /** Left and right move along a curve, up and down between curves, and Enter opens the point. */
 function steerByKeys(canvas, chart, describe) {
@@ -215,14 +153,15 @@ function drawPlot(id, view) {
   byId(id).hidden = !marks.length;
   Object.assign(byId(id).nextElementSibling, { hidden: marks.length > 0, textContent: plot.empty });
   if (!marks.length) return;
-  const scale = (side) => scaleOf(plot[side].title(), marks.map((mark) => mark[side]), plot[side].log || state.log);
+  const reach = (side) => marks.flatMap((mark) => [mark[side], ...(plot[side].spread?.(mark.point) ?? [])]);
+  const scale = (side) => scaleOf(plot[side].title(), reach(side), plot[side].log || view.log);
   const describe = ({ x, y, point }) => [
     [setupText(point), point.date?.slice(0, 10)].filter(Boolean).join(", "),
     `${figure(y)} ${plot.y.unit} at ${figure(x)} ${plot.x.unit}`,
     ...[point.estimated && "throughput estimated from latencies", isProjected(point) && "projected, not measured"],
     scoresText(point),
   ].filter(Boolean);
-  const plugins = [whiskers(plot), ...(id === "throughput" ? [targetLine, curveNames] : [])];
+  const plugins = [whiskers(plot), ...(id === "throughput" ? [targetLine, labels] : [])];
   draw(id, datasets, { x: scale("x"), y: scale("y") }, describe, plugins);
 }
 

@@ -17,6 +17,7 @@ function chipGroup(field, values) {
   const chips = values.map((value) =>
     chip(field, value, valueText(field, value) || "unnamed", chosen.includes(value), () => update({ [field]: toggle(value) })),
   );
+  if (values.length === 1) Object.assign(chips[0].firstChild, { checked: true, disabled: true });
   const all = chip(field, "*", "All", !chosen.length, () => update({ [field]: [] }));
   return element("fieldset", {}, element("legend", {}, capitalized(field)), values.length > 1 && all, chips);
 }
@@ -46,7 +47,8 @@ function showFilters() {
 }
 
 function showOptions(view) {
-  const toggle = (name, text) => chip(name, "", text, state[name], () => update({ [name]: !state[name] }));
+  const toggle = (name, text, checked = state[name]) =>
+    Object.assign(chip(name, "", text, checked, () => update({ [name]: !checked })), { className: "toggle" });
   const statistics = STATISTICS.filter((name) => metricPlaces.has(`${name}_tpot`)).map((name) => [name, name]);
   const mixed = points.some((point) => !metric(point, "median_tpot"));
   const typical = ["typical", mixed ? "median, else mean" : "median"];
@@ -56,7 +58,7 @@ function showOptions(view) {
       choiceField("curves", "A frontier for each", curves, view.byHardware ? "hardware" : "series"),
     choiceField("tokens", "Tokens", [["total", "input + output"], ["output", "output only"]]),
     choiceField("statistic", "Latency", [typical, ...statistics.filter(([name]) => mixed || name !== "median")]),
-    toggle("log", "Log axes"),
+    toggle("log", "Log axes", view.log),
     points.some((point) => point.superseded) && toggle("latestOnly", "Latest only"),
     points.some((point) => point.estimated) && toggle("measuredOnly", "No estimates"),
   ];

@@ -18,7 +18,7 @@ const state = {
   statistic: "typical",
   curves: "auto",
   tokens: "total",
-  log: false,
+  log: null, // null chooses by the data
   latestOnly: data.latestOnly,
   measuredOnly: false,
   target: null,
@@ -29,7 +29,6 @@ const metric = (point, name) => point.figures[metricPlaces.get(name)] ?? null;
 const isProjected = (point) => point.verdict === "projected";
 const distinct = (items, field) => [...new Set(items.map((item) => item[field]))].sort(naturalOrder);
 const keyBy = (fields) => (item) => fields.map((field) => item[field]).join("\n");
-const allHardware = distinct(points, "hardware");
 
 function statisticOf(point) {
   if (state.statistic !== "typical") return state.statistic;
@@ -92,6 +91,7 @@ function currentView() {
   const naming = fields.filter((field) => varying.includes(field));
   const members = groups(shown, keyBy(fields)).sort((a, b) => naturalOrder(keyBy(fields)(a[0]), keyBy(fields)(b[0])));
   const hardwareColours = members.length > MOST_CURVES || members.length === distinct(shown, "hardware").length;
+  const allHardware = distinct(points.filter(inScope), "hardware"); // so that a filter leaves colours as they are
   const oneHardware = !varying.includes("hardware");
   const curves = members.flatMap((curve, place) => {
     const name = nameBy(naming.length ? naming : ["hardware", "framework"], curve[0]);
@@ -102,7 +102,14 @@ function currentView() {
       return { name: projected ? `${name} (projected)` : name, colour, marker, projected, points: part };
     });
   });
-  return { shown, curves, varying, byHardware, unnamed: varying.filter((field) => !fields.includes(field)) };
+  const unnamed = varying.filter((field) => !fields.includes(field));
+  return { shown, curves, varying, byHardware, unnamed, log: state.log ?? hidesCurves(curves) };
+}
+
+/** Whether linear axes would press some curve flat against the bottom. */
+function hidesCurves(curves) {
+  const peaks = curves.map((curve) => curve.points.reduce((peak, point) => Math.max(peak, point.tput ?? 0), 0));
+  return Math.max(...peaks) > 10 * Math.min(...peaks.filter(Boolean));
 }
 
 /** The evals of a point's own layout, else those of its series: for each task, the nearest in concurrency. */

@@ -35,7 +35,7 @@ function mainFigures(point) {
     ["Output alone", withUnit(point.outputTput, "tok/s per GPU")],
     ["Power", withUnit(metric(point, "avg_power_w"), "W per GPU")],
     ["Energy", withUnit(metric(point, "joules_per_output_token"), "J per output token")],
-    ["Cost", withUnit(cost(point), `$ per million ${tokensText()}s`)],
+    ["Cost", cost(point) && `$${figure(cost(point))} per million ${tokensText()}s`],
     ["Requests", point.requests],
   ]);
 }

@@ -21,6 +21,7 @@ function notesText(view) {
     number(isProjected) && "Hollow marks and dashed lines are projections, with their 80% intervals.",
     estimates && `Throughput is estimated from latencies for ${counted(estimates, "point")} (~, dotted lines).`,
     means && `The mean stands in for the median on ${counted(means, "point")}.`,
+    number((point) => point.hardware === "cpu") && "A machine without a GPU counts as one.",
     undrawn && `Not drawn for lack of a figure: ${counted(undrawn, "point")}.`,
   ].filter(Boolean).join(" ");
 }
@@ -53,6 +54,7 @@ function update(changes = {}) {
   };
   listing.rows = PAGE_ROWS;
   showRanking(view);
+  showRecords(view);
   showPrices(view);
   showPoints(view);
   drawInTurn([...Object.keys(PLOTS).map((id) => () => drawPlot(id, view)), () => showTrends(view)]);

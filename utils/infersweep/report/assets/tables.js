@@ -37,6 +37,26 @@ function showRanking(view) {
   byId("ranking").replaceChildren(...ranked.map(item));
 }
 
+/** Beside a single curve there is room for its extremes. */
+function showRecords(view) {
+  const extremes = [
+    ["Most throughput", AXES.throughput, "tok/s per GPU"],
+    ["Most interactive", AXES.interactivity, "tok/s per user"],
+    ["Quickest first token", AXES.ttft, "ms"],
+    ["Least energy", AXES.energy, `J per ${tokensText()}`],
+  ];
+  const tile = ([title, axis, unit]) => {
+    const known = view.shown.filter((point) => axis.value(point) && !isProjected(point));
+    const [point] = known.sort((a, b) => axis.sign * (axis.value(b) - axis.value(a)));
+    if (!point) return [];
+    const value = (axis === AXES.throughput && point.estimated ? "~" : "") + figure(axis.value(point));
+    const content = [title, element("b", {}, value), element("span", {}, unit), element("span", {}, setupText(point))];
+    return element("button", { type: "button", onclick: () => openDetails(point) }, content);
+  };
+  const single = view.curves.filter((curve) => !curve.projected).length === 1;
+  byId("records").replaceChildren(...(single ? extremes.flatMap(tile) : []));
+}
+
 function showSteps(runs) {
   const item = ({ point, change }) => {
     const label = `${point.date.slice(0, 10)}: ${signedPercent(change)}`;
@@ -71,6 +91,8 @@ function showTrends(view) {
 function columnsOf(view) {
   const numeric = (title, value, text = (point) => figure(value(point) || null)) => ({ title, value, text, numeric: 1 });
   const worded = (title, value) => ({ title, value, text: value });
+  const configOf = (point) => point.facts.Config ?? "";
+  const configs = new Set(view.shown.map(configOf)).size > groups(view.shown, keyBy(SERIES_FIELDS)).length;
   const estimate = (point) => (point.estimated ? "~" : "") + figure(throughput(point));
   return [
     worded("Series", (point) => nameBy(view.varying.length ? view.varying : ["hardware", "framework"], point)),
@@ -82,6 +104,7 @@ function columnsOf(view) {
     numeric("End-to-end s", AXES.e2el.value),
     numeric("J/token", energy),
     numeric("$/M tokens", cost),
+    worded("Config", (point) => (configs ? configOf(point) : "")),
     worded("Accuracy", scoresText),
     worded("Date", (point) => point.date?.slice(0, 10) ?? ""),
     worded("Verdict", (point) => point.verdict),

@@ -1,0 +1,43 @@
+"""How often `compare` cries wolf, and how often it finds one point's 5% loss, in seeded 200-point sweeps."""
+
+import random
+import sys
+
+from infersweep.results.compare import compare
+from infersweep.results.sources import of_rows
+from tests.support.rows import noisy_sweep
+
+
+def _simulate(seed, speeds=None, **sweep):
+    generator = random.Random(seed)
+    return compare(of_rows(noisy_sweep(generator, **sweep)), of_rows(noisy_sweep(generator, speeds=speeds, **sweep)))
+
+
+def false_alarms(sweeps, **sweep):
+    """The share of unchanged sweeps in which any point is called better or worse."""
+    counts = (_simulate(seed, **sweep).counts for seed in range(sweeps))
+    return sum(bool(each["worse"] or each["better"]) for each in counts) / sweeps
+
+
+def losses_found(sweeps, **sweep):
+    """The share of sweeps in which the one point that lost 5% is called worse on throughput itself."""
+    firsts = (_simulate(-1 - seed, speeds={0: 0.95}, **sweep).points[0] for seed in range(sweeps))
+    return sum(point.findings["throughput"].verdict == "worse" for point in firsts) / sweeps
+
+
+def main(sweeps=1000):
+    uneven = [0.01 * random.Random(place).lognormvariate(0, 0.7) for place in range(200)]
+    alarms = {
+        "1% noise, three repeats": false_alarms(sweeps),
+        "noise from 0.3% to 4% by point, three repeats": false_alarms(sweeps, noise=uneven),
+        "4% noise, no repeats": false_alarms(sweeps, noise=0.04, repeats=1),
+    }
+    for name, share in alarms.items():
+        print(f"unchanged sweeps flagged, {name}: {share:.1%} (target: under 5%)")
+    found = losses_found(sweeps)
+    print(f"one point's 5% loss found, 1% noise, three repeats: {found:.1%} (target: 95% or more)")
+    return int(max(alarms.values()) >= 0.05 or found < 0.95)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,146 @@
+"""The report in a real Chromium. Every test also fails on a network request, a console error or a dialog."""
+
+import pytest
+
+from infersweep.report.page import write_report
+from infersweep.results.frontier import by_series, frontier
+from infersweep.results.sources import load
+from tests.support import infersweep, shared
+from tests.support.browser import chromium, drawn
+from tests.support.rows import eval_row, invalid, ladder, row, save
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("chromium")]
+
+COMMAND = "vllm serve example/Toy --max-num-seqs 64"
+POWER = {"power_metric_schema_version": 2, "power_valid": 1}
+ROWS = [
+    row(4, joules_per_total_token=3.0, **POWER),
+    row(16, ours={"command": COMMAND, "repeats": {"n": 3, "tput_per_gpu": [700, 714.3, 735]}}),
+    row(64, joules_per_total_token=99.0),  # of an older power schema
+    row(16, tp=8, speed=0.5),
+    invalid(128),
+    row(256, ours={"projected": True, "anchors": ["tp4 conc 64"], "intervals": {"tput_per_gpu": [2000, 2300]}}),
+    *ladder(hw="mi355x", framework="sglang", speed=1.2),
+]
+CURVES = """id => Object.fromEntries(Chart.getChart(id).data.datasets.filter(set => set.isFrontier)
+    .map(set => [set.label, set.data.map(mark => %s)]))"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    trouble = []
+
+    def open_page(*inputs, **options):
+        if inputs:
+            write_report(inputs, tmp_path / "report.html")
+        page = browser.new_page(**options)
+        page.on("request", lambda request: request.url.endswith("/report.html") or trouble.append(request.url))
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", trouble.append)
+        page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+        page.goto((tmp_path / "report.html").as_uri())
+        return drawn(page)
+
+    yield open_page
+    for context in browser.contexts:
+        context.close()
+    assert not trouble
+
+
+@pytest.fixture
+def results(tmp_path):
+    save(tmp_path / "agg_eval_all.json", [eval_row(passed=True, wrong=60, truncated=6, errored=0)])
+    return save(tmp_path / "agg_bmk.json", ROWS)
+
+
+def curves(page, chart="throughput", of="mark.point.conc"):
+    return drawn(page).evaluate(CURVES % of, chart)
+
+
+def test_filters_and_prices_change_the_charts(visit, results, tmp_path):
+    infersweep("report", results, "--price", "mi355x=3.6", "-o", tmp_path / "report.html")
+    page = visit()
+    assert curves(page) == {
+        "H200 · vllm": [64, 16, 4],
+        "H200 · vllm (projected)": [256],
+        "MI355X · sglang": [64, 16, 4],
+    }
+    assert curves(page, "energy", "mark.y") == {"H200 · vllm": [3]}
+    assert curves(page, "cost", "mark.y * mark.point.tput") == {"MI355X · sglang": pytest.approx([1000] * 3)}
+    page.get_by_label("H200 $/h").fill("2")
+    assert len(curves(page, "cost")) == 3
+    page.get_by_label("Best at").fill("100")
+    assert page.locator("#ranking b").all_inner_texts() == ["857.1", "227.3", "\u2013"]
+    page.get_by_role("checkbox", name="MI355X").check()
+    assert list(curves(page)) == list(curves(page, "ttft")) == ["MI355X · sglang"]
+    assert page.locator("#points tbody tr").count() == 3
+    assert "12 of 40 requests failed" in page.inner_text("#gaps")
+    assert "6 truncated" in page.inner_text("#evals")
+
+
+def test_a_point_opens_by_mouse_and_by_keyboard(visit, results):
+    page = visit(results)
+    place = page.evaluate("Chart.getChart('throughput').getDatasetMeta(0).data[1].getCenterPoint()")
+    page.click("#throughput", position=place)
+    page.wait_for_selector("#details[open]")
+    details = page.inner_text("#details")
+    assert all(text in details for text in (COMMAND, "valid", "Spread over 3 repeats", "5.0%", "95.0% ± 0.6% passed"))
+    page.keyboard.press("Escape")
+    page.focus("#throughput")
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    assert all(text in page.inner_text("#details") for text in ("not measured", "tp4 conc 64", "2,300"))
+    page.keyboard.press("Escape")
+    page.get_by_role("checkbox", name="sglang").press("Space")
+    assert list(curves(page)) == ["MI355X · sglang"]
+    assert page.evaluate("document.activeElement.value") == "sglang"
+
+
+def test_text_from_results_stays_text(visit, tmp_path):
+    markup = "</script><img src=x onerror=alert(1)><!--<script>{{ 7 * 7 }}"
+    ours = {"command": markup, "changelog": [{"description": markup, "link": "javascript:alert(1)"}]}
+    rows = [row(ours=ours, infmax_model_prefix=markup, framework=markup), invalid(8, f"{markup}\n{markup}")]
+    page = visit(save(tmp_path / "rows.json", [*rows, eval_row(task=markup)]))
+    page.click("#points tbody button")
+    assert all(markup in page.inner_text(part) for part in ("h1", "#details pre", "#gaps", "#evals", "#filters"))
+    assert page.locator("img, #details a").count() == 0
+
+
+def test_a_history_shows_the_entry_behind_a_step(visit, tmp_path):
+    entry = {"description": "Turn on fused attention", "link": "https://example.com/pull/7"}
+    runs = [row(speed=speed, ours={"finished_at": f"2026-01-0{day}"}) for day, speed in [(1, 1), (2, 1.01)]]
+    runs.append(row(speed=0.808, ours={"finished_at": "2026-01-03", "changelog": [entry]}))
+    infersweep("history", "add", tmp_path / "h.db", save(tmp_path / "rows.json", runs))
+    page = visit(tmp_path / "h.db")
+    assert " ".join(page.inner_text("#steps").split()) == "2026-01-03: \u221220.0% Turn on fused attention pull request"
+    assert list(curves(page, of="mark.point.date").values()) == [["2026-01-03"]]
+
+
+def test_a_run_without_a_valid_point_still_says_why(visit, tmp_path):
+    page = visit(save(tmp_path / "rows.json", [invalid(4)]))
+    assert "12 of 40 requests failed" in page.inner_text("#gaps")
+    assert page.is_hidden("#filters")
+
+
+def test_a_dark_phone_needs_no_sideways_scrolling(visit, results):
+    page = visit(results, viewport={"width": 360, "height": 740}, color_scheme="dark")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(15, 19, 24)"
+
+
+def test_the_frontiers_of_real_rows_are_those_of_the_command_line(visit):
+    table = shared("measured/serving.csv.gz")
+    page = visit(table)
+    page.select_option("[name=curves]", "series")
+    series = by_series(record for record in load(table).records if record.identity[:2] == ("dsr1", "8k1k"))
+    expected = sorted([float(f"{y:.6g}") for _, y in frontier(members, "typical")] for members in series.values())
+    assert sorted(curves(page, of="mark.y").values()) == expected
+    page.select_option("[name=model]", "")
+    page.select_option("[name=workload]", "")
+    assert drawn(page).inner_text("#scope").startswith("2,633 points")

@@ -1,0 +1,118 @@
+import json
+import random
+
+import pytest
+
+from infersweep.results.compare import compare
+from infersweep.results.sources import of_rows
+from tests.support import infersweep
+from tests.support.rows import invalid, ladder, noisy_sweep, row, save
+
+
+def judge(before, after, history=(), **options):
+    return compare(of_rows(before), of_rows(after), of_rows(history).records, **options)
+
+
+def verdicts(*sides, **options):
+    return [point.verdict for point in judge(*sides, **options).points]
+
+
+def daily(speeds, **fields):
+    return [row(speed=s, ours={"finished_at": f"2026-01-{day:02}"}, **fields) for day, s in enumerate(speeds, start=1)]
+
+
+@pytest.mark.parametrize(
+    ("speed", "verdict"), [(1, "unchanged"), (1.03, "cannot tell"), (1.2, "better"), (0.9, "worse")]
+)
+def test_single_runs_are_judged_by_the_noise_floor_whatever_the_image(speed, verdict):
+    assert verdicts([row()], [row(speed=speed, image="example/engine:2", hw="cluster:h200-lab")]) == [verdict]
+
+
+def test_a_stated_noise_floor_replaces_ours():
+    assert verdicts([row()], [row(speed=0.9)], noise=0.1) == ["cannot tell"]
+
+
+def test_history_tells_the_noise_where_there_are_no_repeats():
+    steady, jumpy = daily([1, 1.002, 0.999, 1.001] * 3), daily([1, 1.08, 0.95, 1.05] * 3)
+    [point] = judge([row()], [row(speed=0.97)], steady).points
+    assert (point.verdict, point.lead.basis) == ("worse", "history")
+    assert verdicts([row()], [row(speed=0.9)], jumpy) == ["cannot tell"]
+
+
+def test_repeats_come_before_history():
+    repeated = row(ours={"repeats": {"tput_per_gpu": [200, 230, 260]}})
+    [point] = judge([repeated], [row(speed=0.9)], daily([1, 1.001] * 4)).points
+    assert (point.findings["throughput"].verdict, point.findings["throughput"].basis) == ("cannot tell", "repeats")
+
+
+def test_a_noisy_sweep_without_repeats_raises_the_floor_and_still_finds_a_collapse():
+    generator = random.Random(1)
+    before, after = (noisy_sweep(generator, 80, 1, 0.05, speeds) for speeds in ({}, {5: 0.5}))
+    comparison = judge(before, after)
+    assert (comparison.counts["worse"], comparison.counts["better"]) == (1, 0)
+    assert comparison.points[5].lead.basis == "scatter"
+
+
+def test_the_baseline_is_each_points_newest_valid_row():
+    past = [*daily([0.5, 1]), invalid(4) | {"date": "2026-02-01"}]
+    assert verdicts(past[::-1], [row()]) == ["unchanged"]
+
+
+def test_two_configs_of_one_identity_are_kept_apart():
+    def pair(first, second):
+        return [row(speed=first, ours={"config_key": "plain"}), row(speed=second, ours={"config_key": "tuned"})]
+
+    assert verdicts(pair(1, 2), pair(1, 1.5)[::-1]) == ["unchanged", "worse"]
+    assert verdicts(pair(1, 2), pair(1, 2)[:1]) == ["unchanged"]
+
+
+def test_slower_first_tokens_alone_are_worse_but_do_not_outweigh_throughput():
+    assert verdicts([row()], [row(median_ttft=0.3)]) == ["worse"]
+    assert verdicts([row()], [row(speed=1.3, median_ttft=0.3)]) == ["better"]
+
+
+def test_a_mean_is_never_compared_with_a_median():
+    before = row(median_tpot=None, mean_tpot=0.02)
+    [point] = judge([before], [row(mean_tpot=0.02)]).points
+    assert (point.findings["interactivity"].metric, point.verdict) == ("mean_intvty", "unchanged")
+
+
+def test_a_point_that_turned_invalid_is_a_regression_and_a_projection_is_nothing():
+    comparison = judge(ladder((4, 8)), [invalid(4), row(8, speed=0.1, ours={"projected": True})])
+    assert comparison.regressed
+    assert [each.identity.conc for each in comparison.broken + comparison.only_before] == [4, 8]
+
+
+def test_another_device_under_the_same_label_is_named():
+    before, after = ([row(ours={"environment": {"hardware": name}})] for name in ("H200 SXM", "H200 NVL"))
+    assert judge(before, after).caveats == ["1 point with another device (H200 SXM before, H200 NVL now)"]
+
+
+def test_frontiers_are_compared_at_equal_interactivity_with_no_point_in_common():
+    def curve(scale, concs, **fields):
+        return [row(c, median_tpot=c / 1000, tput_per_gpu=scale * c, **fields) for c in concs]
+
+    comparison = judge(curve(10, concs=(4, 16, 64)), curve(12, concs=(8, 32, 128), tp=8))
+    [frontier] = comparison.frontiers
+    assert not comparison.points
+    assert frontier.changes == pytest.approx([0.2] * 9)
+    assert (frontier.steps[0][0], frontier.steps[-1][0]) == pytest.approx((1000 / 64, 1000 / 8))
+
+
+@pytest.mark.slow
+def test_the_command_reports_and_gates(tmp_path):
+    before = save(tmp_path / "a.json", ladder((2, 4, 8)))
+    after = save(tmp_path / "b.json", [row(4), row(8, speed=0.8), row(16)])
+    text = infersweep("compare", before, after).stdout
+    assert "2 points compared: 1 worse, 0 better, 0 cannot tell, 1 unchanged" in text
+    assert "assumed noise of 1.5%" in " ".join(text.split())
+    assert max(map(len, text.splitlines())) <= 80
+    found = json.loads(infersweep("compare", before, after, "--json", "--fail-on-regression", expect=1).stdout)
+    assert [[point["conc"] for point in found[side]] for side in ("only_before", "only_after")] == [[2], [16]]
+    low, high = found["points"][1]["throughput"]["interval"]
+    assert low < -0.2 < high < 0
+    infersweep("compare", before, after, "--conc", 4, "--fail-on-regression")
+    assert (
+        "nothing was checked"
+        in infersweep("compare", before, after, "--conc=16", "--fail-on-regression", expect=1).stderr
+    )

@@ -1,0 +1,102 @@
+import json
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from infersweep.core.errors import InputError
+from infersweep.results import history
+from infersweep.results.compare import compare
+from infersweep.results.sources import load, of_rows
+from tests.support import INFERSWEEP, infersweep
+from tests.support.rows import invalid, ladder, row, save
+
+ENTRY = {"config-keys": ["toy-*"], "description": ["Turn on fused attention"], "pr-link": "https://example.com/pull/7"}
+
+
+def add(path, rows, **options):
+    return history.add(path, of_rows(rows).records, **options)
+
+
+def test_adding_again_changes_nothing_and_projections_stay_out(tmp_path):
+    rows = [*ladder(), invalid(128), row(256, ours={"projected": True})]
+    assert add(tmp_path / "h.db", rows, date="2026-01-01") == history.Added(new=4, known=0, projected=1)
+    stored = (tmp_path / "h.db").read_bytes()
+    assert add(tmp_path / "h.db", rows[::-1], date="2026-02-02") == history.Added(new=0, known=4, projected=1)
+    assert (tmp_path / "h.db").read_bytes() == stored
+
+
+def test_a_known_row_learns_its_changelog_entry(tmp_path):
+    add(tmp_path / "h.db", [row()], date="2026-01-01")
+    save(tmp_path / "changelog_metadata.json", {"entries": [ENTRY]})
+    history.add(tmp_path / "h.db", load(save(tmp_path / "agg_bmk.json", [row()])).records)
+    [record] = history.read_records(tmp_path / "h.db")
+    assert (record.date, record.changelog[0].description) == ("2026-01-01", "Turn on fused attention")
+
+
+def test_a_run_in_the_history_is_not_its_own_baseline(tmp_path):
+    add(tmp_path / "h.db", [row()], date="2026-01-01")
+    add(tmp_path / "h.db", [row(speed=0.8)], date="2026-01-02")
+    assert compare(load(tmp_path / "h.db"), of_rows([row(speed=0.8)])).regressed
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [("PRAGMA user_version = 99", "upgrade infersweep"), ("PRAGMA application_id = 0", "another program's")],
+)
+def test_a_file_that_is_not_ours_to_change_is_refused(tmp_path, statement, message):
+    add(tmp_path / "h.db", ladder())
+    with closing(sqlite3.connect(tmp_path / "h.db")) as database:
+        database.execute(statement)
+    with pytest.raises(InputError, match=message):
+        add(tmp_path / "h.db", [row(99)])
+
+
+def test_swapped_arguments_and_damage_are_named(tmp_path):
+    with pytest.raises(InputError, match="name the history first"):
+        add(save(tmp_path / "agg_bmk.json", ladder()), ladder())
+    add(tmp_path / "h.db", ladder(range(1, 50)))
+    (tmp_path / "h.db").write_bytes((tmp_path / "h.db").read_bytes()[:9000])
+    with pytest.raises(InputError, match="malformed"):
+        load(tmp_path / "h.db")
+
+
+@pytest.mark.slow
+def test_list_names_the_entry_behind_a_step_and_export_comes_back(tmp_path):
+    save(tmp_path / "3/changelog_metadata.json", {"entries": [ENTRY, ENTRY | {"config-keys": ["other"]}]})
+    for day, speed in enumerate([1, 1.005, 1.25], start=1):
+        rows = load(save(tmp_path / f"{day}/agg_bmk.json", [row(speed=speed)])).records
+        history.add(tmp_path / "h.db", rows, date=f"2026-01-0{day}")
+    text = " ".join(infersweep("history", "list", tmp_path / "h.db").stdout.split())
+    assert text.endswith("- 2026-01-03 tp4 conc 4 +24.4%: Turn on fused attention (https://example.com/pull/7)")
+    assert "2026-01-02" not in text
+    infersweep("history", "export", tmp_path / "h.db", "-o", tmp_path / "all.json")
+    assert "added 0 rows, 3 already" in infersweep("history", "add", tmp_path / "h.db", tmp_path / "all.json").stderr
+    infersweep("history", "add", tmp_path / "copy.db", tmp_path / "all.json")
+    lines = json.loads(infersweep("history", "list", tmp_path / "copy.db", "--format", "json").stdout)
+    assert [(line["date"], line["step"]) for line in lines][1:] == [("2026-01-02", False), ("2026-01-03", True)]
+
+
+@pytest.mark.slow
+def test_writers_that_race_to_make_the_file_lose_and_double_nothing(tmp_path):
+    files = [save(tmp_path / f"{n}.json", ladder(range(1 + 100 * n, 301 + 100 * n))) for n in range(4)]
+    writers = [subprocess.Popen([*INFERSWEEP, "history", "add", tmp_path / "h.db", file]) for file in files]
+    assert [writer.wait() for writer in writers] == [0] * 4
+    assert sorted(record.identity.conc for record in history.read_records(tmp_path / "h.db")) == list(range(1, 601))
+
+
+@pytest.mark.slow
+def test_a_writer_killed_mid_write_leaves_the_history_as_it_was(tmp_path):
+    path, more = tmp_path / "h.db", ladder(range(100, 5100))
+    add(path, ladder())
+    size = path.stat().st_size
+    # The kernel kills the writer at the moment that its pages take the file past this size.
+    dying = "import resource, signal, sys; from infersweep.cli.main import main;"
+    dying += "signal.signal(signal.SIGXFSZ, signal.SIG_DFL); resource.setrlimit(resource.RLIMIT_CORE, (0, 0));"
+    dying += "resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6)); main(sys.argv[1:])"
+    done = subprocess.run([INFERSWEEP[0], "-c", dying, "history", "add", path, save(tmp_path / "more.json", more)])
+    assert done.returncode < 0
+    assert path.stat().st_size > size
+    assert len(load(path).records) == 3
+    assert add(path, more).new == 5000
