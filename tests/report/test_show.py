@@ -5,7 +5,7 @@ import json
 import pytest
 
 from infersweep.core.errors import InfersweepError
-from infersweep.report.document import Items, as_markdown, escape
+from infersweep.report.document import Code, Items, as_markdown, escape
 from infersweep.report.markdown import comparison_markdown, results_markdown
 from infersweep.results import history
 from infersweep.results.compare import compare
@@ -63,6 +63,7 @@ def test_text_stays_text_in_a_csv_and_a_terminal(tmp_path):
 def test_text_stays_text_in_markdown():
     assert escape("a|b\n<img> [x](y) `c` *d* 1k_1k") == r"a\|b &lt;img&gt; \[x\](y) \`c\` \*d\* 1k_1k"
     assert all(trigger not in escape("@team #12 https://x.io") for trigger in ("@team", "#12", "://"))
+    assert as_markdown([Code("a\n```\n<b>")]) == "````\na\n```\n<b>\n````\n"
     assert as_markdown([Items(["# big", "1. one"])]) == "- \\# big\n- 1\\. one\n"
 
 

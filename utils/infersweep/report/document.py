@@ -40,7 +40,14 @@ class Items:
     items: Sequence[str]
 
 
-Block = Heading | Grid | Items | str
+@dataclass(frozen=True)
+class Code:
+    """Text to paste, which is never wrapped."""
+
+    text: str
+
+
+Block = Heading | Grid | Items | Code | str
 
 
 def _one_line(text: str) -> str:
@@ -77,6 +84,8 @@ def as_text(blocks: Iterable[Block]) -> str:
                 parts.append(_terminal_grid(block) + "\n\n")
             case Items(items):
                 parts.append("".join(wrapped(item, "  - ", "    ") + "\n" for item in items) + "\n")
+            case Code(text):
+                parts.append(textwrap.indent(text.rstrip(), "  ") + "\n\n")
             case _:
                 parts.append(wrapped(block) + "\n\n")
     return plain("".join(parts).rstrip()) + "\n"
@@ -110,6 +119,9 @@ def as_markdown(blocks: Iterable[Block]) -> str:
                 parts.append(_markdown_grid(block))
             case Items(items):
                 parts.append("\n".join(f"- {_escape_line(item)}" for item in items))
+            case Code(text):
+                fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", plain(text)))])
+                parts.append(f"{fence}\n{plain(text).rstrip()}\n{fence}")
             case _:
                 parts.append(_escape_line(block))
     return "\n\n".join(parts) + "\n"

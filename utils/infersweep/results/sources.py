@@ -188,7 +188,8 @@ def _folder(folder: Path) -> Loaded:
     projected = {record.identity for record in loaded.records if record.projected}
     loaded.shortfalls = [gap for gap in loaded.shortfalls if gap.kind != "missing" or gap.identity not in projected]
     _add_changelog(loaded, folder)
-    _add_scores(loaded, folder)
+    if not loaded.scores:
+        _add_scores(loaded, folder)
     if not (plan or loaded.records or loaded.scores or (folder / "agg_bmk.json").is_file()):
         raise InputError(Fault(folder, None, f"holds no plan.json, agg_bmk.json or agg_*.json; {_ACCEPTED}"))
     return loaded
