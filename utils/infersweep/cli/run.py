@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,9 @@ from infersweep.plan.selection import Selection
 
 if TYPE_CHECKING:
     from infersweep.core.job import Plan
+    from infersweep.sweep.executor import Outcome
     from infersweep.sweep.options import RunOptions
+    from infersweep.sweep.projected import Planner
 
 
 @click.group("run")
@@ -41,11 +44,26 @@ _OPTIONS = [
     click.option("--endpoint", metavar="URL", help="Measure this server, which is neither started nor stopped."),
     click.option("--parallel", is_flag=True, help="Run jobs side by side on disjoint GPUs."),
     click.option("--require-power", is_flag=True, help="Exit 1 if a point's power is invalid. Also REQUIRE_POWER=1."),
+    click.option("--eval-task", envvar="EVAL_TASKS_DIR", help="A task of evals/, or a task file. Default: gsm8k."),
+    click.option("--eval-limit", envvar="EVAL_LIMIT", metavar="N|full", help="Score only the first N problems."),
     click.option(
         "--reuse-from",
         type=click.Path(exists=True, path_type=Path),
         help="Take finished points from this history file or run folder.",
     ),
+    click.option(
+        "--backend",
+        type=click.Choice(["real", "projection"]),
+        default="real",
+        help="projection measures anchors and finalists only, and projects the rest. Default: real.",
+    ),
+    click.option(
+        "--anchors",
+        multiple=True,
+        type=click.Path(exists=True, path_type=Path),
+        help="With --backend projection: earlier results to project from.",
+    ),
+    click.option("--max-tpot-ms", type=float, help="With --backend projection: seek the best throughput within this."),
 ]
 
 
@@ -63,8 +81,17 @@ class Request:
     parallel: bool = False
     require_power: bool = False
     reuse_from: Path | None = None
+    eval_task: str | None = None
+    eval_limit: str | None = None
+    backend: str = "real"
+    anchors: tuple[Path, ...] = ()
+    max_tpot_ms: float | None = None
 
     def __post_init__(self) -> None:
+        if self.backend == "real" and (self.anchors or self.max_tpot_ms is not None):
+            raise UsageError("--anchors and --max-tpot-ms go with --backend projection")
+        if self.max_tpot_ms is not None and not self.max_tpot_ms > 0:
+            raise UsageError(f"--max-tpot-ms is {self.max_tpot_ms:g}; give a positive number of milliseconds")
         if self.as_json and not self.dry_run:
             raise UsageError("--json goes with --dry-run; a real run leaves agg_bmk.json in its folder")
         if self.resume and not self.out:
@@ -80,19 +107,39 @@ def new_run_folder() -> Path:
     return first_unused(Path("results", stamp + (f"-{n}" if n > 1 else "")) for n in range(1, 1000))
 
 
-def _plan(selection: Selection, request: Request, repository: Repository) -> "Plan":
-    from infersweep.core.job import Plan
+def _eval_overrides(request: Request) -> dict[str, object]:
+    overrides: dict[str, object] = {"task": request.eval_task} if request.eval_task else {}
+    if limit := request.eval_limit:
+        if limit != "full" and not (limit.isdecimal() and int(limit)):
+            raise UsageError(f'--eval-limit is "{limit}"; give a number of problems, or full')
+        overrides["limit"] = None if limit == "full" else int(limit)
+    return overrides
+
+
+def _planner(selection: Selection, request: Request, repository: Repository) -> "Planner":
+    from infersweep.engines.recipes import Recipe
     from infersweep.plan.jobs import plan_jobs
-    from infersweep.plan.matrix import expand
-    from infersweep.plan.points import points_of
 
     if request.fleet and request.fleet not in (known := {*repository.fleet_files, "local"}):
         raise UsageError(f'no fleet "{request.fleet}" in runners/; {suggestion(request.fleet, known)}')
-    points = points_of(expand(selection))
-    jobs = plan_jobs(
-        points, repository, fleet=request.fleet, repeats=request.repeats, runners_file=selection.runner_config
+    overrides = _eval_overrides(request)
+    recipes = [Recipe.of({"evals": overrides}, "the command line")] if overrides else []
+    return partial(
+        plan_jobs,
+        repository=repository,
+        extra_recipes=recipes,
+        fleet=request.fleet,
+        repeats=request.repeats,
+        runners_file=selection.runner_config,
     )
-    return Plan(jobs, request.repeats)
+
+
+def _plan(selection: Selection, request: Request, planner: "Planner") -> "Plan":
+    from infersweep.core.job import Plan
+    from infersweep.plan.matrix import expand
+    from infersweep.plan.points import points_of
+
+    return Plan(tuple(planner(points_of(expand(selection)))), request.repeats)
 
 
 def _options(plan: "Plan", request: Request, repository: Repository) -> "RunOptions":
@@ -121,15 +168,31 @@ def _print_dry_run(plan: "Plan", options: "RunOptions", as_json: bool) -> None:
         click.echo(plain(dry_run.as_text(plan, options.endpoint)))
 
 
-def _measure(plan: "Plan", out: Path, options: "RunOptions") -> None:
+def _execute(plan: "Plan", out: Path, options: "RunOptions", request: Request, planner: "Planner") -> "Outcome":
     from infersweep.report.summary import print_run_table
     from infersweep.sweep.executor import execute
 
+    if request.backend == "real":
+        outcome = execute(plan, out, options)
+        print_run_table(plan, outcome.results)
+        return outcome
+    from infersweep.sweep.projected import PROJECTED_FILE, execute_projected
+
+    projected = execute_projected(
+        plan, out, options, anchors=request.anchors, max_tpot_ms=request.max_tpot_ms, planner=planner
+    )
+    print_run_table(projected.measured_plan, projected.results)
+    click.echo(plain(str(projected.savings)))
+    say(f"Projected rows: {out / PROJECTED_FILE}")
+    return projected
+
+
+def _measure(plan: "Plan", request: Request, options: "RunOptions", planner: "Planner") -> None:
+    out = request.out or new_run_folder()
     if not plan.jobs:
         raise InfersweepError("no row matches these flags; try them with `infersweep matrix`")
     say(f"{count(len(plan.points), 'point')} in {count(len(plan.jobs), 'job')}, into {out}")
-    outcome = execute(plan, out, options)
-    print_run_table(plan, outcome.results)
+    outcome = _execute(plan, out, options, request, planner)
     say(f"Rows: {out / 'agg_bmk.json'}\nReport: {out / 'report.html'}")
     if outcome.shortfalls:
         say(f"error: {count(len(outcome.shortfalls), 'measurement')} missing or invalid; --resume tries them again:")
@@ -138,12 +201,13 @@ def _measure(plan: "Plan", out: Path, options: "RunOptions") -> None:
 
 
 def run(selection: Selection, request: Request, repository: Repository) -> None:
-    plan = _plan(selection, request, repository)
+    planner = _planner(selection, request, repository)
+    plan = _plan(selection, request, planner)
     options = _options(plan, request, repository)
     if request.dry_run:
         _print_dry_run(plan, options, request.as_json)
     else:
-        _measure(plan, request.out or new_run_folder(), options)
+        _measure(plan, request, options, planner)
 
 
 def _run_here(selection: Selection, **flags: Any) -> None:

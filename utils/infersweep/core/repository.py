@@ -11,6 +11,12 @@ def _yaml_files(folder: Path, pattern: str = "*") -> list[Path]:
     return sorted(path for path in folder.glob(pattern) if path.suffix in (".yaml", ".yml") and path.is_file())
 
 
+def shipped_folder(name: str) -> Path:
+    """A top-level folder of this project that the wheel carries too. An editable installation reads it in place."""
+    package = Path(__file__).parents[1]
+    return package / "shipped" / name if (package / "shipped").is_dir() else package.parents[1] / name
+
+
 @dataclass(frozen=True)
 class Repository:
     root: Path = Path()
@@ -49,8 +55,14 @@ class Repository:
         return scripts | {path.stem: path for path in _yaml_files(folder)}
 
     @property
-    def evals_folder(self) -> Path:
-        return self.root / "evals"
+    def eval_folders(self) -> tuple[Path, Path]:
+        """The repository's own tasks and thresholds, then ours."""
+        return self.root / "evals", shipped_folder("evals")
+
+    def eval_file(self, *names: str) -> Path:
+        """The first of these that exists; else where the first belongs."""
+        paths = [folder / name for folder in self.eval_folders for name in names]
+        return next((path for path in paths if path.is_file()), paths[0])
 
     def srt_slurm_recipe(self, config_file: str) -> Path | None:
         """Our copy of the recipe that a row's `CONFIG_FILE=recipes/<path>.yaml[:selector]` names, if we keep one."""

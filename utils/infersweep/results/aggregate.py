@@ -23,7 +23,7 @@ _SPREAD_METRICS = (
 )
 
 
-def _provenance(result: Result) -> dict[str, Any]:
+def provenance(result: Result) -> dict[str, Any]:
     servers = result.launch.servers if result.launch else ()
     return {
         "format_version": FORMAT_VERSION,
@@ -45,7 +45,7 @@ def row_of(result: Result) -> Row:
     """The row of one repeat that has a raw result, valid or not."""
     raw = result.raw or {}
     row = fixed_row(result.planned.point, raw)
-    return row | result.power | {"infersweep": raw.get("infersweep", {}) | _provenance(result)}
+    return row | result.power | {"infersweep": raw.get("infersweep", {}) | provenance(result)}
 
 
 def point_row(repeats: Sequence[Result]) -> Row:

@@ -10,10 +10,12 @@ from infersweep.core.errors import Fault, InfersweepError, InputError
 from infersweep.core.files import read_json, write_json
 from infersweep.core.job import Plan
 from infersweep.core.messages import count, warn
-from infersweep.core.point import Kind
+from infersweep.core.repository import Repository
 from infersweep.core.result import Result
 from infersweep.results.aggregate import Row, Shortfall, aggregate, objections, shortfalls
 from infersweep.results.artifacts import Artifacts
+from infersweep.results.eval_gate import Thresholds
+from infersweep.results.eval_rows import eval_rows, rows_of_folder
 from infersweep.results.records import Record, record_of
 from infersweep.results.run_stats import Clusters, JobRecord, run_stats
 from infersweep.results.store import RunFolder
@@ -86,15 +88,19 @@ def _add_results(collected: Collected, found: Artifacts, require_power: bool) ->
     for point in points:
         best = _best_copies(collected, found.results.get(point, ()), require_power)
         collected.rows += aggregate(best.values())
-        collected.eval_rows += _eval_rows([each for each in best.values() if each.planned.point.kind is Kind.EVAL])
+        collected.eval_rows += eval_rows(best.values())
         collected.results |= {path: replace(result, raw=None, launch=None) for path, result in best.items()}
     results = collected.results.values()
     unplanned = [Shortfall(result.planned, result.repeat, result.reasons) for result in results if not result.valid]
     collected.shortfalls = shortfalls(plan, results, require_power) if plan else unplanned
 
 
-def _eval_rows(results: list[Result]) -> list[Row]:
-    return []
+def _add_scores(collected: Collected, folders: Sequence[Path]) -> None:
+    """Scores without stored results, as InferenceX's are. One under its threshold keeps its row, marked."""
+    thresholds = Thresholds.of(Repository())
+    for folder in folders:
+        with collected.tolerating():
+            collected.eval_rows += rows_of_folder(folder, thresholds)
 
 
 def _records(collected: Collected, files: Iterable[Path]) -> Iterator[Record]:
@@ -137,6 +143,8 @@ def collect(found: Artifacts, require_power: bool = False) -> Collected:
     _add_results(collected, found, require_power)
     if not (collected.plan and found.results):
         _add_rows(collected, found.rows)
+    if not found.results:
+        _add_scores(collected, found.evals)
     for path in found.job_records:
         with collected.tolerating():
             collected.jobs.append(stored.load(path, "job-record", JobRecord))

@@ -47,7 +47,9 @@ def _by_script(job: Job, delegate: Delegate, site: Site, require_power: bool) ->
     results = sorted(site.folder.glob(f"{name}_*.json" if several else f"{name}.json"))
     # A ladder that broke off keeps the points that it finished.
     failed = not ran.succeeded and not several
-    return _Run(Left(site.folder, tuple(results)), time.monotonic() - started, ran.last_words, failed)
+    return _Run(
+        Left(site.folder, tuple(results), delegate.repository), time.monotonic() - started, ran.last_words, failed
+    )
 
 
 def _by_srt_slurm(job: Job, delegate: Delegate, site: Site) -> _Run:
@@ -58,7 +60,7 @@ def _by_srt_slurm(job: Job, delegate: Delegate, site: Site) -> _Run:
             site.pause(0.1)
         seconds = time.monotonic() - (submitted.started or time.monotonic())
     results = sorted(site.folder.glob("LOGS/*/results_concurrency_*.json"))
-    return _Run(Left(site.folder, tuple(results)), seconds, submitted.last_words())
+    return _Run(Left(site.folder, tuple(results), delegate.repository), seconds, submitted.last_words())
 
 
 def _producer_sha(left: Left) -> str | None:

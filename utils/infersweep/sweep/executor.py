@@ -9,6 +9,7 @@ from infersweep.core.job import Plan
 from infersweep.core.result import Result
 from infersweep.launch.leftovers import remove_leftovers
 from infersweep.results.aggregate import Shortfall, aggregate, shortfalls
+from infersweep.results.eval_rows import eval_rows
 from infersweep.results.store import RunFolder
 from infersweep.sweep.claim import claim
 from infersweep.sweep.job_run import launcher_of, run_job
@@ -52,6 +53,10 @@ def _run_jobs(plan: Plan, session: Session) -> None:
 
 def _publish(folder: RunFolder, results: list[Result], options: RunOptions) -> None:
     write_json(folder.rows_file, aggregate(results))
+    if scores := eval_rows(results):
+        write_json(folder.eval_rows_file, scores)
+    else:
+        folder.eval_rows_file.unlink(missing_ok=True)
     if options.report:
         from infersweep.report.page import write_report
 

@@ -12,6 +12,8 @@ from infersweep.core.messages import warn
 from infersweep.core.point import Kind
 from infersweep.core.result import Environment, Result
 from infersweep.results.aggregate import objections, point_row, row_of
+from infersweep.results.eval_folder import write_eval_folder
+from infersweep.results.eval_rows import deciding_repeats, eval_rows
 from infersweep.results.store import RunFolder
 from infersweep.sweep.options import RunOptions
 from infersweep.sweep.progress import Progress
@@ -39,7 +41,7 @@ def _headline(result: Result) -> str:
     if not result.valid:
         return "INVALID: " + "; ".join(map(str, result.reasons))
     if result.planned.point.kind is Kind.EVAL:
-        return "passed"
+        return ", ".join(f"{row['task']} {row['score']:.1%}, passed" for row in eval_rows([result]))
     row = row_of(result)
     latencies = (
         f"{name.upper()} {row[f'mean_{name}'] * 1000:,.1f} ms" for name in ("ttft", "tpot") if f"mean_{name}" in row
@@ -103,7 +105,9 @@ class Ledger:
         with self._lock:
             self.folder.add(result)
             self._results[result.key] = result
-        if result.raw is not None and result.planned.point.kind is not Kind.EVAL:
+        if result.planned.point.kind is Kind.EVAL:
+            self._write_eval_files(result)
+        elif result.raw is not None:
             self._write_point_files(result)
         self._announce(result, note or _headline(result))
 
@@ -113,6 +117,12 @@ class Ledger:
         valid = [each for each in repeats if each and each.valid]
         write_json(folder / f"{repeat_name(result.name, result.repeat)}.json", result.raw)
         write_json(folder / f"agg_{result.name}.json", point_row(valid or [result]))
+
+    def _write_eval_files(self, result: Result) -> None:
+        if result.launch:  # a site's script writes its own
+            job = next(job for job in self._plan.jobs if job.id == result.job_id)
+            results = deciding_repeats(self.results_of(Plan((job,), self._plan.repeats)))
+            write_eval_folder(self.folder.job_folder(job.id), job, results)
 
     def _announce(self, result: Result, outcome: str) -> None:
         with self._lock:

@@ -11,11 +11,14 @@ from infersweep.core.errors import InputError
 from infersweep.core.files import read_json
 from infersweep.core.job import PlannedPoint
 from infersweep.core.point import FixedLength, Kind, MultiNode
+from infersweep.core.repository import Repository
 from infersweep.core.result import Observation, Reason
 from infersweep.core.stats import finite
 from infersweep.core.stored import FORMAT_VERSION
 from infersweep.load.metrics import Requests
 from infersweep.load.verdict import failures
+from infersweep.results.eval_folder import EvalFolder, read_result
+from infersweep.results.eval_gate import Thresholds, gate_reasons
 from infersweep.results.rows import GpuCounts
 
 RESULT_MISSING = "result_missing"
@@ -29,6 +32,7 @@ class Left:
 
     folder: Path  # laid out as the checkout was: eval files at its top, `results/` and `LOGS/` below
     results: tuple[Path, ...]  # the files named after RESULT_FILENAME, or srt-slurm's for each concurrency
+    repository: Repository
 
 
 def _readable(left: Left) -> Iterator[tuple[Path, dict[str, Any] | str]]:
@@ -99,7 +103,19 @@ def _judge_throughput(planned: PlannedPoint, left: Left) -> Observation:
     return Observation(None, (Reason(RESULT_MISSING, detail),))
 
 
+def _judge_eval(planned: PlannedPoint, left: Left) -> Observation:
+    point = planned.point
+    try:
+        if not (path := EvalFolder.read(left.folder).newest().get(point.conc)):
+            return Observation(None, (Reason(RESULT_MISSING, f"no score was left for concurrency {point.conc}"),))
+        raw = read_result(path)
+        return Observation(raw, gate_reasons(raw, Thresholds.of(left.repository), point.deployment.model_prefix))
+    except InputError as error:
+        return Observation(None, (Reason("result_malformed", str(error)),))
+
+
 # How each kind of point is judged. A job of a kind that is not here is refused before it starts.
 JUDGES: dict[Kind, Callable[[PlannedPoint, Left], Observation]] = {
     Kind.THROUGHPUT: _judge_throughput,
+    Kind.EVAL: _judge_eval,
 }

@@ -9,7 +9,7 @@ from infersweep.core.messages import count
 from infersweep.core.point import MultiNode, Point
 from infersweep.core.repository import Repository
 from infersweep.engines.catalog import Catalog, catalog_faults
-from infersweep.launch.fleets import fleet_faults
+from infersweep.launch.fleets import fleet_faults, srt_recipe_faults
 from infersweep.plan.changelog import read_changelog
 from infersweep.plan.configs import Masters, inspect_masters
 from infersweep.plan.matrix import expand_configs
@@ -19,6 +19,7 @@ from infersweep.plan.reach import Reach
 from infersweep.plan.rows import dram_budget_gb
 from infersweep.plan.selection import Evals, Selection
 from infersweep.plan.surprises import unlisted_runners
+from infersweep.results.eval_gate import threshold_faults
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ _CHECKS: tuple[Callable[[Repository], list[Fault]], ...] = (
     _changelog_faults,
     catalog_faults,
     fleet_faults,
+    threshold_faults,
 )
 
 
@@ -87,4 +89,4 @@ def check_repository(repository: Repository) -> Findings:
     configs = list(masters.configs.values())
     points = points_of(expand_configs(masters, configs, Selection(evals=Evals.NONE)))
     warnings = [*unlisted_runners(masters, configs), *_unlaunchable(repository, masters, points)]
-    return Findings([], warnings, len(configs), len(points))
+    return Findings(srt_recipe_faults(repository, points), warnings, len(configs), len(points))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from infersweep.core.errors import Fault, refuse
 from infersweep.core.files import write_atomic
+from infersweep.core.repository import shipped_folder
 from infersweep.workspace import pin
 
 _HERE = Path(__file__).parent
@@ -14,21 +15,18 @@ _KEPT = ("README.md", ".gitignore")  # a new repository on GitHub often has its 
 
 
 def _files(folder: Path, prefix: str = "") -> dict[str, bytes]:
-    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    paths = sorted(path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
     return {f"{prefix}{path.relative_to(folder).as_posix()}": path.read_bytes() for path in paths}
 
 
-def _github_folder() -> Path:
-    """The wheel carries the project's `.github` as `workspace/github`; an editable installation reads it in place."""
-    return _HERE / "github" if (_HERE / "github").is_dir() else pin.PACKAGE.parents[1] / ".github"
-
-
 def _workflows(source: str | None) -> dict[str, bytes]:
-    folder = _github_folder()
+    folder = shipped_folder(".github")
     files = _files(folder / "workflows", ".github/workflows/") | _files(folder / "actions", ".github/actions/")
     files = {name: content for name, content in files.items() if name not in _OURS_ALONE}
     pinned = pin.given_source(source) if source else pin.installed_url()
-    pinned = pinned or pin.installed_wheel(_files(folder, "workspace/github/"))
+    pinned = pinned or pin.installed_wheel(
+        _files(folder, "shipped/.github/") | _files(shipped_folder("evals"), "shipped/evals/")
+    )
     if isinstance(pinned, pin.Wheel):
         files[f"{_ACTION}/{pinned.name}"] = pinned.content
         pinned = f"{_ACTION}/{pinned.name}"
@@ -37,6 +35,7 @@ def _workflows(source: str | None) -> dict[str, bytes]:
 
 def _examples() -> dict[str, bytes]:
     files = _files(_HERE / "demo_files") | _files(_HERE / "scaffold_files")
+    files["evals/thresholds.yaml"] = (shipped_folder("evals") / "thresholds.yaml").read_bytes()
     files[".gitignore"] = files.pop("gitignore")  # under its real name it would apply to our own tree
     return files
 

@@ -1,0 +1,119 @@
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+import click
+import pytest
+
+from infersweep.core.errors import InputError, UsageError
+from infersweep.workspace import pin
+from infersweep.workspace.scaffold import SOURCE_FILE, renew_workflows, scaffold
+from tests.github.standin.state import git
+from tests.support import ROOT, infersweep, write_files
+
+COMMIT = "c" * 40
+PINNED = f"git+https://example.org/infersweep.git@{COMMIT}"
+
+
+def content(root):
+    return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+@pytest.mark.slow
+def test_the_scaffold_passes_check_plans_and_has_this_projects_workflows(tmp_path):
+    infersweep("init", "repo", "--source", PINNED, cwd=tmp_path)
+    root = tmp_path / "repo"
+    assert "warning" not in infersweep("check", cwd=root).stderr
+    dry_run = ["run", "full-sweep", "--config-files", "configs/nvidia-master.yaml", "--dry-run", "--json"]
+    (job,) = json.loads(infersweep(*dry_run, cwd=root).stdout)["jobs"]
+    assert job["launch"] and len(job["points"]) == 5
+    ours = content(ROOT / ".github") | {"actions/infersweep/source.txt": f"{PINNED}\n".encode()}
+    del ours["workflows/test.yml"]
+    assert content(root / ".github") == ours
+
+
+def test_nothing_of_the_users_is_replaced_unless_they_ask_for_the_workflows(tmp_path):
+    write_files(tmp_path, {"README.md": "mine", "perf-changelog.yaml": "# mine", ".github/workflows/sweep.yml": "old"})
+    before = content(tmp_path)
+    with pytest.raises(InputError, match=r"perf-changelog\.yaml: exists already"):
+        scaffold(tmp_path, PINNED)
+    assert content(tmp_path) == before
+    write_files(tmp_path, {".github/actions/infersweep/infersweep-0.0.1-py3-none-any.whl": "old"})
+    renew_workflows(tmp_path, PINNED)
+    after = content(tmp_path)
+    assert [name for name in before if before[name] != after[name]] == [".github/workflows/sweep.yml"]
+    assert not any(name.endswith(".whl") or name.startswith("configs") for name in after)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "infersweep",
+        "infersweep==1.0",
+        "git+https://example.org/x@main",
+        "missing.whl",
+        PINNED.replace("//", "//token@"),
+    ],
+)
+def test_a_source_that_is_not_pinned_or_holds_a_login_is_refused(tmp_path, source):
+    with pytest.raises(UsageError):
+        scaffold(tmp_path, source)
+    assert not content(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("origin", "expected"),
+    [
+        ({"url": "https://example.org/infersweep.git", "vcs_info": {"vcs": "git", "commit_id": COMMIT}}, PINNED),
+        (
+            {"url": "https://example.org/i.whl", "archive_info": {"hashes": {"sha256": "d" * 64}}},
+            f"https://example.org/i.whl#sha256={'d' * 64}",
+        ),
+        ({"url": "https://example.org/i.whl", "archive_info": {}}, None),
+        ({"url": "file:///home/me/infersweep", "vcs_info": {"vcs": "git", "commit_id": COMMIT}}, None),
+        ({"url": "ssh://git@example.org/infersweep", "vcs_info": {"vcs": "git", "commit_id": COMMIT}}, None),
+        ({"url": "file:///home/me/infersweep", "dir_info": {"editable": True}}, None),
+    ],
+)
+def test_only_a_url_that_a_runner_can_fetch_is_taken_from_the_installation(tmp_path, monkeypatch, origin, expected):
+    write_files(tmp_path, {"direct_url.json": json.dumps(origin)})
+    monkeypatch.setattr(metadata, "distribution", lambda _: metadata.Distribution.at(tmp_path))
+    assert pin.installed_url() == expected
+
+
+@pytest.mark.slow
+def test_the_built_wheel_carries_the_workflows(tmp_path):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
+    assert {f"infersweep/shipped/.github/{name}" for name in content(ROOT / ".github")} <= set(names)
+    assert "infersweep/workspace/scaffold_files/gitignore" in names
+
+
+@pytest.mark.slow
+def test_the_action_installs_the_scaffolds_wheel_once_and_that_scaffolds_the_same(tmp_path):
+    """With no index at all, so a bare name could not be what it installs. `init` needs click alone."""
+    root = tmp_path / "repo"
+    scaffold(root)
+    git(root, "init", "--quiet")
+    git(root, "add", "--all")
+    git(root, "commit", "--quiet", "-m", "Start")
+    (tmp_path / "libraries").mkdir()
+    (tmp_path / "libraries/click").symlink_to(Path(click.__file__).parent)
+    env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "PYTHONPATH": str(tmp_path / "libraries")}
+    env |= {"PIP_NO_INDEX": "1", "PIP_NO_DEPS": "1", "GITHUB_PATH": str(tmp_path / "path")}
+    env |= {"RUNNER_TEMP": str(tmp_path), "RUNNER_TOOL_CACHE": str(tmp_path / "tools")}
+
+    def install():
+        subprocess.run(["bash", ".github/actions/infersweep/install.sh", ""], cwd=root, env=env, check=True)
+        return Path((tmp_path / "path").read_text().splitlines()[-1], "infersweep")
+
+    installed_at = install().stat().st_mtime_ns
+    command = install()
+    assert command.stat().st_mtime_ns == installed_at
+    subprocess.run([command, "init", tmp_path / "again"], env=env, check=True, capture_output=True)
+    assert (tmp_path / "again" / SOURCE_FILE).read_text().endswith(".whl\n")
+    assert all((root / name).read_bytes() == text for name, text in content(tmp_path / "again").items())

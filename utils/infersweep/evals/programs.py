@@ -1,0 +1,42 @@
+"""Running another project's harness as a child, for as long as the engine lives."""
+
+import importlib.util
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from infersweep.core.children import Child
+from infersweep.core.errors import InfersweepError
+
+
+@dataclass(frozen=True)
+class Sitting:
+    """One evaluation of a deployment that is ready."""
+
+    url: str
+    model: str  # the name that requests carry
+    conc: int
+    context_length: int | None
+    root: Path  # the repository, to which a task's own paths are relative
+    folder: Path  # for the log and the answers
+    watch: Callable[[int], bool]  # told how many answers are in; false means give up
+
+
+def require_module(module: str, purpose: str, install: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise InfersweepError(f"{purpose}, which is not installed; {install}")
+
+
+def run_module(
+    argv: Sequence[str], sitting: Sitting, cwd: Path, env: Mapping[str, str], answered: Callable[[], int] = int
+) -> None:
+    """`python -m` in our own environment, where the extra was installed."""
+    log = sitting.folder / f"eval_conc{sitting.conc}.log"
+    env = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONSAFEPATH": "1", **env}
+    with Child([sys.executable, "-m", *argv], log, env=env, cwd=cwd) as child:
+        while (exit_code := child.wait(0.5)) is None:
+            if not sitting.watch(answered()):
+                raise InfersweepError(f"{argv[0]} was stopped, because the engine is gone")
+        if exit_code:
+            raise InfersweepError(f"{argv[0]} {child.obituary()}")

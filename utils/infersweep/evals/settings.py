@@ -1,0 +1,33 @@
+"""What a recipe's `evals` section says."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from infersweep.core.job import LoadSettings
+from infersweep.core.stored import from_plain
+from infersweep.engines.engine import snake_keys
+
+SWEBENCH = "swebench_lite"
+_PROMPT_ALLOWANCE_TOKENS = 4096
+_MOST_ANSWER_TOKENS = _UNKNOWN_CONTEXT_TOKENS = 16384
+
+
+@dataclass(frozen=True)
+class EvalSettings:
+    task: str = "gsm8k"  # a file of evals/ by its stem, or a path
+    data: str | None = None  # a JSONL file, in place of the task's data set
+    fewshot_data: str | None = None
+    fewshot: int | None = None
+    limit: int | None = None
+    max_tokens: int | None = None
+    timeout_s: float = 1800  # of one request, from its send
+    swebench_gen_mode: Literal["agentic", "single-shot"] = "agentic"
+
+    @classmethod
+    def of(cls, load: LoadSettings) -> "EvalSettings":
+        return from_plain(snake_keys(load.evals), cls)
+
+    def answer_tokens(self, context_length: int | None) -> int:
+        context = context_length or _UNKNOWN_CONTEXT_TOKENS
+        left = context - _PROMPT_ALLOWANCE_TOKENS if context > _PROMPT_ALLOWANCE_TOKENS else context // 2
+        return self.max_tokens or min(left, _MOST_ANSWER_TOKENS)

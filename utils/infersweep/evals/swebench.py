@@ -1,0 +1,112 @@
+"""SWE-bench Lite: patches from mini-swe-agent or from one prompt each, scored by the official harness."""
+
+import json
+import math
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from infersweep.core.children import require_program
+from infersweep.core.errors import InfersweepError
+from infersweep.core.files import read_json, read_jsonl, write_atomic, write_json
+from infersweep.core.repository import Repository
+from infersweep.evals.lm_eval import Graded, LmEval
+from infersweep.evals.programs import Sitting, require_module, run_module
+from infersweep.evals.settings import SWEBENCH, EvalSettings
+
+_DATASET = "princeton-nlp/SWE-bench_Lite"
+_INSTANCES = 300
+_HARNESS_WORKERS = 8
+_DIFF_BLOCK = re.compile(r"^```(?:diff|patch)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+Patches = dict[str, str]  # by instance id
+
+
+class SweBench:
+    def __init__(self, settings: EvalSettings, repository: Repository) -> None:
+        require_module("swebench", "SWE-bench Lite needs its official harness", "run `pip install swebench==4.1.0`")
+        self._single_shot = LmEval(settings, repository) if settings.swebench_gen_mode == "single-shot" else None
+        if not self._single_shot:
+            require_module(
+                "minisweagent", "its agentic mode needs mini-swe-agent", "run `pip install mini-swe-agent==2.4.5`"
+            )
+        self._on_modal = bool(os.environ.get("MODAL_TOKEN_ID"))
+        if not self._on_modal:
+            require_program("docker", "SWE-bench's sandboxes need Docker, or MODAL_TOKEN_ID and MODAL_TOKEN_SECRET")
+        self._instances = min(settings.limit or _INSTANCES, _INSTANCES)
+
+    def grade(self, sitting: Sitting) -> Graded:
+        with tempfile.TemporaryDirectory() as name:
+            scratch = Path(name)
+            patches = (
+                _one_diff_each(self._single_shot, sitting) if self._single_shot else self._by_agent(sitting, scratch)
+            )
+            report = self._report(patches, sitting, scratch)
+        # An instance that was never submitted counts against the score.
+        resolved, wrong = report["resolved_instances"], report["unresolved_instances"] + report["empty_patch_instances"]
+        answers = {"correct": resolved, "wrong": wrong, "errored": self._instances - resolved - wrong}
+        return Graded(_as_lm_eval(resolved, self._instances, sitting.model, report), {SWEBENCH: answers}, {})
+
+    def _by_agent(self, sitting: Sitting, scratch: Path) -> Patches:
+        write_json(
+            scratch / "engine.yaml", {"model": {"model_kwargs": {"api_base": f"{sitting.url}/v1", "temperature": 0}}}
+        )
+        argv = ["minisweagent.run.benchmarks.swebench", "--subset", _DATASET, "--split", "test"]
+        argv += ["--slice", f"0:{self._instances}", "--workers", str(sitting.conc), "--output", str(scratch / "agent")]
+        argv += [
+            "--model",
+            f"openai/{sitting.model}",
+            "--config",
+            "swebench.yaml",
+            "--config",
+            str(scratch / "engine.yaml"),
+        ]
+        argv += ["--environment-class", "swerex_modal" if self._on_modal else "docker"]
+        env = {"OPENAI_API_KEY": os.environ.get("OPENAI_API_KEY", "EMPTY"), "MSWEA_COST_TRACKING": "ignore_errors"}
+        run_module(argv, sitting, scratch, env)
+        for trajectory in scratch.glob("agent/*/*.traj*"):
+            shutil.move(trajectory, sitting.folder / trajectory.name)
+        predictions = read_json(scratch / "agent" / "preds.json")
+        write_json(sitting.folder / "agent_preds.json", predictions)
+        return {instance: entry["model_patch"] or "" for instance, entry in predictions.items()}
+
+    def _report(self, patches: Patches, sitting: Sitting, scratch: Path) -> dict[str, Any]:
+        if not patches:
+            raise InfersweepError(f"no patch was submitted; the log is in {sitting.folder}")
+        predictions, run_id = sitting.folder / "predictions.jsonl", uuid.uuid4().hex[:12]
+        lines = (
+            {"instance_id": id_, "model_name_or_path": "engine", "model_patch": patch} for id_, patch in patches.items()
+        )
+        write_atomic(predictions, "".join(json.dumps(line) + "\n" for line in lines))
+        argv = ["swebench.harness.run_evaluation", "--dataset_name", _DATASET, "--split", "test", "--run_id", run_id]
+        argv += ["--predictions_path", str(predictions), "--max_workers", str(_HARNESS_WORKERS)]
+        run_module([*argv, "--modal", str(self._on_modal).lower()], sitting, scratch, {})
+        report: dict[str, Any] = read_json(scratch / f"engine.{run_id}.json")
+        write_json(sitting.folder / f"swebench_report_conc{sitting.conc}.json", report)
+        return report
+
+
+def _one_diff_each(lm_eval: LmEval, sitting: Sitting) -> Patches:
+    lm_eval.grade(sitting)
+    answers = {
+        sample["doc"]["instance_id"]: sample["resps"][0][0] for _, sample in read_jsonl(lm_eval.samples[SWEBENCH])
+    }
+    return {instance: (_DIFF_BLOCK.findall(answer) or [""])[-1] for instance, answer in answers.items()}
+
+
+def _as_lm_eval(resolved: int, instances: int, model: str, report: dict[str, Any]) -> dict[str, Any]:
+    share = resolved / instances
+    scores = {"exact_match,resolved": share, "exact_match_stderr,resolved": math.sqrt(share * (1 - share) / instances)}
+    return {
+        "lm_eval_version": f"none (swebench {metadata.version('swebench')})",  # readers know a result by this key
+        "model_name": model,
+        "results": {SWEBENCH: scores},
+        "configs": {SWEBENCH: {"metric_list": [{"metric": "exact_match"}], "filter_list": [{"name": "resolved"}]}},
+        "n-samples": {SWEBENCH: {"effective": instances, "original": _INSTANCES}},
+        "swebench": {"resolved": resolved, "total": instances, "report": report},
+    }

@@ -1,0 +1,76 @@
+"""Finding a task's file, and pointing it at local data."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from infersweep.core.errors import Fault, InfersweepError, InputError, suggestion
+from infersweep.core.files import read_jsonl, write_atomic
+from infersweep.core.repository import Repository
+from infersweep.evals.settings import EvalSettings
+
+_ALIASES = {"gpqa": "gpqa_diamond", "gpqa_diamond_cot_n_shot": "gpqa_diamond"}
+_GPQA_FIELDS = ("Question", "Correct Answer", *(f"Incorrect Answer {number}" for number in (1, 2, 3)))
+_FIELDS = {"gsm8k": ("question", "answer"), "gpqa_diamond": _GPQA_FIELDS}
+
+
+def _task_file(name: str, repository: Repository) -> Path:
+    is_path = name.endswith((".yaml", ".yml"))
+    file = repository.root / name if is_path else repository.eval_file(f"{_ALIASES.get(name, name)}.yaml")
+    if not file.is_file():
+        known = {path.stem for folder in repository.eval_folders for path in folder.glob("*.yaml")} - {"thresholds"}
+        raise InfersweepError(f'no eval task "{name}"; {suggestion(name, known)}')
+    return file.absolute()
+
+
+def _problems(path: Path, fields: tuple[str, ...]) -> list[dict[str, Any]]:
+    problems = []
+    for line, problem in read_jsonl(path):
+        if not isinstance(problem, dict):
+            raise InputError(Fault(path, line, f"is {str(problem)[:30]!r}; write one JSON object a line"))
+        if lacking := [field for field in fields if not isinstance(problem.get(field), str)]:
+            raise InputError(Fault(path, line, f'has no text "{lacking[0]}"; this task reads {", ".join(fields)}'))
+        problems.append(problem)
+    if not problems:
+        raise InputError(Fault(path, None, "holds no problems"))
+    return problems
+
+
+@dataclass(frozen=True)
+class EvalTask:
+    file: Path
+    splits: dict[str, list[dict[str, Any]]]  # local data by lm-eval's name for it; empty for the task's own
+
+    @classmethod
+    def find(cls, settings: EvalSettings, repository: Repository) -> "EvalTask":
+        file = _task_file(settings.task, repository)
+        if settings.fewshot_data and not settings.data:
+            raise InfersweepError("evals: fewshot-data goes with data; name both files in the recipe")
+        if settings.data and settings.fewshot and not settings.fewshot_data:
+            raise InfersweepError("evals: examples drawn from the test data leak its answers; name a fewshot-data file")
+        named = {"test": settings.data, "train": settings.fewshot_data}
+        fields = _FIELDS.get(file.stem, ())
+        return cls(file, {split: _problems(repository.root / name, fields) for split, name in named.items() if name})
+
+    def file_in(self, scratch: Path) -> Path:
+        """The file to give lm-eval. Local data reaches it as clean UTF-8, however it was saved."""
+        if not self.splits:
+            return self.file
+        files = {split: scratch / f"{split}.jsonl" for split in self.splits}
+        for split, problems in self.splits.items():
+            write_atomic(files[split], "".join(json.dumps(problem) + "\n" for problem in problems))
+        local = {
+            "include": str(self.file),
+            "dataset_path": "json",
+            "dataset_name": None,
+            "dataset_kwargs": {
+                "data_files": {split: str(path) for split, path in files.items()},
+                "cache_dir": str(scratch),
+            },
+            "test_split": "test",
+            **dict.fromkeys(("training_split", "validation_split")),
+            **({"fewshot_split": "train"} if "train" in files else {"fewshot_split": None, "num_fewshot": 0}),
+        }
+        write_atomic(scratch / "task.yaml", json.dumps(local))
+        return scratch / "task.yaml"

@@ -1,0 +1,112 @@
+"""The rows of `agg_eval_all.json`: one for each job, concurrency and task."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from infersweep.core.errors import Fault, InputError
+from infersweep.core.names import flag
+from infersweep.core.point import Kind
+from infersweep.core.result import Result
+from infersweep.core.stored import FORMAT_VERSION
+from infersweep.results.aggregate import Row, provenance
+from infersweep.results.eval_folder import META_FILE, EvalFolder, meta_of, read_result, result_file_name
+from infersweep.results.eval_gate import Thresholds, checks_of, own_reasons, score_in, score_names, tasks_of
+from infersweep.results.metrics import section
+
+_FILTER_WORDS = {"em_strict": ("strict", "resolved"), "em_flexible": ("flex", "extract")}
+
+
+def _labels(meta: Mapping[str, Any], result: Mapping[str, Any], task: str) -> Row:
+    sizes = {name: int(meta.get(name, 1)) for name in ("tp", "ep")}
+    attention = {}
+    for role in ("prefill", "decode"):
+        sizes |= {
+            f"{role}_{name}": int(meta.get(f"{role}_{name}", sizes.get(name, 1)))
+            for name in ("tp", "ep", "num_workers")
+        }
+        attention[role] = flag(str(meta.get(f"{role}_dp_attention", meta.get("dp_attention"))).lower() == "true")
+    is_multinode = str(meta.get("is_multinode")).lower() == "true"
+    both = ",".join(f"{role}={value}" for role, value in attention.items())
+    return {
+        "is_multinode": is_multinode,
+        "model_prefix": meta.get("infmax_model_prefix", "unknown"),
+        "model": result.get("model_name")
+        or section(result, "configs", task, "metadata").get("model")
+        or meta.get("model"),
+        "hw": str(meta.get("hw", "unknown")).upper(),
+        "framework": str(meta.get("framework", "unknown")).lower(),
+        "precision": str(meta.get("precision", "unknown")).lower(),
+        "spec_decoding": meta.get("spec_decoding", "none"),
+        **{name: int(meta.get(name) or 0) for name in ("isl", "osl", "conc")},
+        **sizes,
+        "dp_attention": both if is_multinode and len(set(attention.values())) > 1 else attention["prefill"],
+        **{f"{role}_dp_attention": value for role, value in attention.items()},
+    }
+
+
+def _figure(column: str, result: Mapping[str, Any], task: str, name: str) -> Row:
+    """A score and its standard error; lm-eval keeps that of `metric,filter` in `metric_stderr,filter`."""
+    error = name.replace(",", "_stderr,", 1)
+    return {column: score_in(result, task, name), f"{column}_se": score_in(result, task, error)}
+
+
+def _scores(result: Mapping[str, Any], task: str) -> Row:
+    """`score` is the strict match, else the flexible one, which is all that GPQA has, else the task's own metric."""
+    names = score_names(result, task)
+    row: Row = {}
+    choices = {}
+    for column, words in _FILTER_WORDS.items():
+        choices[column] = next((name for name in names if any(word in name.partition(",")[2] for word in words)), "")
+        row |= _figure(column, result, task, choices[column])
+    metric = names[0].partition(",")[0]
+    choices["accuracy" if metric == "acc" else metric] = names[0]
+    best = next((column for column, name in choices.items() if score_in(result, task, name) is not None), None)
+    return row | _figure("score", result, task, choices[best] if best else "") | {"score_name": best}
+
+
+def _row(meta: Mapping[str, Any], result: Mapping[str, Any], task: str, source: str, ours: Row) -> Row:
+    samples = section(result, "n-samples", task).get("effective")
+    answers = section(result, "infersweep", "answers", task)
+    measured = {"task": task, **_scores(result, task), "n_eff": samples, "source": source}
+    return (
+        _labels(meta, result, task) | measured | {"infersweep": {"format_version": FORMAT_VERSION, **ours, **answers}}
+    )
+
+
+def deciding_repeats(results: Iterable[Result]) -> list[Result]:
+    """One result for each eval point. A point passes only if every repeat does, so a failed repeat stands for it."""
+    evals = [result for result in results if result.planned.point.kind is Kind.EVAL]
+    deciding = {result.planned.fingerprint: result for result in evals}
+    for result in sorted(evals, key=lambda result: (result.raw is not None, not result.valid)):
+        deciding[result.planned.fingerprint] = result
+    return list(deciding.values())
+
+
+def eval_rows(results: Iterable[Result]) -> list[Row]:
+    """The rows of stored results that have a score, whether or not it passed."""
+    rows = []
+    for result in deciding_repeats(results):
+        point, raw = result.planned.point, result.raw or {}
+        # The dashboard reads the sequence lengths from this path.
+        source = f"eval_results/eval_{result.name}/{result_file_name(result, batched=False)}"
+        ours = provenance(result) | {"passed": result.valid, "image": point.deployment.image}
+        rows += [_row(meta_of(point), raw, task, source, ours) for task in tasks_of(raw)]
+    return rows
+
+
+def rows_of_folder(path: Path, thresholds: Thresholds) -> Iterator[Row]:
+    """The rows of one job's artifact, ours or InferenceX's. An unreadable file is an error, not a lost row."""
+    folder = EvalFolder.read(path)
+    if not folder.result_files:
+        raise InputError(Fault(path, None, f"has a {META_FILE} and no results*.json; its eval did not finish"))
+    for conc, file in folder.newest().items():
+        result = read_result(file)
+        checks = list(checks_of(result, thresholds, str(folder.meta.get("infmax_model_prefix"))))
+        for task in tasks_of(result):
+            passed = all(each.passed for each in checks if each.task == task) and not own_reasons(result)
+            source = f"eval_results/{path.absolute().name}/{file.name}"
+            try:
+                yield _row(folder.meta | {"conc": conc}, result, task, source, {"passed": passed})
+            except (TypeError, ValueError) as error:
+                raise InputError(Fault(path / META_FILE, None, f"a size is not a whole number: {error}")) from None

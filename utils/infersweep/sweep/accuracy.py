@@ -1,0 +1,49 @@
+"""Measuring an eval point: a score, held to its threshold."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from infersweep.core.result import Observation, Reason
+from infersweep.core.stored import FORMAT_VERSION
+from infersweep.evals.lm_eval import Graded, LmEval
+from infersweep.evals.programs import Sitting
+from infersweep.evals.settings import SWEBENCH, EvalSettings
+from infersweep.evals.swebench import SweBench
+from infersweep.results.eval_gate import Thresholds, gate_reasons
+from infersweep.sweep.measurer import Target, Task
+
+
+def _errored(graded: Graded, max_failed_share: float) -> Iterator[Reason]:
+    """Such a score says more about the server's health than about the model."""
+    for task, answers in graded.answers.items():
+        if answers["errored"] > max_failed_share * (total := sum(answers.values())):
+            errors = "".join(f"; {error}" for error in graded.errors)
+            yield Reason("answers_errored", f"{answers['errored']} of {total} {task} problems got no answer{errors}")
+
+
+class AccuracyMeasurer:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._settings = EvalSettings.of(task.planned.load)
+        self._thresholds = Thresholds.of(task.repository)
+        self._grader = (SweBench if self._settings.task == SWEBENCH else LmEval)(self._settings, task.repository)
+
+    def prepare(self) -> None:
+        """The harness loads its own data."""
+
+    def measure(self, target: Target) -> Observation:
+        def watch(answered: int) -> bool:
+            if self._settings.limit:
+                target.progress(answered, self._settings.limit)
+            return target.alive()
+
+        task, planned = self._task, self._task.planned
+        launch, root = task.launch, task.repository.root.absolute()
+        sitting = Sitting(
+            target.url, launch.served_model, planned.point.conc, launch.context_length, root, task.folder, watch
+        )
+        graded = self._grader.grade(sitting)
+        errored = tuple(_errored(graded, planned.load.max_failed_share))
+        ours = {"format_version": FORMAT_VERSION, "answers": graded.answers, "reasons": list(map(asdict, errored))}
+        raw = graded.result | {"model_name": planned.point.deployment.model, "infersweep": ours}
+        return Observation(raw, errored + gate_reasons(raw, self._thresholds, planned.point.deployment.model_prefix))
