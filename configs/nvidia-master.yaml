@@ -135,7 +135,12 @@ dsr1-fp8-h200-dynamo-sglang:
         osl: 1024
         search-space:
           - conc-list: [8, 16, 32, 64]
-            prefill: {num-worker: 1, tp: 8, ep: 1, dp-attn: false}
+            prefill:
+              num-worker: 1
+              tp: 8
+              ep: 1
+              dp-attn: false
+              additional-settings: ["CONFIG_FILE=recipes/sglang/dsr1/h200-fp8-8k1k.yaml"]
             decode: {num-worker: 2, tp: 8, ep: 1, dp-attn: false}
 
 dsr1-fp4-gb200-dynamo-sglang:
@@ -154,10 +159,20 @@ dsr1-fp4-gb200-dynamo-sglang:
         osl: 1024
         search-space:
           - conc-list: [4, 16, 64]
-            prefill: {num-worker: 1, tp: 4, ep: 1, dp-attn: false}
+            prefill:
+              num-worker: 1
+              tp: 4
+              ep: 1
+              dp-attn: false
+              additional-settings: ["CONFIG_FILE=recipes/sglang/dsr1/gb200-fp4-8k1k.yaml:base"]
             decode: {num-worker: 2, tp: 4, ep: 1, dp-attn: false}
           - conc-list: [512, 1024]
-            prefill: {num-worker: 4, tp: 4, ep: 4, dp-attn: true}
+            prefill:
+              num-worker: 4
+              tp: 4
+              ep: 4
+              dp-attn: true
+              additional-settings: ["CONFIG_FILE=recipes/sglang/dsr1/gb200-fp4-8k1k.yaml:override_wide"]
             decode: {num-worker: 1, tp: 16, ep: 16, dp-attn: true}
 
 dsr1-fp4-gb300-dynamo-sglang:
@@ -176,5 +191,10 @@ dsr1-fp4-gb300-dynamo-sglang:
         osl: 1024
         search-space:
           - conc-list: [8, 32, 128]
-            prefill: {num-worker: 1, tp: 4, ep: 1, dp-attn: false}
+            prefill:
+              num-worker: 1
+              tp: 4
+              ep: 1
+              dp-attn: false
+              additional-settings: ["CONFIG_FILE=recipes/sglang/dsr1/gb300-fp4-8k1k.yaml"]
             decode: {num-worker: 3, tp: 4, ep: 1, dp-attn: false}

@@ -1,6 +1,7 @@
 """Hand-made jobs for testing launchers without a config."""
 
 import sys
+from contextlib import suppress
 
 import psutil
 
@@ -42,3 +43,19 @@ def alive(pid):
         return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def processes_naming(text):
+    """The living processes whose command line holds this text."""
+    found = psutil.process_iter(["cmdline"])
+    return [each for each in found if any(str(text) in word for word in each.info["cmdline"] or ()) and alive(each.pid)]
+
+
+def kill_with_wardens(harness):
+    """SIGKILL a harness and its direct children at one stroke, as a runner or the OOM killer may."""
+    doomed = [psutil.Process(harness.pid), *psutil.Process(harness.pid).children()]
+    for act in (psutil.Process.suspend, psutil.Process.kill):
+        for process in doomed:
+            with suppress(psutil.NoSuchProcess):
+                act(process)
+    harness.wait()

@@ -1,8 +1,10 @@
 """Choosing a job's fleet and its launcher."""
 
+from collections.abc import Iterable
+
 from infersweep.core.errors import Fault, InputError, UsageError, suggestion
 from infersweep.core.job import Job
-from infersweep.core.point import Kind, fleet_of
+from infersweep.core.point import Kind, MultiNode, Point, fleet_of, hardware_of
 from infersweep.core.repository import Repository
 from infersweep.engines.multinode import goes_to_srt_slurm
 from infersweep.launch.base import Delegate, Launcher
@@ -10,6 +12,7 @@ from infersweep.launch.docker import DockerLauncher
 from infersweep.launch.fleet import Fleet, read_fleet
 from infersweep.launch.process import ProcessLauncher
 from infersweep.launch.slurm import SlurmLauncher
+from infersweep.launch.srt_recipe import recipe_for
 from infersweep.launch.srt_slurm import SrtSlurmLauncher
 
 _THIS_HOST = Fleet("local")
@@ -36,6 +39,22 @@ def launcher_for(job: Job, repository: Repository, fleet: str | None, runner_nam
     if found.kind == "slurm":
         return SlurmLauncher(found)
     return DockerLauncher(found) if found.kind == "docker" else ProcessLauncher(found)
+
+
+def srt_recipe_faults(repository: Repository, points: Iterable[Point]) -> list[Fault]:
+    """Where one of our srt-slurm recipes disagrees with a row that names it, on a fleet for the row's hardware."""
+    fleets = (read_fleet(*each) for each in repository.fleet_files.items())
+    settings = {hardware_of(fleet.name): fleet.srt_slurm for fleet in fleets if fleet.srt_slurm}
+    faults: dict[Fault, None] = {}
+    for point in {(point.deployment, point.workload): point for point in points}.values():
+        srt, topology = settings.get(hardware_of(point.runner)), point.deployment.topology
+        config_file = topology.settings.get("CONFIG_FILE") if isinstance(topology, MultiNode) else None
+        if srt and config_file and repository.srt_slurm_recipe(config_file):
+            try:
+                recipe_for(point, repository, srt)
+            except InputError as error:
+                faults |= dict.fromkeys(error.faults)
+    return list(faults)
 
 
 def fleet_faults(repository: Repository) -> list[Fault]:

@@ -5,6 +5,8 @@ flags: {--http-host: "{{ host }}", --http-port: "{{ port }}"}
 env: &discovery
   ETCD_ENDPOINTS: "http://@@ETCD_0_HOST@@:@@ETCD_0_PORT@@"
   NATS_SERVER: "nats://@@NATS_0_HOST@@:@@NATS_0_PORT@@"
+  DYN_TCP_RPC_HOST: "{{ host }}"  # otherwise it picks an interface by itself
+  DYN_TCP_RESPONSE_STREAM_HOST: "{{ host }}"
 worker-env: *discovery
 registry: dynamo
 

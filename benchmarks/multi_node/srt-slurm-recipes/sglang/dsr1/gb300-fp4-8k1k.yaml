@@ -1,0 +1,52 @@
+# An untuned starting point: one prefill tray and three decode trays.
+name: dsr1-fp4-gb300-8k1k
+model:
+  path: dsr1-fp4
+  container: lmsysorg/sglang:v0.5.17-cu130
+  precision: fp4
+resources:
+  gpu_type: gb300
+  gpus_per_node: 4
+  prefill_nodes: 1
+  prefill_workers: 1
+  gpus_per_prefill: 4
+  decode_nodes: 3
+  decode_workers: 3
+  gpus_per_decode: 4
+frontend:
+  type: dynamo
+  enable_multiple_frontends: false
+backend:
+  type: sglang
+  sglang_config:
+    prefill:
+      <<: &both
+        served-model-name: nvidia/DeepSeek-R1-0528-NVFP4-v2
+        trust-remote-code: true
+        tensor-parallel-size: 4
+        context-length: 9472
+        kv-cache-dtype: fp8_e4m3
+        quantization: modelopt_fp4
+        attention-backend: trtllm_mla
+        disable-radix-cache: true
+        disaggregation-transfer-backend: nixl
+      disaggregation-mode: prefill
+      chunked-prefill-size: 32768
+      mem-fraction-static: 0.8
+    decode:
+      <<: *both
+      disaggregation-mode: decode
+      mem-fraction-static: 0.85
+      max-running-requests: 128
+benchmark:
+  type: sa-bench
+  isl: 8192
+  osl: 1024
+  concurrencies: "8x32x128"
+  req_rate: inf
+telemetry:
+  enabled: true
+  provider: dcgm-power
+  dcgm_exporter:
+    container_image: dcgm-exporter
+    port: 9401

@@ -1,0 +1,195 @@
+"""A site's own script: what it is given, and how what it leaves is judged."""
+
+import json
+import os
+import sys
+from dataclasses import replace
+
+import pytest
+
+from infersweep.core.errors import InfersweepError
+from infersweep.core.point import Agentic, Component, FixedLength, Kind, KvOffload, MultiNode, Parallelism, Role
+from infersweep.core.repository import Repository
+from infersweep.launch.fleets import launcher_for
+from infersweep.launch.script import run_script
+from infersweep.launch.script_env import result_filename, script_variables
+from infersweep.sweep.delegated import run_delegated
+from tests.support import eventually, write_files
+from tests.support.gpus import FakeGpus
+from tests.support.launches import job_of, point_of
+from tests.support.sweeps import rows_of, run_toy, toy_config, toy_repository
+from tests.support.telemetry import PIN, nvidia_smi_csv, raw_result, write_package
+
+LENGTHS = FixedLength(100, 50)
+SINGLE = point_of(Parallelism(tp=2), workload=LENGTHS)
+DISAGG = MultiNode(Role(Parallelism(), 1), Role(Parallelism(), 2), True, "nixl")
+LADDER = [point_of(DISAGG, conc, workload=LENGTHS) for conc in (4, 8)]
+LEAVE_RESULT = 'cp raw.json "$RESULT_FILENAME.json"'
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    monkeypatch.setattr("infersweep.launch.script._LATE_FILE_S", 0)
+    return write_files(tmp_path / "checkout", {"raw.json": json.dumps(raw_result())})
+
+
+@pytest.fixture
+def deliver(checkout, site):
+    def run(script, points=(SINGLE,), raw=None):
+        write_files(checkout, {"runners/launch_test.sh": script} | ({"raw.json": json.dumps(raw)} if raw else {}))
+        job = job_of(points=points)
+        return run_delegated(job, launcher_for(job, Repository(checkout), None, site.runner_name), site)
+
+    return run
+
+
+def codes(delivered):
+    return [reason.code for reason in delivered.observation.reasons]
+
+
+def test_a_single_node_script_gets_exactly_the_documented_variables(checkout, site, monkeypatch):
+    monkeypatch.setenv("IS_MULTINODE", "true")
+    monkeypatch.setenv("HF_TOKEN", "hf_abcdef123")
+    script = write_files(checkout, {"launch.sh": "cat /proc/$$/environ > given"}) / "launch.sh"
+    point = point_of(Parallelism(tp=4, pp=2, ep=4, dp_attention=True), model="org/$(touch ran)", spec_decoding="mtp")
+    run_script(job_of(points=[replace(point, recipe_fingerprint="f" * 64)]), script, checkout, site, True)
+    given = dict(each.split("=", 1) for each in (checkout / "given").read_text().split("\0") if each)
+    assert (given["HF_TOKEN"], "IS_MULTINODE" in given) == ("hf_abcdef123", False)
+    name = "tiny_1k1k_fp8_vllm_tp4-pp2-dcp1-pcp1-ep4-dpatrue_disagg-false_spec-mtp_conc4_test_0_recipe-" + "f" * 16
+    pairs = f"""
+        EXP_NAME=tiny_1k1k RECIPE_FINGERPRINT={"f" * 64} IMAGE=example/engine:1 MODEL_PREFIX=tiny FRAMEWORK=vllm
+        PRECISION=fp8 SPEC_DECODING=mtp DISAGG=false RUNNER_TYPE=h100 RUNNER_NAME=test_0 RESULT_FILENAME={name}
+        ISL=1024 OSL=1024 MAX_MODEL_LEN=2304 RANDOM_RANGE_RATIO=0.8 DURATION=3600 REQUIRE_POWER=1
+        SCENARIO_TYPE=fixed-seq-len SCENARIO_SUBDIR=fixed_seq_len/ IS_AGENTIC=0 AIPERF_EXPERIMENTAL_FAST=0
+        RUN_EVAL=false EVAL_ONLY=false EVAL_LIMIT= SWEBENCH_GEN_MODE= SWEBENCH_USE_MODAL=true
+        KV_OFFLOADING= KV_OFFLOAD_BACKEND= KV_OFFLOAD_BACKEND_METADATA= ROUTER_METADATA= KV_P2P_TRANSFER=
+        TOTAL_CPU_DRAM_GB=0 PYTHONDONTWRITEBYTECODE=1 PYTHONPYCACHEPREFIX=/tmp/infersweep-pycache
+        TP=4 PP_SIZE=2 DCP_SIZE=1 PCP_SIZE=1 EP_SIZE=4 DP_ATTENTION=true CONC=4 GPU_COUNT=8 SALLOC_EXCLUDE=
+        HF_HUB_CACHE=/mnt/hf_hub_cache/ RESULT_DIR=/workspace/results AIPERF_FAILED_REQUEST_THRESHOLD=0.10
+    """
+    wanted = dict(pair.split("=") for pair in pairs.split()) | {"MODEL": point.deployment.model}
+    wanted["GITHUB_WORKSPACE"] = str(checkout)
+    assert {name: given.get(name) for name in wanted} == wanted
+    assert set(given) - set(wanted) - set(os.environ) <= {"INFERSWEEP_STARTED_AS", "SPT_NOENV", "LC_CTYPE"}
+    assert not (checkout / "ran").exists()
+
+
+def test_a_multi_node_agentic_eval_gets_its_own_variables(checkout):
+    prefill = Role(Parallelism(tp=4, dcp=2), 3, "gb200", ("NODES=1", "A=b=c"))
+    topology = MultiNode(
+        prefill, Role(Parallelism(tp=8, ep=8, dp_attention=True), 1, "gb200", ("NODES=2",)), True, "nixl"
+    )
+    more = {"router": Component("dynamo-router", "1.2"), "kv_offload": KvOffload(Component("hicache"), 900)}
+    points = [point_of(topology, conc, kind=Kind.EVAL, workload=Agentic(1200, fast=True), **more) for conc in (8, 16)]
+    given = script_variables(job_of(points=points), checkout, "test_0", True)
+    pairs = """
+        IS_MULTINODE=true DISAGG=true CONC=8 ISL=0 OSL=0 MAX_MODEL_LEN=0 DURATION=1200 IS_AGENTIC=1 REQUIRE_POWER=0
+        SCENARIO_TYPE=agentic-coding SCENARIO_SUBDIR=agentic/ AIPERF_EXPERIMENTAL_FAST=1 RUN_EVAL=true EVAL_ONLY=true
+        KV_OFFLOADING=dram KV_OFFLOAD_BACKEND=hicache TOTAL_CPU_DRAM_GB=900 KV_P2P_TRANSFER=nixl NODES=2 A=b=c
+        PREFILL_NUM_WORKERS=3 PREFILL_TP=4 PREFILL_DCP_SIZE=2 PREFILL_EP=1 PREFILL_DP_ATTN=false PREFILL_HARDWARE=gb200
+        DECODE_NUM_WORKERS=1 DECODE_TP=8 DECODE_PP_SIZE=1 DECODE_PCP_SIZE=1 DECODE_EP=8 DECODE_DP_ATTN=true
+    """
+    wanted = dict(pair.split("=", 1) for pair in pairs.split()) | {"CONC_LIST": "8 16", "EVAL_CONC": "8 16"}
+    assert {name: given.get(name) for name in wanted} == wanted
+    assert json.loads(given["ROUTER_METADATA"]) == {"name": "dynamo-router", "version": "1.2"}
+    assert json.loads(given["KV_OFFLOAD_BACKEND_METADATA"]) == {"name": "hicache"}
+    assert not {"TP", "GPU_COUNT", "HF_HUB_CACHE"} & set(given)
+
+
+@pytest.mark.parametrize("setting", ["BASH_ENV=x", "PATH=.", "RESULT_FILENAME=../x", "A B=1"])
+def test_a_config_cannot_steer_the_shell(deliver, setting):
+    topology = replace(DISAGG, decode=replace(DISAGG.decode, settings=(setting,)))
+    with pytest.raises(InfersweepError, match="may not set"):
+        deliver("true", [point_of(topology)])
+
+
+def test_what_is_left_moves_into_the_job_and_the_rest_of_the_checkout_stays(deliver, checkout, site, monkeypatch):
+    monkeypatch.setenv("TZ", "UTC")
+    monkeypatch.setenv("HF_TOKEN", "hf_abcdef123")
+    write_files(checkout, {"smi.csv": nvidia_smi_csv(), "results/mine.txt": "", "private.txt": ""})
+    link = "ln -s ../private.txt results/link.log"
+    (delivered,) = deliver(f"{LEAVE_RESULT}; cp smi.csv gpu_metrics.csv; echo $HF_TOKEN > server.log; {link}")
+    assert (codes(delivered), delivered.power.fields["avg_power_w"]) == ([], 350.25)
+    assert (site.folder / "server.log").read_text() == "[secret]\n"
+    assert not (site.folder / "results").exists()
+    assert {path.name for path in checkout.iterdir()} == {"private.txt", "raw.json", "results", "runners", "smi.csv"}
+
+
+def test_an_earlier_runs_result_is_not_taken_for_this_ones(deliver, checkout, site):
+    stale = f"{result_filename(job_of(points=[SINGLE]), site.runner_name)}.json"
+    write_files(checkout, {stale: json.dumps(raw_result())})
+    (delivered,) = deliver("echo no nodes; exit 7")
+    assert codes(delivered) == ["result_missing", "delegate_failed"]
+    assert "exited with code 7" in delivered.observation.reasons[1].detail
+    assert delivered.observation.reasons[1].detail.endswith("no nodes")
+    assert (checkout / stale).exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "wanted"),
+    [
+        ({"completed": 38}, []),
+        ({"completed": 20}, ["requests_failed"]),
+        ({"output_lens": [45] * 37 + [0, 3, 39]}, ["requests_failed"]),
+        ({"total_output_tokens": 400}, ["requests_failed"]),
+        ({"max_concurrency": 512}, ["result_missing", "delegate_failed"]),
+        ({"output_throughput": float("nan")}, ["result_malformed"]),
+        ({"num_prompts": 0, "completed": 0}, ["result_malformed"]),
+        ({"infersweep": {"reasons": [{"code": "client_limited", "detail": ""}]}}, ["client_limited"]),
+    ],
+)
+def test_a_result_is_held_to_our_own_rules(deliver, changes, wanted):
+    assert codes(deliver(LEAVE_RESULT, raw=raw_result(**changes))[0]) == wanted
+
+
+def test_a_failing_script_or_a_torn_file_voids_the_point(deliver):
+    assert codes(deliver(f"{LEAVE_RESULT}; exit 1")[0]) == ["delegate_failed"]
+    assert "is not JSON" in deliver('head -c 50 raw.json > "$RESULT_FILENAME.json"')[0].observation.reasons[0].detail
+
+
+@pytest.mark.parametrize(
+    ("suffix", "wanted"),
+    [("_gpus_3_ctx_1_gen_2", []), ("_gpus_8_ctx_4_gen_4", ["topology_mismatch"]), ("", ["topology_mismatch"])],
+)
+def test_a_ladder_is_judged_point_by_point(deliver, checkout, suffix, wanted):
+    write_package(checkout / "package")
+    leave = f'cp -r package LOGS; cp LOGS/bench/results_8.json "${{RESULT_FILENAME}}_c8{suffix}.json"'
+    missing, found = deliver(f"{leave}; echo {PIN} > power-producer-sha.txt; exit 1", LADDER)
+    assert (codes(missing), codes(found)) == (["result_missing", "delegate_failed"], wanted)
+    assert found.power.fields["decode_avg_power_w"] == 250
+
+
+def test_a_busy_gpu_keeps_the_script_from_starting(deliver, checkout, tmp_path, monkeypatch):
+    FakeGpus(tmp_path, count=2).install(monkeypatch).occupy(1, pid=os.getpid())
+    with pytest.raises(InfersweepError, match="is busy"):
+        deliver("touch ran")
+    assert not (checkout / "ran").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("slurm")
+def test_slurm_jobs_that_the_script_forgot_are_cancelled(deliver, cluster):
+    earlier = cluster.run("sbatch", "--parsable", "-o/dev/null", "-Jtest_0", "--wrap=sleep 200").strip()
+    assert codes(deliver(f'sbatch -o/dev/null -J "$RUNNER_NAME" --wrap="sleep 200" && {LEAVE_RESULT}')[0]) == []
+    assert cluster.queue("%i") == [earlier]
+    cluster.run("scancel", earlier)
+    eventually(lambda: not cluster.queue())
+
+
+@pytest.mark.slow
+def test_a_sweep_through_a_script_that_serves_and_measures(tmp_path, paced_binary):
+    script = f"""
+        coproc {paced_binary} --port 0 --ttft-ms 2 --tpot-ms 1
+        read -r port <&"${{COPROC[0]}}"
+        {sys.executable} -m infersweep bench --model "$MODEL" --port "$port" --prompt-format ids --ignore-eos \\
+            --random-input-len "$ISL" --random-output-len "$OSL" --max-concurrency "$CONC" --num-prompts 8 \\
+            --save-result --result-filename "$RESULT_FILENAME.json"
+    """
+    configs = {"toy": toy_config([1, 2], framework="sites-own")}
+    root = toy_repository(tmp_path / "repo", paced_binary, configs, files={"runners/launch_old.sh": script})
+    run_toy(root, env={"RUNNER_NAME": "old_2"})
+    assert sorted((row["conc"], row["framework"]) for row in rows_of(root / "out")) == [
+        (1, "sites-own"),
+        (2, "sites-own"),
+    ]
+    assert not list(root.glob("*.json"))

@@ -1,0 +1,194 @@
+import subprocess
+
+import pytest
+import yaml
+
+from infersweep.core.errors import InfersweepError, InputError
+from infersweep.core.point import FixedLength, Kind, MultiNode, Parallelism, Role
+from infersweep.core.repository import Repository
+from infersweep.engines.layers import merged
+from infersweep.engines.multinode import goes_to_srt_slurm
+from infersweep.launch.fleet import SrtSlurmSettings
+from infersweep.launch.fleets import find_fleet, launcher_for, srt_recipe_faults
+from infersweep.launch.health import ask
+from infersweep.launch.srt_recipe import recipe_for
+from infersweep.plan.matrix import Selection, expand
+from infersweep.plan.points import points_of
+from tests.support import ROOT, write_files
+from tests.support.launches import job_of, point_of
+from tests.support.stand_ins import install
+from tests.support.sweeps import dump, results_of, rows_of, run_toy, toy_config, toy_repository
+
+RECIPE_FILE = "benchmarks/multi_node/srt-slurm-recipes/toy.yaml"
+RECIPE = {
+    "name": "toy",
+    "model": {"path": "toy", "container": "example/engine:1", "precision": "fp8"},
+    "resources": {"prefill_workers": 1, "gpus_per_prefill": 1, "decode_workers": 2, "gpus_per_decode": 2},
+    "backend": {"type": "sglang", "sglang_config": {"decode": {"tp-size": 2}}},
+    "benchmark": {"type": "sa-bench", "isl": 32, "osl": 16, "concurrencies": "1x2x4x8"},
+}
+SETTINGS = SrtSlurmSettings("a" * 40, "/no/checkout")
+
+
+def point(selector="", framework="dynamo-sglang", decode=None, **more):
+    prefill = Role(Parallelism(), 1, settings=(f"CONFIG_FILE=recipes/toy.yaml{selector}",))
+    topology = MultiNode(prefill, decode or Role(Parallelism(tp=2), 2), True)
+    return point_of(topology, framework=framework, workload=FixedLength(32, 16), **more)
+
+
+def resolve(tmp_path, recipe, row):
+    return recipe_for(row, Repository(write_files(tmp_path, {RECIPE_FILE: dump(recipe)})), SETTINGS)
+
+
+def test_the_power_fleets_share_one_pin_and_their_recipes_agree_with_their_rows():
+    repository = Repository(ROOT)
+    labels = yaml.safe_load(repository.runners_file.read_text())["labels"]
+    selection = Selection(tuple(repository.master_files), repository.runners_file, multinode=True)
+    points = [each for each in points_of(expand(selection)) if goes_to_srt_slurm(each.deployment)]
+    pins, used = {}, set()
+    for each in points:
+        for fleet in (find_fleet(repository, None, node) for node in labels[each.runner]):
+            recipe, srt = recipe_for(each, repository, fleet.srt_slurm), fleet.srt_slurm
+            pins[fleet.name] = srt.pin
+            used.add(recipe.document.path)
+            assert (recipe.section("telemetry")["enabled"], recipe.section("telemetry")["provider"]) == (
+                True,
+                "dcgm-power",
+            )
+            assert recipe.section("telemetry", "dcgm_exporter")["container_image"] in srt.containers
+            assert recipe.section("model")["path"] in srt.model_paths
+            assert recipe.section("resources")["gpus_per_node"] == fleet.slurm.gpus_per_node
+            assert recipe.served_model(srt.model_paths) == each.deployment.model
+    assert set(pins) == {"gb200-slurm", "gb300-slurm", "h200-slurm"}
+    (pin,) = set(pins.values())
+    assert used == set((ROOT / RECIPE_FILE).parent.rglob("*.yaml"))
+    homes = [path for folder in ("runners", "benchmarks", "configs", ".github") for path in (ROOT / folder).rglob("*")]
+    assert {path.stem for path in homes if path.is_file() and pin.encode() in path.read_bytes()} == set(pins)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model": {"container": "example/engine:2"}}, "the image is example/engine:2 here and example/engine:1"),
+        ({"resources": {"decode_workers": 3}}, "decode workers is 3 here and 2"),
+        ({"resources": {"gpus_per_prefill": 4}}, "GPUs of a prefill worker is 4"),
+        ({"backend": {"sglang_config": {"decode": {"ep-size": 2}}}}, "decode ep is 2 here and 1"),
+        ({"backend": {"sglang_config": {"decode": {"enable-dp-attention": True}}}}, "decode dp-attn is True"),
+        ({"backend": {"sglang_config": {"decode": {"speculative-algorithm": "EAGLE"}}}}, "speculation"),
+        ({"backend": {"type": "vllm"}}, "the engine is vllm"),
+        ({"benchmark": {"isl": 1024}}, "isl is 1024 here and 32"),
+        ({"resources": "lots", "model": None}, "prefill workers is 0"),
+    ],
+)
+def test_a_recipe_that_disagrees_with_its_row_is_refused(tmp_path, change, message):
+    resolve(tmp_path, RECIPE, point())
+    with pytest.raises(InputError, match=message):
+        resolve(tmp_path, merged(RECIPE, change), point())
+
+
+def test_check_finds_the_disagreement_without_a_cluster(tmp_path):
+    fleet = (ROOT / "runners/h200-slurm.yaml").read_text()
+    repository = Repository(write_files(tmp_path, {RECIPE_FILE: dump(RECIPE), "runners/h200-slurm.yaml": fleet}))
+    (fault,) = srt_recipe_faults(repository, [point(runner="h200"), point(runner="h200", precision="fp4")])
+    assert "the precision is fp8 here and fp4" in fault.message
+
+
+@pytest.mark.parametrize(
+    ("framework", "engine", "args"),
+    [
+        ("dynamo-vllm", "vllm", {"data-parallel-size": 4, "enable-expert-parallel": True}),
+        ("dynamo-sglang", "sglang", {"tp": 4, "dp": 4, "enable-dp-attention": True, "moe-a2a-backend": "deepep"}),
+        (
+            "dynamo-trt",
+            "trtllm",
+            {"tensor_parallel_size": 4, "moe_expert_parallel_size": 4, "enable_attention_dp": True},
+        ),
+    ],
+)
+def test_each_engine_spells_wide_expert_parallelism_its_own_way(tmp_path, framework, engine, args):
+    roles = {"prefill": {"workers": 1}, "decode": {"workers": 1, "args": args}}
+    recipe = {"schema": 2, "model": RECIPE["model"], "benchmark": RECIPE["benchmark"], "engine": engine, "roles": roles}
+    wide = Role(Parallelism(tp=4, ep=4, dp_attention=True), 1)
+    assert resolve(tmp_path, recipe, point(framework=framework, decode=wide)).engine == engine
+
+
+VARIANTS = {
+    "base": RECIPE,
+    "override_three": {"resources": {"decode_workers": 3}, "name": None},
+    "zip_override_more": {"resources": {"decode_workers": [4, 5], "gpus_per_decode": [2]}},
+}
+
+
+@pytest.mark.parametrize(("selector", "workers"), [(":base", 2), (":override_three", 3), (":zip_override_more[1]", 5)])
+def test_a_selector_chooses_one_variant(tmp_path, selector, workers):
+    recipe = resolve(tmp_path, VARIANTS, point(selector, decode=Role(Parallelism(tp=2), workers)))
+    assert ("name" in recipe.data) == (workers != 3)
+
+
+@pytest.mark.parametrize("selector", ["", ":override_tree", ":zip_override_more", ":zip_override_more[2]", ":base[0]"])
+def test_a_selector_that_is_not_one_variant_is_refused(tmp_path, selector):
+    with pytest.raises(InputError, match="variant"):
+        resolve(tmp_path, VARIANTS, point(selector))
+
+
+@pytest.fixture
+def srt_repository(enroot, tmp_path, paced_binary):
+    """Makes a repository whose fleet has a pinned checkout of the srtctl stand-in."""
+    checkout = write_files(tmp_path / "srt-slurm", {"src/srtctl.py": ""})
+    install("srtctl", checkout / ".venv/bin/srtctl", paced_binary)
+    git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for step in (["init", "-q"], ["add", "src"], ["commit", "-qm", "Begin"]):
+        subprocess.run([*git, *step], check=True)
+    head = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+
+    def make(pin=head, **fleet):
+        srt = {"POWER_SRT_SLURM_PIN": pin, "checkout": str(checkout), "containers": {"dcgm-exporter": "org/dcgm:4"}}
+        fleet |= {"kind": "slurm", "min-free-gb": 0, "slurm": {"gpus-per-node": 4}, "srt-slurm": srt}
+        role = {"num-worker": 1, "tp": 1, "ep": 1, "dp-attn": False}
+        prefill = role | {"additional-settings": ["CONFIG_FILE=recipes/toy.yaml"]}
+        entry = {"conc-list": [2, 4], "prefill": prefill, "decode": role | {"num-worker": 2, "tp": 2}}
+        scenarios = {"fixed-seq-len": [{"isl": 32, "osl": 16, "search-space": [entry]}]}
+        config = toy_config(framework="dynamo-sglang", multinode=True, disagg=True, scenarios=scenarios)
+        files = {RECIPE_FILE: dump(RECIPE), "runners/lab.yaml": dump(fleet | {"enroot": {"images": f"{tmp_path}/i"}})}
+        return toy_repository(
+            tmp_path / "repo", paced_binary, {"toy": config | {"kv-p2p-transfer": "nixl"}}, files=files
+        )
+
+    return make
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("slurm")
+class TestOnSlurm:
+    def test_a_row_runs_its_own_ladder_with_power_from_the_pinned_producer(self, srt_repository):
+        root = srt_repository()
+        run_toy(root, "--fleet", "lab", "--require-power")
+        rows = sorted(rows_of(root / "out"), key=lambda row: row["conc"])
+        assert [(row["conc"], row["prefill_avg_power_w"], row["decode_avg_power_w"]) for row in rows] == [
+            (2, 600, 400),
+            (4, 600, 400),
+        ]
+        (job,) = root.glob("out/jobs/*")
+        assert len(list(job.glob("LOGS/*/results_*.json"))) == 2
+        assert (job / "power-producer-sha.txt").read_text().strip() in (root / "runners/lab.yaml").read_text()
+
+    def test_a_job_that_breaks_off_keeps_its_finished_points(self, srt_repository):
+        root = srt_repository(env={"CRASH_AT_CONC": 4})
+        run_toy(root, "--fleet", "lab", expect=1)
+        finished, lost = results_of(root / "out")
+        assert (finished["reasons"], finished["power"]["power_valid"]) == ([], 0)
+        assert "exited with code 137" in lost["reasons"][-1]["detail"]
+
+    def test_an_eval_job_is_served_for_our_own_client_and_then_cancelled(self, srt_repository, cluster, site):
+        job = job_of(points=[point(kind=Kind.EVAL)])
+        launcher = launcher_for(job, Repository(srt_repository()), "lab", None)
+        assert launcher.launch_for(job).served_model == "toy"
+        with launcher.boot(job, site) as running:
+            assert running.wait_ready() is None
+            assert ask(f"{running.url}/health").status == 200
+        assert not cluster.queue()
+
+    def test_a_checkout_at_another_commit_is_refused(self, srt_repository, site):
+        job = job_of(points=[point(kind=Kind.EVAL)])
+        with pytest.raises(InfersweepError, match=f"POWER_SRT_SLURM_PIN in .* is {'b' * 40}"):
+            launcher_for(job, Repository(srt_repository(pin="b" * 40)), "lab", None).boot(job, site).__enter__()
