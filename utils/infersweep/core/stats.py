@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from fractions import Fraction
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -34,3 +35,8 @@ def finite(value: object) -> float | None:
         return float(value) if math.isfinite(value) else None
     except OverflowError:
         return None
+
+
+def exceeds_share(part: int, whole: int, share: float) -> bool:
+    """In exact fractions, so that 2 of 40 is not over 5%."""
+    return part > Fraction(str(share)) * whole

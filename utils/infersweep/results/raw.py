@@ -1,14 +1,13 @@
 """A raw result that some client left: reading it, and the verdict that its own counts allow."""
 
 from collections.abc import Mapping
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from infersweep.core.errors import Fault, InputError, refuse
 from infersweep.core.files import read_json
 from infersweep.core.job import LoadSettings
-from infersweep.core.stats import finite
+from infersweep.core.stats import exceeds_share, finite
 from infersweep.core.stored import FORMAT_VERSION, require_known_version
 
 _RATES = ("total_token_throughput", "output_throughput")
@@ -51,7 +50,7 @@ def verdict_of(raw: Mapping[str, Any], max_failed_share: float = LoadSettings.ma
         return ours
     reasons = []
     requests = _requests(raw)
-    if requests and Fraction(requests["failed"], requests["planned"]) > Fraction(str(max_failed_share)):
+    if requests and exceeds_share(requests["failed"], requests["planned"], max_failed_share):
         seen = f"{requests['failed']} of {requests['planned']} requests failed (the limit is {max_failed_share:.0%})"
         reasons.append({"code": "requests_failed", "detail": seen})
     elif not raw.get("output_throughput"):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from infersweep.core.result import Observation, Reason
+from infersweep.core.stats import exceeds_share
 from infersweep.core.stored import FORMAT_VERSION
 from infersweep.evals.lm_eval import Graded, LmEval
 from infersweep.evals.programs import Sitting
@@ -16,7 +17,7 @@ from infersweep.sweep.measurer import Target, Task
 def _errored(graded: Graded, max_failed_share: float) -> Iterator[Reason]:
     """Such a score says more about the server's health than about the model."""
     for task, answers in graded.answers.items():
-        if answers["errored"] > max_failed_share * (total := sum(answers.values())):
+        if exceeds_share(answers["errored"], total := sum(answers.values()), max_failed_share):
             errors = "".join(f"; {error}" for error in graded.errors)
             yield Reason("answers_errored", f"{answers['errored']} of {total} {task} problems got no answer{errors}")
 

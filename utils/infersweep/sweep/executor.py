@@ -31,8 +31,8 @@ def execute(plan: Plan, out: Path, options: RunOptions) -> Outcome:
         whole = claim(folder, plan, options.resume)
         ledger = Ledger(folder, plan, options, progress)
         try:
-            if not options.endpoint:
-                remove_leftovers()
+            for leftover in () if options.endpoint else remove_leftovers():
+                progress.say(f"removed a leftover of a killed run: {leftover}")
             _run_jobs(plan, Session(options, ledger, progress, threading.Event()))
         finally:
             _publish(folder, ledger.results_of(whole), options)

@@ -27,16 +27,18 @@ def run_job(job: Job, session: Session, gpus: tuple[str, ...] | None = None) -> 
     try:
         launcher = launcher_of(job, session.options)
         recorder.environment = launcher.environment(job)
+        # What a delegate runs is the site's command, not ours.
+        launch = None if isinstance(launcher, Delegate) else launcher.launch_for(job)
     except InfersweepError as error:
         recorder.fail(session.ledger.pending(job, None), Reason("launch_refused", str(error)))
         return
     turns = session.ledger.pending(job, recorder.environment)
+    recorder.job = replace(job, launch=launch)
     if isinstance(launcher, Delegate):
-        recorder.job = replace(job, launch=None)  # what ran was the site's command, not ours
         for repeat in sorted({turn.repeat for turn in turns}):
             _delegate(recorder, launcher, [turn for turn in turns if turn.repeat == repeat])
-    elif job.launch:
-        Ladder(recorder, launcher, job.launch, turns).climb()
+    elif launch:
+        Ladder(recorder, launcher, launch, turns).climb()
     else:
         recorder.fail(turns, Reason("launch_refused", job.reason or "the job has no launch"))
 
