@@ -6,14 +6,14 @@ import random
 from dataclasses import dataclass, replace
 
 from infersweep.core.result import Reason
-from infersweep.tune.baseline import establish_baseline
-from infersweep.tune.campaign import search_and_confirm
-from infersweep.tune.confirm import Status
-from infersweep.tune.critic import Critic
-from infersweep.tune.lab import Lab
-from infersweep.tune.space import Family, Parameter
+from infersweep.tune.search.baseline import establish_baseline
+from infersweep.tune.search.campaign import search_and_confirm
+from infersweep.tune.search.confirm import Status
+from infersweep.tune.search.critic import Critic
+from infersweep.tune.search.lab import Lab
+from infersweep.tune.search.space import Family, Parameter
+from infersweep.tune.search.trials import Journal, Measurement, Order
 from infersweep.tune.task import Budget, Model, Objective, TuneTask
-from infersweep.tune.trials import Journal, Measurement, Order
 
 NOISE = 0.02
 SLO_MS = 100

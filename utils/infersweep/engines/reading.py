@@ -16,7 +16,7 @@ from infersweep.engines.layers import Layer, merged
 from infersweep.engines.recipes import Recipe, recipes_in
 from infersweep.engines.server import secret_names
 from infersweep.engines.templates import templates_in, variables_of
-from infersweep.engines.variables import LABELS, NAMES
+from infersweep.engines.variables import LABELS, NAMES, TUNING_NAMES
 
 
 @cache
@@ -43,7 +43,7 @@ def _sections(document: Document) -> list[tuple[Location, dict[str, Any]]]:
 def _template_faults(document: Document, known: set[str]) -> Iterator[Fault]:
     for location, text in templates_in(document.data):
         try:
-            for name in sorted(variables_of(text) - known):
+            for name in sorted(variables_of(text) - known - (TUNING_NAMES if location[0] == "tuning" else set())):
                 yield document.fault(location, f'unknown variable "{name}" in {text!r}; {suggestion(name, known)}')
         except TemplateError as error:
             yield document.fault(location, f"{text!r} is not a valid Jinja template: {error}")

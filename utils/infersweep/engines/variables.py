@@ -59,3 +59,6 @@ def point_variables(point: Point) -> dict[str, Any]:
 _ANY_POINT = Point(Deployment("", "", "", "", "", Parallelism()), FixedLength(1, 1), 1, "", Kind.THROUGHPUT, 1, "")
 NAMES = frozenset({*point_variables(_ANY_POINT), "flag"})
 LABELS = NAMES - _ADJUSTABLE
+# The tuner gives these as well, to an engine's `tuning` section.
+TUNING_NAMES = {"cores", "vendor", "moe", "moe_dtype", "prefix_len", "revision", "download", "trace_dir"}
+TUNING_NAMES |= {"scheme", "kv_dtype", "layer", "excluded", "target"}

@@ -95,9 +95,9 @@ class Search:
     repetitions: int | None = None
     window_s: float = 30
     min_waves: int = 5
+    warmup_waves: int = 1
     max_cv_pct: float = 5
     min_agreement_pct: float = 50
-    short_warmup: bool = True
     plateau: bool = True
     amdahl: bool = True
     critic: bool = True

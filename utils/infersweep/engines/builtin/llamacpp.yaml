@@ -35,3 +35,37 @@ settings:
   prefix-cache: {flags: {--cache-prompt: true}}
   no-prefix-cache: {flags: {--no-cache-prompt: true, --cache-ram: 0}}
   kv-offload-native: {flags: {--cache-ram: "{{ dram_gb * 10**9 // 2**20 }}"}}  # MiB
+
+tuning:
+  help: [llama-server, --help]
+  flags: {--offline: "{{ not download }}"}
+  families:
+    speculation: spec|draft|lookup-cache
+    layout: split|main-gpu|device|gpu-layers|cpu-moe|override-tensor|numa|rpc
+    cache: cache-(prompt|reuse|ram|idle)|checkpoint|slot-(save|prompt)|context-shift
+    memory: ctx|cache-type|kv-|mmap|mlock|swa|fit|direct-io|no-host
+    scheduling: threads|cpu-|prio|poll|batch|parallel
+    backend: flash-attn|op-offload|backend-sampling
+    kernels: repack
+  parameters:
+    --parallel: {family: scheduling, values: ["{{ conc }}", "{{ max(conc // 2, 1) }}"]}
+    --threads: {family: scheduling, values: ["{{ max(cores // 2, 1) }}", "{{ max(cores - 1, 1) }}"]}
+    --ubatch-size: {family: scheduling, values: [128, 2048]}
+    --batch-size: {family: scheduling, values: [512]}
+    --poll: {family: scheduling, values: [0]}
+    --kv-unified: {family: memory}
+    --no-mmap: {family: memory}
+    --cache-type-k: {family: memory, values: [q8_0], lossy: true}
+    --cache-type-v: {family: memory, values: [q8_0], lossy: true, needs: {--flash-attn: "on"}}
+    --flash-attn: {family: backend, values: ["off", "on"], kernel: attention, speedup: 3}
+    --backend-sampling: {family: backend, when: "{{ vendor }}", otherwise: "there is no GPU to sample on"}
+    --cache-ram: {family: cache, values: [0], when: "{{ not prefix_len }}", otherwise: "the prompts share a prefix"}
+    --no-repack: {family: kernels, when: "{{ not vendor }}", otherwise: "only the CPU's kernels repack weights"}
+    --spec-type: {family: speculation, excluded: "guesses from n-grams are accepted far too often on random prompts"}
+  metrics: {waiting: "llamacpp:requests_deferred"}
+  preemption-log: failed to find free space in the KV cache
+  quantize:
+    command: [llama-quantize, --allow-requantize, "{{ excluded }}", "{{ weights }}", "{{ target }}", "{{ scheme }}"]
+    exclude: [--tensor-type, "{{ layer }}=f16"]
+    suffix: .gguf
+    kv-flags: {--cache-type-k: "{{ kv_dtype }}", --cache-type-v: "{{ kv_dtype }}"}

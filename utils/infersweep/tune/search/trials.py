@@ -7,7 +7,9 @@ from typing import Protocol
 
 from infersweep.core import stored
 from infersweep.core.result import Reason
-from infersweep.tune.space import Setting
+from infersweep.tune.search.space import Setting
+
+SEARCH, PROFILE = "search", "profile"  # series
 
 
 class Stage(StrEnum):
@@ -27,8 +29,12 @@ class Order:
     setting: Setting
     waves: int  # requests for each unit of concurrency
     repeat: int = 0
-    series: str = "search"  # runs of different series never stand in for each other
+    series: str = SEARCH  # runs of different series never stand in for each other
     quality: bool = False  # also score the quality set
+
+    @property
+    def searching(self) -> bool:
+        return self.series.startswith(SEARCH)
 
     @property
     def key(self) -> str:
@@ -44,7 +50,7 @@ class Measurement:
     answers: tuple[str, ...] = ()  # to the correctness probes
     quality: float | None = None  # the share of the quality set that was answered rightly
     signals: dict[str, float] = field(default_factory=dict)  # from the engine's metrics and log, and the GPUs
-    fingerprint: str = ""
+    reused: bool = False  # from history, so it cost nothing
 
 
 @dataclass(frozen=True)

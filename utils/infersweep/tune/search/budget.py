@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from infersweep.tune.search.trials import Trial
 from infersweep.tune.task import TuneTask
-from infersweep.tune.trials import Trial
 
 _HOUR_S = 3600
 _EXPLORING_SHARE = 0.8
@@ -46,6 +46,7 @@ class Spent:
 
     @classmethod
     def on(cls, trials: Sequence[Trial]) -> "Spent":
+        trials = [trial for trial in trials if not trial.measured.reused]
         gpu_seconds = sum(trial.measured.seconds * trial.measured.gpus for trial in trials)
         return cls(len(trials), sum(trial.measured.seconds for trial in trials), gpu_seconds / _HOUR_S)
 

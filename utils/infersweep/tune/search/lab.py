@@ -6,11 +6,11 @@ start: finished trials come back from the journal at once, and it goes on where 
 
 from collections.abc import Callable
 
-from infersweep.tune.budget import Spent, Stop, confirmation_reserve, exploring_overrun, overrun, time_left
-from infersweep.tune.goal import Goal
+from infersweep.tune.search.budget import Spent, Stop, confirmation_reserve, exploring_overrun, overrun, time_left
+from infersweep.tune.search.goal import Goal
+from infersweep.tune.search.trials import Journal, Order, Runner, Stage, Trial, trial_name
+from infersweep.tune.search.watcher import TIMED_OUT, Watcher
 from infersweep.tune.task import TuneTask
-from infersweep.tune.trials import Journal, Order, Runner, Stage, Trial, trial_name
-from infersweep.tune.watcher import TIMED_OUT, Watcher
 
 Progress = Callable[[Stage, int, int, Trial | None], None]  # processed, planned, and the trial unless it was skipped
 
@@ -36,6 +36,10 @@ class Lab:
         """The journal up to the latest trial asked for, so that a resumed search decides as it did before."""
         return [trial for trial in self.journal.trials if trial.number <= self._reached]
 
+    @property
+    def trials_to_explore(self) -> int:
+        return max(0, self.task.budget.trials - self.reserve - Spent.on(self.seen).trials)
+
     def unaffordable(self, more: int, *, exploring: bool = False) -> Stop | None:
         if exploring:
             return exploring_overrun(self.task, self.seen, more, self.reserve)
@@ -52,7 +56,7 @@ class Lab:
             self.journal.append(Trial(number, stage, order, measured, void=True))
             raise spent_out
         self.journal.append(trial := Trial(number, stage, order, measured))
-        self.alarm = self._watcher.observe(trial)
+        self.alarm = self._watcher.observe(self.journal.trials)
         return trial
 
     def _refusal(self, stage: Stage) -> Stop | None:

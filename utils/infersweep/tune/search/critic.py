@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from infersweep.tune.space import Parameter, Setting, identity, spell
+from infersweep.tune.search.space import Parameter, Setting, identity, spell
 from infersweep.tune.task import TuneTask
 
 _SHARE_MARGIN = 1.5  # a short profile may understate a kernel's share
@@ -65,9 +65,8 @@ class Critic:
         if not self.task.search.amdahl or len(setting) != 1:
             return None
         parameter = self.parameters.get(next(iter(setting)))
-        if not parameter or not parameter.speedup or parameter.kernel not in self.kernel_shares:
+        if not parameter or not parameter.speedup or (share := self.kernel_shares.get(parameter.kernel or "")) is None:
             return None
-        share = self.kernel_shares[parameter.kernel]
         ceiling_pct = 100 * (amdahl_ceiling(share, parameter.speedup) - 1)
         if ceiling_pct >= self.task.objective.min_improvement_pct:
             return None

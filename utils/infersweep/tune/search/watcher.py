@@ -2,16 +2,28 @@
 
 from collections.abc import Sequence
 
-from infersweep.tune.budget import Stop, StopReason
+from infersweep.tune.search.budget import Stop, StopReason
+from infersweep.tune.search.trials import Trial
 from infersweep.tune.task import TuneTask
-from infersweep.tune.trials import Trial
 
 OUT_OF_MEMORY = "out_of_memory"
 TIMED_OUT = "timed_out"
 _MOST_OOMS = 3
 _HOT_C = 90  # data-centre GPUs slow themselves down at about this temperature
+_POWER_SWING = 0.3
 _STALL_FACTOR = 5
 _STALL_GRACE_S = 60
+
+
+def _anomaly(trials: Sequence[Trial]) -> str | None:
+    trial = trials[-1]
+    if (temperature := trial.measured.signals.get("temperature_c", 0)) >= _HOT_C:
+        return f"a GPU reached {temperature:.0f} C"
+    same_work = (each for each in trials if (each.setting, each.order.waves) == (trial.setting, trial.order.waves))
+    watts = [each.metrics.get("avg_power_w") for each in same_work if not each.measured.failure]
+    if len(watts) > 1 and watts[-1] and watts[-2] and abs(watts[-1] / watts[-2] - 1) > _POWER_SWING:
+        return f"the GPUs drew {watts[-1]:.0f} W for work that took {watts[-2]:.0f} W before"
+    return None
 
 
 class Watcher:
@@ -29,12 +41,14 @@ class Watcher:
         lengths = [trial.measured.seconds for trial in trials if not trial.measured.failure]
         return _STALL_FACTOR * max(lengths) + _STALL_GRACE_S if lengths and self._probes else float("inf")
 
-    def observe(self, trial: Trial) -> Stop | None:
+    def observe(self, trials: Sequence[Trial]) -> Stop | None:
+        """Whether the latest trial ends the session."""
+        trial = trials[-1]
         failure = trial.measured.failure
         self._failures = self._failures + 1 if failure else 0
         self._ooms += bool(failure and failure.code == OUT_OF_MEMORY)
-        if self._probes and (temperature := trial.measured.signals.get("temperature_c", 0)) >= _HOT_C:
-            return Stop(StopReason.HARDWARE_ANOMALY, f"a GPU reached {temperature:.0f} C in trial {trial.number}")
+        if self._probes and (anomaly := _anomaly(trials)):
+            return Stop(StopReason.HARDWARE_ANOMALY, f"in trial {trial.number}, {anomaly}")
         if self._probes and failure and failure.code == OUT_OF_MEMORY and self._ooms >= _MOST_OOMS:
             return Stop(StopReason.REPEATED_OOM, f"{self._ooms} trials ran out of memory")
         if self._failures >= self._failure_budget:

@@ -48,3 +48,7 @@ def spell(setting: Setting) -> str:
         return f"{name} {value}"
 
     return ", ".join(one(name, value) for name, value in sorted(setting.items())) or "baseline"
+
+
+def spell_value(value: Value) -> str:
+    return value if isinstance(value, str) else "given" if value else "taken away"

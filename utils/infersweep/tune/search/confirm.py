@@ -8,13 +8,13 @@ from statistics import fmean, median, stdev
 
 from infersweep.core.stored import digest
 from infersweep.results.significance import estimate_change
-from infersweep.tune.baseline import Baseline, waves_for
-from infersweep.tune.goal import THROUGHPUTS, Goal, merit, percent
-from infersweep.tune.lab import Lab
-from infersweep.tune.outlook import UNKNOWN_NOISE, Finalist
-from infersweep.tune.search import Search
-from infersweep.tune.space import Setting
-from infersweep.tune.trials import Stage, Trial
+from infersweep.tune.search.baseline import Baseline, waves_for
+from infersweep.tune.search.explore import Search
+from infersweep.tune.search.goal import THROUGHPUTS, Goal, merit, percent
+from infersweep.tune.search.lab import Lab
+from infersweep.tune.search.outlook import UNKNOWN_NOISE, Finalist
+from infersweep.tune.search.space import Setting
+from infersweep.tune.search.trials import Stage, Trial
 
 _MOST_FINALISTS = 3
 
@@ -62,12 +62,12 @@ def cv_pct(values: Sequence[float]) -> float:
     return 100 * stdev(values) / fmean(values) if len(values) > 1 and any(values) else 0
 
 
-def _values(trials: Sequence[Trial], metric: str) -> list[float]:
+def values_of(trials: Sequence[Trial], metric: str) -> list[float]:
     return [trial.metrics[metric] for trial in trials if metric in trial.metrics and not trial.measured.failure]
 
 
 def _gain(goal: Goal, contest: Contest, noise: float) -> Gain:
-    before, after = (_values(runs, goal.metric) for runs in (contest.baseline_runs, contest.candidate_runs))
+    before, after = (values_of(runs, goal.metric) for runs in (contest.baseline_runs, contest.candidate_runs))
     # On this scale more is better whatever the metric, and a goodput of 0 stays finite.
     before, after = ([math.exp(merit(goal.metric, value)) for value in values] for values in (before, after))
     change = estimate_change(before, after, noise=max(noise, UNKNOWN_NOISE))
@@ -77,12 +77,12 @@ def _gain(goal: Goal, contest: Contest, noise: float) -> Gain:
 def _regression(goal: Goal, contest: Contest) -> str | None:
     reference = Baseline(tuple(contest.baseline_runs), contest.baseline_runs[0].measured).metrics
     for metric, limit in goal.guards(reference).items():
-        value = median(_values(contest.candidate_runs, metric) or [0 if metric in THROUGHPUTS else math.inf])
+        value = median(values_of(contest.candidate_runs, metric) or [0 if metric in THROUGHPUTS else math.inf])
         if merit(metric, value) < merit(metric, limit):
             allowed = goal.task.objective.max_regression_pct
             return f"{metric} went from {reference[metric]:.4g} to {value:.4g}, more than {allowed:g}% worse"
     before, after = (
-        fmean(_values(runs, "error_rate") or [0]) for runs in (contest.baseline_runs, contest.candidate_runs)
+        fmean(values_of(runs, "error_rate") or [0]) for runs in (contest.baseline_runs, contest.candidate_runs)
     )
     if "error_rate" not in goal.task.slo and after > before + 0.01:
         return f"{after:.1%} of its requests failed, against the baseline's {before:.1%}"
@@ -176,7 +176,7 @@ class Confirmation:
         return Verdict(Status.RETAIN, why, self._baseline.setting, self.contests)
 
     def _too_noisy(self, runs: Sequence[Trial]) -> str | None:
-        spread, limit = cv_pct(_values(runs, self._goal.metric)), self._lab.task.search.max_cv_pct
+        spread, limit = cv_pct(values_of(runs, self._goal.metric)), self._lab.task.search.max_cv_pct
         return f"its repeats vary by {spread:.1f}%, over the limit of {limit:g}%" if spread > limit else None
 
     def _baseline_fault(self) -> str | None:

@@ -1,13 +1,14 @@
 """What a task asks of one measurement: an objective, hard limits, and answers that are still right."""
 
 import math
-import os.path
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
 from statistics import fmean
 
+from infersweep.tune.search.trials import Measurement
 from infersweep.tune.task import TuneTask
-from infersweep.tune.trials import Measurement
 
 THROUGHPUTS = ("tput_per_gpu", "output_tput_per_gpu", "goodput_per_gpu")
 LATENCIES = tuple(
@@ -38,11 +39,12 @@ def agreement(answers: Sequence[str], reference: Sequence[str]) -> float:
     """
     if len(answers) != len(reference):
         return 0
-    shares = (
-        len(os.path.commonprefix([ours, theirs])) / max(len(ours), len(theirs)) if ours != theirs else 1
-        for ours, theirs in zip(answers, reference, strict=True)
-    )
-    return fmean(shares) if answers else 1
+    return fmean(map(_shared_start, answers, reference)) if answers else 1
+
+
+def _shared_start(ours: str, theirs: str) -> float:
+    same = sum(1 for _ in takewhile(bool, map(eq, ours, theirs)))
+    return 1 if ours == theirs else same / max(len(ours), len(theirs))
 
 
 @dataclass(frozen=True)

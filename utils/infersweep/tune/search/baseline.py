@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from statistics import median
 
-from infersweep.tune.budget import Stop, StopReason
-from infersweep.tune.lab import Lab
-from infersweep.tune.space import Setting
-from infersweep.tune.trials import Measurement, Order, Stage, Trial
+from infersweep.tune.search.budget import Stop, StopReason
+from infersweep.tune.search.lab import Lab
+from infersweep.tune.search.space import Setting
+from infersweep.tune.search.trials import Measurement, Order, Stage, Trial
 
 _HEADROOM = 1.2
 _MOST_RESIZINGS = 3

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from infersweep.tune.baseline import Baseline
-from infersweep.tune.effects import Array, Effects
-from infersweep.tune.goal import Goal, merit
-from infersweep.tune.space import Setting, identity
-from infersweep.tune.trials import Measurement
+from infersweep.tune.search.baseline import Baseline
+from infersweep.tune.search.effects import Array, Effects
+from infersweep.tune.search.goal import Goal, merit
+from infersweep.tune.search.space import Setting, identity
+from infersweep.tune.search.trials import Measurement
 
 _FLAG_COST = 0.002  # what each change must earn, so that flags which do nothing stay out of the recipe
 _FAR_FROM_LIMIT = math.log(2)
@@ -74,8 +74,8 @@ class Outlook:
 
     def ranked(self, settings: list[Setting]) -> list[Setting]:
         """The best first."""
-        worth = self._chances(settings) * np.maximum(self._worth(settings), 0) if settings else []
-        return [settings[index] for index in np.argsort(np.negative(worth), kind="stable")]
+        worth = self._chances(settings) * np.maximum(self._worth(settings), 0)
+        return [settings[index] for index in np.argsort(-worth, kind="stable")]
 
     @property
     def leader(self) -> Setting:
@@ -103,7 +103,8 @@ class Outlook:
         ]
 
     def _worth(self, settings: Sequence[Setting]) -> Array:
-        return self.gains(settings) - _FLAG_COST * np.array([len(setting) for setting in settings]) + self._bonus
+        costs: Array = _FLAG_COST * np.array([len(setting) for setting in settings])
+        return self.gains(settings) - costs + self._bonus
 
     def _chances(self, settings: Sequence[Setting]) -> Array:
         chances = np.ones(len(settings))

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from infersweep.tune.space import Setting
+from infersweep.tune.search.space import Setting
 
 Array = NDArray[np.float64]
 
 NOISE_FLOOR = 0.005
-_INTERACTION_SHARE = 0.15  # an interaction's variance, over the product of its two parameters' scales
+_INTERACTION_SHARE = 0.4  # an interaction's variance, over the product of its two parameters' scales
 _ROUNDS = 4
 # Weak priors, worth this many observations, keep the fit sane while there are fewer runs than effects.
-_NOISE_PRIOR, _NOISE_WEIGHT = 0.015, 1.0
+_NOISE_PRIOR, _NOISE_WEIGHT = 0.02, 3.0
 _SCALE_PRIOR, _SCALE_WEIGHT = 0.01, 0.5
 
 

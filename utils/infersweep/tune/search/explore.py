@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import count, zip_longest
 
-from infersweep.tune.baseline import Baseline
-from infersweep.tune.budget import Stop, StopReason, confirmation_reserve
-from infersweep.tune.critic import Critic, Review
-from infersweep.tune.goal import percent
-from infersweep.tune.lab import Lab
-from infersweep.tune.outlook import Outlook, Run
-from infersweep.tune.space import Setting, Value, identity
-from infersweep.tune.trials import Order, Stage, Trial
+from infersweep.tune.search.baseline import Baseline
+from infersweep.tune.search.budget import Stop, StopReason, confirmation_reserve
+from infersweep.tune.search.critic import Critic, Review
+from infersweep.tune.search.goal import percent
+from infersweep.tune.search.lab import Lab
+from infersweep.tune.search.outlook import Outlook, Run
+from infersweep.tune.search.space import Setting, Value, identity
+from infersweep.tune.search.trials import Order, Stage, Trial
 
 _OPENING_PAIRS = 2
 _PARENTS = 2
@@ -36,6 +36,7 @@ def screening_plan(critic: Critic, bundles: Sequence[Setting]) -> list[Setting]:
     """Coarse before fine: every parameter's first value comes before any parameter's second."""
     columns = [[{each.name: value} for value in each.values] for each in critic.parameters.values()]
     singles = [setting for row in zip_longest(*columns) for setting in row if setting]
+    singles.sort(key=lambda setting: setting in critic.pitfalls)
     return list({identity(setting): setting for setting in [*bundles, *singles]}.values())
 
 
@@ -123,7 +124,7 @@ class Search:
             self._denials = 0 if trial else self._denials + 1
             if self._denials >= _MOST_DENIALS:
                 return Stop(StopReason.POLICY_LOOP, f"the critic rejected {self._denials} proposals in a row")
-            self._lab.progress(Stage.COMBINE, done := done + 1, 0, trial)
+            self._lab.progress(Stage.COMBINE, done := done + 1, done + self._lab.trials_to_explore, trial)
         return Stop(StopReason.NO_MORE_LEVERAGE, "no further trial is expected to pay")
 
     def _reserve(self, outlook: Outlook) -> int:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from infersweep.tune.baseline import Baseline
-from infersweep.tune.budget import Stop, StopReason
-from infersweep.tune.confirm import Confirmation, Status, Verdict
-from infersweep.tune.critic import Critic, Review
-from infersweep.tune.lab import Lab
-from infersweep.tune.outlook import Finalist
-from infersweep.tune.search import Search
-from infersweep.tune.space import Setting
+from infersweep.tune.search.baseline import Baseline
+from infersweep.tune.search.budget import Stop, StopReason
+from infersweep.tune.search.confirm import Confirmation, Status, Verdict
+from infersweep.tune.search.critic import Critic, Review
+from infersweep.tune.search.explore import Search
+from infersweep.tune.search.lab import Lab
+from infersweep.tune.search.outlook import Finalist
+from infersweep.tune.search.space import Setting
 
 _STOP_AT_ONCE = (StopReason.REPEATED_OOM, StopReason.HARDWARE_ANOMALY)
 

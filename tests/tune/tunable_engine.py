@@ -1,0 +1,79 @@
+"""A stand-in engine with flags that help, do nothing, crash, hang, run out of memory or give wrong answers."""
+
+import argparse
+import json
+import os
+import sys
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+parser = argparse.ArgumentParser(formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+parser.add_argument("--model")
+parser.add_argument("--port", type=int)
+parser.add_argument("--tp", type=int, default=1)
+parser.add_argument("--turbo", action="store_true", help="Much faster.")
+parser.add_argument("--graphs", choices=["none", "full", "broken"], default="none", help="Faster, or a crash.")
+parser.add_argument("--huge-batch", action="store_true", help="The fastest, with a late first token.")
+parser.add_argument("--fast-math", action="store_true", help="Faster still, and wrong.")
+parser.add_argument("--kv-dtype", choices=["f16", "f8", "f2"], default="f16", help="Faster; f2 is wrong.")
+parser.add_argument("--pool", type=float, default=0.5, help="Out of memory from 0.9.")
+parser.add_argument("--deadlock", action="store_true", help="Never becomes ready.")
+parser.add_argument("--trace-dir", help="Where POST /stop_profile writes.")
+parser.add_argument("--say", help="A line for the log.")
+parser.add_argument("--log-level", help="Of no bearing on speed.")
+parser.add_argument("--old-graphs", action="store_true", help="Deprecated. Has no effect.")
+flags = parser.parse_args()
+
+if boots := os.environ.get("BOOTS_FILE"):
+    with Path(boots).open("a") as file:
+        print(json.dumps({"pid": os.getpid(), "argv": sys.argv[1:]}), file=file)
+print(flags.say or "starting", flush=True)
+if flags.graphs == "broken" or os.environ.get("ENGINE_IS_BROKEN"):
+    sys.exit("RuntimeError: graph capture failed")
+if flags.pool >= 0.9:
+    sys.exit("torch.OutOfMemoryError: CUDA out of memory")
+if flags.deadlock:
+    time.sleep(600)
+
+helps = [flags.turbo, flags.graphs == "full", flags.huge_batch, flags.fast_math, flags.kv_dtype != "f16"]
+TPOT_S = float(os.environ.get("TPOT_MS", 0)) / 1000 / 2 ** sum(helps)
+TTFT_S = 1.6 * flags.huge_batch
+WORD = " moon" if flags.fast_math or flags.kv_dtype == "f2" else " sun"
+KERNELS = [("ampere_gemm", 0, 900), ("flash_fwd_kernel", 900, 2), ("ncclDevKernel_AllReduce", 2000, 98)]
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def reply(self, text=""):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def do_GET(self):
+        self.reply('toy_waiting{rank="0"} 3\n')
+
+    def do_POST(self):
+        if self.path == "/stop_profile":
+            events = [{"cat": "kernel", "name": name, "ts": ts, "dur": dur, "pid": 0} for name, ts, dur in KERNELS]
+            Path(flags.trace_dir, "rank0.pt.trace.json").write_text(json.dumps({"traceEvents": events}))
+        if self.path.endswith("_profile"):
+            return self.reply()
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        tokens, measured = request["max_tokens"], isinstance(request["prompt"], list)
+        usage = {"prompt_tokens": len(request["prompt"]), "completion_tokens": tokens}
+        self.reply()
+        time.sleep(TTFT_S * measured)
+        self.event({"choices": [{"text": WORD}]})
+        time.sleep(TPOT_S * tokens * measured)
+        self.event({"choices": [{"text": WORD * (tokens - 1), "finish_reason": "length"}], "usage": usage})
+        return self.wfile.write(b"data: [DONE]\n\n")
+
+    def event(self, data):
+        self.wfile.write(f"data: {json.dumps(data)}\n\n".encode())
+
+
+ThreadingHTTPServer(("127.0.0.1", flags.port), Handler).serve_forever()

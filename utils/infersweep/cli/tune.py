@@ -1,0 +1,220 @@
+"""`infersweep tune`: from a model, a workload and SLOs to a confirmed recipe."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.core.messages import say
+from infersweep.core.repository import Repository
+
+if TYPE_CHECKING:
+    from infersweep.tune.rig.subject import Subject
+
+_Command = Callable[..., None]
+_COUNT = click.IntRange(min=1)
+_HOURS = click.FloatRange(min=0, min_open=True)
+# flag: its place in a task, its type and its help
+_TASK_FLAGS: dict[str, tuple[str, Any, str]] = {
+    "--config-key": ("config_key", str, "Start from this config of the repository."),
+    "--model": ("model.path", str, "A checkpoint's folder, a .gguf file or a Hub id."),
+    "--framework": ("engine.framework", str, "The engine. Default: sglang."),
+    "--gpu-type": ("hardware.gpu_type", str, "Such as h200, or cpu. Default: detected."),
+    "--model-class": ("model.model_class", str, "The model-prefix that selects recipes and history."),
+    "--precision": ("model.precision", str, "Default: bf16."),
+    "--max-model-len": ("model.max_model_len", _COUNT, "Default: from isl and osl."),
+    "--isl": ("workload.isl", _COUNT, "Input tokens. Default: 1024."),
+    "--osl": ("workload.osl", _COUNT, "Output tokens. Default: 1024."),
+    "--conc": ("workload.conc", _COUNT, "Concurrency. Default: 64."),
+    "--conc-sweep-concs": ("workload.conc_sweep_concs", str, "A ladder to choose from, such as 8,16,32."),
+    "--tp": ("hardware.tp", _COUNT, "The baseline's TP size. Default: 1."),
+    "--ep": ("hardware.ep", _COUNT, "The baseline's EP size. Default: 1."),
+    "--nodes": ("engine.nodes", _COUNT, "Default: 1."),
+    "--compare-against-gpu": ("hardware.compare_against_gpu", str, "Also size and project for this GPU."),
+    "--external-url": ("engine.external_url", str, "Load this server, and start none."),
+    "--objective": ("objective.metric", str, "Such as tput_per_gpu or p99_ttft_ms."),
+    "--max-hours": ("budget.max_hours", _HOURS, "Wall time. Default: 2."),
+    "--trials": ("budget.trials", _COUNT, "Boots, repeats included. Default: 80."),
+    "--gpu-hours": ("budget.gpu_hours", _HOURS, "Default: no limit."),
+}
+_TASK_FILE = click.argument(
+    "task_file", metavar="[TASK]", required=False, type=click.Path(dir_okay=False, path_type=Path)
+)
+_FLEET = click.option("--fleet", help="A fleet of runners/. Default: plain processes.")
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _task_flags(function: _Command) -> _Command:
+    slo = click.option("--slo", multiple=True, metavar="METRIC=LIMIT", help="Such as p99_ttft_ms=2000; repeatable.")
+    function = slo(function)
+    for flag, (_, kind, text) in reversed(_TASK_FLAGS.items()):
+        function = click.option(flag, type=kind, help=text)(function)
+    return function
+
+
+def _overrides(flags: dict[str, Any]) -> dict[str, Any]:
+    overrides: dict[str, Any] = {}
+    for flag, (place, _, _) in _TASK_FLAGS.items():
+        if (value := flags[flag[2:].replace("-", "_")]) is not None:
+            group, _, name = place.rpartition(".")
+            value = _ladder(value) if name == "conc_sweep_concs" else value
+            (overrides.setdefault(group, {}) if group else overrides)[name] = value
+    return overrides | ({"slo": dict(map(_slo, flags["slo"]))} if flags["slo"] else {})
+
+
+def _ladder(text: str) -> list[int]:
+    try:
+        return [int(word) for word in text.replace(",", " ").split()]
+    except ValueError:
+        raise UsageError(f'--conc-sweep-concs is "{text}"; give whole numbers, such as 8,16,32') from None
+
+
+def _slo(text: str) -> tuple[str, float]:
+    name, _, limit = text.partition("=")
+    try:
+        return name.strip(), float(limit)
+    except ValueError:
+        raise UsageError(f'--slo is "{text}"; write it like p99_ttft_ms=2000') from None
+
+
+def _subject(task_file: Path | None, fleet: str | None, flags: dict[str, Any]) -> "Subject":
+    from infersweep.tune.front import subject_of
+
+    return subject_of(task_file, _overrides(flags), fleet, Repository())
+
+
+@click.group("tune")
+def command() -> None:
+    """Search an engine's launch flags for the best that holds your SLOs, and confirm it.
+
+    A task is a YAML file, flags, or both; a flag overrides the file.
+
+    \b
+    Example:
+      infersweep tune init task.yaml --model /models/Qwen3-8B --framework vllm --slo p99_ttft_ms=2000
+      infersweep tune run task.yaml --out results/qwen3 --yes
+    """
+
+
+@command.command()
+@click.argument("task_file", metavar="[TASK]", default="task.yaml", type=click.Path(dir_okay=False, path_type=Path))
+@_task_flags
+def init(task_file: Path, **flags: Any) -> None:
+    """Write a task file from flags; by default task.yaml.
+
+    \b
+    Example:
+      infersweep tune init --config-key dsr1-fp8-h200-sglang --slo mean_tpot_ms=50
+    """
+    from infersweep.tune.taskfile import write_task
+
+    write_task(task_file, _overrides(flags), Repository())
+    say(f"Wrote {task_file}. Next: infersweep tune doctor {task_file}")
+
+
+@command.command()
+@_TASK_FILE
+@_task_flags
+@_FLEET
+@_JSON
+def doctor(task_file: Path | None, fleet: str | None, as_json: bool, **flags: Any) -> None:
+    """Check the task and this host, and show the memory arithmetic and the legal TP sizes. It starts no server.
+
+    \b
+    Example:
+      infersweep tune doctor task.yaml --compare-against-gpu mi355x
+    """
+    from infersweep.tune.front import show, working_on
+    from infersweep.tune.preview import examination, examination_blocks
+    from infersweep.tune.privacy import scrub
+
+    subject = _subject(task_file, fleet, flags)
+    with working_on(subject) as private:
+        data = scrub(examination(subject), private)
+    show(data, examination_blocks(data), as_json)
+    if not data["ok"]:
+        raise InfersweepError("this task cannot run here until the faults above are mended")
+
+
+def _print_plan(subject: "Subject", as_json: bool) -> None:
+    from infersweep.tune.front import show, working_on
+    from infersweep.tune.preview import proposal, proposal_blocks
+    from infersweep.tune.privacy import scrub
+
+    with working_on(subject) as private:
+        data = scrub(proposal(subject), private)
+    show(data, proposal_blocks(data), as_json)
+
+
+@command.command()
+@_TASK_FILE
+@_task_flags
+@_FLEET
+@_JSON
+def plan(task_file: Path | None, fleet: str | None, as_json: bool, **flags: Any) -> None:
+    """Print the baseline's command, the candidates and the budget's split. With --json, every argument array.
+
+    \b
+    Example:
+      infersweep tune plan task.yaml
+    """
+    _print_plan(_subject(task_file, fleet, flags), as_json)
+
+
+@command.command()
+@_TASK_FILE
+@click.option("--yes", is_flag=True, help="The plan was reviewed: launch. Without it, only the plan is printed.")
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="Default: a new folder in ./results.")
+@click.option("--resume", is_flag=True, help="Continue the session in --out. Only its budget may change.")
+@_task_flags
+@_FLEET
+@_JSON
+def run(
+    task_file: Path | None, yes: bool, out: Path | None, resume: bool, fleet: str | None, as_json: bool, **flags: Any
+) -> None:
+    """Measure the baseline, search, confirm, and write decision.json and report.md.
+
+    It exits 1 where it can recommend neither a candidate nor the baseline.
+
+    \b
+    Example:
+      infersweep tune run task.yaml --out results/qwen3 --yes
+    """
+    from infersweep.cli.run import new_run_folder
+    from infersweep.tune.front import frozen_subject, run_to_decision
+    from infersweep.tune.session import TuningFolder
+
+    if resume and out and not (task_file or flags["model"] or flags["config_key"]):
+        subject = frozen_subject(TuningFolder(out), _overrides(flags), fleet)
+    else:
+        subject = _subject(task_file, fleet, flags)
+    out = out or (Path(named) if (named := subject.task.output_dir) else None)
+    if resume and not out:
+        raise UsageError("--resume needs --out, the folder of the session to continue")
+    if not yes or subject.task.mode == "dry_run":
+        _print_plan(subject, as_json)
+        raise UsageError(
+            "nothing was launched: " + ("the task's mode is dry_run" if yes else "pass --yes to run this plan")
+        )
+    run_to_decision(replace(subject, folder=out or new_run_folder()), resume=resume, as_json=as_json)
+
+
+@command.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@_JSON
+def report(folder: Path, as_json: bool) -> None:
+    """Rebuild a session's decision from its folder, and print the report. The session may still be running.
+
+    \b
+    Example:
+      infersweep tune report results/qwen3
+    """
+    from infersweep.tune.front import show
+    from infersweep.tune.report import full_report, publish
+    from infersweep.tune.session import TuningFolder
+
+    decision = publish(TuningFolder(folder))
+    show(decision, full_report(decision), as_json)

@@ -1,0 +1,160 @@
+"""One tuning session from its preflight to its decision."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from datetime import UTC, datetime
+from functools import partial
+
+from infersweep.core.errors import InfersweepError
+from infersweep.core.files import sole_writer
+from infersweep.core.messages import count, say
+from infersweep.launch.leftovers import remove_leftovers
+from infersweep.tune.privacy import private_paths
+from infersweep.tune.progress import Progress
+from infersweep.tune.rig import preflight
+from infersweep.tune.rig.diagnosis import family_order
+from infersweep.tune.rig.discovery import discover
+from infersweep.tune.rig.forecast import Forecaster, on_gpu
+from infersweep.tune.rig.knowledge import Knowledge
+from infersweep.tune.rig.options import Option
+from infersweep.tune.rig.quantize import run_prelude
+from infersweep.tune.rig.runner import SweepRunner
+from infersweep.tune.rig.subject import Subject
+from infersweep.tune.search.baseline import Baseline, establish_baseline
+from infersweep.tune.search.budget import Stop, StopReason
+from infersweep.tune.search.campaign import Outcome, search_and_confirm
+from infersweep.tune.search.confirm import Verdict
+from infersweep.tune.search.critic import Critic
+from infersweep.tune.search.goal import Goal
+from infersweep.tune.search.lab import Lab
+from infersweep.tune.search.space import Setting
+from infersweep.tune.search.trials import Order
+from infersweep.tune.session import Ending, Findings, Recommendation, Session, TuningFolder
+from infersweep.tune.survey import examine
+from infersweep.tune.winner import winner_files
+
+
+def tune(subject: Subject, *, resume: bool = False) -> None:
+    """Run or continue the session in the subject's folder, and store how it ends."""
+    folder = TuningFolder(subject.folder)
+    _refuse_taken(folder, resume)
+    options = preflight.require(subject)
+    folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with sole_writer(folder.path):
+        _refuse_taken(folder, resume)
+        if not subject.task.engine.external_url:
+            remove_leftovers()
+        session = _session(subject, folder)
+        folder.save_session(session)
+        say(f"Session {session.id} in {folder.path}, logging to {folder.log_file}")
+        folder.save_ending(_Conductor(subject, session, options).run())
+
+
+def _refuse_taken(folder: TuningFolder, resume: bool) -> None:
+    if folder.session_file.exists():
+        if not resume:
+            raise InfersweepError(f"{folder.path} holds a session; continue it with --resume, or use another --out")
+    elif taken := folder.taken:
+        raise InfersweepError(f"{taken[0]} is not this session's, and would be overwritten; use another --out")
+
+
+def _session(subject: Subject, folder: TuningFolder) -> Session:
+    job, root = subject.job(), str(subject.repository.root.absolute())
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    stack = subject.launcher.environment(job), job.points[0].fingerprint, subject.weights
+    new = Session(uuid.uuid4().hex[:12], now, subject.task, subject.point, root, subject.fleet, *stack)
+    if not folder.session_file.exists():
+        return new
+    old = folder.session()
+    if changes := _changes(old, new):
+        raise InfersweepError(
+            f"{folder.path} cannot be resumed, since its trials would not compare with new ones: "
+            f"{'; '.join(changes)}. Only the budget may change; start again with another --out"
+        )
+    return replace(new, id=old.id, started_at=old.started_at)
+
+
+def _changes(old: Session, new: Session) -> list[str]:
+    names = (each.name for each in fields(old.task) if each.name not in ("budget", "mode", "output_dir"))
+    found = [f"the task's `{name}` differs" for name in names if getattr(old.task, name) != getattr(new.task, name)]
+    if not found and old.fingerprint != new.fingerprint:
+        found.append("the baseline's launch differs, by its engine file, a recipe or the fleet")
+    # A revision or a digest is unknown until the first boot has fetched it.
+    stack = ((name, before, getattr(new.environment, name)) for name, before in vars(old.environment).items())
+    return found + [f"{name} was {before}, and is {now}" for name, before, now in stack if before not in (None, now)]
+
+
+class _Conductor:
+    def __init__(self, subject: Subject, session: Session, options: Sequence[Option]) -> None:
+        task, self._folder = subject.task, TuningFolder(subject.folder)
+        self._subject, self._options, self._findings = subject, options, Findings()
+        private = private_paths(task, session.weights, subject.folder)
+        self._progress = Progress(Goal(task), self._folder.log_file, private)
+        self._runner = SweepRunner(subject, self._folder.trials_folder)
+        self._lab = Lab(task, self._runner, self._folder.journal(), self._progress)
+        self._knowledge = Knowledge(subject, before=session.started_at)
+
+    def run(self) -> Ending:
+        task, findings, trials = self._subject.task, self._findings, self._lab.journal.trials
+        earlier = f", after {count(len(trials), 'finished trial')}" if trials else ""
+        self._progress.note(f"Tuning {self._subject.point} for {task.objective.metric}{earlier}")
+        try:
+            outcome = self._stages()
+        except Stop as stop:
+            outcome = Outcome.halted(stop)
+        self._progress.note(f"Stopped by {outcome.stop.reason}: {outcome.stop.detail}")
+        if (gpu := task.hardware.compare_against_gpu) and (setting := outcome.verdict.setting) is not None:
+            findings.on_other_gpu = on_gpu(self._subject, setting, gpu, self._knowledge.results)
+        self._knowledge.remember(self._folder.results(trials))
+        findings.degraded += self._knowledge.degraded
+        return Ending(
+            trials=len(trials),
+            stop_reason=outcome.stop.reason,
+            stop_detail=outcome.stop.detail,
+            verdict=outcome.verdict,
+            recommendation=self._recommendation(outcome.verdict),
+            reviews=tuple(outcome.reviews),
+            finalists=tuple(outcome.finalists[:3]),
+            findings=findings,
+        )
+
+    def _stages(self) -> Outcome:
+        subject, lab, findings = self._subject, self._lab, self._findings
+        prelude = run_prelude(subject, lab)
+        findings.notes += filter(None, [prelude.note])
+        findings.baseline = baseline = establish_baseline(lab, prelude.setting, prelude.original)
+        examine(subject, lab, baseline, findings)
+        for finding in findings.diagnosis[:1]:
+            self._progress.note(f"Bottleneck: {finding.bottleneck}, since {finding.evidence}")
+        order = family_order(findings.diagnosis, subject.task.search.search_depth == "thorough")
+        space = discover(subject, self._options, baseline.setting, order)
+        findings.audit = space.audit
+        if subject.task.mode == "shadow":
+            raise Stop(StopReason.SHADOW, "a shadow session measures and diagnoses the baseline, and changes nothing")
+        knowledge, shares = self._knowledge, findings.profile.shares if findings.profile else {}
+        forecaster = Forecaster(subject, baseline, lambda: self._folder.results(lab.seen) + knowledge.results)
+        infeasible = partial(self._infeasible, baseline, forecaster)
+        critic = Critic(subject.task, space.parameters, infeasible, shares, knowledge.pitfalls(space.parameters))
+        self._runner.settled = partial(knowledge.settled, baseline)
+        outcome = search_and_confirm(lab, baseline, critic, knowledge.bundles(space.parameters))
+        findings.forecasts = forecaster.forecasts
+        return outcome
+
+    def _infeasible(self, baseline: Baseline, forecaster: Forecaster, setting: Setting) -> str | None:
+        subject, whole = self._subject, baseline.setting | setting
+        if not subject.task.engine.external_url and (reason := subject.job(Order(whole, 1)).reason):
+            return reason
+        point = subject.point_for(whole)
+        if "ep" in setting and point.deployment.gpus % int(setting["ep"]):
+            return f"ep {setting['ep']} does not divide its {point.deployment.gpus} GPUs"
+        return forecaster.veto(setting) if subject.task.search.backend == "projection" else None
+
+    def _recommendation(self, verdict: Verdict) -> Recommendation | None:
+        if (setting := verdict.setting) is None:
+            return None
+        subject, gain = self._subject, next((contest.gain for contest in verdict.contests if contest.won), None)
+        files = winner_files(subject, setting, gain) if gain else {}
+        return Recommendation(
+            subject.point_for(setting), tuple(subject.servers(setting)), subject.recipe(setting), files
+        )

@@ -1,0 +1,149 @@
+"""`decision.json`: a session's records, as one document for programs. The report is made from it alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from infersweep.core.point import Parallelism
+from infersweep.core.stored import FORMAT_VERSION, to_plain
+from infersweep.tune.privacy import private_paths, scrub
+from infersweep.tune.search.budget import Spent
+from infersweep.tune.search.confirm import Contest, Status, cv_pct, values_of
+from infersweep.tune.search.goal import THROUGHPUTS, Goal, percent
+from infersweep.tune.search.trials import Stage, Trial
+from infersweep.tune.session import Ending, Findings, Recommendation, Session, TuningFolder
+
+Decision = dict[str, Any]
+
+
+def decide(folder: TuningFolder) -> Decision:
+    session, ending, trials = folder.session(), folder.ending(), folder.journal().trials
+    if ending and ending.trials < len(trials):
+        ending = None
+    state = "finished" if ending else "running" if folder.alive else "interrupted"
+    decision = _Decider(session, ending, trials).decision(state)
+    scrubbed: Decision = scrub(decision, private_paths(session.task, session.weights, folder.path))
+    return scrubbed
+
+
+def _configuration(recommendation: Recommendation) -> dict[str, Any]:
+    point, servers = recommendation.point, recommendation.servers
+    layout = point.deployment.topology
+    return {
+        **({"tp": layout.tp, "ep": layout.ep} if isinstance(layout, Parallelism) else {"layout": str(layout)}),
+        "conc": point.conc,
+        "precision": point.deployment.precision,
+        "spec_decoding": point.deployment.spec_decoding,
+        **{section: recommendation.recipe.get(section, {}) for section in ("flags", "env", "vars")},
+        "command": "\n".join(server.command for server in servers) or None,
+        "argv": [list(server.argv) for server in servers],
+        "files": [f"winner/{name}" for name in recommendation.files],
+    }
+
+
+@dataclass(frozen=True)
+class _Decider:
+    session: Session
+    ending: Ending | None
+    trials: Sequence[Trial]
+
+    @property
+    def _findings(self) -> Findings:
+        return self.ending.findings if self.ending else Findings()
+
+    @property
+    def _contests(self) -> Sequence[Contest]:
+        return self.ending.verdict.contests if self.ending else ()
+
+    @property
+    def _baseline_runs(self) -> Sequence[Trial]:
+        """The freshest: those of the confirmation where there was one."""
+        won = (contest.baseline_runs for contest in self._contests if contest.won)
+        longest = max((contest.baseline_runs for contest in self._contests), key=len, default=[])
+        first = self._findings.baseline.runs if self._findings.baseline else ()
+        return next(won, None) or longest or first or [trial for trial in self.trials if trial.stage is Stage.BASELINE]
+
+    def decision(self, state: str) -> Decision:
+        session, ending, metric = self.session, self.ending, self.session.task.objective.metric
+        winner = next((contest for contest in self._contests if contest.won), None)
+        baseline = self._median(self._baseline_runs, metric)
+        return {
+            "format": "infersweep-decision",
+            "format_version": FORMAT_VERSION,
+            "session_id": session.id,
+            "state": state,
+            "recommendation_status": str(ending.verdict.status if ending else Status.INSUFFICIENT),
+            "reason": ending.verdict.reason if ending else f"the session is {state}",
+            "recommended_configuration": ending and ending.recommendation and _configuration(ending.recommendation),
+            "stop_reason": ending and str(ending.stop_reason),
+            "stop_detail": ending and ending.stop_detail,
+            "objective": metric,
+            "baseline_value": baseline,
+            "baseline_tput": self._median(self._baseline_runs, metric if metric in THROUGHPUTS else "tput_per_gpu"),
+            "current_best": self._median(winner.candidate_runs, metric) if winner else baseline,
+            "cumulative_gain": winner.gain.median if winner and winner.gain else 0.0,
+            "confirmation": [self._contest(contest) for contest in self._contests],
+            **self._evidence(),
+            "trials": [self._trial(trial) for trial in self.trials],
+            "spent": to_plain(Spent.on(self.trials)),
+            "point": str(session.point),
+            "task": to_plain(session.task),
+            "environment": to_plain(session.environment),
+        }
+
+    def _evidence(self) -> dict[str, Any]:
+        findings, ending = self._findings, self.ending
+        finalists = ending.finalists if ending else ()
+        return {
+            "screening_winners": [{"setting": each.setting, "expected_gain": percent(each.gain)} for each in finalists],
+            "diagnosis": [to_plain(each) | {"families": list(map(str, each.families))} for each in findings.diagnosis],
+            "profile": to_plain(findings.profile),
+            "missing_moe_configs": to_plain(findings.moe_configs),
+            "reviews": [to_plain(review) for review in (ending.reviews if ending else ())],
+            "projected": [to_plain(forecast) for forecast in findings.forecasts],
+            "on_other_gpu": to_plain(findings.on_other_gpu),
+            "audit": [to_plain(entry) for entry in findings.audit],
+            "notes": findings.notes,
+            "degraded": findings.degraded,
+        }
+
+    @staticmethod
+    def _median(runs: Sequence[Trial], metric: str) -> float | None:
+        return median(values) if (values := values_of(runs, metric)) else None
+
+    def _contest(self, contest: Contest) -> dict[str, Any]:
+        metric = self.session.task.objective.metric
+        before, after = values_of(contest.baseline_runs, metric), values_of(contest.candidate_runs, metric)
+        return {
+            "candidate": contest.candidate,
+            "confirmed": contest.won,
+            "reason": contest.barred or contest.unproven,
+            "gain": to_plain(contest.gain),
+            "baseline_values": before,
+            "candidate_values": after,
+            "baseline_cv_pct": cv_pct(before),
+            "candidate_cv_pct": cv_pct(after),
+        }
+
+    def _trial(self, trial: Trial) -> dict[str, Any]:
+        goal, baseline, measured = Goal(self.session.task), self._findings.baseline, trial.measured
+        rejection = goal.rejection(measured, baseline.reference if baseline else measured)
+        comparable = baseline and not measured.failure and trial.stage in (Stage.SCREEN, Stage.COMBINE)
+        if trial.stage in (Stage.QUANTIZE, Stage.PROFILE):  # they are not held to the baseline
+            rejection = str(measured.failure) if measured.failure else None
+        return {
+            "number": trial.number,
+            "stage": str(trial.stage),
+            "setting": trial.setting,
+            "metrics": trial.metrics,
+            "gain": percent(goal.score(trial.metrics) - goal.score(baseline.metrics))
+            if baseline and comparable
+            else None,
+            "rejection": rejection,
+            "short_window": trial.metrics.get("duration_s", float("inf")) < goal.task.search.window_s,
+            "reused": measured.reused,
+            "quality": measured.quality,
+            "signals": measured.signals,
+            "folder": f"trials/{trial.name}",
+        }

@@ -1,0 +1,120 @@
+"""What `tune doctor` and `tune plan` show. Neither starts a server."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from infersweep.core.errors import InfersweepError
+from infersweep.core.messages import count, warn
+from infersweep.core.stored import FORMAT_VERSION, to_plain
+from infersweep.projection.gpus import GIB
+from infersweep.report.document import Block, Grid, Heading, Items
+from infersweep.tune.rig.discovery import check_names, discover, read_options
+from infersweep.tune.rig.options import Option
+from infersweep.tune.rig.preflight import Preflight
+from infersweep.tune.rig.sizing import Sizing, sizing_of
+from infersweep.tune.rig.subject import Subject
+from infersweep.tune.search.budget import confirmation_reserve, exploring_seconds
+from infersweep.tune.search.critic import Critic
+from infersweep.tune.search.explore import screening_plan
+from infersweep.tune.search.space import Family, Setting, spell
+
+Code = str  # TEMP
+Data = dict[str, Any]
+
+
+def _memory(sizing: Sizing) -> Data:
+    layouts = [{"tp": tp, **to_plain(fit), "max_requests": fit.max_requests} for tp, fit in sizing.fits.items()]
+    about = {name: getattr(sizing, name) for name in ("gpu", "memory_bytes", "detected", "measured_weights")}
+    return about | {"legal_tp_sizes": list(sizing.fits), "layouts": layouts}
+
+
+def examination(subject: Subject) -> Data:
+    checks, other = list(Preflight(subject).checks(idle=True)), subject.task.hardware.compare_against_gpu
+    sizings = [sizing_of(subject), other and sizing_of(subject, other)]
+    return {
+        "format_version": FORMAT_VERSION,
+        "point": str(subject.point),
+        "ok": all(check.status != "fault" for check in checks),
+        "checks": [to_plain(check) for check in checks],
+        "tokens_per_request": subject.task.workload.isl + subject.task.workload.osl,
+        "memory": [_memory(sizing) for sizing in sizings if sizing],
+    }
+
+
+def examination_blocks(data: Data) -> Iterator[Block]:
+    yield Heading(data["point"])
+    yield Items([f"{check['status']}: {check['name']}: {check['detail']}" for check in data["checks"]])
+    for memory in data["memory"]:
+        source = "detected" if memory["detected"] else "from the catalogue"
+        yield Heading(f"Memory on each {memory['gpu']} of {memory['memory_bytes'] / GIB:.1f} GiB ({source})")
+        sizes = ("weight_bytes", "kv_pool_bytes", "kv_bytes_per_request")
+        rows = [
+            [str(each["tp"]), *(f"{max(each[size], 0) / GIB:,.3f}" for size in sizes), f"{each['max_requests']:,}"]
+            for each in memory["layouts"]
+        ]
+        yield Grid(["legal tp", "weights GiB", "KV pool GiB", "KV GiB a request", "requests that fit"], rows)
+        yield (
+            f"Weights are from the model's {'files' if memory['measured_weights'] else 'config'}. The pool is 90% of "
+            f"memory, less working space and the weights. A request is {data['tokens_per_request']:,} tokens."
+        )
+
+
+def _options(subject: Subject) -> list[Option]:
+    """A plan can be reviewed on a laptop, where the engine is not installed."""
+    try:
+        return read_options(subject)
+    except InfersweepError as error:
+        if "help" not in subject.tuning:
+            raise
+        warn(f"{error}\nThe candidates below are the engine file's, and no installed engine has vouched for them.")
+        entries = subject.tuning.get("parameters", {})
+        return [
+            Option((flag,), "values" in entry or flag in subject.task.search.values) for flag, entry in entries.items()
+        ]
+
+
+def proposal(subject: Subject) -> Data:
+    check_names(subject)
+    task, start = (
+        subject.task,
+        Setting({"conc": str(subject.point.conc)} if subject.task.workload.conc_sweep_concs else {}),
+    )
+    space = discover(subject, _options(subject), start, list(Family))
+    critic = Critic(task, space.parameters)
+    candidates = [critic.review(setting).setting for setting in screening_plan(critic, ())]
+    rungs = 0 if task.unconstrained else len(task.workload.conc_sweep_concs)
+    before = (1 if task.unconstrained else 2) + rungs + bool(task.scope.profile) + bool(task.model.quantize)
+    reserve = confirmation_reserve(task)
+    screening = min(len(candidates), max(0, task.budget.trials - before - reserve))
+    combining = max(0, task.budget.trials - before - reserve - screening)
+    return {
+        "format_version": FORMAT_VERSION,
+        "point": str(subject.point),
+        "task": to_plain(task),
+        "baseline": _launch(subject, start),
+        "candidates": [{"setting": setting, **_launch(subject, start | setting)} for setting in candidates],
+        "trials": {"baseline": before, "screening": screening, "combining": combining, "confirmation": reserve},
+        "exploring_hours": exploring_seconds(task) / 3600,
+        "audit": [to_plain(entry) for entry in space.audit],
+    }
+
+
+def _launch(subject: Subject, setting: Setting) -> Data:
+    try:
+        servers = subject.servers(setting)
+    except InfersweepError as error:
+        return {"argv": [], "command": f"cannot be launched: {error}"}
+    return {"argv": [list(each.argv) for each in servers], "command": "\n".join(each.command for each in servers)}
+
+
+def proposal_blocks(data: Data) -> Iterator[Block]:
+    task, budget = data["task"], data["task"]["budget"]
+    slos = ", ".join(f"{name} {limit:g}" for name, limit in task["slo"].items()) or "none"
+    yield Heading(f"{data['point']}: the best {task['objective']['metric']}; SLOs: {slos}")
+    yield Code(data["baseline"]["command"] or f"the external server at {task['engine']['external_url']}")
+    yield Heading(f"{count(len(data['candidates']), 'candidate')} to screen, in an order that the diagnosis will set")
+    yield Items([spell(candidate["setting"]) for candidate in data["candidates"]])
+    gpu_hours = f", {budget['gpu_hours']:g} GPU-hours" if budget["gpu_hours"] else ""
+    hours = f"{budget['max_hours']:.3g} h (the search ends by {data['exploring_hours']:.3g} h)"
+    yield Heading(f"Budget: {count(budget['trials'], 'trial')}{gpu_hours}, {hours}")
+    yield Grid(["stage", "trials"], [[stage, str(trials)] for stage, trials in data["trials"].items()])

@@ -1,0 +1,179 @@
+"""The report for people, and the files that a finished session leaves beside its records."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from infersweep.core.files import write_atomic, write_json
+from infersweep.core.messages import count
+from infersweep.report.document import Block, Grid, Heading, Items, as_markdown, figure
+from infersweep.results.store import first_unused
+from infersweep.tune.decision import Decision, decide
+from infersweep.tune.search.budget import StopReason
+from infersweep.tune.search.space import spell
+from infersweep.tune.session import TuningFolder
+
+Code = str  # TEMP
+
+_MORE_BUDGET = "Give it more: infersweep tune run --resume --out $OUT --yes, with a larger {}."
+_NEW_STRATEGY = "This space is spent. Try other values (search.values), a quality set for lossy flags, or a ladder."
+_READ_THE_LOG = "Read the failed trial's server.log, remove the cause, and pass --resume."
+_NEXT_STEPS = {
+    StopReason.NO_MORE_LEVERAGE: _NEW_STRATEGY,
+    StopReason.PLATEAU: _NEW_STRATEGY,
+    StopReason.TIME_EXHAUSTED: _MORE_BUDGET.format("--max-hours"),
+    StopReason.TRIALS_EXHAUSTED: _MORE_BUDGET.format("--trials"),
+    StopReason.GPU_HOURS_EXHAUSTED: _MORE_BUDGET.format("--gpu-hours"),
+    StopReason.POLICY_LOOP: "Read why the critic rejected the proposals, and change the scope or the layout.",
+    StopReason.BASELINE_FAILED: _READ_THE_LOG,
+    StopReason.FAILURES_EXHAUSTED: _READ_THE_LOG,
+    StopReason.ERROR_RATE: "Lower the concurrency, or find in server.log why requests fail.",
+    StopReason.WRONG_OUTPUT: "Check that the engine decodes greedily; search.min_agreement_pct sets the gate.",
+    StopReason.REPEATED_OOM: "Lower the concurrency or raise tp, or put the memory family in scope.never.",
+    StopReason.HARDWARE_ANOMALY: "Check the GPUs' cooling and power limits, then pass --resume.",
+    StopReason.SHADOW: "Set mode to execute and pass --resume, to search from this baseline.",
+}
+
+
+def publish(folder: TuningFolder) -> Decision:
+    """Rebuild decision.json, report.md and winner/ from the records. A session that has not ended keeps its files."""
+    decision = decide(folder)
+    if decision["state"] == "finished" and (ending := folder.ending()):
+        files = ending.recommendation.files if ending.recommendation else {}
+        if not files and folder.winner_folder.exists():  # a resume overturned it
+            folder.winner_folder.rename(
+                first_unused(folder.path / f"overturned-winner-{n}" for n in itertools.count(1))
+            )
+        for name, text in files.items():
+            write_atomic(folder.winner_folder / name, text)
+        write_atomic(folder.report_file, as_markdown(full_report(decision)))
+        write_json(folder.decision_file, decision)
+    return decision
+
+
+def summary(decision: Decision) -> Iterator[Block]:
+    yield Heading(f"{decision['point']}: {decision['recommendation_status']}")
+    yield Items(list(_headlines(decision)))
+    if (configuration := decision["recommended_configuration"]) and configuration["command"]:
+        yield Heading(f"Launch (for conc {configuration['conc']})")
+        yield Code(configuration["command"])
+    if moe := decision["missing_moe_configs"]:
+        yield Heading("Missing fused-MoE configs")
+        yield Items(moe["files"])
+        if moe["command"]:
+            yield "Make them in the engine's source tree. They count only once an A/B has confirmed them."
+            yield Code(moe["command"])
+
+
+def full_report(decision: Decision) -> Iterator[Block]:
+    yield from summary(decision)
+    sections: dict[str, list[Block]] = {
+        "Diagnosis": list(_diagnosis(decision)),
+        "Trials": [_trials(decision)] if decision["trials"] else [],
+        "The critic": _listed([f"{spell(r['setting'])}: {r['verdict']}, {r['reason']}" for r in decision["reviews"]]),
+        "Projected, not measured": _listed(list(_projections(decision))),
+        "Audit": list(_audit(decision["audit"])),
+        "Open risks": _listed(list(_risks(decision))),
+        "Next": _listed(list(_next_steps(decision))),
+    }
+    for title, blocks in sections.items():
+        if blocks:
+            yield Heading(title)
+            yield from blocks
+
+
+def _listed(items: list[str]) -> list[Block]:
+    return [Items(items)] if items else []
+
+
+def _headlines(decision: Decision) -> Iterator[str]:
+    spent, metric, baseline = decision["spent"], decision["objective"], decision["baseline_value"]
+    if winner := next((contest for contest in decision["confirmation"] if contest["confirmed"]), None):
+        gain, runs = winner["gain"], count(len(winner["candidate_values"]), "fresh run")
+        yield f"{spell(winner['candidate'])}: {metric} {figure(baseline)} -> {figure(decision['current_best'])}"
+        spread = f"CV {winner['baseline_cv_pct']:.1f}% and {winner['candidate_cv_pct']:.1f}%"
+        spread = spread if len(winner["candidate_values"]) > 1 else "noise taken from the search"
+        interval = f"95% interval {gain['low']:+.1f}% to {gain['high']:+.1f}%"
+        yield f"Gain {gain['median']:+.1f}% ({interval}; {runs} a side, {spread})"
+    elif baseline is not None:
+        yield f"Baseline {metric} {figure(baseline)}; no gain is confirmed"
+    yield f"Verdict: {decision['reason']}"
+    if decision["stop_reason"]:
+        yield f"Stopped by {decision['stop_reason']}: {decision['stop_detail']}"
+    gpu_hours = f" and {spent['gpu_hours']:.2f} GPU-hours" if spent["gpu_hours"] else ""
+    cost = f"{count(spent['trials'], 'trial')} in {spent['seconds'] / 60:.1f} min{gpu_hours}"
+    yield f"Session {decision['session_id']} is {decision['state']} after {cost}; its log is tune.log"
+    yield from decision["notes"]
+    yield from (f"Degraded: {note}" for note in decision["degraded"])
+
+
+def _diagnosis(decision: Decision) -> Iterator[Block]:
+    if findings := decision["diagnosis"]:
+        yield Items([f"{each['bottleneck']}: {each['evidence']} ({', '.join(each['families'])})" for each in findings])
+    if profile := decision["profile"]:
+        shares = sorted(profile["shares"].items(), key=lambda item: -item[1])
+        yield f"GPU time in the profile: {', '.join(f'{kind} {share:.0%}' for kind, share in shares)}."
+
+
+def _trials(decision: Decision) -> Grid:
+    least = decision["task"]["objective"]["min_improvement_pct"]
+
+    def remark(trial: dict[str, Any]) -> str:
+        judged = "" if trial["gain"] is None else "a hypothesis" if trial["gain"] > least else "under the threshold"
+        marks = [f"rejected: {trial['rejection']}" if trial["rejection"] else judged]
+        marks += ["short window"] * trial["short_window"] + ["from history"] * trial["reused"]
+        return ", ".join(filter(None, marks))
+
+    def row(trial: dict[str, Any]) -> list[str]:
+        gain = "" if trial["gain"] is None else f"{trial['gain']:+.1f}%"
+        value = figure(trial["metrics"].get(decision["objective"]))
+        return [str(trial["number"]), trial["stage"], spell(trial["setting"]), value, gain, remark(trial)]
+
+    header = ["trial", "stage", "setting", decision["objective"], "gain", "remark"]
+    return Grid(header, list(map(row, decision["trials"]))).without_empty_columns()
+
+
+def _projections(decision: Decision) -> Iterator[str]:
+    named = [(spell(each["setting"]), each) for each in decision["projected"]]
+    if other := decision["on_other_gpu"]:
+        named.append((f"The recommendation on {decision['task']['hardware']['compare_against_gpu']}", other))
+    for name, forecast in named:
+        values = ", ".join(f"{metric} {figure(value)}" for metric, value in forecast["estimates"].items())
+        anchors = f"anchors: {', '.join(forecast['anchors']) or 'none'}"
+        yield f"{name}: {'; '.join([values or 'nothing can be said', anchors, *forecast['notes']])}"
+
+
+def _audit(audit: list[dict[str, str]]) -> Iterator[Block]:
+    """Reasons that many flags share are counted here; decision.json lists every flag."""
+    sizes = Counter((entry["status"], entry["reason"]) for entry in audit if entry["status"] != "selected")
+    common = {key: size for key, size in sizes.items() if size > 3}
+    own = [entry for entry in audit if (entry["status"], entry["reason"]) not in common]
+    rows = [[entry["name"], entry["family"], entry["status"], entry["reason"]] for entry in own]
+    rows.sort(key=lambda row: row[2] != "selected")
+    rows += [[f"{size} others", "", status, reason] for (status, reason), size in common.items()]
+    if rows:
+        yield Grid(["parameter", "family", "status", "values or reason"], rows)
+
+
+def _risks(decision: Decision) -> Iterator[str]:
+    stack, search = decision["environment"], decision["task"]["search"]
+    engine = f"{decision['task']['engine']['framework']} {stack['engine_version'] or '(version unknown)'}"
+    where = f"{engine} on {stack['hardware'] or 'an external server'}"
+    yield f"This is the best found within this search space, workload and SLOs, for {where}. It is no global optimum."
+    if search["window_s"] < 30 or search["max_cv_pct"] > 5:
+        yield f"Windows of {search['window_s']:g} s and a CV limit of {search['max_cv_pct']:g}% are not the standard."
+    if not search["quality"]:
+        yield "Correctness rests on a few greedy probes; run the evals before deploying."
+
+
+def _next_steps(decision: Decision) -> Iterator[str]:
+    if (configuration := decision["recommended_configuration"]) and configuration["files"]:
+        yield "winner/ holds the recipe and the changelog entry for a pull request."
+    if reason := decision["stop_reason"]:
+        yield _NEXT_STEPS[reason]
+    elif decision["state"] == "interrupted":
+        yield "Continue it: infersweep tune run --resume --out $OUT --yes"
+    if hot := next((each for each in decision["diagnosis"] if each["bottleneck"] == "one_operator"), None):
+        yield f"Profile one kernel on this workload's shapes: {hot['evidence']}. The tuner edits no kernel."
+    yield "Each folder of trials/ is an ordinary run, with its command and server.log."

@@ -1,0 +1,158 @@
+"""What must hold before a GPU minute is spent. `tune doctor` shows it, and every run and resume repeats it."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from infersweep.core.errors import InfersweepError
+from infersweep.core.messages import count
+from infersweep.core.point import Parallelism, hardware_of
+from infersweep.gpu.idle import occupant
+from infersweep.launch.process import ProcessLauncher
+from infersweep.load.tokenizer import load_tokenizer
+from infersweep.projection.gpus import GIB, bits_of, find_gpu
+from infersweep.tune.rig.discovery import check_names, read_options
+from infersweep.tune.rig.options import Option
+from infersweep.tune.rig.probes import read_questions
+from infersweep.tune.rig.quantize import quantize_argv
+from infersweep.tune.rig.sizing import sizing_of
+from infersweep.tune.rig.subject import Subject
+
+_Status = Literal["ok", "warning", "fault"]
+_Answer = tuple[_Status, str] | None  # None where the check does not apply
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: _Status
+    detail: str
+
+
+class Preflight:
+    def __init__(self, subject: Subject) -> None:
+        check_names(subject)
+        self._subject, self._task = subject, subject.task
+        self._on_this_host = isinstance(subject.launcher, ProcessLauncher)
+        self.options: list[Option] = []
+
+    def checks(self, *, idle: bool = False) -> Iterator[Check]:
+        """A run leaves `idle` to the launcher, which waits for GPUs that are just being freed, before every boot."""
+        steps: dict[str, Callable[[], _Answer]] = {"model": self._model, "tokenizer": self._tokenizer}
+        if not self._task.engine.external_url:
+            steps |= {"GPUs": self._gpus, "memory": self._memory, "engine": self._engine}
+            steps |= {"profiler": self._profiler, "quantiser": self._quantizer} | ({"idle": self._idle} if idle else {})
+        for name, step in (steps | {"quality set": self._quality}).items():
+            try:
+                answer = step()
+            except InfersweepError as error:
+                answer = "fault", str(error)
+            if answer:
+                yield Check(name, *answer)
+
+    def _model(self) -> _Answer:
+        weights, shape = self._subject.weights, self._subject.shape
+        if self._on_this_host and Path(weights).is_absolute() and not Path(weights).exists():
+            return "fault", f"{weights} does not exist; check --model or model.path"
+        if not shape:
+            return "warning", "its config.json is not on this host, so its memory is not checked"
+        experts = f", {shape.experts} experts" if shape.is_moe else ""
+        return "ok", f"{shape.params / 1e9:.3g}B parameters, {shape.layers} layers, {shape.kv_heads} KV heads{experts}"
+
+    def _tokenizer(self) -> _Answer:
+        load = self._subject.job().points[0].load
+        if load.prompt_format == "ids" and not load.chat_template:
+            return None
+        try:
+            load_tokenizer(load.tokenizer or self._task.model.path)
+        except InfersweepError as error:
+            advice = "" if self._task.scope.download else ", or allow downloads with `scope.download: true`"
+            return "fault", f"{error}\nName one in model.tokenizer{advice}."
+        return "ok", "it loads"
+
+    def _gpus(self) -> _Answer:
+        subject, asked = self._subject, self._subject.point.runner
+        if hardware_of(asked) == "cpu":
+            return "warning", "tuning on the CPU; if this host has GPUs, check PATH and the *_VISIBLE_DEVICES variables"
+        if not (gpus := subject.gpus):
+            if self._on_this_host and find_gpu(asked):
+                return "fault", (
+                    f"no accelerator was found for {asked}; check PATH, CUDA_VISIBLE_DEVICES and "
+                    "ROCR_VISIBLE_DEVICES, choose a --fleet, or pass --gpu-type cpu"
+                )
+            return None
+        if len(gpus.devices) < (needed := subject.point.deployment.gpus):
+            visible = f"{len(gpus.devices)} of {len(gpus.installed)} are visible"
+            return "fault", f"the layout needs {count(needed, 'GPU')}, and {visible}; check *_VISIBLE_DEVICES"
+        seen = f"{len(gpus.devices)} x {gpus.devices[0].name}, driver {gpus.driver}"
+        if find_gpu(asked) != find_gpu(gpus.devices[0].name):
+            return "warning", f"{seen}, where the task says {asked}; results will be labelled {asked}"
+        return "ok", seen
+
+    def _idle(self) -> _Answer:
+        if not (gpus := self._subject.gpus):
+            return None
+        devices = gpus.devices[: self._subject.point.deployment.gpus]
+        busy = [f"{device} is busy: {found}" for device in devices if (found := occupant(device))]
+        return ("fault", "; ".join(busy)) if busy else ("ok", "nothing else is on the GPUs")
+
+    def _memory(self) -> _Answer:
+        subject, layout = self._subject, self._subject.point.deployment.topology
+        scheme = wanted.scheme if (wanted := self._task.model.quantize) else None
+        if not isinstance(layout, Parallelism) or not (sizing := sizing_of(subject, precision=scheme)):
+            return None
+        conc, choices = subject.point.conc, ", ".join(map(str, sizing.workable))
+        if layout.tp in sizing.workable:
+            room = sizing.fits[layout.tp].max_requests
+            return "ok" if room >= conc else "warning", f"tp {layout.tp} holds {room:,} requests, and conc is {conc}"
+        if layout.tp not in sizing.fits:
+            return "fault", f"tp {layout.tp} is not legal for this model on these GPUs; choose from {choices or 'none'}"
+        smaller = "fp8" if bits_of(self._task.model.precision) > 8 else "fp4"
+        advice = f"choose tp from {choices}" if choices else f"use more GPUs, or evaluate an {smaller} checkpoint"
+        needed = sizing.fits[layout.tp].weight_bytes / GIB
+        return "fault", f"at tp {layout.tp}, {needed:.1f} GiB of weights a GPU leave no room for a request; {advice}"
+
+    def _engine(self) -> _Answer:
+        self._subject.servers({})
+        self.options = read_options(self._subject)
+        version = self._subject.launcher.environment(self._subject.job()).engine_version
+        return (
+            "ok",
+            f"{self._task.engine.framework} {version or '(version unknown)'}, {count(len(self.options), 'flag')}",
+        )
+
+    def _profiler(self) -> _Answer:
+        if not (profiler := self._task.scope.profile):
+            return None
+        if not self._on_this_host:
+            return "fault", "a profile needs an engine that runs as a process of this host; remove scope.profile"
+        if profiler == "nsys" and not shutil.which("nsys"):
+            return "fault", "nsys is not on PATH; install Nsight Systems, or remove scope.profile"
+        if profiler == "torch" and "torch-profile" not in self._subject.tuning:
+            return "fault", f"{self._task.engine.framework} cannot write a PyTorch trace; use nsys, or no profile"
+        return "ok", profiler
+
+    def _quantizer(self) -> _Answer:
+        if not (wanted := self._task.model.quantize):
+            return None
+        how, framework = self._subject.tuning.get("quantize"), self._task.engine.framework
+        if not how or (wanted.exclude and "exclude" not in how) or (wanted.kv_dtype and "kv-flags" not in how):
+            return "fault", f"{framework} cannot quantise like this; tune a checkpoint that is quantised already"
+        argv = quantize_argv(self._subject, wanted, "")
+        if argv and not (shutil.which(argv[0]) and Path(self._subject.weights).exists()):
+            return "fault", f"quantising needs {argv[0]} on PATH, and the weights on this host"
+        return "ok", f"{wanted.scheme} by {argv[0] if argv else framework}"
+
+    def _quality(self) -> _Answer:
+        quality = self._task.search.quality
+        return ("ok", count(len(read_questions(Path(quality.set))), "question")) if quality else None
+
+
+def require(subject: Subject) -> list[Option]:
+    """The installed engine's flags, once nothing stands in the way."""
+    preflight = Preflight(subject)
+    if faults := [f"{check.name}: {check.detail}" for check in preflight.checks() if check.status == "fault"]:
+        raise InfersweepError("\n".join(faults))
+    return preflight.options

@@ -1,0 +1,144 @@
+"""A session's folder, and the two records in it: what was asked, and how it ended. All else derives from them."""
+
+import fcntl
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from infersweep.core import stored
+from infersweep.core.errors import InfersweepError
+from infersweep.core.launch import Server
+from infersweep.core.point import Point
+from infersweep.core.result import Environment, Result
+from infersweep.results.store import RunFolder
+from infersweep.tune.rig.diagnosis import Finding
+from infersweep.tune.rig.discovery import Audited
+from infersweep.tune.rig.forecast import Forecast
+from infersweep.tune.rig.logs import MoeConfigs
+from infersweep.tune.rig.profiles import Profile
+from infersweep.tune.search.baseline import Baseline
+from infersweep.tune.search.budget import StopReason
+from infersweep.tune.search.confirm import Verdict
+from infersweep.tune.search.critic import Review
+from infersweep.tune.search.outlook import Finalist
+from infersweep.tune.search.trials import Journal, Trial
+from infersweep.tune.task import TuneTask
+
+
+@dataclass(frozen=True)
+class Session:
+    id: str
+    started_at: str  # ISO 8601, UTC
+    task: TuneTask
+    point: Point
+    repository: str
+    fleet: str | None
+    environment: Environment
+    fingerprint: str  # the baseline's
+    weights: str
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    point: Point
+    servers: tuple[Server, ...]
+    recipe: dict[str, Any]
+    files: dict[str, str]  # for a pull request, by their path in `winner/`
+
+
+@dataclass
+class Findings:
+    """All that a session learnt besides its trials."""
+
+    baseline: Baseline | None = None
+    diagnosis: list[Finding] = field(default_factory=list)
+    profile: Profile | None = None
+    moe_configs: MoeConfigs | None = None
+    audit: tuple[Audited, ...] = ()
+    forecasts: list[Forecast] = field(default_factory=list)
+    on_other_gpu: Forecast | None = None
+    notes: list[str] = field(default_factory=list)
+    degraded: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Ending:
+    trials: int  # in the journal at the time; more mean that the session was resumed since
+    stop_reason: StopReason
+    stop_detail: str
+    verdict: Verdict
+    recommendation: Recommendation | None
+    reviews: tuple[Review, ...]
+    finalists: tuple[Finalist, ...]
+    findings: Findings
+
+
+@dataclass(frozen=True)
+class TuningFolder:
+    path: Path
+
+    @property
+    def session_file(self) -> Path:
+        return self.path / "session.json"
+
+    @property
+    def ending_file(self) -> Path:
+        return self.path / "ending.json"
+
+    @property
+    def decision_file(self) -> Path:
+        return self.path / "decision.json"
+
+    @property
+    def report_file(self) -> Path:
+        return self.path / "report.md"
+
+    @property
+    def log_file(self) -> Path:
+        return self.path / "tune.log"
+
+    @property
+    def trials_folder(self) -> Path:
+        return self.path / "trials"
+
+    @property
+    def winner_folder(self) -> Path:
+        return self.path / "winner"
+
+    @property
+    def taken(self) -> list[Path]:
+        """What a new session would overwrite."""
+        ours = (self.ending_file, self.decision_file, self.report_file, self.trials_folder, self.winner_folder)
+        return [path for path in ours if path.exists()]
+
+    @property
+    def alive(self) -> bool:
+        """Whether a run holds the folder's lock."""
+        try:
+            with (self.path / ".lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def session(self) -> Session:
+        if not self.session_file.exists():
+            log = f"; its log is {self.log_file}" if self.log_file.exists() else "; name the --out of a `tune run`"
+            raise InfersweepError(f"{self.path} holds no tuning session (no session.json){log}")
+        return stored.load(self.session_file, "tuning-session", Session)
+
+    def save_session(self, session: Session) -> None:
+        stored.save(self.session_file, "tuning-session", session)
+
+    def ending(self) -> Ending | None:
+        return stored.load(self.ending_file, "tuning-ending", Ending) if self.ending_file.exists() else None
+
+    def save_ending(self, ending: Ending) -> None:
+        stored.save(self.ending_file, "tuning-ending", ending)
+
+    def journal(self) -> Journal:
+        return Journal(self.trials_folder)
+
+    def results(self, trials: Iterable[Trial]) -> list[Result]:
+        return [result for trial in trials for result in RunFolder(self.trials_folder / trial.name).results()]

@@ -1,0 +1,218 @@
+"""From a task file, the flags that override it and a config key, to a task and the point that it starts from."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from infersweep.core.errors import InfersweepError, UsageError, refuse, suggestion
+from infersweep.core.files import write_atomic
+from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point
+from infersweep.core.repository import Repository
+from infersweep.core.schema import read_checked, schema_faults
+from infersweep.core.secrets import is_secret
+from infersweep.core.stored import from_plain, to_plain
+from infersweep.core.yamlfile import Document, Location
+from infersweep.engines.layers import merged
+from infersweep.gpu.devices import detect
+from infersweep.plan.matrix import expand
+from infersweep.plan.points import points_of
+from infersweep.plan.selection import FIXED, Evals, Selection
+from infersweep.projection.gpus import CATALOGUE, find_gpu
+from infersweep.tune.search.goal import THROUGHPUTS
+from infersweep.tune.task import TuneTask
+
+Data = dict[str, Any]
+
+DEFAULT_OBJECTIVE = {"objective": {"metric": "tput_per_gpu"}}
+_FLAGS = "the command line"
+_NODE_GPUS = 8
+_ALLOWED_ENV = re.compile(
+    r"(CUDA|HIP|ROCR)_VISIBLE_DEVICES|(VLLM|SGLANG|ATOM|AITER|NCCL|RCCL|HSA|OMP|GGML|PYTORCH)_\w+"
+)
+_LOADS_CODE = re.compile(r"PLUGIN|MODULE|PACKAGE|_LIB|_SO_|PATH|_DIR|FILE|_CLS|REMOTE|INSECURE|_NET$")
+_WRITTEN_ORDER = (
+    "name",
+    "config_key",
+    "engine",
+    "model",
+    "hardware",
+    "workload",
+    "slo",
+    "objective",
+    "budget",
+    "search",
+)
+_FILES = (("model", "path"), ("model", "tokenizer"), ("model", "draft_model"))
+
+
+def read_data(path: Path | None, overrides: Data) -> tuple[Data, Document]:
+    """The task as it was written, with the flags on top. Paths in a file are relative to that file."""
+    flags = Document(_FLAGS, merged(DEFAULT_OBJECTIVE, overrides), None)
+    if faults := schema_faults(flags, "tune"):
+        raise UsageError("\n".join(fault.message for fault in faults))
+    if path is None:
+        return _anchored(flags.data, Path()), flags
+    document = read_checked(path, "tune")
+    data = merged(_anchored(document.data, path.parent), _anchored(overrides, Path()))
+    if "conc" in overrides.get("workload", {}) and "conc_sweep_concs" not in overrides["workload"]:
+        data["workload"].pop("conc_sweep_concs", None)
+    return data, document
+
+
+def _anchored(data: Data, folder: Path) -> Data:
+    def absolute(text: str) -> str:
+        return str((folder / Path(text).expanduser()).absolute())
+
+    data = merged({}, data)
+    for group, name in _FILES:  # these may be a Hub id instead
+        text = data.get(group, {}).get(name)
+        if text and (text.startswith((".", "~")) or text.endswith(".gguf") or Path(absolute(text[:200])).exists()):
+            data = merged(data, {group: {name: absolute(text)}})
+    search = data.get("search", {})
+    if "history" in search:
+        data = merged(data, {"search": {"history": absolute(search["history"])}})
+    if "quality" in search:
+        data = merged(data, {"search": {"quality": {"set": absolute(search["quality"]["set"])}}})
+    return data | ({"output_dir": absolute(data["output_dir"])} if "output_dir" in data else {})
+
+
+def resolve(data: Data, document: Document, repository: Repository) -> tuple[TuneTask, Point]:
+    points = _config_points(data, repository) if "config_key" in data else []
+    data = merged(_data_of(points, data), data) if points else data
+    if "path" not in data.get("model", {}):
+        raise UsageError("name the model with --model or model.path, or start from a config with --config-key")
+    stem = Path(data["model"]["path"]).name.removesuffix(".gguf")
+    name = re.sub(r"[^a-z0-9.]+", "-", stem.lower()).strip("-.") or "model"
+    data = merged({"name": name, "model": {"model_class": name}, "hardware": {"gpu_type": None}}, data)
+    data["hardware"]["gpu_type"] = data["hardware"]["gpu_type"] or _detected_gpu()
+    task = from_plain(data, TuneTask)
+    _refuse_unsupported(task, bool(points) and isinstance(points[0].deployment.topology, MultiNode))
+    refuse(document.fault(location, message) for location, message in _faults(task))
+    return task, _point_of(task, points[0] if points else None)
+
+
+def write_task(path: Path, overrides: Data, repository: Repository) -> None:
+    """What was asked, with the defaults that people most often change written out."""
+    if path.exists():
+        raise InfersweepError(f"{path} exists; edit it, or name another file")
+    data, document = read_data(None, overrides)
+    plain = to_plain(resolve(data, document, repository)[0])
+    shown = {"search": ["deployment_mode"], "objective": ["min_improvement_pct"], "budget": ["trials", "max_hours"]}
+    if "config_key" not in data:
+        shown |= {"engine": ["framework"], "hardware": ["gpu_type", "tp"], "workload": ["isl", "osl", "conc"]}
+    defaults = {group: {name: plain[group][name] for name in names} for group, names in shown.items()}
+    whole = merged({"name": plain["name"], "slo": {}, **defaults}, data)
+    text = yaml.safe_dump({name: whole[name] for name in _WRITTEN_ORDER if name in whole}, sort_keys=False)
+    write_atomic(path, f"# A tuning task. An SLO is a hard limit, such as `p99_ttft_ms: 2000`.\n{text}")
+
+
+def _detected_gpu() -> str:
+    if not (gpus := detect()) or not gpus.devices:
+        return "cpu"
+    known = find_gpu(gpus.devices[0].name)
+    return known.name if known else re.sub(r"[^a-z0-9]", "", gpus.devices[0].name.lower())
+
+
+def _config_points(data: Data, repository: Repository) -> list[Point]:
+    """The ladder of the config's first search-space entry that has the lengths and the layout asked for."""
+    key = data["config_key"]
+    if not repository.master_files:
+        raise UsageError(f'"{key}" is a config key, but there is no configs/*-master.yaml here; run in its repository')
+    selection = Selection(
+        tuple(repository.master_files), repository.runners_file, (FIXED,), evals=Evals.NONE, config_keys=(key,)
+    )
+    points = points_of(expand(selection))
+    if len(keys := {point.config_key for point in points}) != 1:
+        raise UsageError(f'"{key}" names {len(keys)} configs with fixed-seq-len rows, and a task needs exactly one')
+
+    def likeness(point: Point) -> int:
+        own = _data_of([point], {})
+        return sum(own[group].get(name) == value for group in own for name, value in _group(data, group).items())
+
+    first = max(points, key=likeness)
+    return [point for point in points if (point.deployment, point.workload) == (first.deployment, first.workload)]
+
+
+def _group(data: Data, name: str) -> Mapping[str, Any]:
+    return data[name] if isinstance(data.get(name), dict) else {}
+
+
+def _data_of(ladder: list[Point], asked: Data) -> Data:
+    point = ladder[0]
+    what, topology = point.deployment, point.deployment.topology
+    sizes = topology.prefill.parallelism if isinstance(topology, MultiNode) else topology
+    nodes = max(2, math.ceil(what.gpus / _NODE_GPUS)) if isinstance(topology, MultiNode) else 1
+    workload: Data = {**vars(point.workload), "conc": max(each.conc for each in ladder)}
+    if asked.get("slo") and "conc" not in _group(asked, "workload"):
+        workload["conc_sweep_concs"] = [each.conc for each in ladder]
+    return {
+        "engine": {"framework": what.framework, "image": what.image, "nodes": nodes},
+        "model": {"path": what.model, "model_class": what.model_prefix, "precision": what.precision},
+        "hardware": {"gpu_type": point.runner, "tp": sizes.tp, "ep": sizes.ep},
+        "workload": workload,
+    }
+
+
+def _point_of(task: TuneTask, config: Point | None) -> Point:
+    model, ladder, tp, ep = task.model, task.workload.ladder, task.hardware.tp, task.hardware.ep
+    prefix, workload = model.model_class or task.name, FixedLength(task.workload.isl, task.workload.osl)
+    what = config.deployment if config else Deployment("", "", "", "", "", Parallelism())
+    topology = what.topology
+    if isinstance(topology, Parallelism):
+        topology = replace(topology, tp=tp, ep=ep)
+    elif (topology.prefill.parallelism.tp, topology.prefill.parallelism.ep) != (tp, ep):
+        raise UsageError(f"{task.config_key} has no multi-node entry with that tp and ep; add one to the config")
+    what = replace(what, image=task.engine.image, framework=task.engine.framework, topology=topology)
+    what = replace(what, model=model.path, model_prefix=prefix, precision=model.precision)
+    top = max(ladder[-1], config.max_conc if config else 0)
+    runner, key = task.hardware.gpu_type or "cpu", config.config_key if config else ""
+    return Point(what, workload, ladder[-1], runner, Kind.THROUGHPUT, top, f"{prefix}_{workload}", key)
+
+
+def _refuse_unsupported(task: TuneTask, multi_node_config: bool) -> None:
+    engine = task.engine
+    if engine.framework == "atom" and engine.nodes > 1:
+        raise UsageError("atom serves on one node only; leave out --nodes")
+    if engine.framework == "xdit":
+        raise UsageError("diffusion engines cannot be tuned; choose an engine that serves text")
+    if engine.nodes > 1 and not multi_node_config and not engine.external_url:
+        raise UsageError("on several nodes, start from a multi-node config with --config-key, or set external_url")
+    if task.scope.production:
+        raise UsageError("scope.production is refused: tuning loads and restarts servers, so use a private copy")
+
+
+def _faults(task: TuneTask) -> Iterator[tuple[Location, str]]:
+    objective, workload, search = task.objective, task.workload, task.search
+    natural = "maximize" if objective.metric in THROUGHPUTS else "minimize"
+    if objective.direction not in (None, natural):
+        yield ("objective", "direction"), f"to {objective.direction} {objective.metric} finds the worst; say {natural}"
+    if (limit := task.model.max_model_len) and limit < (
+        needed := workload.isl + workload.osl + (workload.prefix_len or 0)
+    ):
+        yield ("model", "max_model_len"), f"max_model_len {limit} is below the {needed} tokens of a request; raise it"
+    if "goodput_per_gpu" in (objective.metric, *task.slo) and not workload.goodput:
+        yield ("workload",), "goodput needs the limits of a good request, such as `workload.goodput: {ttft_ms: 500}`"
+    if task.model.quantize and not search.quality:
+        yield ("model", "quantize"), "quantize needs a quality gate; name a set in search.quality.set"
+    if task.engine.external_url and (task.model.quantize or task.scope.profile or search.values):
+        yield ("engine", "external_url"), "an external server cannot be quantised, profiled or given other flags"
+    if task.repetitions < 3 and not (task.unconstrained and task.repetitions == 1):
+        yield ("search", "repetitions"), "a confirmation needs at least 3 repetitions; offline without SLOs, 1 will do"
+    if task.budget.trials < (least := 3 * task.repetitions) and task.mode == "execute":
+        yield ("budget", "trials"), f"a baseline, one candidate and its confirmation take {least} trials; allow more"
+    if task.hardware.tp % task.hardware.ep and not task.config_key:
+        yield ("hardware", "ep"), f"ep {task.hardware.ep} does not divide tp {task.hardware.tp}; change one of them"
+    yield from _name_faults(task)
+
+
+def _name_faults(task: TuneTask) -> Iterator[tuple[Location, str]]:
+    if (other := task.hardware.compare_against_gpu) and not find_gpu(other):
+        yield ("hardware", "compare_against_gpu"), f'no GPU "{other}"; {suggestion(other, CATALOGUE)}'
+    for name in task.env:
+        if not _ALLOWED_ENV.fullmatch(name) or _LOADS_CODE.search(name) or is_secret(name):
+            yield ("env", name), f"a task may not set {name}; export it yourself, or put it in a recipe"

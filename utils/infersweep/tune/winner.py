@@ -1,0 +1,98 @@
+"""A confirmed winner as the files of a pull request. Together they are a small sweep repository."""
+
+from dataclasses import replace
+from typing import Any
+
+import yaml
+
+from infersweep.core.files import read_text
+from infersweep.core.point import FixedLength, Parallelism, Point, hardware_of
+from infersweep.engines.layers import without_nulls
+from infersweep.plan.changelog_edits import entry_text
+from infersweep.plan.configs import masters_in
+from infersweep.plan.matrix import expand_configs
+from infersweep.plan.points import points_of
+from infersweep.plan.selection import Evals, Selection
+from infersweep.tune.rig.subject import Subject
+from infersweep.tune.search.confirm import Gain
+from infersweep.tune.search.space import Setting, spell
+
+
+def _dump(data: object) -> str:
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=120)
+
+
+def _match(point: Point, lengths: FixedLength) -> dict[str, Any]:
+    what = point.deployment
+    sizes = {"tp": what.topology.tp, "ep": what.topology.ep} if isinstance(what.topology, Parallelism) else {}
+    return {
+        "config-key": point.config_key,
+        "model-prefix": what.model_prefix,
+        "precision": what.precision,
+        "hardware": hardware_of(point.runner),
+        "framework": what.framework,
+        "spec-decoding": what.spec_decoding,
+        "isl": lengths.isl,
+        "osl": lengths.osl,
+        **sizes,
+    }
+
+
+def _existing_config(subject: Subject, point: Point) -> dict[str, Any] | None:
+    """The config that the task started from, if it has the winner's point or has several nodes."""
+    if not point.config_key:
+        return None
+    masters = masters_in(subject.repository)
+    config = masters.configs[point.config_key]
+    points = points_of(expand_configs(masters, [config], Selection(evals=Evals.NONE)))
+    wanted = point.deployment, point.workload, point.conc
+    has_it = any((each.deployment, each.workload, each.conc) == wanted for each in points)
+    return config.fields if has_it or config.fields["multinode"] else None
+
+
+def _new_config(point: Point, lengths: FixedLength, ladder: list[int]) -> dict[str, Any]:
+    what, sizes = point.deployment, point.deployment.topology
+    assert isinstance(sizes, Parallelism)
+    optional = {"ep": sizes.ep, "pp": sizes.pp, "dcp-size": sizes.dcp, "pcp-size": sizes.pcp}
+    entry = {
+        "tp": sizes.tp,
+        **{name: size for name, size in optional.items() if size > 1},
+        "dp-attn": sizes.dp_attention or None,
+        "spec-decoding": None if what.spec_decoding == "none" else what.spec_decoding,
+        "conc-list": ladder,
+    }
+    return {
+        "image": what.image,
+        "model": what.model,
+        "model-prefix": what.model_prefix,
+        "precision": what.precision,
+        "framework": what.framework,
+        "runner": point.runner,
+        "multinode": False,
+        "scenarios": {
+            "fixed-seq-len": [{"isl": lengths.isl, "osl": lengths.osl, "search-space": [without_nulls(entry)]}]
+        },
+    }
+
+
+def winner_files(subject: Subject, setting: Setting, gain: Gain) -> dict[str, str]:
+    point, task, runners = subject.point_for(setting), subject.task, subject.repository.runners_file
+    what, lengths = point.deployment, FixedLength(task.workload.isl, task.workload.osl)
+    if not (config := _existing_config(subject, point)):
+        config = _new_config(point, lengths, task.workload.ladder)
+        key = f"{what.model_prefix}-{what.precision}-{hardware_of(point.runner)}-{what.framework}-tuned"
+        point = replace(point, config_key=key)
+    claim = (
+        f"Tuned {lengths} at conc {point.conc} with {spell(setting)}: {task.objective.metric} {gain.median:+.1f}% "
+        f"(95% interval {gain.low:+.1f}% to {gain.high:+.1f}%)"
+    )
+    recipe = {"match": _match(point, lengths), "when": f"{{{{ conc == {point.conc} }}}}", **subject.recipe(setting)}
+    if task.model.tokenizer and point.config_key != task.config_key:
+        recipe["load"] = {"tokenizer": task.model.tokenizer}
+    labels = {"labels": {point.runner: [f"{hardware_of(point.runner)}_0"]}}
+    return {
+        f"benchmarks/{task.name}-tuned.yaml": f"# {claim}.\n{_dump(recipe)}",
+        "perf-changelog.yaml": entry_text({"config-keys": [point.config_key], "description": [claim]}),
+        "configs/tuned-master.yaml": _dump({point.config_key: config}),
+        "configs/runners.yaml": read_text(runners) if task.config_key else _dump(labels),
+    }
