@@ -2,6 +2,7 @@ import pytest
 
 from infersweep.github.api import GitHub
 from infersweep.github.client import Client
+from tests.github.project import toy_project
 from tests.github.standin.server import StandIn
 from tests.github.standin.state import REPO, TOKEN
 
@@ -23,3 +24,8 @@ def waits():
 @pytest.fixture
 def github(hub, waits):
     return GitHub(Client(hub.url, TOKEN, sleep=waits.append), REPO)
+
+
+@pytest.fixture
+def project(hub, tmp_path, paced_binary):
+    return toy_project(hub, tmp_path / "project", paced_binary)

@@ -18,7 +18,7 @@ find_python() {
 install() {
   local wanted=$source requirement="infersweep${extra:+[$extra]} @ $source" python
   if [[ $source != *://* ]]; then
-    wanted=$(git rev-parse "HEAD:${source#.}")
+    wanted=$(git rev-parse "HEAD:./$source")
     requirement="./$source${extra:+[$extra]}"
   fi
   if [[ $(cat "$venv/installed" 2>/dev/null) != "$wanted" ]]; then

@@ -48,6 +48,7 @@ def _filled(value, schema):
         return [_filled(item, schema["items"]) for item in value or []]
     if fields := schema.get("properties"):
         given = dict.fromkeys(schema.get("required", [])) | (value or {})
+        fields = {name: {} for name in schema.get("required", [])} | fields  # a few required ones are not described
         return {name: _filled(item, fields[name]) for name, item in given.items()}
     return schema.get("enum", [BLANKS.get(schema.get("type"), {})])[0] if value is None else value
 

@@ -1,6 +1,7 @@
 """A handler for each operation, by its id in GitHub's description. Each gives a status and the fields that matter."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -182,7 +183,8 @@ def _workflow_dispatch(state, request):
     if not git(state.origin, "branch", "--list", ref):
         raise Refused(422, f"No ref found for: {ref}")
     triggers = yaml.safe_load(git(state.origin, "show", f"{ref}:.github/workflows/{workflow}"))[True]  # `on`
-    inputs = request.body.get("inputs", {})
+    given = request.body.get("inputs", {})
+    inputs = {name: value if isinstance(value, str) else json.dumps(value) for name, value in given.items()}
     if unknown := inputs.keys() - triggers["workflow_dispatch"]["inputs"].keys():
         raise Refused(422, f"Unexpected inputs provided: {sorted(unknown)}")
     title = f"e2e Test - {inputs.get('test-name') or inputs.get('generate-cli-command')}"

@@ -14,7 +14,7 @@ from infersweep.github.manifest import MEASURED, MEASURED_PREFIX, PLANNED, RUN, 
 from infersweep.report.markdown import comparison_markdown, results_markdown
 from infersweep.report.page import write_report
 from infersweep.results.artifacts import find_artifacts
-from infersweep.results.collect import collect, require_none
+from infersweep.results.collect import Collected, collect, require_none
 from infersweep.results.compare import compare
 from infersweep.results.identity import identity_of_point
 from infersweep.results.run_stats import JobRecord
@@ -50,11 +50,14 @@ def _against_main(github: GitHub, branch: str, plan: Plan, loaded: Loaded) -> st
     return f"\n### Against the latest results on main\n\n{text}"
 
 
-def _results_text(github: GitHub, manifest: Manifest, plan: Plan, short: int) -> str:
-    loaded, points = load(RUN), len(plan.points)
+def _results_text(github: GitHub, manifest: Manifest, plan: Plan, collected: Collected) -> str:
+    loaded, points, short = load(RUN), len(plan.points), len(collected.shortfalls)
+    shown = {gap.fingerprint for gap in loaded.gaps}
+    unshown = [*(each for each in collected.shortfalls if each.planned.fingerprint not in shown), *collected.faults]
     return (
         summary.title(f"Sweep results: {points - short:,} of {count(points, 'point')} valid", manifest)
         + summary.of_reuse(manifest.reuse)
+        + summary.listed("Also wrong", list(map(str, unshown)))
         + (_against_main(github, manifest.base_branch, plan, loaded) if manifest.base_branch and loaded.records else "")
         + f"\n### This run\n\n{results_markdown(loaded)}\nThe artifact `report` has these as a page with curves.\n"
     )
@@ -73,7 +76,7 @@ def collect_run(github: GitHub) -> None:
     for path in collected.results:
         shutil.copyfile(path, RUN / "results" / path.name)
     write_report([RUN], run.report_file)
-    text = _results_text(github, manifest, collected.plan or run.plan(), len(collected.shortfalls))
+    text = _results_text(github, manifest, collected.plan or run.plan(), collected)
     actions.add_summary(text)
     if manifest.pull_number:
         update_comment(github, manifest.pull_number, text)

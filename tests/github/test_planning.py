@@ -1,0 +1,195 @@
+"""`infersweep ci plan` and `plan-dispatch`, as the workflows call them."""
+
+import json
+import shutil
+from dataclasses import fields, replace
+
+import pytest
+import yaml
+
+from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.core.point import Agentic, FixedLength, Kind
+from infersweep.github.inputs import Inputs
+from infersweep.github.manifest import Manifest
+from infersweep.github.matrices import matrices_of
+from infersweep.results.store import RunFolder
+from tests.github.project import CONFIGS, SLOW
+from tests.github.standin.server import Reply
+from tests.support import ROOT, shared
+from tests.support.stored_runs import plan_of
+from tests.support.sweeps import dump, toy_config
+
+TOY = "full-sweep --config-files configs/toy-master.yaml"
+AGENTIC = {"agentic-coding": [{"search-space": [{"tp": 1, "kv-offloading": "none", "conc-list": [2, 4]}]}]}
+
+
+def plan_dispatch(project, **inputs):
+    run = project.hub.add_run("e2e-tests.yml", "workflow_dispatch", "main")
+    text = json.dumps({name.replace("_", "-"): value for name, value in inputs.items()})
+    step = project.ci(run, {}, project.hub.sha("main"), "plan-dispatch", text)
+    return step, RunFolder(project.work / "plan").plan()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("labels", "action", "label", "message", "comment", "sweeps", "cancels"),
+    [
+        (["sweep-enabled"], "synchronize", None, "Change", "", True, True),
+        (["sweep-enabled", "skip_queue"], "labeled", "skip_queue", "Change", "", False, False),
+        (["full-sweep-enabled"], "synchronize", None, "Change", "/reuse-sweep-run", False, False),
+        (["full-sweep-enabled"], "synchronize", None, "Change\n\n[skip-sweep]", "", False, False),
+        ([], "unlabeled", "sweep-enabled", "Change", "", False, True),
+        (["sweep-enabled"], "closed", None, "Change", "", False, True),
+    ],
+)
+def test_an_event_sweeps_and_cancels_by_the_policy(
+    hub, project, labels, action, label, message, comment, sweeps, cancels
+):
+    pull = project.open_pull(labels)
+    project.commit(pull.branch, message=message)
+    hub.add_comment(pull.number, "maintainer", comment)
+    older = hub.add_run("run-sweep.yml", "pull_request", pull.branch)
+    namesake = hub.add_run("run-sweep.yml", "pull_request", pull.branch, head_repo="stranger/sweeps")
+    trigger = project.pull_event(pull, action, label)
+    newer = hub.add_run("run-sweep.yml", "pull_request", pull.branch)
+    step = project.ci(*trigger, "plan")
+    assert ("matrices" in step.outputs) == sweeps == ("No sweep" not in step.summary)
+    assert (older.conclusion == "cancelled") == cancels
+    assert namesake.conclusion is newer.conclusion is trigger[0].conclusion is None
+
+
+@pytest.mark.slow
+def test_the_check_fails_on_two_sweep_labels_or_a_bad_entry(project):
+    pull = project.open_pull(["sweep-enabled", "full-sweep-enabled"])
+    assert "exactly one" in project.ci(*project.pull_event(pull), "plan", expect=1).log
+    pull = project.open_pull([], ["no-such-key"])
+    assert "perf-changelog.yaml:" in project.ci(*project.pull_event(pull, "synchronize"), "plan", expect=1).log
+
+
+@pytest.mark.slow
+def test_a_push_without_an_entry_is_an_empty_plan_and_skip_sweep_never_skips_main(project):
+    project.commit("main")
+    assert not project.ci(*project.push_event(), "plan").outputs
+    assert json.loads((project.work / "plan/changelog_metadata.json").read_text())["entries"] == []
+    project.commit("main", keys=[SLOW], message="[skip-sweep]")
+    assert len(project.ci(*project.push_event(), "plan").job_ids) == 1
+
+
+@pytest.mark.slow
+def test_the_comment_is_one_is_never_taken_back_by_an_older_run_and_may_fail(hub, project):
+    pull = project.open_pull(["full-sweep-fail-fast"])
+    hub.add_comment(pull.number, "stranger", "<!-- infersweep run 1 --> not the workflow's")
+    older, newer = project.pull_event(pull), project.pull_event(pull)
+    hub.faults["issues/create-comment"] = [Reply(403)]
+    step = project.ci(*older, "plan")
+    assert "could not update" in step.log and step.matrices["fail_fast"] and step.matrices["canary"][0]["id"]
+    project.ci(*newer, "plan")
+    project.ci(*older, "plan")
+    stranger, ours = hub.comments
+    assert "not the workflow's" in stranger["body"]
+    assert f"runs/{newer[0].id})" in ours["body"] and "4 points to measure in 3 jobs" in ours["body"]
+
+
+def test_the_workflow_and_the_code_know_the_same_16_inputs():
+    triggers = yaml.safe_load((ROOT / ".github/workflows/e2e-tests.yml").read_text())[True]
+    declared = triggers["workflow_dispatch"]["inputs"]
+    assert declared == triggers["workflow_call"]["inputs"] and len(declared) == 16
+    assert {name: spec.get("default", "") for name, spec in declared.items()} == {
+        field.name.replace("_", "-"): field.default for field in fields(Inputs)
+    }
+
+
+@pytest.mark.slow
+def test_a_dispatchs_inputs_reach_its_jobs(project):
+    configs = {
+        "long": toy_config((64,), isl=8192, osl=1024),
+        "agent": toy_config(runner="cluster:local", scenarios=AGENTIC, model_prefix="agent"),
+    }
+    project.commit("main", {"configs/toy-master.yaml": dump(configs)})
+    evals = {"eval_limit": "7", "swebench_gen_mode": "single-shot"}
+    power = {"require_power": True, "power_producer_sha": "a" * 40}
+    step, plan = plan_dispatch(
+        project, generate_cli_command=TOY, duration_override="90", fail_fast=True, **evals, **power
+    )
+    workloads = {(each.point.kind, each.point.workload) for each in plan.points}
+    assert {(Kind.AGENTIC, Agentic(90)), (Kind.EVAL, FixedLength(8192, 1024))} <= workloads
+    for planned in (each for each in plan.points if each.point.kind is Kind.EVAL):
+        assert (planned.load.evals["limit"], planned.load.evals["swebench-gen-mode"]) == (7, "single-shot")
+    manifest = Manifest.load(project.work / "plan")
+    assert (manifest.require_power, manifest.power_producer_sha) == (True, "a" * 40)
+    assert step.matrices["fail_fast"] and sorted(step.job_ids) == sorted(job.id for job in plan.jobs)
+
+    _, plan = plan_dispatch(project, generate_cli_command=TOY, duration_override="90", agentx_fast=True)
+    assert {each.point.workload for each in plan.points if each.point.kind is Kind.AGENTIC} == {Agentic(1200, True)}
+
+
+@pytest.mark.slow
+def test_changelog_mode_wins_over_the_command_and_labels_order_the_jobs(project):
+    policy = {
+        "version": 1,
+        "base-score": 1,
+        "adjustments": {"model-prefix": {"slow": 5}},
+        "labels": {"patchwork": {"names": ["ci-patchwork"], "score": 0}},
+    }
+    project.commit("main", {"configs/ci-priority.yaml": dump(policy)})
+    project.commit("before")
+    project.commit("main", keys=list(CONFIGS))
+    refs = {"changelog_base_ref": "origin/main~1", "changelog_head_ref": "main", "generate_cli_command": "nonsense"}
+
+    step, plan = plan_dispatch(project, **refs, trim_conc=True)
+    assert [each.point.conc for each in plan.points] == [2, 1]
+    assert [job[:4] for job in step.job_ids] == ["slow", "fast"]
+    step, plan = plan_dispatch(project, **refs, pr_labels_json='["ci-patchwork"]')
+    assert [job[:4] for job in step.job_ids] == ["fast", "slow"] and len(plan.points) == 4
+    _, plan = plan_dispatch(project, **refs, all_evals=True, evals_only=True)
+    assert {(job.kind, job.deployment.model_prefix) for job in plan.jobs} == {(Kind.EVAL, "fast"), (Kind.EVAL, "slow")}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({"generate-cli-command": " "}, "nothing to run"),
+        ({"changelog-base-ref": "main"}, "both"),
+        ({"duration-override": "1h"}, "whole number of seconds"),
+        ({"eval-limit": "0"}, "number of instances"),
+        ({"swebench-gen-mode": "fast"}, "single-shot or agentic"),
+        ({"power-producer-sha": "main"}, "40 hex"),
+        ({"pr-labels-json": "skip_queue"}, "JSON list"),
+        ({"eval_limit": "1"}, 'did you mean "eval-limit"'),
+    ],
+)
+def test_a_bad_input_is_named(inputs, message):
+    with pytest.raises(UsageError, match=message):
+        Inputs.received({"generate-cli-command": TOY} | inputs)
+
+
+def jobs_of(number, **point):
+    (job,) = plan_of(4, **point).jobs
+    return [replace(job, id=f"{job.first.workload}_{job.kind}_{index}") for index in range(number)]
+
+
+def sizes(matrices):
+    return [len(legs) for name, legs in json.loads(matrices).items() if name.startswith("m") and legs]
+
+
+def test_each_kind_of_job_has_its_own_matrices_until_they_run_out():
+    others = jobs_of(2, workload=FixedLength(100, 10)) + jobs_of(1, workload=FixedLength(7, 7))
+    assert sizes(matrices_of(jobs_of(300) + others + jobs_of(5, kind=Kind.EVAL))) == [256, 44, 3, 5]
+    assert sizes(matrices_of(jobs_of(4000) + others)) == [256] * 15 + [163]
+    with pytest.raises(InfersweepError, match="split the sweep"):
+        matrices_of(jobs_of(4097))
+
+
+@pytest.mark.slow
+def test_the_golden_sweep_fits_githubs_limits_even_with_a_job_a_point(project):
+    for folder in ("configs", "benchmarks"):
+        shutil.rmtree(project.root / folder)
+    shutil.copytree(shared("inferencex/configs"), project.root / "configs", copy_function=shutil.copyfile)
+    nodes = yaml.safe_load((project.root / "configs/runners.yaml").read_text())["labels"].values()
+    project.commit("main", {f"runners/launch_{node.partition('_')[0]}.sh": "" for names in nodes for node in names})
+    files = "configs/amd-master.yaml configs/nvidia-master.yaml"
+    step, plan = plan_dispatch(project, generate_cli_command=f"full-sweep --config-files {files}")
+    assert len(plan.jobs) > 1500 and sorted(step.job_ids) == sorted({job.id for job in plan.jobs})
+    assert max(sizes(step.outputs["matrices"])) == 256 and "share a matrix" not in step.log
+    assert len("".join(step.outputs.values()).encode("utf-16")) < 1_000_000
+    assert len(step.summary) < 65_536

@@ -1,0 +1,46 @@
+"""Hand-made results, and finished runs that hold them."""
+
+from dataclasses import replace
+
+from infersweep.core.job import Plan
+from infersweep.core.result import Environment, Reason, Result
+from infersweep.github.manifest import Manifest
+from infersweep.plan.labels import Mode
+from infersweep.results.store import RunFolder
+from tests.support.launches import job_of, point_of
+
+RAW = {"total_token_throughput": 2000.0, "output_throughput": 1000.0, "mean_ttft_ms": 50.0, "mean_tpot_ms": 10.0}
+INVALID = {"reasons": (Reason("requests_failed", "3 of 10 requests failed"),)}
+
+
+def plan_of(*concs, **point):
+    job = job_of(points=[point_of(conc=conc, **point) for conc in concs])
+    points = tuple(replace(each, fingerprint=f"{each.point.conc:016x}" * 4) for each in job.points)
+    return Plan((replace(job, points=points),))
+
+
+def result_of(planned, **fields):
+    """A valid result that took half an hour."""
+    raw = RAW | {"max_concurrency": planned.point.conc, "model_id": planned.point.deployment.model}
+    environment = Environment("h100-lab", "NVIDIA H100")
+    made = Result(planned, 0, "job", "name", None, environment, raw, (), "2026-01-01T00:00:00+00:00", "host", "1")
+    return replace(made, **{"seconds": {"boot": 600, "measure": 1200}} | fields)
+
+
+def store(folder, plan=None, results=(), manifest=None):
+    if plan:
+        RunFolder(folder).save_plan(plan)
+    if manifest:
+        manifest.save(folder)
+    for result in results:
+        RunFolder(folder).add(result)
+    return folder
+
+
+def finished_sweep(hub, pull, plan, results=None, mode=None, pull_number=None, **fields):
+    fields = {"workflow": "run-sweep.yml", "event": "pull_request", "branch": pull.branch} | fields
+    run = hub.add_run(**{"conclusion": "success"} | fields)
+    manifest = Manifest("0" * 40, "pull_request", mode or Mode(), pull_number or pull.number)
+    store(run.folder / "sweep-plan", plan, (), manifest)
+    store(run.folder / "sweep-run", plan, map(result_of, plan.points) if results is None else results, manifest)
+    return run
