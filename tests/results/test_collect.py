@@ -117,3 +117,25 @@ def test_inferencexs_golden_rows_pass_through_unchanged(tmp_path):
     collected = collect(find_artifacts(tmp_path))
     assert collected.rows == [read(path) for path in sorted(tmp_path.glob("*/*.json"))]
     assert len(collected.rows) >= 3 and not collected.problems
+
+
+def test_rows_settle_a_plan_whose_stored_results_were_not_downloaded(tmp_path):
+    store(tmp_path / "sweep-plan", PLAN)
+    write_files(tmp_path, {f"bmk_{name(4)}/agg.json": json.dumps(row_of(result_of(FOUR)))})
+    assert [each.planned for each in collect(find_artifacts(tmp_path)).shortfalls] == [EIGHT, SIXTEEN]
+
+
+def test_inferencexs_evals_are_collected_and_the_newest_retry_counts(tmp_path):
+    def eval_job(conc, node, day, score):
+        meta = {"hw": "h100", "infmax_model_prefix": "tiny", "conc": conc, "isl": "1024", "osl": "1024"}
+        result = {"lm_eval_version": "0.4", "results": {"gsm8k": {"exact_match,strict-match": score}}}
+        folder = f"in/eval_tiny_1k1k_{name(conc, node)}"
+        return {f"{folder}/meta_env.json": json.dumps(meta), f"{folder}/results_2026-01-{day}.json": json.dumps(result)}
+
+    files = eval_job(4, "a_0", 12, 0.95) | eval_job(4, "b_0", 11, 0.5) | eval_job(8, "a_0", 11, 0.93)
+    write_files(tmp_path, files | {f"in/eval_server_logs_{name(4, 'a_0')}/server.log": ""})
+    infersweep("collect", "in", cwd=tmp_path)
+    rows = read(tmp_path / "agg_eval_all.json")
+    assert [(row["conc"], row["score"]) for row in rows] == [(4, 0.95), (8, 0.93)]
+    assert read(tmp_path / "agg_all.json") == [{"eval": row} for row in rows]
+    assert read(tmp_path / "run_stats.json")["a"]["nodes"] == {"a_0": {"success": 2}}

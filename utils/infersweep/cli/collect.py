@@ -1,5 +1,6 @@
 """`infersweep collect`."""
 
+import gc
 from pathlib import Path
 
 import click
@@ -29,6 +30,7 @@ def command(folder: Path, out: Path, require_power: bool) -> None:
     from infersweep.results.collect import collect, require_none
     from infersweep.results.run_stats import clusters_of
 
+    gc.disable()  # results hold no cycles, and the search for some takes a fifth of the time
     runners = Repository().runners_file
     clusters = clusters_of(read_checked(runners, "runners").data) if runners.exists() else {}
     collected = collect(find_artifacts(folder), require_power)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from infersweep.core.errors import Fault, InputError
+from infersweep.results.eval_folder import META_FILE
 from infersweep.results.run_stats import JOB_RECORD_FILE, SUCCESS, JobRecord
 from infersweep.results.store import RunFolder
 
@@ -16,8 +17,9 @@ _JOB_ARTIFACT = re.compile(
     r"(?P<prefix>(?:eval_|multinode_)?server_logs_|bmk_agentic_|bmk_|eval_(?!gpu_metrics_))"
     r"(?P<name>.+_conc[\dx]+_(?P<node>.+?)(?:_recipe-[0-9a-f]{16})?)"
 )
-_NAMES = RunFolder(Path())
-_NOT_ROWS = (_NAMES.eval_rows_file.name, "agg_all.json")
+ALL_ROWS_FILE = "agg_all.json"
+_PLAN_FILE, _ROWS_FILE = RunFolder(Path()).plan_file.name, RunFolder(Path()).rows_file.name
+_NOT_ROWS = (RunFolder(Path()).eval_rows_file.name, ALL_ROWS_FILE)
 
 
 @dataclass
@@ -40,24 +42,24 @@ class Artifacts:
         return list(jobs.values())
 
 
-def _holds_rows(name: str, within: tuple[str, ...]) -> bool:
+def _holds_rows(name: str, within: str) -> bool:
     """With one match, download-artifact unpacks it without a folder of its name."""
     if not within:
         return name not in _NOT_ROWS and (name.startswith("agg_") or "_conc" in name) and "power_valid" not in name
-    return name == _NAMES.rows_file.name or any(part.startswith("bmk_") for part in within)
+    return name == _ROWS_FILE or "/bmk_" in f"/{within}"
 
 
-def _add_file(found: Artifacts, folder: Path, name: str, within: tuple[str, ...]) -> None:
+def _add_file(found: Artifacts, folder: str, name: str, within: str) -> None:
     if stored := _STORED_RESULT.fullmatch(name):
-        found.results[stored[1]].append(folder / name)
-    elif name == _NAMES.plan_file.name:
-        found.plans.append(folder / name)
+        found.results[stored[1]].append(Path(folder, name))
+    elif name == _PLAN_FILE:
+        found.plans.append(Path(folder, name))
     elif name == JOB_RECORD_FILE:
-        found.job_records.append(folder / name)
-    elif name == "meta_env.json":
-        found.evals.append(folder)
+        found.job_records.append(Path(folder, name))
+    elif name == META_FILE:
+        found.evals.append(Path(folder))
     elif name.endswith(".json") and _holds_rows(name, within):
-        found.rows.append(folder / name)
+        found.rows.append(Path(folder, name))
 
 
 def find_artifacts(*roots: Path) -> Artifacts:
@@ -65,11 +67,9 @@ def find_artifacts(*roots: Path) -> Artifacts:
     for root in roots:
         if not root.is_dir():
             raise InputError(Fault(root, None, "is not a folder; give the one that artifacts were downloaded into"))
-        for text, folders, names in os.walk(root):
+        for folder, folders, names in os.walk(root):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             found.names += folders
-            folder = Path(text)
-            within = folder.relative_to(root).parts
             for name in sorted(name for name in names if not name.startswith(".")):
-                _add_file(found, folder, name, within)
+                _add_file(found, folder, name, within=folder.removeprefix(str(root)))
     return found

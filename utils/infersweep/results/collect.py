@@ -13,7 +13,8 @@ from infersweep.core.messages import count, warn
 from infersweep.core.repository import Repository
 from infersweep.core.result import Result
 from infersweep.results.aggregate import Row, Shortfall, aggregate, objections, shortfalls
-from infersweep.results.artifacts import Artifacts
+from infersweep.results.artifacts import ALL_ROWS_FILE, Artifacts
+from infersweep.results.eval_folder import META_FILE
 from infersweep.results.eval_gate import Thresholds
 from infersweep.results.eval_rows import eval_rows, rows_of_folder
 from infersweep.results.records import Record, record_of
@@ -51,7 +52,7 @@ class Collected:
         if self.eval_rows:
             write_json(folder.eval_rows_file, self.eval_rows)
         if self.rows or self.eval_rows:
-            write_json(out / "agg_all.json", [*self.rows, *({"eval": row} for row in self.eval_rows)])
+            write_json(out / ALL_ROWS_FILE, [*self.rows, *({"eval": row} for row in self.eval_rows)])
         write_json(out / "run_stats.json", run_stats(self.jobs, clusters))
 
 
@@ -95,12 +96,23 @@ def _add_results(collected: Collected, found: Artifacts, require_power: bool) ->
     collected.shortfalls = shortfalls(plan, results, require_power) if plan else unplanned
 
 
+def _warn_of_retries(left_out: int, noun: str) -> None:
+    if left_out:
+        warn(f"left out {count(left_out, noun)} whose point was measured more than once")
+
+
 def _add_scores(collected: Collected, folders: Sequence[Path]) -> None:
     """Scores without stored results, as InferenceX's are. One under its threshold keeps its row, marked."""
     thresholds = Thresholds.of(Repository())
+    attempts = []
     for folder in folders:
         with collected.tolerating():
-            collected.eval_rows += rows_of_folder(folder, thresholds)
+            job = stored.digest(read_json(folder / META_FILE))
+            attempts += [((job, row["conc"], row["task"]), row) for row in rows_of_folder(folder, thresholds)]
+    # A retry on another machine has another artifact name. lm-eval puts the time into its file's name.
+    newest = dict(sorted(attempts, key=lambda attempt: Path(attempt[1]["source"]).name))
+    _warn_of_retries(len(attempts) - len(newest), "eval row")
+    collected.eval_rows += [row for point, row in attempts if newest[point] is row]
 
 
 def _records(collected: Collected, files: Iterable[Path]) -> Iterator[Record]:
@@ -122,18 +134,15 @@ def _add_rows(collected: Collected, files: Iterable[Path]) -> None:
     for record in _records(collected, files):
         if record.fingerprint in have:
             continue
-        point = record.fingerprint or (
-            record.identity,
-            record.variant,
-            record.image,
-            record.row.get("recipe_fingerprint"),
-        )
-        other = best.get(point, record)
-        retried += other.row != record.row
-        best[point] = max(record, other, key=lambda each: (each.valid, each.date))
-    if retried:
-        warn(f"left out {count(retried, 'row')} whose point was measured more than once")
+        recipe = str(record.row.get("recipe_fingerprint"))
+        point = record.fingerprint or (record.identity, record.variant, record.image, recipe)
+        if (other := best.setdefault(point, record)) is not record:
+            retried += other.row != record.row
+            best[point] = max(record, other, key=lambda each: (each.valid, each.date))
+    _warn_of_retries(retried, "row")
     collected.rows += [record.row for record in best.values() if record.valid]
+    settled = {record.fingerprint for record in best.values() if record.valid}
+    collected.shortfalls = [each for each in collected.shortfalls if each.planned.fingerprint not in settled]
     collected.faults += [Fault(each.origin, None, "; ".join(each.reasons)) for each in best.values() if not each.valid]
 
 
