@@ -17,6 +17,8 @@ from infersweep.tune.task import Budget, Model, Objective, TuneTask
 
 NOISE = 0.02
 SLO_MS = 100
+# Nearer the SLO than two deviations, a setting fails it in some repeat by noise alone, and may not be recommended.
+RELIABLE_MS = SLO_MS * (1 - 2 * NOISE)
 TASK = TuneTask(
     "simulated", Model("none"), Objective("tput_per_gpu"), slo={"p99_tpot_ms": SLO_MS}, budget=Budget(80, 3)
 )
@@ -69,9 +71,8 @@ class SimulatedEngine:
     def latency_ms(self, setting):
         return self.base_ms * math.exp(sum(self.delays.get(pair, 0) for pair in setting.items()))
 
-    @property
-    def best(self):
-        return max(self.throughput(each) for each in self._working_settings() if self.latency_ms(each) <= SLO_MS)
+    def best(self, limit_ms):
+        return max(self.throughput(each) for each in self._working_settings() if self.latency_ms(each) <= limit_ms)
 
     @property
     def parameters(self):
@@ -121,7 +122,8 @@ def random_search(engine):
 
 @dataclass(frozen=True)
 class Score:
-    near_best: float  # the share of seeds that ended within 3% of the best setting inside the SLO
+    near_best: float  # the share of seeds that ended within 3% of the best setting that reliably meets the SLO
+    near_best_at_the_edge: float  # or of the best whose latency without noise is inside it, however narrowly
     claims_gain: float
     recommended_breaches: int
     mean_trials: float
@@ -129,18 +131,21 @@ class Score:
 
 
 def score(method, seeds, matter=4):
-    near = claims = breaches = 0
+    near = near_edge = claims = breaches = 0
     trials = []
     for seed in seeds:
         engine = SimulatedEngine(seed, matter)
         ending = method(engine)
         setting = ending.setting
         inside = setting is not None and engine.latency_ms(setting) <= SLO_MS
-        near += inside and engine.throughput(setting) >= 0.97 * engine.best
+        near += inside and engine.throughput(setting) >= 0.97 * engine.best(RELIABLE_MS)
+        near_edge += inside and engine.throughput(setting) >= 0.97 * engine.best(SLO_MS)
         claims += ending.claims_gain
         breaches += setting is not None and frozenset(setting.items()) in engine.breaches
         trials.append(ending.trials)
-    return Score(near / len(seeds), claims / len(seeds), breaches, sum(trials) / len(seeds), max(trials))
+    return Score(
+        near / len(seeds), near_edge / len(seeds), claims / len(seeds), breaches, sum(trials) / len(seeds), max(trials)
+    )
 
 
 def with_changes(task=TASK, **groups):

@@ -47,6 +47,15 @@ TASK = {
     "scope": {"only": ["--turbo"]},
     "search": {"window_s": 0, "min_waves": 1, "warmup_waves": 0, "max_cv_pct": 90},
 }
+LLAMA_70B = {
+    "model_type": "llama",
+    "hidden_size": 8192,
+    "intermediate_size": 28672,
+    "num_hidden_layers": 80,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+}
 
 
 @dataclass

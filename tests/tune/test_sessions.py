@@ -1,0 +1,224 @@
+"""Whole sessions through the real command."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import psutil
+import pytest
+
+from tests.support import INFERSWEEP, eventually, infersweep, write_files
+from tests.support.gpus import FakeGpus
+from tests.support.sweeps import dump
+from tests.tune.conftest import LLAMA_70B
+
+pytestmark = pytest.mark.slow
+
+OFFLINE = {"slo": None, "search": {"deployment_mode": "offline_throughput"}}
+DOWN_CONFIG = "E=8,N=64,device_name=H100_down.json"
+
+
+def alive(pid):
+    return psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+
+
+def by_setting(decision):
+    return {" ".join(f"{k} {v}" for k, v in trial["setting"].items()): trial for trial in decision["trials"]}
+
+
+def kill_after(workshop, trials, boots):
+    """SIGKILL a run once it has finished so many trials and started the next engine."""
+    argv = [*INFERSWEEP, "tune", "run", "task.yaml", "--out", "out", "--yes", "--resume"]
+    with subprocess.Popen(argv, cwd=workshop.root, env=os.environ | workshop.env, stderr=subprocess.DEVNULL) as run:
+        eventually(lambda: len(workshop.boots) > trials + boots, timeout=120)
+        run.kill()
+
+
+@pytest.fixture(scope="module")
+def killed(module_workshop):
+    """A session that was killed in each stage, on an engine with every kind of flag."""
+    workshop = module_workshop
+    say = f"Config file not found at /configs/{DOWN_CONFIG}"
+    write_files(workshop.root, {"private-model/weights": "", "benchmarks/log.yaml": dump({"flags": {"--say": say}})})
+    only = ["scheduling", "kernels", "--pool"]
+    workshop.task(
+        model={"path": "private-model"}, scope={"only": only}, budget={"trials": 17}, search={"history": "h.db"}
+    )
+    workshop.stages = []
+    for trials in (1, 4, 8, 11):
+        wasted = len(workshop.boots) - len(list(workshop.root.glob("out/trials/*/trial.json")))
+        kill_after(workshop, trials, wasted)
+        eventually(lambda: not any(alive(boot["pid"]) for boot in workshop.boots))
+        workshop.stages.append(len(list(workshop.root.glob("out/trials/*/trial.json"))))
+    workshop.interrupted = json.loads(workshop.tune("report", "out", "--json").stdout)
+    workshop.done = workshop.tune("run", "--resume", "--out", "out", "--yes")
+    return workshop
+
+
+@pytest.mark.xdist_group("tune-killed")
+class TestAKilledSession:
+    def test_it_repeats_no_finished_trial_and_leaves_no_server(self, killed):
+        trials = killed.decision()["trials"]
+        assert [trials[finished]["stage"] for finished in killed.stages] == ["baseline", "screen", "combine", "confirm"]
+        assert len(killed.boots) <= len(trials) + len(killed.stages)
+        assert not list(killed.root.glob("out/trials/*/results/superseded"))
+        assert not any(alive(boot["pid"]) for boot in killed.boots)
+        assert (killed.interrupted["state"], killed.interrupted["recommended_configuration"]) == ("interrupted", None)
+        assert killed.interrupted["session_id"] == killed.decision()["session_id"]
+
+    def test_it_confirms_the_fastest_setting_that_passes_every_gate(self, killed):
+        decision = killed.decision()
+        assert decision["recommendation_status"] == "confirmed_candidate"
+        assert decision["recommended_configuration"]["flags"] == {"--turbo": True, "--graphs": "full"}
+        assert decision["cumulative_gain"] == pytest.approx(
+            100 * (decision["current_best"] / decision["baseline_tput"] - 1)
+        )
+        trials = by_setting(decision)
+        assert "over the SLO of 1500" in trials["--huge-batch True"]["rejection"]
+        assert "answers agree" in trials["--fast-math True"]["rejection"]
+        assert "RuntimeError: graph capture failed" in trials["--graphs broken"]["rejection"]
+        assert trials["--pool 0.95"]["rejection"].startswith("out_of_memory")
+
+    def test_it_audits_diagnoses_and_reports_missing_moe_configs(self, killed):
+        decision = killed.decision()
+        statuses = {entry["name"]: entry["status"] for entry in decision["audit"]}
+        assert [statuses[flag] for flag in ("--turbo", "--kv-dtype", "--log-level")] == [
+            "selected",
+            "excluded",
+            "inapplicable",
+        ]
+        assert statuses["--old-graphs"] == statuses["--from-the-future"] == "inapplicable"
+        assert decision["diagnosis"][0]["bottleneck"] == "admission"
+        files = [DOWN_CONFIG.replace("_down", ""), DOWN_CONFIG]
+        assert decision["missing_moe_configs"] == {"files": files, "command": "tune-moe-sep --tp 1"}
+
+    def test_its_winner_passes_check_and_launches_the_confirmed_command(self, killed, tmp_path):
+        shutil.copytree(killed.root / "out/winner", tmp_path, dirs_exist_ok=True)
+        for folder in ("engines", "benchmarks"):
+            shutil.copytree(killed.root / folder, tmp_path / folder, dirs_exist_ok=True)
+        assert "warning" not in infersweep("check", cwd=tmp_path).stderr
+        dry_run = ["run", "full-sweep", "--config-files", "configs/tuned-master.yaml", "--no-evals", "--dry-run"]
+        assert "--turbo --graphs full" in infersweep(*dry_run, cwd=tmp_path).stdout
+
+    def test_report_rebuilds_the_decision_and_nothing_private_is_shown(self, killed):
+        before = killed.decision()
+        (killed.root / "out/decision.json").unlink()
+        report = killed.tune("report", "out").stdout
+        assert killed.decision() == before
+        files = [(killed.root / "out" / name).read_text() for name in ("decision.json", "report.md", "tune.log")]
+        for text in (report, killed.done.stdout, killed.done.stderr, *files):
+            assert str(killed.root / "private-model") not in text
+            assert "\x1b" not in text
+        assert "--model $MODEL" in before["recommended_configuration"]["command"]
+
+    @pytest.mark.parametrize(
+        ("flags", "message"), [([], "--resume"), (["--resume", "--isl", "9"], "`workload` differs")]
+    )
+    def test_its_folder_takes_no_other_session(self, killed, flags, message):
+        assert message in killed.tune("run", "task.yaml", "--out", "out", "--yes", *flags, expect=1).stderr
+
+    def test_history_seeds_the_next_session_and_spares_settled_trials(self, killed):
+        assert "knowledge base could not be read" in killed.decision()["degraded"][0]
+        decision = killed.run("--trials", "10", out="again")
+        first = next(trial for trial in decision["trials"] if trial["stage"] == "screen")
+        assert (first["setting"], first["reused"]) == ({"--turbo": True, "--graphs": "full"}, True)
+        assert not any(trial["reused"] for trial in decision["trials"] if trial["stage"] in ("baseline", "confirm"))
+        assert decision["degraded"] == []
+
+
+def test_a_dead_baseline_is_reported_and_a_hung_one_ended_by_the_budget(workshop):
+    decision = workshop.run(env={"ENGINE_IS_BROKEN": "1"}, expect=1)
+    assert (decision["stop_reason"], decision["recommended_configuration"]) == ("baseline_failed", None)
+    assert "graph capture failed" in workshop.done.stderr
+    write_files(workshop.root, {"benchmarks/hang.yaml": dump({"flags": {"--deadlock": True}})})
+    assert "launch differs" in workshop.tune("run", "--resume", "--out", "out", "--yes", expect=1).stderr
+    assert workshop.run("--max-hours", "0.0004", out="hung", expect=1)["stop_reason"] == "time_exhausted"
+    assert not any(alive(boot["pid"]) for boot in workshop.boots)
+
+
+def test_a_profile_feeds_the_amdahl_gate_and_the_quality_set_judges_lossy_flags(workshop):
+    write_files(workshop.root, {"q.jsonl": '{"prompt": "what rises?", "answer": "Sun"}\n'})
+    scope = {"only": ["--fast-math", "--kv-dtype"], "profile": "torch"}
+    workshop.task(slo=None, scope=scope, search=OFFLINE["search"] | {"quality": {"set": "q.jsonl"}})
+    decision = workshop.run()
+    assert decision["profile"]["shares"] == {"matmul": 0.9, "attention": 0.002, "collectives": 0.098}
+    assert {"cpu_scheduler", "one_operator"} <= {finding["bottleneck"] for finding in decision["diagnosis"]}
+    assert "attention kernels take 0.2%" in decision["reviews"][0]["reason"]
+    assert not any("--fast-math" in boot["argv"] for boot in workshop.boots)
+    assert "quality score fell by 100.0%" in by_setting(decision)["--kv-dtype f2"]["rejection"]
+    assert by_setting(decision)["--kv-dtype f8"]["rejection"] is None
+    assert "what rises" not in json.dumps(decision)
+
+
+def test_nsys_wraps_one_boot_and_a_useless_capture_only_degrades(workshop):
+    nsys = '#!/bin/sh\necho "$1 $2" >> "$0.calls"\n[ "$1" = launch ] || exit 0\nshift 4\nexec "$@"\n'
+    write_files(workshop.root, {"bin/nsys": nsys})
+    (workshop.root / "bin/nsys").chmod(0o755)
+    workshop.task(**OFFLINE, mode="shadow", scope={"profile": "nsys"})
+    decision = workshop.run(env={"PATH": f"{workshop.root / 'bin'}:{os.environ['PATH']}"})
+    calls = [line.split() for line in (workshop.root / "bin/nsys.calls").read_text().splitlines()]
+    assert [verb for verb, _ in calls] == ["launch", "start", "stop"]
+    assert len({session.partition("=")[2] for _, session in calls}) == 1
+    assert (decision["stop_reason"], len(workshop.boots)) == ("shadow", 2)
+    assert "holds no GPU kernel" in decision["degraded"][0]
+
+
+def test_a_busy_gpu_costs_no_trial_and_the_projector_spares_layouts_that_cannot_win(workshop):
+    small = LLAMA_70B | {"num_hidden_layers": 2}
+    write_files(workshop.root, {"model/config.json": json.dumps(small)})
+    search = OFFLINE["search"] | {"backend": "projection"}
+    workshop.task(slo=None, hardware=None, model={"path": "model"}, scope={"only": ["tp", "--turbo"]}, search=search)
+    gpus = FakeGpus(workshop.root, 8)
+    gpus.occupy(0, 4242)
+    refused = workshop.tune(
+        "run", "task.yaml", "--out", "out", "--yes", env=gpus.env | {"INFERSWEEP_GPU_WAIT_S": "0"}, expect=1
+    )
+    assert "process 4242" in refused.stderr
+    assert not workshop.boots
+    gpus.free(0)
+    decision = workshop.run("--resume", "--compare-against-gpu", "h200", out="second", env=gpus.env)
+    vetoed = [forecast for forecast in decision["projected"] if forecast["veto"]]
+    assert {"tp": "8"} in [forecast["setting"] for forecast in vetoed]
+    assert all(forecast["anchors"] for forecast in vetoed)
+    assert "tp 8" not in by_setting(decision)
+    assert "--turbo True" in by_setting(decision)
+    assert decision["spent"]["gpu_hours"] > 0
+
+
+def test_an_external_server_is_only_loaded(workshop, paced):
+    server = paced(ttft_ms=1, tpot_ms=10)
+    workshop.task(engine={"external_url": server.url}, scope=None, workload={"conc_sweep_concs": [1, 8]})
+    decision = workshop.run()
+    assert (decision["recommended_configuration"]["conc"], decision["recommended_configuration"]["argv"]) == (8, [])
+    assert decision["recommendation_status"] == "retain_confirmed_baseline"
+    assert not workshop.boots
+    assert server.truth()["completed"] > 0
+
+
+def test_llama_quantize_runs_once_and_behind_the_quality_gate(llama, tmp_path):
+    questions = [{"prompt": "1, 2, 3, 4,", "answer": 5}, {"prompt": "The capital of France is", "answer": "Paris"}]
+    task = {
+        "mode": "shadow",
+        "engine": {"framework": "llamacpp"},
+        "model": {"path": str(llama.gguf), "quantize": {"scheme": "Q5_0", "exclude": ["attn_k"]}},
+        "hardware": {"gpu_type": "cpu"},
+        "workload": {"isl": 4, "osl": 2, "conc": 1},
+        "objective": {"metric": "tput_per_gpu"},
+        "search": OFFLINE["search"] | {"window_s": 0, "min_waves": 1, "quality": {"set": "q.jsonl", "max_tokens": 3}},
+    }
+    files = {"q.jsonl": "".join(json.dumps(each) + "\n" for each in questions), "task.yaml": dump(task)}
+    write_files(tmp_path, files | {"benchmarks/one-core.yaml": dump({"flags": {"--threads": 1}})})
+    run = ["tune", "run", "task.yaml", "--out", "out", "--yes", "--json"]
+    decision = json.loads(infersweep(*run, cwd=tmp_path).stdout)
+    assert "Q5_0 passed the quality gate with 100% right" in decision["notes"][0]
+    assert [trial["setting"] for trial in decision["trials"]] == [{}, {"quantize": "Q5_0"}]
+    assert {"name": "--ubatch-size", "family": "scheduling", "status": "selected", "reason": "128, 2048"} in decision[
+        "audit"
+    ]
+    model = tmp_path / "out/quantized/model.gguf"
+    assert str(model) in (tmp_path / "out" / decision["trials"][1]["folder"] / "plan.json").read_text()
+    made = model.stat()
+    assert made.st_size < 0.9 * llama.gguf.stat().st_size
+    assert json.loads(infersweep(*run, "--resume", cwd=tmp_path).stdout)["trials"] == decision["trials"]
+    assert model.stat().st_mtime_ns == made.st_mtime_ns

@@ -1,0 +1,156 @@
+"""Task files and flags, and the commands that launch nothing."""
+
+import json
+import shlex
+
+import pytest
+import yaml
+
+from infersweep.core.errors import InfersweepError
+from infersweep.core.repository import Repository
+from infersweep.core.schema import SCHEMAS
+from infersweep.tune.front import subject_of
+from infersweep.tune.preview import proposal
+from infersweep.tune.privacy import scrub
+from infersweep.tune.rig.preflight import Preflight
+from infersweep.tune.search.goal import ENERGIES, LATENCIES, THROUGHPUTS
+from tests.support import write_files
+from tests.support.gpus import FakeGpus
+from tests.tune.conftest import LLAMA_70B
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+
+def subject(workshop, **overrides):
+    return subject_of(workshop.root / "task.yaml", overrides, None, Repository(workshop.root))
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        ({"objective": None}, "objective"),
+        ({"slo": {"p99_ttft": 1}}, r"task.yaml:\d+: .*p99_ttft_ms"),
+        ({"objective": {"direction": "minimize"}}, "finds the worst"),
+        ({"objective": {"metric": "goodput_per_gpu"}}, "workload.goodput"),
+        ({"model": {"max_model_len": 15}}, r"task.yaml:\d+: max_model_len 15 is below the 16 tokens"),
+        ({"model": {"quantize": {"scheme": "fp8"}}}, "needs a quality gate"),
+        ({"model": {"path": "--trust-remote-code"}}, "starts with no dash"),
+        ({"model": {"tokenizer": "{{ 7 * 7 }}"}}, "template"),
+        ({"env": {"LD_PRELOAD": "x.so"}}, "may not set LD_PRELOAD"),
+        ({"env": {"VLLM_PLUGINS": "mine"}}, "may not set VLLM_PLUGINS"),
+        ({"env": {"VLLM_API_KEY": "abcdefgh"}}, "may not set VLLM_API_KEY"),
+        ({"scope": {"production": True}}, "production is refused"),
+        ({"scope": {"only": ["--trubo"]}}, 'did you mean "--turbo"'),
+        ({"search": {"values": {"--model": ["other"]}}}, "not on the allowlist"),
+        ({"search": {"values": {"--pool": ["1; reboot"]}}}, "a number or one word"),
+        ({"search": {"values": {"--graphs": ["ful"]}}}, 'cannot be "ful"'),
+        ({"search": {"repetitions": 2}}, "at least 3"),
+        ({"budget": {"trials": 8}}, "take 9 trials"),
+        ({"hardware": {"compare_against_gpu": "h20"}}, 'no GPU "h20"'),
+        ({"engine": {"nodes": 2}}, "multi-node config"),
+    ],
+)
+def test_a_bad_task_is_refused_with_its_cause(workshop, groups, message):
+    with pytest.raises(InfersweepError, match=message):
+        proposal(subject(workshop.task(**groups)))
+
+
+def test_the_schema_knows_the_metrics_that_the_code_does():
+    schema = json.loads((SCHEMAS / "tune.schema.json").read_text())["properties"]
+    assert set(schema["slo"]["properties"]) == {*THROUGHPUTS, *LATENCIES, *ENERGIES, "error_rate"}
+
+
+def test_flags_override_the_file_and_its_paths_are_its_own(workshop):
+    workshop.task(workload={"conc_sweep_concs": [1, 2]}, model={"path": "./weights"}, search={"history": "h.db"})
+    task = subject(workshop, workload={"conc": 7}).task
+    assert (task.workload.ladder, task.workload.isl) == ([7], 8)
+    assert (task.model.path, task.search.history) == (str(workshop.root / "weights"), str(workshop.root / "h.db"))
+
+
+def test_a_config_key_gives_the_deployment_and_with_slos_its_ladder(workshop):
+    found = subject_of(None, {"config_key": "toy-key", "slo": {"mean_tpot_ms": 50}}, None, Repository(workshop.root))
+    assert (str(found.point), found.task.workload.ladder) == ("toy-key 8_8 tp1 conc 2", [1, 2])
+
+
+def test_the_workload_reaches_the_load_generator(workshop):
+    workload = {"request_rate": 5, "prefix_len": 100, "goodput": {"ttft_ms": 300}}
+    job = subject(workshop.task(workload=workload)).job()
+    load = job.points[0].load
+    assert (load.request_rate, load.prefix_len, load.goodput) == (5, 100, {"ttft": 300})
+    assert (job.launch.prefix_cache, job.launch.context_length) == (True, 8 + 8 + 256 + 100)
+
+
+@pytest.mark.parametrize("framework", ["sglang", "vllm", "atom"])
+@pytest.mark.parametrize("gpu", ["h200", "mi355x"])
+def test_every_candidate_of_the_gpu_engines_renders(tmp_path, framework, gpu):
+    flags = {"model": {"path": "deepseek-ai/DeepSeek-R1", "precision": "fp8"}, "hardware": {"gpu_type": gpu, "tp": 8}}
+    plan = proposal(subject_of(None, flags | {"engine": {"framework": framework}}, None, Repository(tmp_path)))
+    assert {"ep": "8"} in [candidate["setting"] for candidate in plan["candidates"]]
+    assert len(plan["candidates"]) > 6
+    for candidate in plan["candidates"]:
+        assert candidate["argv"] not in ([], plan["baseline"]["argv"]), candidate
+
+
+def test_private_paths_become_variables_that_a_shell_expands(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_abcdefgh")
+    text = shlex.join(["serve", "/m/my model", "/home/me/x", "/home/meg", "hf_abcdefgh"])
+    assert scrub([text], {"/m/my model": "$MODEL", "/home/me": "$HOME"}) == [
+        'serve "$MODEL" $HOME/x /home/meg [secret]'
+    ]
+
+
+def faults(found):
+    return {check.name: check.detail for check in Preflight(found).checks(idle=True) if check.status == "fault"}
+
+
+def test_preflight_names_what_is_missing(workshop, monkeypatch):
+    monkeypatch.setenv("PATH", str(workshop.root))
+    write_files(workshop.root, {"q.jsonl": '{"prompt": "my secret prompt"}\n'})
+    groups = {"scope": {"profile": "nsys"}, "search": {"quality": {"set": "q.jsonl"}}, "model": {"path": "./gone"}}
+    found = faults(subject(workshop.task(**groups), hardware={"gpu_type": "h100"}))
+    assert list(found) == ["model", "GPUs", "profiler", "quality set"]
+    assert "PATH, CUDA_VISIBLE_DEVICES" in found["GPUs"]
+    assert "q.jsonl:1" in found["quality set"]
+    assert "secret" not in found["quality set"]
+
+
+@pytest.mark.slow
+def test_doctor_shows_the_arithmetic_and_refuses_what_cannot_fit_or_is_busy(workshop):
+    write_files(workshop.root, {"private/config.json": json.dumps(LLAMA_70B)})
+    gpus = FakeGpus(workshop.root, 4)
+    gpus.occupy(0, 4242)
+    workshop.task(hardware=None, model={"path": "private", "precision": "bf16"})
+    done = workshop.tune("doctor", "task.yaml", "--compare-against-gpu", "mi300x", "--json", env=gpus.env, expect=1)
+    data = json.loads(done.stdout)
+    found = {check["name"]: check["detail"] for check in data["checks"] if check["status"] == "fault"}
+    assert "131.4 GiB of weights a GPU leave no room for a request; choose tp from 2, 4" in found["memory"]
+    assert "process 4242" in found["idle"]
+    assert [(each["detected"], each["legal_tp_sizes"]) for each in data["memory"]] == [
+        (True, [1, 2, 4]),
+        (False, [1, 2, 4, 8]),
+    ]
+    assert data["memory"][0]["layouts"][1]["kv_bytes_per_request"] == 16 * 80 * 2 * 8 * 128 * 2 / 2
+
+
+@pytest.mark.slow
+def test_init_writes_a_task_that_run_only_plans_without_yes(workshop):
+    flags = ["--config-key", "toy-key", "--slo", "p99_ttft_ms=900", "--conc-sweep-concs", "2,4", "--max-hours", "1"]
+    workshop.tune("init", "new.yaml", *flags)
+    written = yaml.safe_load((workshop.root / "new.yaml").read_text())
+    assert (written["slo"], written["budget"]["max_hours"]) == ({"p99_ttft_ms": 900}, 1)
+    done = workshop.tune("run", "new.yaml", "--out", "out", expect=2)
+    assert "--graphs full" in done.stdout
+    assert "pass --yes" in done.stderr
+    assert not workshop.boots
+    assert not (workshop.root / "out").exists()
+
+
+@pytest.mark.slow
+def test_atom_on_two_nodes_is_bad_usage(workshop):
+    assert (
+        "one node"
+        in workshop.tune("run", "--model", "m", "--framework", "atom", "--nodes", "2", "--yes", expect=2).stderr
+    )
