@@ -9,7 +9,7 @@ import os
 import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -77,6 +77,11 @@ def parse_json(text: str, path: Path | str, first_line: int = 1) -> Any:
 
 
 def read_json(path: Path) -> Any:
+    import orjson
+
+    with suppress(OSError, orjson.JSONDecodeError):  # our own files are small, plain UTF-8, and read by the thousand
+        if 0 < path.stat().st_size <= limits.MIB:
+            return orjson.loads(path.read_bytes())
     return parse_json(read_text(path), path)
 
 

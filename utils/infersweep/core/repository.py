@@ -5,6 +5,7 @@ from pathlib import Path
 
 # InferenceX keeps launch scripts and srt-slurm recipes in these folders of `benchmarks/`.
 _FOREIGN_RECIPE_FOLDERS = {"single_node", "multi_node"}
+_SRT_SLURM_RECIPES = "benchmarks/multi_node/srt-slurm-recipes"
 
 
 def _yaml_files(folder: Path, pattern: str = "*") -> list[Path]:
@@ -66,6 +67,6 @@ class Repository:
 
     def srt_slurm_recipe(self, config_file: str) -> Path | None:
         """Our copy of the recipe that a row's `CONFIG_FILE=recipes/<path>.yaml[:selector]` names, if we keep one."""
-        folder = self.root / "benchmarks" / "multi_node" / "srt-slurm-recipes"
-        path = folder / config_file.partition(":")[0].removeprefix("recipes/")
+        folder = self.root / _SRT_SLURM_RECIPES
+        path = folder / config_file.partition(":")[0].removeprefix("recipes/").removeprefix(f"{_SRT_SLURM_RECIPES}/")
         return path if path.is_file() and path.resolve().is_relative_to(folder.resolve()) else None

@@ -22,7 +22,10 @@ FORMAT_VERSION = 1
 def _converter() -> "Converter":
     from cattrs.preconf.json import make_converter
 
-    return make_converter()
+    converter = make_converter()
+    # The general hook for tuples is slow, and every stored result holds a command line.
+    converter.register_structure_hook_func(lambda kind: kind == tuple[str, ...], lambda items, _: (*map(str, items),))
+    return converter
 
 
 def to_plain(value: object) -> Any:

@@ -46,6 +46,7 @@ class Reach:
             files += self._benchmark_scripts(point)
         topology = point.deployment.topology
         if isinstance(topology, MultiNode) and (config_file := topology.settings.get("CONFIG_FILE")):
+            config_file = (point.kind is Kind.EVAL and topology.settings.get("EVAL_CONFIG_FILE")) or config_file
             recipe = self._repository.srt_slurm_recipe(config_file)
             files += [recipe] if recipe else []
             complete = recipe is not None

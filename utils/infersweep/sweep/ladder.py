@@ -66,10 +66,11 @@ class Ladder:
 
     def _boot_and_measure(self) -> None:
         """Work through the queue until it is empty or the engine dies."""
-        job, progress, started = self._recorder.job, self._session.progress, time.monotonic()
+        job, progress = self._recorder.job, self._session.progress
         progress.say(f"{job.id}: starting, for {count(len(self._queue), 'measurement')}")
         prefetch = Prefetch([work.measurer for work in self._queue])
         with self._launcher.boot(job, self._recorder.new_site()) as running:
+            started = time.monotonic()  # after any wait in a queue, which costs no GPU time
             with prefetch.running(), progress.step(f"waiting for {job.deployment.framework}"):
                 not_ready = running.wait_ready()
             boot_share_s = (time.monotonic() - started) / len(self._queue)
