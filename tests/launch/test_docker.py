@@ -10,7 +10,7 @@ from infersweep.core.errors import InfersweepError
 from infersweep.launch.docker import DockerLauncher
 from infersweep.launch.fleet import DockerSettings, Fleet
 from infersweep.launch.leftovers import remove_leftovers
-from tests.support import INFERSWEEP, eventually
+from tests.support import INFERSWEEP, ROOT, eventually
 from tests.support.gpus import FakeGpus
 from tests.support.launches import WEB_SERVER, job_of, kill_with_wardens, point_of, python_server
 from tests.support.stand_ins.docker import docker_daemon
@@ -88,6 +88,7 @@ def test_an_amd_container_gets_only_the_render_nodes_of_its_gpus(docker, site, t
         (replace(FLEET, docker=DockerSettings(pull=False)), IMAGE, "is not on this host"),
         (replace(FLEET, min_free_gb=1e9), IMAGE, "GB free"),
         (replace(FLEET, mounts=("/no/such/models",)), IMAGE, "/no/such/models does not exist"),
+        (replace(FLEET, path=ROOT / "runners/box.yaml", mounts=(str(ROOT / "docs"),)), IMAGE, "root's files"),
         (FLEET, "--privileged", "is not the name of an image"),
     ],
 )

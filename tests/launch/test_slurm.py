@@ -41,6 +41,8 @@ def launcher_of(enroot=None, vendor=None, **slurm):
 
 
 def variables(log):
+    """What a test server printed. Ask while it lives: srun forwards output a moment late, and drops it when killed."""
+    eventually(lambda: "GET /health" in log.read_text())
     return dict(line.split("=", 1) for line in log.read_text().splitlines() if "=" in line)
 
 
@@ -116,7 +118,7 @@ def test_a_worker_spans_both_nodes_and_meets_itself(cluster, site):
             for connection in process.net_connections("tcp")
             if connection.status == psutil.CONN_LISTEN
         }
-    seen = variables(site.folder / "server.log")
+        seen = variables(site.folder / "server.log")
     assert (seen["SLURMD_NODENAME"], seen["FOLLOWER"], seen["CUDA_VISIBLE_DEVICES"]) == ("n1", "n2", "0,1,2,3")
     assert listeners == {"127.0.0.1"}
 
@@ -136,7 +138,8 @@ def test_jobs_that_share_a_node_keep_to_the_gpus_that_slurm_gave_them(cluster, s
     job, other = job_of(python_server(gpus=2)), replace(site, folder=tmp_path / "other")
     with launcher.boot(job, other), launcher.boot(job, site) as running:
         assert running.wait_ready() is None
-    seen, samples = variables(site.folder / "server.log"), (site.folder / "gpu_metrics.csv").read_text()
+        seen = variables(site.folder / "server.log")
+    samples = (site.folder / "gpu_metrics.csv").read_text()
     assert (seen["ROCR_VISIBLE_DEVICES"], seen["HIP_VISIBLE_DEVICES"]) == ("2,3", "0,1")
     assert [uuid in samples for uuid in gpus["n1"].uuids] == [False, False, True, True]
 
@@ -218,15 +221,15 @@ def test_an_image_is_imported_once_for_two_jobs_and_no_secret_is_an_argument(enr
 
     def boot(name):
         with launcher.boot(job, replace(site, folder=site.folder / name)) as running:
-            return running.wait_ready()
+            assert running.wait_ready() is None
+            return variables(site.folder / name / "server.log")["HF_TOKEN"]
 
     with ThreadPoolExecutor() as pool:
-        assert list(pool.map(boot, "ab")) == [None, None]
+        assert list(pool.map(boot, "ab")) == ["[secret]"] * 2
     assert (enroot / "imports").read_text() == "docker://nvcr.io#nvidia/trt:1.2\n"
     assert launcher.environment(job).engine_version
     steps = (enroot / "steps").read_text()
     assert "hf_abcdef123" not in steps
-    assert variables(site.folder / "a/server.log")["HF_TOKEN"] == "[secret]"
     assert {step["image"] for step in map(json.loads, steps.splitlines())} == {str(image)}
     assert json.dumps([str(site.folder / "a/launch/server")] * 2 + ["ro"]) in steps
 

@@ -48,6 +48,11 @@ def require_own_launch(what: Deployment) -> None:
     if goes_to_srt_slurm(what):
         recipe = topology.settings["CONFIG_FILE"]
         raise InfersweepError(f"its CONFIG_FILE {recipe} needs a fleet with srt-slurm, or the site's own script")
+    require_heeded_settings(topology)
+
+
+def require_heeded_settings(topology: MultiNode) -> None:
+    """Some additional settings change what is measured, and only InferenceX's scripts know how."""
     unheeded = [name for name in topology.settings if name.endswith("_IMAGE") or name.startswith("SYNTHETIC_")]
     if topology.decode.workers and topology.prefill.hardware != topology.decode.hardware:
         unheeded.append("different hardware for each role")

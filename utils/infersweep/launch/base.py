@@ -52,9 +52,10 @@ class Site:
         return child.output()
 
     @contextmanager
-    def locked(self, path: Path, mode: str = "a") -> Iterator[None]:
+    def locked(self, path: Path) -> Iterator[None]:
         """Hold this file against every other run, waiting for it as long as it takes."""
-        with path.open(mode) as file:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a") as file:
             while True:
                 with suppress(BlockingIOError):
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -15,7 +15,7 @@ from infersweep.core.launch import Launch
 from infersweep.core.names import safe_name
 from infersweep.gpu.telemetry import is_sampling
 from infersweep.launch.base import NodeTelemetry, Site, Telemetry
-from infersweep.launch.health import unhealthy, unregistered
+from infersweep.launch.health import not_serving
 from infersweep.launch.intake import pack_logs
 from infersweep.launch.layout import Node, Placed, Seat, place
 from infersweep.launch.servers import Servers
@@ -44,17 +44,7 @@ def _not_listening(services: Sequence[Placed]) -> str | None:
     return None
 
 
-def _not_serving(launch: Launch, front: Placed) -> str | None:
-    if not launch.registry:
-        return unhealthy(front.url + launch.health_path)
-    planned: Counter[str] = Counter()
-    for server in launch.servers:
-        if server.role != "router" and not server.service:
-            planned["prefill" if server.role == "prefill" else "decode"] += server.replicas
-    return unregistered(front.url, launch.registry, planned)
-
-
-def power_groups(seats: Sequence[Seat]) -> dict[tuple[int, str], list[int]]:
+def _power_groups(seats: Sequence[Seat]) -> dict[tuple[int, str], list[int]]:
     """The GPUs of each node and role."""
     groups: dict[tuple[int, str], list[int]] = defaultdict(list)
     for seat in seats:
@@ -70,7 +60,7 @@ class _Deployment:
         self.children: dict[str, Child] = {}
 
     def start_samplers(self, seats: Sequence[Seat]) -> None:
-        groups = power_groups(seats)
+        groups = _power_groups(seats)
         for (node, role), gpus in groups.items():
             host = self._machines.nodes[node].name
             stem = safe_name(f"gpu_metrics_{host}_{role}") if len(groups) > 1 else "gpu_metrics"
@@ -90,8 +80,8 @@ class _Deployment:
         for child in [*self.children.values(), *self._samplers.values()]:
             child.ask_to_stop()
 
-    def _not_ready(self, front: Placed, sampling_by: float) -> str | None:
-        if lack := _not_serving(self._launch, front):
+    def _not_ready(self, leaders: Sequence[Placed], sampling_by: float) -> str | None:
+        if lack := not_serving(self._launch, leaders):
             return lack
         silent = (node for node, child in self._samplers.items() if child.poll() is None and not is_sampling(node.path))
         return "power is not sampled yet" if time.monotonic() < sampling_by and any(silent) else None
@@ -107,9 +97,10 @@ class _Deployment:
             if reason := waiting.wait_ready():
                 return waiting.failed(reason)
         self.start([process for process in processes if not process.server.service])
-        front = [process for process in processes if not process.seat.rank][-1]
+        leaders = [process for process in processes if not (process.seat.rank or process.server.service)]
+        front = leaders[-1]
         self.children[front.seat.name] = self.children.pop(front.seat.name)
-        not_ready = partial(self._not_ready, front, time.monotonic() + _SAMPLER_START_S)
+        not_ready = partial(self._not_ready, leaders, time.monotonic() + _SAMPLER_START_S)
         telemetry = Telemetry(tuple(self._samplers))
         return Servers(self._site, front.url, not_ready, self._launch.boot_timeout_s, self.children, telemetry)
 

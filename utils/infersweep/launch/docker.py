@@ -4,7 +4,7 @@ import csv
 import io
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -105,6 +105,14 @@ def _device_groups() -> list[str]:
     return sorted({str(file.stat().st_gid) for file in files})
 
 
+def _check_mount(mount: Mount, fleet: Fleet) -> None:
+    where = f"{fleet.path or fleet.name}: the mount {mount.source}"
+    if not mount.source.exists():
+        raise InfersweepError(f"{where} does not exist; create it, or change the fleet")
+    if fleet.path and not mount.read_only and mount.source.resolve().is_relative_to(fleet.path.parents[1].resolve()):
+        raise InfersweepError(f"{where} would leave root's files in the checkout; move it out, or end it with :ro")
+
+
 def _image_id(image: str) -> str | None:
     done = children.run(["docker", "image", "inspect", "--format", "{{.Id}}", docker_name(image)], check=False)
     return None if done.returncode else done.stdout.strip()
@@ -124,10 +132,11 @@ class DockerLauncher(HostLauncher):
         children.require_program("docker", f"fleet {self.fleet.name} needs it")
         storage = children.run(["docker", "info", "--format", "{{.DockerRootDir}}"]).stdout.strip()
         hub = site_path(str(self.fleet.hf_cache))
-        hub.mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):  # it is then reported as a missing mount
+            hub.mkdir(parents=True, exist_ok=True)
         require_room([Path(storage), hub], self.fleet)
-        if missing := [mount.source for mount in mounts_of(self.fleet, job) if not mount.source.exists()]:
-            raise InfersweepError(f"{self.fleet.path}: the mount {missing[0]} does not exist; create or remove it")
+        for mount in mounts_of(self.fleet, job):
+            _check_mount(mount, self.fleet)
         if _image_id(image := docker_name(job.deployment.image)):
             return
         if not self.fleet.docker.pull:

@@ -64,7 +64,6 @@ def imported(fleet: Fleet, enroot: EnrootSettings, image: str, site: Site) -> Pa
         raise InfersweepError(f"{path} is missing, or is not a whole squashfs image")
     partial = path.with_suffix(".partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
         with site.locked(path.with_name(f"{path.name}.lock")), ExitStack() as stack:
             if not is_whole(path):
                 partial.unlink(missing_ok=True)  # enroot refuses to overwrite

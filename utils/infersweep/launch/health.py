@@ -4,12 +4,14 @@ import http.client
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
 from infersweep.core import limits
+from infersweep.core.launch import Launch
+from infersweep.launch.layout import Placed
 
 _ANSWER_TIMEOUT_S = 30  # SGLang's /health generates a token first
 
@@ -48,33 +50,52 @@ def unhealthy(url: str) -> str | None:
     return None if answer.status == http.client.OK else f"{url} gives {answer}"
 
 
-def _dynamo_workers(listing: Any) -> Counter[str]:
+def _listing(url: str, read: Callable[[Any], Iterable[str]]) -> Counter[str]:
+    """How often each name occurs in a JSON answer; a router that is still starting lists none."""
+    try:
+        return Counter(read(json.loads(ask(url).body)))
+    except (ValueError, LookupError, TypeError):
+        return Counter()
+
+
+def _dynamo_workers(listing: Any) -> Iterator[str]:
     """Dynamo names a decode worker's component after its engine: `decode`, `backend` or `tensorrt_llm`."""
     components = (found["component"] for found in listing["instances"] if found["endpoint"] == "generate")
-    return Counter("prefill" if component == "prefill" else "decode" for component in components)
+    return ("prefill" if component == "prefill" else "decode" for component in components)
 
 
-def _router_workers(listing: Any) -> Counter[str]:
+def _router_workers(listing: Any) -> list[str]:
     stats = listing["stats"]
-    return Counter(prefill=stats["prefill_count"], decode=stats["decode_count"] + stats["regular_count"])
+    return [*["prefill"] * stats["prefill_count"], *["decode"] * (stats["decode_count"] + stats["regular_count"])]
 
 
-# Where each kind of router lists its workers. One that serves whole requests counts as a decode worker.
-_REGISTRIES: dict[str, tuple[str, Callable[[Any], Counter[str]]]] = {
-    "dynamo": ("/health", _dynamo_workers),
-    "sglang-router": ("/workers", _router_workers),
-}
-
-
-def unregistered(url: str, registry: str, planned: Mapping[str, int]) -> str | None:
-    """Which workers the router still lacks. It answers 200 long before it has them all."""
-    path, count = _REGISTRIES[registry]
-    answer = ask(url + path)
-    try:
-        found = count(json.loads(answer.body))
-    except (ValueError, LookupError, TypeError):
-        return f"{url}{path} gives {answer} and no list of workers"
-    if all(found[role] >= wanted for role, wanted in planned.items()):
-        return None
+def _lacking(found: Counter[str], workers: Sequence[Placed]) -> str | None:
+    """A worker that serves whole requests counts as a decode worker."""
+    planned = Counter("prefill" if worker.server.role == "prefill" else "decode" for worker in workers)
     counts = (f"{found[role]} of {wanted} {role}" for role, wanted in planned.items())
-    return f"the router has {' and '.join(counts)} workers"
+    return None if found >= planned else f"the router has {' and '.join(counts)} workers"
+
+
+def _dynamo_lacks(launch: Launch, url: str, workers: Sequence[Placed]) -> str | None:
+    """The frontend lists a worker some time before it has loaded the tokenizer, and answers 404 meanwhile."""
+    if lack := _lacking(_listing(f"{url}/health", _dynamo_workers), workers):
+        return lack
+    models = _listing(f"{url}/v1/models", lambda listing: (model["id"] for model in listing["data"]))
+    return None if launch.served_model in models else f"the router does not serve {launch.served_model}"
+
+
+def _router_lacks(launch: Launch, url: str, workers: Sequence[Placed]) -> str | None:
+    """This router was told its workers, and may count one that is not healthy yet."""
+    sick = (unhealthy(worker.url + launch.health_path) for worker in workers)
+    return _lacking(_listing(f"{url}/workers", _router_workers), workers) or next(filter(None, sick), None)
+
+
+_REGISTRIES = {"dynamo": _dynamo_lacks, "sglang-router": _router_lacks}
+
+
+def not_serving(launch: Launch, leaders: Sequence[Placed]) -> str | None:
+    """What a deployment still lacks. A router answers 200 long before it has all its workers."""
+    *workers, front = leaders
+    if launch.registry:
+        return _REGISTRIES[launch.registry](launch, front.url, workers)
+    return next(filter(None, (unhealthy(each.url + launch.health_path) for each in leaders)), None)

@@ -12,9 +12,11 @@ from pathlib import Path
 from infersweep.core import children
 from infersweep.core.children import Child
 from infersweep.core.claims import claimed
+from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
 from infersweep.core.names import safe_name
 from infersweep.core.point import Agentic, Kind, MultiNode
+from infersweep.core.stored import digest
 from infersweep.gpu.devices import detect
 from infersweep.gpu.idle import require_idle
 from infersweep.launch.base import Site
@@ -89,7 +91,7 @@ def run_script(job: Job, script: Path, root: Path, site: Site, require_power: bo
     """Run it in the checkout, one at a time, and move what it wrote into the site's folder."""
     children.require_program("bash")
     env = runner_variables() | script_variables(job, root, site.runner_name, require_power)
-    with site.locked(script, "r"), ExitStack() as stack:
+    with site.locked(cache_dir() / "locks" / digest(str(root.resolve()))), ExitStack() as stack:
         checkout = _Checkout(root, job, result_filename(job, site.runner_name))
         stack.callback(checkout.move_to, site.folder)
         stack.enter_context(_site_resources(script, job, site.runner_name))

@@ -140,6 +140,8 @@ def _pairs(
     )
     for name, role in zip(("prefill", "decode", "agg"), roles, strict=True):
         yield from _role_pairs(recipe, name, role)
+    if topology.kv_p2p_transfer and (transfer := recipe.args("prefill").get("disaggregation-transfer-backend")):
+        yield "the KV transfer", transfer, topology.kv_p2p_transfer
     speculates = any(name in recipe.args(role) for role in ("decode", "agg") for name in _SPECULATION)
     yield "speculation", speculates, what.spec_decoding != "none"
     if isinstance(point.workload, FixedLength) and point.kind is Kind.THROUGHPUT:

@@ -17,10 +17,11 @@ from infersweep.core.files import write_atomic
 from infersweep.core.job import Job
 from infersweep.core.launch import Launch
 from infersweep.core.messages import plain, say
-from infersweep.core.point import FixedLength, Kind
+from infersweep.core.point import FixedLength, Kind, MultiNode
 from infersweep.core.repository import Repository
 from infersweep.core.result import Environment, Reason
 from infersweep.engines.layers import merged
+from infersweep.engines.multinode import require_heeded_settings
 from infersweep.launch.base import Launcher, Running, Site, Telemetry
 from infersweep.launch.containers import Mount
 from infersweep.launch.enroot import imported
@@ -153,6 +154,8 @@ class SrtJob:
 @contextmanager
 def submit(job: Job, fleet: Fleet, repository: Repository, site: Site) -> Iterator[SrtJob]:
     """Leaving the block cancels the job, and brings its logs to LOGS/ in the site's folder."""
+    assert isinstance(job.deployment.topology, MultiNode)
+    require_heeded_settings(job.deployment.topology)
     recipe, program = recipe_for(job.first, repository, _srt(fleet)), _srtctl(fleet)
     folder, checkout = site.folder / "launch", program.parents[2]
     write_atomic(folder / "srtslurm.yaml", yaml.safe_dump(_cluster_file(fleet, job, recipe, site)))

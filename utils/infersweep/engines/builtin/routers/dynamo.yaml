@@ -10,21 +10,19 @@ env: &discovery
 worker-env: *discovery
 registry: dynamo
 
-# Their state goes on the node's own disk: a network file system is too slow for etcd's leases.
+# Their state goes in a fresh folder of the node's own disk: a network file system is too slow for etcd's leases.
 services:
   etcd:
-    command: [etcd]
+    command: [sh, -c, 'state=$(mktemp -d); trap ''rm -rf "$state"'' EXIT TERM; etcd --data-dir "$state" "$@"', etcd]
     flags:
-      --data-dir: "/tmp/infersweep-etcd-{{ port }}-@@PEER_PORT@@"
       --listen-client-urls: "http://{{ host }}:{{ port }}"
       --advertise-client-urls: "http://{{ host }}:{{ port }}"
       --listen-peer-urls: "http://127.0.0.1:@@PEER_PORT@@"
       --initial-advertise-peer-urls: "http://127.0.0.1:@@PEER_PORT@@"
       --initial-cluster: "default=http://127.0.0.1:@@PEER_PORT@@"
   nats:
-    command: [nats-server]
+    command: [sh, -c, 'state=$(mktemp -d); trap ''rm -rf "$state"'' EXIT TERM; nats-server --store_dir "$state" "$@"', nats]
     flags:
       --jetstream: true
-      --store_dir: "/tmp/infersweep-nats-{{ port }}"
       --addr: "{{ host }}"
       --port: "{{ port }}"
