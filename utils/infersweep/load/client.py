@@ -2,6 +2,9 @@
 
 It decides nothing about the load. A driver (see `schedule`) calls `send` and `call_at`, and is called back as each
 request ends, so the next one leaves with no queue or task in between.
+
+The kernel stamps each read with its time of arrival, so nothing is lost by decoding it later. Reads from the middle
+of a stream wait in their connection's backlog and are decoded a few dozen at a time, which the CPU's caches reward.
 """
 
 import gc
@@ -11,18 +14,28 @@ from dataclasses import dataclass
 from functools import partial
 from time import monotonic, thread_time
 
-from infersweep.load.connection import READ_BYTES, STAMP_BYTES, TIMESPEC, Connection, Tls, wall_clock_offset
+from infersweep.load.connection import (
+    READ_BYTES,
+    STAMP_BYTES,
+    Connection,
+    Tls,
+    arrival_times,
+    own_stamp,
+    wall_clock_offset,
+)
 from infersweep.load.endpoint import Endpoint
-from infersweep.load.loop import READABLE, WRITABLE, Loop, Timer
+from infersweep.load.loop import WRITABLE, Loop, Timer
 from infersweep.load.outcome import Cause, Outcome
+from infersweep.load.pool import Pool
 from infersweep.load.reply import Reply
 
 _TICK_S = 0.1
 _CONNECT_S = 10  # for connections opened ahead of the clock
 _LINGER_S = 1  # for the end of a response whose stream has said its last word
-_STALE_S = 1  # after this long idle, a server may be closing a connection just as we use it
 _PING_PATIENCE = 10  # keep-alive comments stretch the idle timeout by at most this factor
-_unpack_stamp = TIMESPEC.unpack
+_BACKLOG_READS = 24  # and up to as many again, so that streams in step are not all decoded at once
+_DECODING_S = 0.001  # at a stretch, between two looks at the sockets
+_MID_STREAM = (b"\n\n\r\n", b"\r\n\r\n\r\n")  # the end of an event and of its chunk, which cannot end a response
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +60,7 @@ class Effort:
     busy_s: float = 0.0  # not waiting for the server
     cpu_s: float = 0.0
     reads: int = 0
-    stamped_reads: int = 0  # timed by the kernel
-    read_lag_s: float = 0.0  # summed over those: from arrival until we read
+    unstamped_reads: int = 0  # timed by us, for want of a sound stamp from the kernel
     connections: int = 0
     resent: int = 0  # found their connection closed, and went out again on a new one
 
@@ -59,43 +71,37 @@ class Client:
     def __init__(self, endpoint: Endpoint, idle_timeout_s: float, keep_text: bool = False) -> None:
         self.effort = Effort()
         self.in_flight = 0
+        self.stopped = False
         self._endpoint, self._idle_timeout_s, self._keep_text = endpoint, idle_timeout_s, keep_text
         self._head = endpoint.head()
-        self._family, self._address = endpoint.resolve()
-        self._new_tls = _tls_factory(endpoint)
         self._loop = Loop()
-        self._connections: dict[int, Connection] = {}
-        self._idle: deque[Connection] = deque()
-        self._reuse: bool | None = None if endpoint.keep_alive else False  # None until the server has shown
+        self._pool = Pool(endpoint, self._loop)
+        self._due: deque[Connection] = deque()  # their backlog cannot wait
         self._clock_offset = wall_clock_offset()
-        self.stopped = False
 
     def __enter__(self) -> "Client":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for connection in self._connections.values():
+        for connection in self._pool.by_fd.values():
             connection.socket.close()
         self._loop.close()
 
     def connect(self, count: int, cancelled: Callable[[], bool] = bool) -> None:
         """Open connections ahead of the clock. One that fails is left for a request to find and report."""
         try:
-            self._idle.extend(self._open() for _ in range(count))
+            self._pool.idle.extend(self._pool.open() for _ in range(count))
         except OSError:
             return
         deadline = monotonic() + min(_CONNECT_S, self._idle_timeout_s)
-        while monotonic() < deadline and not all(each.ready for each in self._idle) and not cancelled():
-            self._serve(self._loop.wait(monotonic() + _TICK_S))
+        while monotonic() < deadline and not all(each.ready for each in self._pool.idle) and not cancelled():
+            self._serve(monotonic() + _TICK_S)
 
     def send(self, request: Request, on_end: Callable[[Outcome], object]) -> None:
         """Start a request now. `on_end` is called once, from `run`, whatever becomes of it."""
-        message = b"%b%d\r\n\r\n%b" % (self._head, len(request.body), request.body)
         reply = Reply(Outcome(request.index), request.max_tokens, request.forced, self._keep_text)
-        exchange = Exchange(request, reply, on_end)
         self.in_flight += 1
-        reply.outcome.started = reply.outcome.sent = reply.heard_at = reply.event_at = monotonic()
-        self._transmit(exchange, message, self._idle.popleft() if self._idle else None)
+        self._transmit(Exchange(request, reply, on_end), self._pool.idle.popleft() if self._pool.idle else None)
 
     def call_at(self, when: float, action: Callable[[], object]) -> Timer:
         """Call `action` from `run` at a time of `time.monotonic()`, unless the timer's `cancelled` is set first."""
@@ -107,165 +113,154 @@ class Client:
 
     def run(self, cancelled: Callable[[], bool] = bool) -> None:
         """Serve until no request or timer is left. `cancelled` is asked ten times a second, and must not block."""
-        loop, collecting = self._loop, gc.isenabled()
-        began, waited_s, cpu_s = monotonic(), loop.waited_s, thread_time()
+        collecting, began, waited_s, cpu_s = gc.isenabled(), monotonic(), self._loop.waited_s, thread_time()
         gc.disable()  # a full collection stops everything for tens of milliseconds
         try:
             self._run_until_idle(cancelled)
         finally:
             if collecting:
                 gc.enable()
-        self.effort.busy_s += monotonic() - began - (loop.waited_s - waited_s)
+        self.effort.busy_s += monotonic() - began - (self._loop.waited_s - waited_s)
         self.effort.cpu_s += thread_time() - cpu_s
-        for connection in list(self._connections.values()):
+        self.effort.connections = self._pool.opened
+        for connection in list(self._pool.by_fd.values()):
             self._give_up(connection, Cause.ABANDONED, "the run ended first")
 
     def _run_until_idle(self, cancelled: Callable[[], bool]) -> None:
-        loop, tick = self._loop, monotonic() + _TICK_S
+        loop, ticked = self._loop, monotonic()
         while not self.stopped and (self.in_flight or loop.has_timers()):
-            self._serve(loop.wait(tick))
+            self._serve(ticked + _TICK_S)
             loop.run_timers()
-            if (now := monotonic()) >= tick:
-                tick = now + _TICK_S
+            if (now := monotonic()) >= ticked + _TICK_S:
+                ticked = now
+                if self.effort.unstamped_reads < self.effort.reads / 2:
+                    loop.pace(self.in_flight)
                 self._clock_offset = wall_clock_offset()
                 self._drop_stalled(now)
                 self.stopped = self.stopped or cancelled()
 
-    def _serve(self, ready: list[tuple[int, int]]) -> None:
+    def _serve(self, until: float) -> None:
+        """One round: read what is ready, then decode for a short while."""
+        self._read(self._loop.wait(0 if self._due else until))
+        enough = monotonic() + _DECODING_S
+        while self._due and (now := monotonic()) < enough:
+            self._digest(self._due.popleft(), now)
+
+    def _read(self, ready: list[tuple[int, int]]) -> None:
+        """The hot path."""
+        by_fd = self._pool.by_fd
         for fd, flags in ready:
-            if connection := self._connections.get(fd):
-                try:
-                    if flags != WRITABLE:
-                        self._read(connection)
-                    else:
-                        self._write(connection)
-                except BlockingIOError:
-                    pass  # the event was for an earlier connection with the same descriptor
-                except OSError as error:
-                    self._lose(connection, _describe(error))
+            connection = by_fd[fd]
+            try:
+                if flags == WRITABLE:
+                    self._pool.write(connection)
+                    continue
+                data, stamps, _, _ = connection.receive(READ_BYTES, STAMP_BYTES)
+            except BlockingIOError:  # it was listed twice
+                continue
+            except OSError as error:
+                connection.error, data, stamps = connection.error or error, b"", []
+            if stamps:
+                connection.backlog += data, stamps[0][2]
+            else:
+                connection.backlog += data, own_stamp()
+                self.effort.unstamped_reads += bool(data)
+            connection.room -= 1
+            if connection.room == -1 or not data.endswith(_MID_STREAM):
+                self._due.append(connection)
 
-    def _read(self, connection: Connection) -> None:
-        data, stamps, _, _ = connection.receive(READ_BYTES, STAMP_BYTES)
-        at = monotonic()
-        exchange = connection.exchange
-        if not data:
-            return self._lose(connection, "the server closed the connection")
+    def _digest(self, connection: Connection, now: float) -> None:
+        """Decode a connection's backlog, and act on what it says."""
+        if not connection.backlog:
+            return
+        pieces, stamps = connection.take_backlog()
+        exchange, closed = connection.exchange, not pieces[-1]
         if connection.tls:
-            data = connection.tls.unseal(data)
-            self._write(connection)
-            if not data:
-                return None
-        if not exchange:  # nobody asked
-            return self._close(connection)
-        reply, effort = exchange.reply, self.effort
-        effort.reads += 1
-        if stamps:
-            seconds, nanoseconds = _unpack_stamp(stamps[0][2])
-            arrival = seconds - self._clock_offset + nanoseconds * 1e-9
-            if reply.heard_at - 1e-5 <= arrival <= at:  # else the wall clock, which stamps use, was stepped
-                effort.stamped_reads += 1
-                effort.read_lag_s += at - arrival
-                at = arrival if arrival > reply.heard_at else reply.heard_at
-        reply.feed(data, at)
-        return self._end(connection, exchange) if reply.ended else None
+            pieces = self._unseal(connection, connection.tls, pieces)
+        if exchange:
+            self._feed(exchange.reply, pieces, stamps, now)
+        if exchange and exchange.reply.ended:
+            reply = exchange.reply
+            self._pool.release(connection, reply.reusable and not closed, reply.outcome.status == 200, reply.heard_at)
+            self._deliver(exchange, reply.heard_at)
+        elif closed or connection.error or (not exchange and any(pieces)):
+            self._lose(connection, connection.why_lost())
+        elif exchange and exchange.reply.outcome.first_text:
+            self._loop.hurry(connection.fd, False)
+            if exchange.reply.chunked and not connection.tls:
+                connection.room = _BACKLOG_READS + connection.fd % _BACKLOG_READS
 
-    def _write(self, connection: Connection, data: bytes = b"") -> None:
-        connection.write(data)
-        if connection.watching_writes != bool(connection.unsent):
-            connection.watching_writes = bool(connection.unsent)
-            self._loop.poller.modify(connection.fd, READABLE | WRITABLE * connection.watching_writes)
-
-    def _open(self) -> Connection:
-        connection = Connection(self._family, self._address, self._new_tls())
-        self._connections[connection.fd] = connection
-        self._loop.poller.register(connection.fd, READABLE | WRITABLE)
-        self.effort.connections += 1
-        return connection
-
-    def _transmit(self, exchange: Exchange, message: bytes, connection: Connection | None) -> None:
-        """A failure is reported from the loop, so that refused requests do not recurse through their driver."""
+    def _unseal(self, connection: Connection, tls: Tls, pieces: list[bytes]) -> list[bytes]:
+        plain = [b""] * len(pieces)
         try:
-            connection = connection or self._open()
+            for place, piece in enumerate(pieces):
+                plain[place] = tls.unseal(piece)
+            self._pool.write(connection)
+        except OSError as error:
+            connection.error = connection.error or error
+        return plain
+
+    def _feed(self, reply: Reply, pieces: list[bytes], stamps: list[bytes], now: float) -> None:
+        times = arrival_times(stamps, self._clock_offset, reply.heard_at, now)
+        awaited = reply.outcome.first_text is None
+        reply.feed(pieces, times)
+        self.effort.reads += len(pieces) - pieces.count(b"")
+        self.effort.unstamped_reads += times.count(now)
+        if awaited and reply.outcome.first_text:
+            reply.outcome.read_lag_s = now - reply.outcome.first_text
+
+    def _transmit(self, exchange: Exchange, connection: Connection | None) -> None:
+        """A failure is reported from the loop, so that refused requests do not recurse through their driver."""
+        body = exchange.request.body
+        message = b"%b%d\r\n\r\n%b" % (self._head, len(body), body)
+        exchange.reply.start_clock()
+        try:
+            connection = connection or self._pool.open()
             connection.exchange = exchange
-            self._write(connection, message)
+            self._pool.write(connection, message)
+            # A read has one stamp, that of its last bytes, so a first token must not wait until a second joins it.
+            self._loop.hurry(connection.fd, True)
         except OSError as error:
             if connection:
-                self._close(connection)
-            self.call_at(0, partial(self._recover, exchange, connection, _describe(error)))
+                self._pool.close(connection)
+            self.call_at(0, partial(self._recover, exchange, connection, error.strerror or str(error)))
 
     def _lose(self, connection: Connection, why: str) -> None:
         exchange = connection.exchange
-        self._close(connection)
+        self._pool.close(connection)
         if exchange:
             self._recover(exchange, connection, why)
 
     def _recover(self, exchange: Exchange, lost: Connection | None, why: str) -> None:
-        """Send again only what went to a connection that the server was already closing. The clock runs on."""
-        reply, body = exchange.reply, exchange.request.body
-        if lost and not reply.began:
-            stale = reply.outcome.sent - lost.idle_since > _STALE_S
-            if not stale and lost.streams and not self._reuse:
-                self._reuse = False  # llama.cpp promises keep-alive, and closes after each stream
-            if stale or (lost.streams and not self._reuse):
-                self.effort.resent += 1
-                return self._transmit(exchange, b"%b%d\r\n\r\n%b" % (self._head, len(body), body), None)
-        reply.hang_up(why)
-        reply.heard_at = monotonic()
-        return self._deliver(exchange)
-
-    def _end(self, connection: Connection, exchange: Exchange) -> None:
-        if connection.streams and self._reuse is None:
-            self._reuse = True
-        if exchange.reply.reusable and self._reuse is not False and not connection.unsent:
-            connection.streams += exchange.reply.outcome.status == 200
-            connection.exchange, connection.idle_since = None, exchange.reply.heard_at
-            self._idle.append(connection)
+        """Only what the server never read is sent again, and its clock runs on."""
+        if lost and not exchange.reply.began and self._pool.was_closing(lost, exchange.reply.outcome.sent):
+            self.effort.resent += 1
+            self._transmit(exchange, None)
         else:
-            self._close(connection)
-        self._deliver(exchange)
+            exchange.reply.hang_up(why)
+            self._deliver(exchange, monotonic())
 
     def _drop_stalled(self, now: float) -> None:
-        for connection in list(self._connections.values()):
-            if connection.exchange:
-                reply = connection.exchange.reply
-                patience_s = min(_LINGER_S, self._idle_timeout_s) if reply.decided else self._idle_timeout_s
-                overdue = now - reply.heard_at > patience_s or now - reply.event_at > patience_s * _PING_PATIENCE
-                if overdue and not connection.has_news():
-                    self._give_up(connection, Cause.STALL, f"nothing came for {now - reply.event_at:.1f} s")
+        linger_s = min(_LINGER_S, self._idle_timeout_s)
+        for connection in list(self._pool.by_fd.values()):
+            if not connection.exchange or now - (reply := connection.exchange.reply).event_at < linger_s:
+                continue
+            patience_s = linger_s if reply.decided else self._idle_timeout_s
+            overdue = now - reply.heard_at > patience_s or now - reply.event_at > patience_s * _PING_PATIENCE
+            if connection.backlog:
+                self._due.append(connection)
+            elif overdue and not connection.has_news():
+                self._give_up(connection, Cause.STALL, f"nothing came for {now - reply.event_at:.1f} s")
 
     def _give_up(self, connection: Connection, cause: Cause, why: str) -> None:
+        self._digest(connection, monotonic())
         if exchange := connection.exchange:
             exchange.reply.give_up(cause, why)
-            exchange.reply.heard_at = monotonic()
-            self._close(connection)
-            self._deliver(exchange)
+            self._pool.close(connection)
+            self._deliver(exchange, monotonic())
 
-    def _deliver(self, exchange: Exchange) -> None:
+    def _deliver(self, exchange: Exchange, at: float) -> None:
         outcome = exchange.reply.conclude()
-        outcome.ended = exchange.reply.heard_at
-        outcome.error = self._endpoint.without_key(outcome.error)
+        outcome.ended, outcome.error = at, self._endpoint.without_key(outcome.error)
         self.in_flight -= 1
         exchange.on_end(outcome)
-
-    def _close(self, connection: Connection) -> None:
-        if self._connections.get(connection.fd) is connection:
-            del self._connections[connection.fd]
-            self._loop.poller.unregister(connection.fd)
-            connection.socket.close()
-            if not connection.exchange and connection in self._idle:
-                self._idle.remove(connection)
-        connection.exchange = None
-
-
-def _tls_factory(endpoint: Endpoint) -> Callable[[], Tls | None]:
-    if not endpoint.tls:
-        return lambda: None
-    import ssl
-
-    return partial(Tls, ssl.create_default_context(), endpoint.host)
-
-
-def _describe(error: OSError) -> str:
-    if reason := getattr(error, "verify_message", None):
-        return f"the server's certificate is not trusted ({reason}); name its authority in SSL_CERT_FILE"
-    return error.strerror or str(error)

@@ -4,7 +4,7 @@ import socket
 import struct
 import sys
 from contextlib import suppress
-from time import monotonic, time
+from time import monotonic, time, time_ns
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
 READ_BYTES = 1 << 16
 _SO_TIMESTAMPNS = 35  # Linux's; the socket module has no name for it
-TIMESPEC = struct.Struct("@ll")
-STAMP_BYTES = socket.CMSG_SPACE(TIMESPEC.size)
+_TIMESPEC = struct.Struct("@ll")
+STAMP_BYTES = socket.CMSG_SPACE(_TIMESPEC.size)
+_CLOCK_SLACK_S = 1e-5
 
 
 def wall_clock_offset() -> float:
@@ -23,6 +24,21 @@ def wall_clock_offset() -> float:
     readings = [(monotonic(), time(), monotonic()) for _ in range(3)]
     before, wall, after = min(readings, key=lambda reading: reading[2] - reading[0])
     return wall - (before + after) / 2
+
+
+def own_stamp() -> bytes:
+    """This moment, as the kernel would stamp it."""
+    return _TIMESPEC.pack(*divmod(time_ns(), 10**9))
+
+
+def arrival_times(stamps: list[bytes], offset: float, earliest: float, now: float) -> list[float]:
+    """The kernel's stamps on the monotonic clock, or `now` for one that cannot be true.
+
+    Stamps are wall-clock time, which may be stepped at any moment.
+    """
+    earliest -= _CLOCK_SLACK_S
+    unpacked = _TIMESPEC.iter_unpack(b"".join(stamps))
+    return [at if earliest <= (at := seconds - offset + ns * 1e-9) <= now else now for seconds, ns in unpacked]
 
 
 class Tls:
@@ -62,7 +78,20 @@ class Tls:
 
 
 class Connection:
-    __slots__ = ("exchange", "fd", "idle_since", "receive", "socket", "streams", "tls", "unsent", "watching_writes")
+    __slots__ = (
+        "backlog",
+        "error",
+        "exchange",
+        "fd",
+        "idle_since",
+        "receive",
+        "room",
+        "socket",
+        "streams",
+        "tls",
+        "unsent",
+        "watching_writes",
+    )
 
     def __init__(self, family: int, address: Any, tls: Tls | None) -> None:
         """Begin to connect. What is written meanwhile waits in `unsent`."""
@@ -73,6 +102,9 @@ class Connection:
         self.unsent = memoryview(b"")
         self.watching_writes = True  # a socket turns writable once it is connected
         self.exchange: Exchange | None = None
+        self.backlog: list[bytes] = []  # reads that are not decoded yet: the bytes of each, then its stamp
+        self.room = 0  # for more of them
+        self.error: OSError | None = None
         self.streams = 0
         self.idle_since = monotonic()
         try:
@@ -93,6 +125,16 @@ class Connection:
         if self.unsent and (sys.platform == "linux" or self._connected()):
             with suppress(BlockingIOError):
                 self.unsent = self.unsent[self.socket.send(self.unsent) :]
+
+    def take_backlog(self) -> tuple[list[bytes], list[bytes]]:
+        """The bytes of each read, which are empty where the connection ended, and the stamps."""
+        backlog, self.backlog, self.room = self.backlog, [], 0
+        return backlog[::2], backlog[1::2]
+
+    def why_lost(self) -> str:
+        if reason := getattr(self.error, "verify_message", None):
+            return f"the server's certificate is not trusted ({reason}); name its authority in SSL_CERT_FILE"
+        return (self.error.strerror or str(self.error)) if self.error else "the server closed the connection"
 
     def has_news(self) -> bool:
         """Whether bytes wait to be read, as they do when it was the client that stood still."""

@@ -89,8 +89,8 @@ class Endpoint:
             connection.close()
 
     def without_key(self, text: str) -> str:
-        """Servers quote a key that they refuse."""
-        return text.replace(self.api_key, BLANK) if self.api_key else text
+        """Servers quote a key that they refuse. A very short one, such as EMPTY, is a placeholder."""
+        return text.replace(self.api_key, BLANK) if len(self.api_key) >= len(BLANK) else text
 
     def _headers(self) -> dict[str, str]:
         key = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}

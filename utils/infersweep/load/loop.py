@@ -2,6 +2,7 @@
 
 import heapq
 import select
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
@@ -9,6 +10,9 @@ from time import monotonic, sleep
 
 READABLE, WRITABLE = select.POLLIN, select.POLLOUT  # epoll's flags have the same values
 _POLL_STEP_S = 0.001
+_SOCKETS_AT_ONCE = 64
+_HEAVY_EVENTS_A_SECOND = 4000
+_LONGEST_ROUND_S, _ROUNDS_A_GAP = 0.001, 10
 _TIMERS_AT_ONCE = 32  # then sockets get a turn, so that a burst of sends does not hold up reads
 
 
@@ -22,11 +26,43 @@ class Timer:
 
 class Loop:
     def __init__(self) -> None:
-        self._epoll = hasattr(select, "epoll")
-        self.poller = select.epoll() if self._epoll else select.poll()
         self.waited_s = 0.0
+        self._round_s = 0.0  # the least time from one look at the sockets to the next
+        self._sockets, self._urgent = _Poller(), _Poller()
+        self._hurried: set[int] = set()
         self._timers: list[Timer] = []
         self._order = count()
+        self._next_round = 0.0
+        self._events, self._paced_at = 0, monotonic()
+
+    def add(self, fd: int) -> None:
+        self._sockets.register(fd, READABLE | WRITABLE)
+
+    def watch_writes(self, fd: int, wanted: bool) -> None:
+        self._sockets.modify(fd, READABLE | WRITABLE if wanted else READABLE)
+
+    def hurry(self, fd: int, wanted: bool) -> None:
+        """Have a socket read ahead of the others when more are ready than one round takes."""
+        if wanted and fd not in self._hurried:
+            self._hurried.add(fd)
+            self._urgent.register(fd, READABLE)
+        elif not wanted and fd in self._hurried:
+            self._hurried.remove(fd)
+            self._urgent.unregister(fd)
+
+    def remove(self, fd: int) -> None:
+        self.hurry(fd, False)
+        self._sockets.unregister(fd)
+
+    def pace(self, streams: int) -> None:
+        """Waking up costs as much as a read, so under a heavy load we let arrivals gather while the kernel times them.
+
+        A round is a small part of the gap between one stream's chunks, which therefore stay apart.
+        """
+        now = monotonic()
+        rate = self._events / (now - self._paced_at)
+        self._events, self._paced_at = 0, now
+        self._round_s = min(_LONGEST_ROUND_S, streams / rate / _ROUNDS_A_GAP) if rate > _HEAVY_EVENTS_A_SECOND else 0
 
     def call_at(self, when: float, action: Callable[[], object]) -> Timer:
         timer = Timer(when, next(self._order), action)
@@ -45,17 +81,43 @@ class Loop:
             heapq.heappop(self._timers).action()
 
     def wait(self, until: float) -> list[tuple[int, int]]:
-        """The sockets that are ready, waiting for one no later than `until` or the next timer."""
-        now = monotonic()
-        left = (min(until, self._timers[0].when) if self._timers else until) - now
+        """Sockets that are ready, waiting for one no later than `until` or the next timer."""
+        began = monotonic()
+        if self._timers:
+            until = min(until, self._timers[0].when)
+        if (pause := min(until, self._next_round) - began) > 0:
+            sleep(pause)
         # A poll's timeout is rounded up to a millisecond, which would be added to an open loop's latencies.
-        timeout = max(0.0, left - _POLL_STEP_S)
-        ready = self.poller.poll(timeout if self._epoll else timeout * 1000)
-        if not ready and 0 < left <= _POLL_STEP_S:
-            sleep(left)
-        self.waited_s += monotonic() - now
+        ready = self._sockets.poll(max(0.0, until - monotonic() - _POLL_STEP_S), _SOCKETS_AT_ONCE)
+        now = monotonic()
+        self.waited_s += now - began
+        self._events += len(ready)
+        if len(ready) >= _SOCKETS_AT_ONCE:
+            self._next_round = 0
+            return self._urgent.poll(0, len(self._hurried) + 1) + ready
+        if ready:
+            self._next_round = now + self._round_s
+        elif until - now < _POLL_STEP_S:
+            self._next_round = until
         return ready
 
     def close(self) -> None:
-        if close := getattr(self.poller, "close", None):
-            close()
+        self._sockets.close()
+        self._urgent.close()
+
+
+class PortablePoller:
+    """What we use of `select.epoll`, for systems without it."""
+
+    def __init__(self) -> None:
+        self._poll = select.poll()
+        self.register, self.modify, self.unregister = self._poll.register, self._poll.modify, self._poll.unregister
+
+    def poll(self, timeout_s: float, _most: int) -> list[tuple[int, int]]:
+        return self._poll.poll(1000 * timeout_s)
+
+    def close(self) -> None:
+        """It holds no descriptor."""
+
+
+_Poller = select.epoll if sys.platform == "linux" else PortablePoller

@@ -15,9 +15,9 @@ from infersweep.load.workers import Delivery
 
 
 def latencies_s(outcomes: Sequence[Outcome], name: str) -> Any:
-    """The observed values of `ttft`, `tpot`, `corrected_tpot`, `itl` or `e2el`."""
+    """The observed values of `itl`, or of an outcome's `<name>_s`."""
     if name == "itl":
-        return np.frombuffer(b"".join([outcome.gaps_s for outcome in outcomes]), dtype=np.float32)
+        return np.frombuffer(b"".join([outcome.gaps_s for outcome in outcomes]))
     return [value for outcome in outcomes if (value := getattr(outcome, f"{name}_s")) is not None]
 
 
@@ -105,7 +105,7 @@ class Requests:
         failed = [outcome for outcome in outcomes if outcome.cause]
         by_cause = dict(Counter(str(outcome.cause) for outcome in failed).most_common())
         errors = {str(outcome.cause): outcome.error for outcome in reversed(failed)}
-        first_errors = {cause: redact(errors[cause]).encode(errors="replace").decode() for cause in by_cause}
+        first_errors = {cause: redact(errors[cause]) for cause in by_cause}
         return cls(len(outcomes), len(outcomes) - len(failed), len(failed), by_cause, first_errors)
 
 
@@ -123,6 +123,7 @@ class ClientReport:
     mean_queue_ms: float
     queue_share: float
     merged_share: float  # of chunks, those read together with the one before
+    first_merged_share: float  # of requests, those whose TTFT is the second chunk's
     mean_read_lag_ms: float | None
     kernel_stamped_share: float
     busy_share: float  # of the busiest worker
@@ -136,7 +137,8 @@ class ClientReport:
         sent, ended, lag, queue = np.array([(o.sent, o.ended, o.send_lag_s, o.queue_s) for o in outcomes]).T
         in_flight_s = float((ended - sent).sum())
         gaps = latencies_s(outcomes, "itl")
-        stamped = sum(effort.stamped_reads for effort in efforts)
+        read_lags = latencies_s(outcomes, "read_lag")
+        reads = sum(effort.reads for effort in efforts)
         return cls(
             workers=len(efforts),
             mean_concurrency=in_flight_s / delivery.duration_s,
@@ -150,8 +152,9 @@ class ClientReport:
             mean_queue_ms=1000 * float(queue.mean()),
             queue_share=_share(float(queue.sum()), in_flight_s + float(queue.sum())),
             merged_share=_share(len(gaps) - int(np.count_nonzero(gaps)), len(gaps)),
-            mean_read_lag_ms=1000 * sum(effort.read_lag_s for effort in efforts) / stamped if stamped else None,
-            kernel_stamped_share=_share(stamped, sum(effort.reads for effort in efforts)),
+            first_merged_share=_share(sum(o.gaps_s[0] == 0 for o in outcomes if o.gaps_s), len(outcomes)),
+            mean_read_lag_ms=1000 * sum(read_lags) / len(read_lags) if read_lags else None,
+            kernel_stamped_share=_share(max(0, reads - sum(effort.unstamped_reads for effort in efforts)), reads),
             busy_share=min(1.0, max(effort.busy_s for effort in efforts) / delivery.duration_s),
             cpu_s=sum(effort.cpu_s for effort in efforts),
             connections=sum(effort.connections for effort in efforts),

@@ -28,9 +28,10 @@ class Outcome:
     ended: float = 0.0
     queue_s: float = 0.0  # due, but held back by the limit on concurrency
     send_lag_s: float = 0.0  # free to leave, but the client was busy
+    read_lag_s: float | None = None  # from the first text's arrival until the client saw it
     first_text: float | None = None
     last_token: float | None = None
-    gaps_s: "array[float]" = field(default_factory=lambda: array("f"))  # between chunks, from the first text on
+    gaps_s: "array[float]" = field(default_factory=lambda: array("d"))  # between chunks, from the first text on
     prompt_tokens: int | None = None  # this and the next two are the server's counts
     output_tokens: int | None = None
     cached_tokens: int | None = None

@@ -32,7 +32,8 @@ class FileSource:
         """Refuse the file's bad lines, and count those that may be used."""
         settings, path = self._settings, self._file.path
         wanted = settings.warmups + settings.requests if settings.requests else None
-        faults, lines = [], 0
+        faults: list[Fault] = []
+        lines = 0
         for number, line in islice(read_jsonl(path), wanted):
             lines += 1
             if len(faults) < _MOST_FAULTS and (problem := self._problem(line)):

@@ -123,6 +123,7 @@ def _prompts(settings: Settings) -> dict[str, Any]:
         "chat_template": settings.chat_template,
         "forced_length": settings.force_length,
         "seed": settings.seed,
+        "salt": settings.salt,
     }
 
 

@@ -1,12 +1,15 @@
 """Reading one streamed completion: HTTP framing, then events, then what they say."""
 
 import json
+from operator import sub
+from time import monotonic
 from typing import Any
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from orjson import JSONDecodeError, loads
 
 from infersweep.core import limits
+from infersweep.load.mould import Mould
 from infersweep.load.outcome import Cause, Outcome
 from infersweep.load.sse import EventDecoder, EventTooLargeError
 
@@ -29,12 +32,14 @@ class Reply:
         self._max_tokens, self._forced = max_tokens, forced
         self._parser = HttpResponseParser(self)
         self._decoder = EventDecoder()
-        self._framed = False  # the headers say how the body ends
+        self._mould: Mould | None = None
+        self._plain: tuple[bytes, str] | None = None  # the last piece of body, if it said nothing but some text
+        self.chunked = self._sized = False
         self._excerpt: bytes | None = b""  # the start of a body that has shown no event
         self._texts: list[str] | None = [] if keep_text else None
         self._done = False
         self._finish_reason: object = None
-        self._last_chunk_at: float | None = None  # from the first text on
+        self._last_chunk_at = 0.0  # from the first text on
         self._silent_chunk_at: float | None = None  # the latest chunk that was not taken for a token
         self._leading_chunks = self._first_characters = self._characters = 0
 
@@ -43,20 +48,40 @@ class Reply:
         """The stream has said its last word, though the response may not have ended."""
         return self._done or not self.outcome.ok
 
-    def feed(self, data: bytes, at: float) -> None:
-        self.heard_at = at
+    def start_clock(self) -> None:
+        if not self.outcome.sent:
+            self.outcome.started = self.outcome.sent = self.heard_at = self.event_at = monotonic()
+
+    def feed(self, reads: list[bytes], times: list[float]) -> None:
+        """Take what was read from the connection, and when each read arrived."""
+        if self._mould:
+            reads, times = self._mould.cut(reads, times)
+        place = 0
+        while place < len(reads) and not self.ended:
+            if self._mould and (texts := self._mould.leading_texts(reads[place:])):
+                self._on_later_texts(texts, times[place : place + len(texts)])
+                place += len(texts)
+            if place < len(reads) and reads[place]:
+                self.heard_at = times[place]
+                self._parse(reads[place])
+            place += 1
+
+    def _parse(self, data: bytes) -> None:
+        self._mould, self._plain = None, None
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade) as error:
             if not self.ended:
                 self._fail(Cause.MALFORMED_STREAM, f"not HTTP ({error}): {_quote(data)}")
             self.ended, self.reusable = True, False
+        if self._plain and self.chunked and data.endswith(self._plain[0] + b"\r\n"):  # we stand between chunks
+            self._mould = Mould.of(*self._plain)
 
     def hang_up(self, why: str) -> None:
         """The connection closed or broke."""
         if self.outcome.status is None:
             self._fail(Cause.CONNECTION, why)
-        elif self._framed and not self._done:
+        elif (self.chunked or self._sized) and not self._done:
             self._fail(Cause.CUT_STREAM, f"{why} in mid-stream")
 
     def give_up(self, cause: Cause, why: str) -> None:
@@ -81,8 +106,9 @@ class Reply:
     def on_message_begin(self) -> None:
         self.began = True
 
-    def on_header(self, name: bytes, _value: bytes) -> None:
-        self._framed = self._framed or name.lower() in (b"content-length", b"transfer-encoding")
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.chunked |= name.lower() == b"transfer-encoding" and value.lower().strip() == b"chunked"
+        self._sized |= name.lower() == b"content-length"
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
@@ -98,63 +124,76 @@ class Reply:
     def on_body(self, piece: bytes) -> None:
         if self._excerpt is not None:
             self._excerpt = (self._excerpt + piece)[:_EXCERPT_BYTES]
+        self._plain = None
         if self._done or self.outcome.cause:
             return
+        whole = self._decoder.between_events
         try:
             for kind, data in self._decoder.feed(piece):
-                self._on_event(kind, data)
+                text = self._on_event(kind, data)
+                self._plain = (piece, text) if text and whole else None
         except EventTooLargeError:
             self._fail(Cause.MALFORMED_STREAM, f"an event is over {limits.STREAM_EVENT_BYTES // limits.MIB} MiB")
             self.ended = True
 
-    def _on_event(self, kind: bytes, data: bytes) -> None:
+    def _on_event(self, kind: bytes, data: bytes) -> str | None:
+        """Gives the event's text, if that is all it said."""
         self._excerpt = None
-        if self._done:
-            return
-        if kind not in (b"", b"message"):
-            if kind == b"error":
-                self._fail(Cause.ERROR_EVENT, _server_message(data))
-            return
+        if kind == b"error" and not self._done:
+            self._fail(Cause.ERROR_EVENT, _server_message(data))
+        if self._done or kind not in (b"", b"message"):
+            return None
         self.event_at = self.heard_at
         try:
-            try:
-                event = loads(data)
-            except JSONDecodeError:
-                event = self._read_leniently(data)
-            if choices := event.get("choices"):
-                self._on_chunk(choices[0], event)
-            if event.get("error") or (not choices and event.get("object") == "error"):
+            event = self._read_json(data)
+            text = self._on_chunk(event["choices"][0], event) if event.get("choices") else None
+            if event.get("error") or event.get("object") == "error":
                 self._fail(Cause.ERROR_EVENT, _server_message(data))
-            elif usage := event.get("usage"):
-                self._on_usage(usage)
+            elif event.get("usage"):
+                self._on_usage(event["usage"])
+            elif self._finish_reason is None:
+                return text
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
             self._fail(Cause.MALFORMED_STREAM, f"an event is no completion chunk: {_quote(data)}")
+        return None
 
-    def _read_leniently(self, data: bytes) -> Any:
-        text = data.decode(errors="replace").strip()
+    def _read_json(self, data: bytes) -> Any:
+        try:
+            return loads(data)
+        except JSONDecodeError:
+            text = data.decode(errors="replace").strip()
         self._done = text == "[DONE]"
         return {} if self._done or not text else json.loads(text)  # it takes NaN and half a surrogate pair
 
-    def _on_chunk(self, choice: dict[str, Any], event: dict[str, Any]) -> None:
-        at = self.heard_at
-        text = choice.get("text") or _delta_text(choice.get("delta"))
+    def _on_chunk(self, choice: dict[str, Any], event: dict[str, Any]) -> str:
+        text = str(choice.get("text") or _delta_text(choice.get("delta")))
         if finish := choice.get("finish_reason"):
             self._finish_reason = finish
             if finish in _FAILED_FINISHES:
                 self._fail(Cause.ERROR_EVENT, f'the server finished the request with "{finish}"')
-        if self._last_chunk_at is not None and (text or not finish):  # without text, a token was held back or skipped
-            self.outcome.gaps_s.append(at - self._last_chunk_at)
-            self._last_chunk_at = at
+        if self.outcome.first_text is not None and (text or not finish):
+            self._on_later_texts([text], [self.heard_at])
         elif text:
-            self.outcome.first_text = self._last_chunk_at = at
-            self.outcome.first_tokens = _count((event.get("usage") or {}).get("completion_tokens")) or None
-            self._first_characters = len(text)
+            self._on_first_text(text, event.get("usage") or {})
         else:
-            self._silent_chunk_at = at
+            self._silent_chunk_at = self.heard_at
             self._leading_chunks += not finish and "role" not in (choice.get("delta") or ())
-        self._characters += len(text)
+        return text
+
+    def _on_first_text(self, text: str, usage: dict[str, Any]) -> None:
+        self.outcome.first_text = self._last_chunk_at = self.heard_at
+        self.outcome.first_tokens = _count(usage.get("completion_tokens")) or None
+        self._first_characters = self._characters = len(text)
         if self._texts is not None:
-            self._texts.append(str(text))
+            self._texts.append(text)
+
+    def _on_later_texts(self, texts: list[str], times: list[float]) -> None:
+        """A text is empty where its token was part of a character, or a special one."""
+        self.outcome.gaps_s.extend(map(sub, times, [self._last_chunk_at, *times]))
+        self._last_chunk_at = self.event_at = self.heard_at = times[-1]
+        self._characters += sum(map(len, texts))
+        if self._texts is not None:
+            self._texts += texts
 
     def _on_usage(self, usage: dict[str, Any]) -> None:
         outcome = self.outcome
@@ -167,7 +206,7 @@ class Reply:
 
     def _judge_length(self) -> None:
         tokens = self.outcome.output_tokens
-        if tokens == 0 or (self._last_chunk_at is None and self._silent_chunk_at is None):
+        if tokens == 0 or (self.outcome.first_text is None and self._silent_chunk_at is None):
             self._fail(Cause.SHORT_OUTPUT, "the stream held no token")
         elif tokens is not None and tokens < self._max_tokens and (self._forced or self._finish_reason == "length"):
             self._fail(Cause.SHORT_OUTPUT, f"{tokens} of {self._max_tokens} tokens (finish: {self._finish_reason})")
@@ -175,7 +214,7 @@ class Reply:
     def _place_tokens(self) -> None:
         """Work out when the last token came, and how many came with the first text."""
         outcome, tokens = self.outcome, self.outcome.output_tokens
-        if self._last_chunk_at is None:
+        if outcome.first_text is None:
             outcome.last_token = self._silent_chunk_at
             return
         later_chunks = len(outcome.gaps_s)

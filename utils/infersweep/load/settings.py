@@ -1,7 +1,7 @@
 """All that a benchmark is asked to do, apart from where the server is."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -105,7 +105,7 @@ class Settings:
         ]
 
     def _bad_names(self) -> list[str]:
-        choices = [
+        choices: list[tuple[str, Iterable[str], tuple[str, ...]]] = [
             ("route", [self.route], ("completions", "chat")),
             ("prompt format", [self.prompt_format], ("text", "ids")),
             ("latency", self.latencies, LATENCIES),

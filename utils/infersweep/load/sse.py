@@ -15,7 +15,7 @@ class EventDecoder:
     It works on bytes, since line ends never occur inside a UTF-8 character.
     """
 
-    __slots__ = ("_after_cr", "_at_start", "_between_events", "_data", "_line", "_size", "_type")
+    __slots__ = ("_after_cr", "_at_start", "_data", "_line", "_size", "_type")
 
     def __init__(self) -> None:
         self._line = bytearray()  # the start of a line that has not ended
@@ -24,18 +24,16 @@ class EventDecoder:
         self._size = 0
         self._at_start = True
         self._after_cr = False
-        self._between_events = False
+
+    @property
+    def between_events(self) -> bool:
+        return not (self._line or self._data or self._type)
 
     def feed(self, piece: bytes) -> list[tuple[bytes, bytes]]:
         """The events that these bytes complete."""
-        if self._between_events:  # nearly every piece is one whole event of one line
-            line, _, rest = piece.partition(b"\n")
-            if rest == b"\n" and line[:6] == b"data: " and 13 not in line:
-                return [(b"", line[6:])]
         events = [event for line in self._lines(piece) if (event := self._take(line))]
         if self._size + len(self._line) > limits.STREAM_EVENT_BYTES:
             raise EventTooLargeError
-        self._between_events = not (self._line or self._data or self._type or self._after_cr or self._at_start)
         return events
 
     def _lines(self, piece: bytes) -> list[bytes]:

@@ -38,7 +38,7 @@ class Tokenizer:
         """Renders messages, with the prompt for the assistant's turn."""
         from infersweep.load.chat_template import compile_template
 
-        path = self._find("chat_template.jinja")
+        path = self._find("chat_template.jinja", download="chat_template" not in self._config)
         source = read_text(path) if path else self._config.get("chat_template")
         if isinstance(source, list):
             source = next((each["template"] for each in source if each.get("name") == "default"), None)

@@ -14,7 +14,7 @@ _PROMPT_TOLERANCE, _PROMPT_SLACK_TOKENS = 0.10, 32
 _SERVER_TEMPLATE_TOKENS = 128  # what a chat route may add to a prompt that we did not count with its template
 _CACHED_SHARE, _CACHED_SLACK_TOKENS = 0.05, 2
 _LOST_SHARE = 0.05
-_MERGED_SHARE = 0.10
+_BLURRING_MERGED_SHARE, _MOST_MERGED_SHARE = 0.10, 0.50
 # A client that waits a few milliseconds for a shared core has not limited anything. One that never rests has.
 _SCHEDULER_LAG_MS = 50
 _SATURATED_SHARE, _SATURATED_S = 0.8, 1.0
@@ -101,7 +101,7 @@ def client_limit(client: ClientReport, duration_s: float) -> Reason | None:
         advice = "raise the limit or lower the rate"
     elif client.send_lag_share > _LOST_SHARE and (saturated or client.mean_send_lag_ms > _SCHEDULER_LAG_MS):
         seen = f"requests left {client.mean_send_lag_ms:,.1f} ms late on average"
-    elif client.merged_share > _MERGED_SHARE and saturated:
+    elif saturated and (client.merged_share > _MOST_MERGED_SHARE or client.first_merged_share > _LOST_SHARE):
         seen = (
             f"the client was {client.busy_share:.0%} busy and read {client.merged_share:.0%} of chunks too late to time"
         )
@@ -115,7 +115,7 @@ def cautions(settings: Settings, requests: Requests, tokens: Tokens, client: Cli
     found = []
     if requests.failed and (some := failures(requests, 0)) and not failures(requests, settings.max_failed_share):
         found.append(some)
-    if client.merged_share > _MERGED_SHARE:
+    if client.merged_share > _BLURRING_MERGED_SHARE:
         seen = f"{client.merged_share:.0%} of chunks were read together with the one before"
         found.append(Reason("chunks_merged", f"{seen}, which blurs the percentiles of ITL"))
     templated = settings.chat_template or settings.route == "chat"
