@@ -52,6 +52,12 @@ def test_what_cannot_be_read_is_named(text, message):
         [row.number("b") for row in parse_table(text, "t.csv", ("a", "b")).rows]
 
 
+@pytest.mark.parametrize("cells", ["02/03/2026 24/03/2026", "3/2/26 3/24/26", "02.03.2026 03.03.2026"])
+def test_a_column_of_dates_shows_its_own_order(cells):
+    first, _ = parse_table("date\n" + cells.replace(" ", "\n"), "t.csv", ["date"]).rows
+    assert first.local_date("date").isoformat() == "2026-03-02"
+
+
 def test_telemetry_has_units_gaps_and_a_cut_last_row():
     table = parse_table("timestamp, power.draw [W]\n1, 75.01 W\n2, [N/A]\n3", "t.csv")
     assert [row.number("power.draw [w]", unit="W") for row in table.rows] == [75.01, None, None]

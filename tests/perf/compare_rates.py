@@ -25,11 +25,11 @@ def losses_found(sweeps, **sweep):
     return sum(point.findings["throughput"].verdict == "worse" for point in firsts) / sweeps
 
 
-def main(sweeps=1000):
+def main(sweeps=400):
     uneven = [0.01 * random.Random(place).lognormvariate(0, 0.7) for place in range(200)]
     alarms = {
         "1% noise, three repeats": false_alarms(sweeps),
-        "noise from 0.3% to 4% by point, three repeats": false_alarms(sweeps, noise=uneven),
+        "noise from 0.1% to 5% by point, three repeats": false_alarms(sweeps, noise=uneven),
         "4% noise, no repeats": false_alarms(sweeps, noise=0.04, repeats=1),
     }
     for name, share in alarms.items():

@@ -72,7 +72,7 @@ def test_a_long_comment_is_cut_to_fit_and_keeps_the_bad_news():
     after = of_rows([*ladder(range(1, 398)), row(398, speed=0.5), invalid(399)])
     for text, news in [
         (results_markdown(after, 4000), "12 of 40 requests failed"),
-        (comparison_markdown(compare(before, after), 4000), "| tp4 | 398 | -50.0% |"),
+        (comparison_markdown(compare(before, after), 4000), r"| tp4 | 398 | \*-50.0% |"),
     ]:
         assert len(text) <= 4000
         assert news in text

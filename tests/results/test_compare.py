@@ -64,6 +64,8 @@ def test_two_configs_of_one_identity_are_kept_apart():
 
     assert verdicts(pair(1, 2), pair(1, 1.5)[::-1]) == ["unchanged", "worse"]
     assert verdicts(pair(1, 2), pair(1, 2)[:1]) == ["unchanged"]
+    dated = [each | {"date": f"2026-01-0{day}"} for day, each in enumerate(pair(1, 2), start=1)]
+    assert verdicts(dated, [row(ours={"config_key": "third"})]) == []
 
 
 def test_slower_first_tokens_alone_are_worse_but_do_not_outweigh_throughput():

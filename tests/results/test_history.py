@@ -35,6 +35,12 @@ def test_a_known_row_learns_its_changelog_entry(tmp_path):
     assert (record.date, record.changelog[0].description) == ("2026-01-01", "Turn on fused attention")
 
 
+def test_undated_runs_added_one_after_another_are_not_repeats(tmp_path):
+    for speed in (0.5, 1):
+        add(tmp_path / "h.db", [row(speed=speed)])
+    assert compare(load(tmp_path / "h.db"), of_rows([row(speed=0.8)])).regressed
+
+
 def test_a_run_in_the_history_is_not_its_own_baseline(tmp_path):
     add(tmp_path / "h.db", [row()], date="2026-01-01")
     add(tmp_path / "h.db", [row(speed=0.8)], date="2026-01-02")

@@ -1,5 +1,6 @@
 """`infersweep history`."""
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,7 @@ def add(file: Path, inputs: tuple[Path, ...], date: str | None) -> None:
     except (ValueError, OverflowError):
         raise UsageError(f'--date "{date}" is not a date; write it as in 2026-01-31') from None
     history.refuse_other_file(file)
+    gc.disable()  # rows hold no cycles, and searching millions of them for some takes a quarter of the time
     loaded = load(*inputs)
     results = loaded.results + [r for path in inputs if history.is_history(path) for r in history.read_results(path)]
     added = history.add(file, loaded.records, results, date)
@@ -86,7 +88,7 @@ def list_(file: Path, form: str, **options: Any) -> None:
 @reading.filter_options
 @reading.format_option("json", "jsonl", "csv")
 def export(file: Path, out: Path | None, latest: bool, form: str, **options: Any) -> None:
-    """Write the rows of a history, as agg_bmk.json has them or as CSV. `history add` takes each form back.
+    """Write the rows of a history, as agg_bmk.json has them or as CSV.
 
     \b
     Example:

@@ -7,7 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from datetime import date, datetime
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -18,6 +19,7 @@ _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_ROWS = 50
 _MISSING = {"", "-", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none"}
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_DATE_FORMS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%d-%b-%y", "%b %d, %Y")
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _GROUP_SPACE = re.compile("(?<=\\d)[ '\u2019\u00a0\u2009\u202f](?=\\d{3}(?!\\d))")
 _SPELLINGS = {
@@ -40,6 +42,14 @@ def _readings(text: str) -> dict[str, float]:
         if _SPELLINGS[mark].fullmatch(text) and any(map(str.isdigit, text.lower().partition("e")[0])):
             found[mark] = float(text.replace(group, "").replace(mark, "."))
     return found
+
+
+@lru_cache(maxsize=4096)
+def _date_in(text: str, form: str) -> date | None:
+    try:
+        return datetime.strptime(text, form).date()
+    except ValueError:
+        return None
 
 
 def _marks_in(cells: Iterable[str]) -> set[str]:
@@ -89,6 +99,15 @@ class Row:
             raise InputError(self.fault(f'{column} is "{self.text(column)}"; write true or false'))
         return _FLAGS.get(text)
 
+    def local_date(self, column: str) -> date:
+        """A date as a spreadsheet rewrote it. Whether the day or the month comes first, the whole column must show."""
+        text = self.text(column)
+        readings = {_date_in(text, form) for form in self.table.date_forms(column)} - {None}
+        if len(readings) == 1 and (day := readings.pop()):
+            return day
+        problem = ", which could start with the day or the month" if len(readings) > 1 else ""
+        raise InputError(self.fault(f'{column} is "{text[:40]}"{problem}; write it year first, as in 2026-01-31'))
+
     def fault(self, message: str) -> Fault:
         return Fault(self.table.path, self.line, message)
 
@@ -115,6 +134,7 @@ class Table:
         self.rows: list[Row] = []
         self.ends_mid_line = not text.endswith("\n")  # as a writer that was killed leaves it
         self.plain_numbers = ('"' if separator == "," else ",") not in text and separator != ";"
+        self._date_forms: dict[str, list[str]] = {}
         self._column_marks: dict[str, set[str]] = {}
 
     def decimal_mark(self, column: str) -> str | None:
@@ -123,6 +143,14 @@ class Table:
             self._column_marks[column] = _marks_in(row.text(column) for row in self.rows)
         marks = self._column_marks[column] or self._table_marks
         return next(iter(marks)) if len(marks) == 1 else None
+
+    def date_forms(self, column: str) -> list[str]:
+        """The forms that fit the most cells of the column."""
+        if column not in self._date_forms:
+            cells = {row.text(column) for row in self.rows}
+            fits = {form: sum(bool(_date_in(cell, form)) for cell in cells) for form in _DATE_FORMS}
+            self._date_forms[column] = [form for form in fits if fits[form] == max(fits.values())]
+        return self._date_forms[column]
 
     @cached_property
     def _table_marks(self) -> set[str]:

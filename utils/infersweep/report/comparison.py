@@ -18,7 +18,6 @@ _BASES = {
     "scatter": "the scatter of this sweep's own changes",
     "noise floor": "an assumed noise of {noise:.1%} a run",
 }
-_SHORT_NAMES = {"throughput": "tok/s/GPU", "interactivity": "tok/s/user", "ttft": "TTFT"}
 
 
 def _headline(comparison: Comparison) -> str:
@@ -32,13 +31,10 @@ def _headline(comparison: Comparison) -> str:
 
 
 def _line(point: PointComparison) -> list[str]:
+    lead = point.lead
     findings = [point.findings.get(measure.name) for measure in MEASURES]
-    changes = [percent(finding.change.change) if finding else "" for finding in findings]
-    name = next((name for name, finding in point.findings.items() if finding is point.lead), "")
-    interval = ""
-    if point.lead:
-        which = "" if name == MEASURES[0].name else f" {_SHORT_NAMES[name]}"
-        interval = f"{percent(point.lead.change.low)} to {percent(point.lead.change.high)}{which}"
+    changes = ["*" * (each is lead) + percent(each.change.change) if each else "" for each in findings]
+    interval = f"{percent(lead.change.low)} to {percent(lead.change.high)}" if lead else ""
     return [point.identity.setup, str(point.identity.conc), *changes, interval, point.verdict]
 
 
@@ -52,7 +48,7 @@ def _point_tables(points: Sequence[PointComparison], most: int | None) -> list[B
         tables.setdefault(f"{point.identity.series} ({config})" if config else str(point.identity.series), []).append(
             point
         )
-    header = ("layout", "conc", *_SHORT_NAMES.values(), "95% interval", "verdict")
+    header = ("layout", "conc", "tok/s/GPU", "tok/s/user", "TTFT", "95% interval*", "verdict")
     blocks: list[Block] = []
     for title, members in tables.items():
         lines = [_line(point) for point in sorted(members, key=lambda point: point.identity)]
@@ -87,6 +83,7 @@ def _method(comparison: Comparison) -> list[Block]:
     bases = Counter(point.lead.basis for point in comparison.points if point.lead)
     sources = [f"{_BASES[basis].format(noise=comparison.noise)} ({count(n, 'point')})" for basis, n in bases.items()]
     text = (
+        "* The figure behind the verdict. "
         f"Intervals come from {' and '.join(sources)}. Better or worse takes a change of {comparison.tolerance:.1%} or"
         " more, and larger than chance would give among this many points."
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from infersweep.core.messages import plain
 
-_NUMERIC = re.compile(r"[~+\-±]?[\d,.]+(%|\*| ±.*| \(.*)?")
+_NUMERIC = re.compile(r"\*?[~+-]?[\d,.]+%?(\*| ±.*| \(.*)?")
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 # GitHub notifies @name, links #12 and bare addresses, and draws :emoji:, even when they are escaped.
 _GITHUB_TRIGGER = re.compile(r"@(?=\w)|#(?=\d)|:(?=//|[a-z_+]+:)|(?<=www)\.")

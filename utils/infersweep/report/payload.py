@@ -41,7 +41,7 @@ def _context(record: Record) -> dict[str, Any]:
         "layout": record.identity.setup,
         "gpus": record.identity.gpus,
         "verdict": record.verdict,
-        "command": record.command,
+        "command": redact(record.command),
         "facts": _facts(record),
         "changelog": [{"description": entry.description, "link": entry.link} for entry in record.changelog],
     }
@@ -113,7 +113,7 @@ def payload(loaded: Loaded, prices: Mapping[str, float]) -> str:
     ]
     data = {
         "metrics": metrics,
-        "contexts": [orjson.Fragment(redact(context.decode())) for context in contexts],
+        "contexts": [orjson.Fragment(context) for context in contexts],
         "points": points,
         "scores": list(map(_score, loaded.scores)),
         "trends": _trends(records),

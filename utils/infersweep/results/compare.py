@@ -19,6 +19,7 @@ from infersweep.results.sources import Loaded
 
 Basis = Literal["repeats", "history", "scatter", "noise floor"]
 _FRONTIER_STEPS = 9
+_NOTABLE_TTFT_CHANGE = 0.2  # TTFT is seldom steady enough to prove unchanged, so less than this is let pass
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,12 @@ class PointComparison:
                 for measure in measures:
                     if (finding := self.findings.get(measure.name)) and finding.verdict is verdict:
                         return finding
-        speeds = [finding for name, finding in self.findings.items() if name != TTFT.name]
-        unclear = [finding for finding in speeds if finding.verdict is Verdict.CANNOT_TELL]
+        unclear = [
+            finding
+            for name, finding in self.findings.items()
+            if finding.verdict is Verdict.CANNOT_TELL
+            and (name != TTFT.name or abs(finding.change.change) >= _NOTABLE_TTFT_CHANGE)
+        ]
         return next(iter(unclear or self.findings.values()), None)
 
     @property

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from infersweep.core.errors import InputError
 from infersweep.core.point import MultiNode, Parallelism
 from infersweep.core.tables import Row, format_csv
-from infersweep.results.identity import text_in, whole_in
+from infersweep.results.identity import whole_in
 from infersweep.results.metrics import (
     COMPARABLE_POWER_SCHEMA,
     INTERACTIVITY_FIELDS,
@@ -41,26 +40,26 @@ def has_figures(names: Sequence[str]) -> bool:
 
 
 @lru_cache(maxsize=16)
-def _readers(header: tuple[str, ...]) -> list[tuple[str, str, Any]]:
-    """Each column that fills a field, that field, and how its cell is read."""
+def _readers(header: tuple[str, ...]) -> list[tuple[int, str, str, Any]]:
+    """Each column that fills a field: its place, its name, that field, and how its cell is read."""
     kinds = ((_TEXTS, Row.text), (_FLAGS, Row.flag), (_WHOLES, Row.whole), (_FIGURES, Row.number))
-    readers: list[tuple[str, str, Any]] = []
-    for column in header:
+    readers: list[tuple[int, str, str, Any]] = []
+    for place, column in enumerate(header):
         name = _RENAMED.get(column, column)
-        readers += [(column, name, read) for names, read in kinds if name in names]
+        readers += [(place, column, name, read) for names, read in kinds if name in names]
         if column.endswith("_ms") and column[:-3] in LATENCY_FIELDS:
-            readers.append((column, column[:-3], _seconds))
+            readers.append((place, column, column[:-3], _seconds))
     return readers
 
 
 @lru_cache(maxsize=16)
 def _extra_columns(header: tuple[str, ...]) -> list[str]:
-    known = {column for column, _, _ in _readers(header)} | _DERIVED | _OWN
+    known = {column for _, column, _, _ in _readers(header)} | _DERIVED | _OWN
     return [column for column in header if column and column not in known]
 
 
 def _seconds(line: Row, column: str) -> float | None:
-    milliseconds = line.number(column)
+    milliseconds = line.number(column, unit="ms")
     return None if milliseconds is None else milliseconds / 1000
 
 
@@ -68,7 +67,7 @@ def _date(line: Row) -> str:
     try:
         return utc_date(text) if (text := line.text("date")) else ""
     except (ValueError, OverflowError):
-        raise InputError(line.fault(f'date is "{text}"; write it year first, as in 2026-01-31')) from None
+        return line.local_date("date").isoformat()
 
 
 def _own_fields(line: Row) -> dict[str, Any]:
@@ -84,8 +83,12 @@ def _own_fields(line: Row) -> dict[str, Any]:
 
 def record_of_csv(line: Row) -> Record:
     """One line of a table. It may lack figures, as a question for the projector does, and is then invalid."""
-    cells = ((name, read(line, column)) for column, name, read in _readers(line.table.header))
-    row = {name: value for name, value in cells if value is not None and value != ""}
+    cells, width = line.cells, len(line.cells)
+    row = {
+        name: value
+        for place, column, name, read in _readers(line.table.header)
+        if place < width and cells[place] and (value := read(line, column)) is not None
+    }
     if checkpoint := line.text("checkpoint"):
         row |= {"infmax_model_prefix": line.text("model"), "model": checkpoint}
     if runner := line.text("runner"):
@@ -166,7 +169,7 @@ def flatten(record: Record) -> dict[str, Any]:
         "command": record.command,
         "origin": record.origin,
     }
-    return columns | {name: text_in(record.extra, name) for name in record.extra if name not in columns}
+    return columns | {name: text for name, text in record.extra.items() if name not in columns}
 
 
 def flat_csv(lines: Sequence[dict[str, Any]]) -> str:

@@ -60,6 +60,9 @@ def gaps_of_run(plan: Plan, results: Sequence[Result]) -> list[Gap]:
 
 def gaps_of_rows(plan: Plan, records: Sequence[Record], scores: Sequence[Score]) -> list[Gap]:
     """For a folder that has the plan and the rows, but not the results behind them."""
-    present = {(False, record.identity) for record in records} | {(True, score.identity) for score in scores}
+    # Rows of another harness have no fingerprint, and stand for whichever point has their identity.
+    present = {(False, record.identity) for record in records if not record.fingerprint}
+    present |= {(True, score.identity) for score in scores if not score.fingerprint}
     gaps = (_planned_gap(planned, "missing", ["no result was recorded"]) for planned in plan.points)
-    return [gap for gap in gaps if (gap.is_eval, gap.identity) not in present]
+    fingerprints = {record.fingerprint for record in records} | {score.fingerprint for score in scores}
+    return [gap for gap in gaps if gap.fingerprint not in fingerprints and (gap.is_eval, gap.identity) not in present]

@@ -96,7 +96,7 @@ def _stored_result(result: Result) -> tuple[str, int, str, bool, bytes]:
 
 def add(path: Path, records: Sequence[Record], results: Iterable[Result] = (), date: str | None = None) -> Added:
     """Add rows, and the results behind them where those are at hand. `date` is for rows that carry none."""
-    recorded_at = date or datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    recorded_at = date or datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     # Encoding comes before the lock is taken, so that other writers wait for the disk alone.
     rows = [_stored_row(record, recorded_at) for record in records if not record.projected]
     whole_results = list(map(_stored_result, results))

@@ -53,13 +53,15 @@ def text_in(row: Mapping[str, Any], *keys: str) -> str:
     """The first of these fields that holds something."""
     for key in keys:
         if (value := row.get(key)) is not None and value != "":
-            return str(value)
+            return str(value).strip()
     return ""
 
 
 def whole_in(row: Mapping[str, Any], key: str, default: int = 0) -> int:
     """Raises ValueError with a message for people."""
     value = row.get(key)
+    if type(value) is int and 0 <= value < 2**53:  # nearly every call
+        return value
     if value is None or value == "":
         return default
     number = number_in(value)

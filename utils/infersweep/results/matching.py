@@ -33,18 +33,21 @@ def group(records: Iterable[Record], key: Callable[[Record], K]) -> dict[K, list
     return groups
 
 
+def _occasion(record: Record) -> tuple[object, ...]:
+    """Rows of one day, launch and machine are repeats. Undated ones are, if they entered a history together."""
+    ours = record.ours
+    return record.date[:10], record.image, record.fingerprint, ours.get("environment"), ours.get("recorded_at")
+
+
 def _side(records: Sequence[Record], baseline: bool) -> Side:
-    """Rows of one day and one launch are repeats. A baseline falls back on its newest valid row."""
+    """A baseline falls back on its newest valid row."""
     ordered = in_time_order({record.key: record for record in records}.values()) if len(records) > 1 else records
     valid = [record for record in ordered if record.valid]
     newest = valid[-1] if baseline and valid else ordered[-1]
 
-    def repeats_newest(record: Record) -> bool:
-        same_launch = (record.image, record.fingerprint) == (newest.image, newest.fingerprint)
-        return same_launch and record.date[:10] == newest.date[:10]
-
-    runs = tuple(filter(repeats_newest, valid)) or (newest,)
-    return Side(runs, tuple(record for record in valid if not repeats_newest(record)))
+    occasion = _occasion(newest)
+    runs = tuple(record for record in valid if _occasion(record) == occasion) if newest.valid else (newest,)
+    return Side(runs, tuple(record for record in valid if _occasion(record) != occasion))
 
 
 def _variants(before: list[Record], after: list[Record]) -> Iterable[tuple[list[Record], list[Record]]]:
@@ -54,7 +57,8 @@ def _variants(before: list[Record], after: list[Record]) -> Iterable[tuple[list[
     columns = (zip(*(record.variant for record in side), strict=True) for side in (before, after))
     varying = sorted({place for side in columns for place, values in enumerate(side) if len({*values} - {""}) > 1})
     old, new = (group(side, lambda record: tuple(record.variant[i] for i in varying)) for side in (before, after))
-    if before and len(new) == 1 and not new.keys() & old.keys() and len({record.date for record in before}) > 1:
+    one_config = len({record.config_key for record in before} - {""}) <= 1
+    if one_config and len(new) == 1 and not new.keys() & old.keys() and len({record.date for record in before}) > 1:
         return [(before, after)]  # a history in which the detail changed over time, and now has again
     return [(old.get(key, []), new.get(key, [])) for key in sorted(old.keys() | new.keys())]
 

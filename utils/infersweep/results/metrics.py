@@ -11,6 +11,7 @@ STATISTICS = ("mean", "median", "p75", "p90", "p95", "p99", "p99.9")
 LATENCIES = ("ttft", "tpot", "itl", "e2el")
 LATENCY_FIELDS = tuple(f"{statistic}_{latency}" for latency in LATENCIES for statistic in STATISTICS)
 INTERACTIVITY_FIELDS = tuple(f"{statistic}_intvty" for statistic in STATISTICS)
+_TPOT_BEHIND = {name: name.replace("intvty", "tpot") for name in INTERACTIVITY_FIELDS}
 THROUGHPUT_FIELDS = ("tput_per_gpu", "output_tput_per_gpu", "input_tput_per_gpu")
 POWER_FIELDS = ("avg_power_w", "joules_per_output_token", "joules_per_total_token")
 COMPARABLE_POWER_SCHEMA = 2
@@ -70,10 +71,7 @@ def metrics_of(row: Mapping[str, Any]) -> dict[str, float]:
         if name in fields and (value := number_in(fields[name])):
             metrics[name] = value
     # Older trace replay rows publish the fast tail as p90 interactivity, so it is always derived afresh.
-    for statistic in STATISTICS:
-        if tpot := metrics.get(f"{statistic}_tpot"):
-            metrics[f"{statistic}_intvty"] = interactivity(tpot)
-    return metrics
+    return metrics | {name: interactivity(metrics[tpot]) for name, tpot in _TPOT_BEHIND.items() if tpot in metrics}
 
 
 def closed_loop_tput(conc: float, isl: float, osl: float, ttft_s: float, tpot_s: float) -> float:

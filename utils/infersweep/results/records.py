@@ -17,6 +17,7 @@ from infersweep.results.identity import Identity, identity_of, text_in, topology
 from infersweep.results.metrics import closed_loop_tput, metrics_of, number_in, power_problem, section
 
 TYPICAL = "typical"  # as a statistic: the median, else the mean
+_LEAST_FIGURE, _MOST_FIGURE = 1e-15, 1e15
 _ADDED_LATER = ("changelog", "recorded_at")  # fields of the `infersweep` object that the loader and history add
 
 
@@ -92,9 +93,9 @@ class Record:
         return "\n".join(texts_in(self.ours.get("command")))
 
     @property
-    def extra(self) -> dict[str, Any]:
+    def extra(self) -> dict[str, str]:
         """The columns of a CSV that mean nothing to us, as text."""
-        return section(self.ours, "extra")
+        return {name: str(value) for name, value in section(self.ours, "extra").items()}
 
     @property
     def changelog(self) -> list[Entry]:
@@ -154,7 +155,8 @@ class Record:
     def repeats(self, metric: str) -> list[float]:
         """The metric in each valid repeat; for a row without repeats, its one value."""
         listed = section(self.ours, "repeats").get(metric)
-        values = [value for value in map(number_in, listed) if value and value > 0] if isinstance(listed, list) else []
+        numbers = map(number_in, listed) if isinstance(listed, list) else ()
+        values = [value for value in numbers if value and _LEAST_FIGURE < value < _MOST_FIGURE]
         return values or ([self.metrics[metric]] if metric in self.metrics else [])
 
 
@@ -194,8 +196,8 @@ def _reasons(row: Mapping[str, Any], metrics: Mapping[str, float]) -> tuple[str,
         return tuple(texts_in(ours.get("reasons"))) or ("invalid: no reason was recorded",)
     if row.get("num_requests_successful") == 0 or section(row, "benchmark_outcome").get("status") == "failed":
         return ("failed: the row reports a failed benchmark",)
-    if negative := [name for name, value in metrics.items() if value < 0]:
-        return (f"negative_figure: {negative[0]} is below zero",)
+    if impossible := [name for name, value in metrics.items() if not _LEAST_FIGURE < value < _MOST_FIGURE]:
+        return (f"impossible_figure: {impossible[0]} is {metrics[impossible[0]]:g}",)
     if not metrics or row.get("tput_per_gpu") == 0:
         return ("nothing_measured: the row has no throughput or latency above zero",)
     return ()

@@ -20,6 +20,7 @@ class Score:
     samples: int | None
     passed: bool | None  # None where no threshold was applied
     answers: dict[str, int]  # how many were wrong, truncated and errored, where that is known
+    fingerprint: str
 
     @property
     def series_name(self) -> str:
@@ -43,7 +44,7 @@ def is_eval_row(row: Mapping[str, Any]) -> bool:
 
 
 def score_of(row: Mapping[str, Any], origin: str) -> Score:
-    fields = {**row, **section(row, "infersweep"), **section(row, "infersweep", "answers")}
+    fields = {**row, **section(row, "infersweep")}
     try:
         identity = identity_of(row, topology_of(row))
     except ValueError as error:
@@ -58,5 +59,6 @@ def score_of(row: Mapping[str, Any], origin: str) -> Score:
         standard_error=number_in(row.get(f"{name}_se")),
         samples=None if samples is None else int(samples),
         passed=fields["passed"] if isinstance(fields.get("passed"), bool) else None,
+        fingerprint=text_in(fields, "fingerprint"),
         answers={kind: int(n) for kind in _ANSWER_COUNTS if (n := number_in(fields.get(kind))) is not None},
     )

@@ -116,6 +116,8 @@ def _table(text: str, path: Path) -> Loaded:
         needs = "model, hardware, conc, and a figure such as tput_per_gpu or mean_tpot_ms"
         seen = ", ".join(title[:30] for title in table.titles[:8])
         raise InputError(Fault(path, None, f"is not a results table: it needs the columns {needs}, and has: {seen}"))
+    if not {"tp", "prefill_tp", "gpus", "num_gpus"} & {*table.header}:
+        raise InputError(Fault(path, None, "names no tp and no gpus; add one of these columns, for figures per GPU"))
     return Loaded([record_of_csv(line) for line in table.rows])
 
 

@@ -54,9 +54,10 @@ def _side_by_side(runs: list[Record]) -> bool:
 
 
 def trends(records: Iterable[Record]) -> list[Trend]:
-    """A trend for every point with a dated, valid measurement. Estimated throughput is kept apart from measured."""
+    """A trend for every point with a dated, valid measurement. Estimates serve only where no run has a throughput."""
     dated = in_time_order(record for record in records if record.measured and record.date and record.throughput)
     found: list[Trend] = []
-    for _, runs in sorted(group(dated, lambda run: (run.identity, "tput_per_gpu" in run.metrics)).items()):
+    for _, every in sorted(group(dated, lambda run: run.identity).items()):
+        runs = [run for run in every if "tput_per_gpu" in run.metrics] or every
         found += map(_trend, group(runs, lambda run: run.variant).values() if _side_by_side(runs) else [runs])
     return found

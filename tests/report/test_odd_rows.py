@@ -1,0 +1,47 @@
+"""Whatever a row's fields hold, every reader gives an answer or a message."""
+
+import json
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from infersweep.core.errors import InputError
+from infersweep.report import listing, over_time
+from infersweep.report.comparison import comparison_json
+from infersweep.report.document import as_text
+from infersweep.report.markdown import comparison_markdown, results_markdown
+from infersweep.report.payload import payload
+from infersweep.results.compare import compare
+from infersweep.results.flat import flat_csv, flatten
+from infersweep.results.query import Limits, best
+from infersweep.results.sources import of_rows
+from infersweep.results.trends import trends
+from tests.support.rows import eval_row, row
+
+NUMBERS = [-1, 0, 1e-320, 1e308, 10**30, float("nan")]
+ODD = st.sampled_from([*NUMBERS, None, "", " ", "x", "7", True, False, [], [None, -1, 2], [{}], {"a": 1}])
+FIELDS = [*row(), "num_gpus", "prefill_tp", "num_decode_gpu", "request_metrics", "router", "date", "avg_power_w"]
+OURS = ["valid", "reasons", "repeats", "requests", "environment", "command", "changelog", "projected", "intervals"]
+
+
+@settings(max_examples=200)
+@given(
+    st.dictionaries(st.sampled_from(FIELDS), ODD, max_size=2),
+    st.dictionaries(st.sampled_from([*OURS, "extra"]), ODD | st.fixed_dictionaries({"tput_per_gpu": ODD}), max_size=2),
+)
+def test_an_odd_row_never_ends_in_a_traceback(fields, ours):
+    plain = row(date="2026-01-01")
+    try:
+        odd = of_rows([row(ours=ours, date="2026-01-02") | fields, eval_row(**fields)])
+    except InputError as error:
+        assert str(error).startswith("results row")
+        return
+    records = [*of_rows([plain]).records, *odd.records]
+    comparison = compare(of_rows([plain]), odd)
+    limits = Limits(min_interactivity=1)
+    blocks = listing.winners(best(records, limits), records, limits, listing.View(prices={"h200": 1}))
+    texts = [as_text(blocks + over_time.trend_blocks(trends(records))), flat_csv(list(map(flatten, records)))]
+    texts += [results_markdown(odd), comparison_markdown(comparison)]
+    assert all(text.endswith("\n") for text in texts)
+    assert len(json.loads(payload(odd, {}))["points"]) == odd.records[0].valid
+    assert json.loads(json.dumps(comparison_json(comparison), allow_nan=False))["regressed"] == comparison.regressed
