@@ -22,6 +22,13 @@ jobs:
     outputs:
       matrices: ${{ steps.plan.outputs.matrices }}
       sha: ${{ steps.plan.outputs.sha }}
+      # For jobs that a site adds.
+      reuse-enabled: ${{ steps.plan.outputs.reuse-enabled }}
+      reuse-source-run-id: ${{ steps.plan.outputs.reuse-source-run-id }}
+      reuse-source-run-attempt: ${{ steps.plan.outputs.reuse-source-run-attempt }}
+      reuse-source-run-url: ${{ steps.plan.outputs.reuse-source-run-url }}
+      reuse-source-pr-number: ${{ steps.plan.outputs.reuse-source-pr-number }}
+      reuse-source-head-sha: ${{ steps.plan.outputs.reuse-source-head-sha }}
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: {fetch-depth: 0, persist-credentials: false}

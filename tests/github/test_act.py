@@ -1,8 +1,10 @@
 """The shipped workflow files, executed by act against the stand-in."""
 
+import json
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -12,8 +14,8 @@ from tests.github.standin.act import act
 from tests.github.standin.routes import pull_json
 from tests.github.standin.server import StandIn
 from tests.github.standin.state import REPO, TOKEN, git
-from tests.support import infersweep, program
-from tests.support.sweeps import dump, paced_engine
+from tests.support import ROOT, infersweep, program
+from tests.support.sweeps import dump, paced_engine, toy_config
 
 pytestmark = pytest.mark.slow
 shares_the_full_sweep = pytest.mark.xdist_group("act-full-sweep")
@@ -217,6 +219,26 @@ def test_a_label_from_a_maintainer_sweeps_a_forks_merge_commit(hub, project):
     assert points(ran) == [("slow", 2)]
     assert ran.read("sweep-plan", "sweep.json")["sha"] == pull.test_merge
     assert "(lowest concurrency only, agentx-fast)" in ran.summary
+
+
+def test_an_eval_job_is_scored_by_lm_eval_within_the_dispatchs_limit(hub, project):
+    engine = {"command": [sys.executable, str(ROOT / "tests/support/chat_server.py"), "{{ port }}"]}
+    problems = ({"question": f"right {n}", "answer": f"Because.\n#### {n}"} for n in range(10, 18))
+    files = {
+        "configs/toy-master.yaml": dump({"toy": toy_config((16,), isl=8192, osl=1024, framework="scripted")}),
+        "engines/scripted.yaml": dump(engine),
+        "benchmarks/toy.yaml": dump({"evals": {"data": "problems.jsonl"}}),
+        "problems.jsonl": "".join(f"{json.dumps(problem)}\n" for problem in problems),
+    }
+    project.commit("main", files)
+    command = "full-sweep --config-files configs/toy-master.yaml --evals-only"
+    run = hub.add_run("e2e-tests.yml", "workflow_dispatch", "main")
+    ran = act(hub, run, {"inputs": {"generate-cli-command": command, "eval-limit": "3"}}, hub.sha("main"))
+    assert run.conclusion == "success" and "results_bmk" not in run.artifacts
+    (row,) = ran.read("eval_results_all", "agg_eval_all.json")
+    assert (row["task"], row["score"], row["n_eff"]) == ("gsm8k", 1, 3) and "100.0%" in ran.summary
+    (name,) = ran.named("eval_toy_8k1k_toy_8k1k")
+    assert ran.read(name, "meta_env.json")["conc"] == 16 and any((run.folder / name).glob("results*.json"))
 
 
 def test_a_new_scaffold_sweeps_the_real_llama_cpp(hub, tmp_path, llama):

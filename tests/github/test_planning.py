@@ -16,7 +16,7 @@ from infersweep.results.store import RunFolder
 from tests.github.project import CONFIGS, SLOW
 from tests.github.standin.server import Reply
 from tests.support import ROOT, shared
-from tests.support.stored_runs import plan_of
+from tests.support.stored_runs import finished_sweep, plan_of
 from tests.support.sweeps import dump, toy_config
 
 TOY = "full-sweep --config-files configs/toy-master.yaml"
@@ -88,6 +88,20 @@ def test_the_comment_is_one_is_never_taken_back_by_an_older_run_and_may_fail(hub
     stranger, ours = hub.comments
     assert "not the workflow's" in stranger["body"]
     assert f"runs/{newer[0].id})" in ours["body"] and "4 points to measure in 3 jobs" in ours["body"]
+
+
+@pytest.mark.slow
+def test_a_merge_sets_every_output_that_the_workflow_declares(hub, project):
+    pull = project.open_pull(["full-sweep-enabled"])
+    project.ci(*project.pull_event(pull), "plan")
+    source = finished_sweep(hub, pull, RunFolder(project.work / "plan").plan())
+    hub.add_comment(pull.number, "maintainer", "/reuse-sweep-run")
+    hub.squash(pull)
+    step = project.ci(*project.push_event(), "plan")
+    declared = yaml.safe_load((ROOT / ".github/workflows/run-sweep.yml").read_text())["jobs"]["check-changelog"]
+    assert step.outputs.keys() == declared["outputs"].keys() and not step.job_ids
+    assert (step.outputs["reuse-enabled"], step.outputs["reuse-source-run-id"]) == ("true", str(source.id))
+    assert "saved 2.00 GPU-hours" in step.summary
 
 
 def test_the_workflow_and_the_code_know_the_same_16_inputs():

@@ -44,7 +44,7 @@ def test_each_valid_result_with_an_equal_fingerprint_is_taken(hub, github, pull)
     points = (renamed, eight, replace(sixteen, reusable=False), *plan_of(32).points)
     reuse, taken = reuse_on_merge(github, pull.merged_as, Plan((replace(PLAN.jobs[0], points=points),)))
     assert [result.planned for result in taken] == [renamed]
-    assert (reuse.source_run_id, reuse.gpu_hours, reuse.whole) == (source.id, 0.5, False)
+    assert (reuse.source.run_id, reuse.gpu_hours, reuse.whole) == (source.id, 0.5, False)
     assert reuse.environments == ("h100-lab, NVIDIA H100",)
     for note, words in zip(reuse.notes, ("invalid", "could not cover", "no result with the same"), strict=True):
         assert words in note
@@ -59,7 +59,7 @@ def test_the_newest_fit_run_is_the_source_whatever_the_labels_are_now(hub, githu
     hub.add_run("run-sweep.yml", "pull_request", pull.branch, conclusion="success")
     pull.labels = ["sweep-enabled"]
     reuse, taken = reuse_on_merge(github, pull.merged_as, PLAN)
-    assert (reuse.source_run_id, reuse.whole, len(taken)) == (wanted.id, True, 3)
+    assert (reuse.source.run_id, reuse.whole, len(taken)) == (wanted.id, True, 3)
 
 
 def test_a_failed_run_is_reused_only_when_pinned(hub, github, pull):

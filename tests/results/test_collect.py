@@ -87,9 +87,15 @@ def test_a_single_artifact_may_be_unpacked_flat(tmp_path):
     assert collect(find_artifacts(tmp_path)).rows == [their_row(FOUR)]
 
 
-@pytest.mark.parametrize(
-    "content", ["", "[3]", '{"hw": "h100"}', json.dumps(their_row(EIGHT, num_requests_successful=0))], ids=range(4)
-)
+BAD_ROWS = [
+    [3],
+    {"hw": "h100"},
+    their_row(EIGHT, num_requests_successful=0),
+    their_row(EIGHT, tput_per_gpu=float("nan")),
+]
+
+
+@pytest.mark.parametrize("content", ["", *map(json.dumps, BAD_ROWS)], ids=range(5))
 def test_a_bad_row_is_named_and_the_others_are_kept(tmp_path, content):
     write_files(tmp_path, their_job(FOUR) | {"bmk_bad/row.json": content})
     collected = collect(find_artifacts(tmp_path))

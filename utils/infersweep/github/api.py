@@ -73,6 +73,7 @@ class Run:
     html_url: str
     display_title: str
     head_sha: str
+    run_attempt: int = 1
     head_branch: str | None = None
     head_repository: RepoName | None = None
     status: str | None = None

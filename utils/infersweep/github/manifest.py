@@ -29,12 +29,22 @@ def measured_artifact(job_id: str, attempt: int) -> str:
 
 
 @dataclass(frozen=True)
+class SourceRun:
+    """The fields are named as the first job's outputs are, after `reuse-source-`."""
+
+    run_id: int
+    run_attempt: int
+    run_url: str
+    pr_number: int
+    head_sha: str
+
+
+@dataclass(frozen=True)
 class Reuse:
     """What a merge took over from its pull request's sweep."""
 
     notes: tuple[str, ...] = ()  # why anything is measured again
-    source_run_id: int | None = None
-    source_url: str | None = None
+    source: SourceRun | None = None
     fingerprints: frozenset[str] = frozenset()
     gpu_hours: float = 0
     environments: tuple[str, ...] = ()

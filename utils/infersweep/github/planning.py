@@ -1,13 +1,14 @@
 """A run's first job: decide, check, plan, and hand the plan to the jobs that follow."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from decimal import Decimal
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import write_json
 from infersweep.core.job import Plan
 from infersweep.core.messages import say, warn
+from infersweep.core.names import flag
 from infersweep.core.repository import Repository
 from infersweep.core.schema import read_checked
 from infersweep.github import actions, summary
@@ -92,6 +93,9 @@ def plan_push(github: GitHub) -> None:
     reuse, results = reuse_on_merge(github, push["after"], plan)
     for result in results:
         RunFolder(MEASURED / "measured_reused").add(result)
+    actions.set_output("reuse-enabled", flag(bool(results)))
+    for name, value in asdict(reuse.source).items() if reuse.source and results else ():
+        actions.set_output(f"reuse-source-{name.replace('_', '-')}", str(value))
     _hand_over(plan, replace(_manifest("push", Mode()), reuse=reuse))
 
 

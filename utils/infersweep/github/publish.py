@@ -32,7 +32,7 @@ def _require_finished_push(run: Run) -> None:
 
 def _source(github: GitHub, merge: Run, reuse: Reuse | None, asked: int | None) -> int:
     """Main's own run, or the run that it reused whole, which has the logs and traces as well."""
-    reused = reuse.source_run_id if reuse and reuse.whole else None
+    reused = reuse.source.run_id if reuse and reuse.source and reuse.whole else None
     if asked not in (None, merge.id, reused):
         raise UsageError(f"run {merge.id} did not reuse all of run {asked}; give {merge.id} as the source too")
     if reused and asked != merge.id:

@@ -11,9 +11,9 @@ from infersweep.core.job import Plan, PlannedPoint
 from infersweep.core.messages import count, warn
 from infersweep.core.result import Result
 from infersweep.github.api import GitHub, Pull
-from infersweep.github.approval import COMMAND, Source, find_approval, find_source
+from infersweep.github.approval import COMMAND, find_approval, find_source
 from infersweep.github.archives import fetch
-from infersweep.github.manifest import Reuse
+from infersweep.github.manifest import Reuse, SourceRun
 from infersweep.results.store import RunFolder
 
 
@@ -42,7 +42,7 @@ def _objection(planned: PlannedPoint, result: Result | None) -> str | None:
     return None if result.valid else "the source run's result is invalid"
 
 
-def _take(source: Source, offered: Mapping[tuple[str, int], Result], plan: Plan) -> tuple[Reuse, list[Result]]:
+def _take(source: SourceRun, offered: Mapping[tuple[str, int], Result], plan: Plan) -> tuple[Reuse, list[Result]]:
     taken, objections = [], Counter[str]()
     for job in plan.jobs:
         for planned in job.points:
@@ -53,8 +53,7 @@ def _take(source: Source, offered: Mapping[tuple[str, int], Result], plan: Plan)
     environments = {", ".join(filter(None, astuple(result.environment))) for result in taken}
     return Reuse(
         notes=tuple(f"{count(points, 'point')}: {objection}" for objection, points in objections.items()),
-        source_run_id=source.run.id,
-        source_url=source.run.html_url,
+        source=source,
         fingerprints=frozenset(result.planned.fingerprint for result in taken),
         gpu_hours=sum(result.gpu_hours for result in taken),
         environments=tuple(sorted(environments)),
@@ -71,6 +70,8 @@ def reuse_on_merge(github: GitHub, sha: str, plan: Plan) -> tuple[Reuse, list[Re
         with tempfile.TemporaryDirectory() as scratch:
             source = find_source(github, pull, approval.run_id, Path(scratch))
             fetch(github, source.artifact, folder := Path(scratch, "run"))
-            return _take(source, {result.key: result for result in _readable(RunFolder(folder))}, plan)
+            offered = {result.key: result for result in _readable(RunFolder(folder))}
     except InfersweepError as error:
         return Reuse(notes=(str(error),)), []
+    run = source.run
+    return _take(SourceRun(run.id, run.run_attempt, run.html_url, pull.number, run.head_sha), offered, plan)

@@ -44,10 +44,10 @@ def _configs(jobs: Sequence[Job]) -> list[Block]:
 def of_reuse(reuse: Reuse | None) -> str:
     if reuse is None:
         return ""
-    if not reuse.fingerprints:
+    if not (reuse.source and reuse.fingerprints):
         return listed("Nothing is reused", reuse.notes)
     return (
-        f"\nReused {count(len(reuse.fingerprints), 'point')} of [run {reuse.source_run_id}]({reuse.source_url}), "
+        f"\nReused {count(len(reuse.fingerprints), 'point')} of [run {reuse.source.run_id}]({reuse.source.run_url}), "
         f"which saved {figure(reuse.gpu_hours)} GPU-hours.\n"
         + listed("They were measured on", reuse.environments)
         + listed("Not reused", reuse.notes)

@@ -115,15 +115,23 @@ def _add_scores(collected: Collected, folders: Sequence[Path]) -> None:
     collected.eval_rows += [row for point, row in attempts if newest[point] is row]
 
 
+def _record(row: object, path: Path) -> Record:
+    """Rows are passed on as they are, so the figure that every reader of them divides or rounds must be a number."""
+    if not isinstance(row, dict):
+        raise InputError(Fault(path, None, f"holds {str(row)[:40]!r} where a result row should be"))
+    record = record_of(row, str(path))
+    if "tput_per_gpu" in row and "tput_per_gpu" not in record.metrics and record.valid:
+        raise InputError(Fault(path, None, f"tput_per_gpu is {str(row['tput_per_gpu'])[:40]!r}, which is no number"))
+    return record
+
+
 def _records(collected: Collected, files: Iterable[Path]) -> Iterator[Record]:
     for path in files:
         with collected.tolerating():
             content = read_json(path)
             for row in content if isinstance(content, list) else [content]:
                 with collected.tolerating():
-                    if not isinstance(row, dict):
-                        raise InputError(Fault(path, None, f"holds {str(row)[:40]!r} where a result row should be"))
-                    yield record_of(row, str(path))
+                    yield _record(row, path)
 
 
 def _add_rows(collected: Collected, files: Iterable[Path]) -> None:
