@@ -31,8 +31,9 @@ def test_inferencexs_command_gives_inferencexs_result(paced, bench, tokenizer):
         --percentile-metrics ttft,tpot,itl,e2el --trust-remote-code --tokenizer-mode auto --tokenizer"""
     done, raw = bench(server, flags, tokenizer)
     settings = "date backend model_id tokenizer_id best_of num_prompts request_rate burstiness max_concurrency"
-    totals = """duration benchmark_start_time_unix benchmark_end_time_unix completed total_input_tokens total_output_tokens
-        request_throughput request_goodput: output_throughput total_token_throughput input_lens output_lens"""
+    totals = """duration benchmark_start_time_unix benchmark_end_time_unix completed total_input_tokens
+        total_output_tokens request_throughput request_goodput: output_throughput total_token_throughput
+        input_lens output_lens"""
     statistics = ["mean", "median", "std", "p90", "p99", "p99.9"]
     latencies = [f"{statistic}_{name}_ms" for name in ("ttft", "tpot", "itl", "e2el") for statistic in statistics]
     assert list(raw) == [*settings.split(), *totals.split(), *latencies, "infersweep"]
@@ -116,11 +117,18 @@ def test_prompts_from_a_file(scripted, bench, tmp_path):
 
 
 def test_every_bad_line_of_a_file_is_named(scripted, bench, tmp_path):
-    lines = ['{"prompt": "fine"}', '"text"', '{"prompt": "a", "output_len": 0}', '{"messages": [{}]}', '{"prompt": ""}']
+    lines = [
+        '{"prompt": "fine"}',
+        '"text"',
+        r'{"prompt": "\ud83d"}',
+        '{"prompt": "a", "output_len": 0}',
+        '{"messages": [{}]}',
+        '{"prompt": ""}',
+    ]
     (tmp_path / "p.jsonl").write_text("\n".join(lines))
     server = scripted()
     done, _ = bench(server, "--dataset-path", tmp_path / "p.jsonl", expect=1)
-    assert [f"p.jsonl:{number}:" in done.stderr for number in range(1, 6)] == [False, True, True, True, True]
+    assert [f"p.jsonl:{number}:" in done.stderr for number in range(1, 7)] == [False, *[True] * 5]
     assert not server.bodies
 
 
@@ -136,6 +144,8 @@ def test_every_bad_line_of_a_file_is_named(scripted, bench, tmp_path):
         ("--prompt-format text --tokenizer ./nowhere", 1, "./nowhere does not exist"),
         ("--result-dir /dev/null/x", 1, "Not a directory"),
         ("--max-concurrency 70000 --num-prompts 70000", 1, "70,000 connections at once need more"),
+        ("--num-prompts 10000000 --max-concurrency 1 --random-input-len 100000000", 1, "set TMPDIR or ask for fewer"),
+        ("--dataset-path /dev/null --prompt-format text", 1, "is not a regular file"),
         ("--profile", 1, "start the engine with its profiler on"),
     ],
 )

@@ -173,6 +173,11 @@ def test_an_unknown_certificate_is_refused(scripted, measure, certificate):
     assert not server.bodies
 
 
+def test_replies_that_a_proxy_buffered_are_invalid(scripted, measure):
+    server = scripted(lambda body: [0.15, b"".join(answer(body))])
+    assert codes(measure(server, prompts=RandomPrompts(8, 32), requests=2)) == ["stream_buffered"]
+
+
 def test_replies_without_usage_are_invalid(scripted, measure):
     assert codes(measure(scripted(lambda _: stream(text("a", "length"), "[DONE]")))) == ["usage_missing"]
 

@@ -12,11 +12,11 @@ from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import warn
 from infersweep.load.counters import Counters, scrape
 from infersweep.load.endpoint import ROUTES, Endpoint
-from infersweep.load.host import choose_workers, reserve_connections
+from infersweep.load.host import choose_workers, require_room, reserve_connections
 from infersweep.load.prompt_file import FileSource
 from infersweep.load.prompts import RandomSource
 from infersweep.load.raw import Measurement, raw_result
-from infersweep.load.settings import FilePrompts, Settings
+from infersweep.load.settings import FilePrompts, RandomPrompts, Settings
 from infersweep.load.wire import Spool, request_body
 from infersweep.load.workers import Delivery, Load, deliver
 
@@ -40,6 +40,9 @@ class Benchmark:
         self._prepared: _Prepared | None = None
         self._preparing = threading.Lock()
         self._capacity(settings.requests or 1)
+        if isinstance(shape := settings.prompts, RandomPrompts):
+            mean_len = shape.prefix_len + sum(shape.bounds(shape.input_len)) / 2
+            require_room(mean_len * (settings.warmups + (settings.requests or 1)))
 
     def prepare(self) -> _Prepared:
         """Make the requests. It needs no server, may run in a thread, and does its work once."""

@@ -3,11 +3,15 @@
 import math
 import os
 import resource
+import shutil
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
 
+ROOM_ADVICE = "the requests wait in a temporary file, so free some space, set TMPDIR or ask for fewer"
+_BYTES_A_TOKEN = 4  # at the least, in a request
 _STREAMS_A_WORKER = 256
 _MOST_WORKERS = 16
 _SPARE_FILES = 64
@@ -41,6 +45,12 @@ def reserve_connections(wanted: int, workers: int) -> int:
             "widen net.ipv4.ip_local_port_range or lower the concurrency"
         )
     return min(files, ports)
+
+
+def require_room(prompt_tokens: float) -> None:
+    folder, needed = tempfile.gettempdir(), prompt_tokens * _BYTES_A_TOKEN
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise InfersweepError(f"{folder} has {free / 1e9:,.1f} GB free of {needed / 1e9:,.1f} GB needed; {ROOM_ADVICE}")
 
 
 def _local_ports() -> int:

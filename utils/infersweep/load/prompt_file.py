@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+import orjson
+
 from infersweep.core.errors import Fault, InputError, refuse
 from infersweep.core.files import read_jsonl
 from infersweep.load.prompts import Prompt, user_turn
@@ -31,6 +33,8 @@ class FileSource:
     def _check(self) -> int:
         """Refuse the file's bad lines, and count those that may be used."""
         settings, path = self._settings, self._file.path
+        if path.exists() and not path.is_file():
+            raise InputError(Fault(path, None, "is not a regular file; save the prompts in one"))
         wanted = settings.warmups + settings.requests if settings.requests else None
         faults: list[Fault] = []
         lines = 0
@@ -47,6 +51,10 @@ class FileSource:
     def _problem(self, line: Any) -> str | None:
         if not isinstance(line, dict) or ("prompt" in line) == ("messages" in line):
             return 'write each line as {"prompt": "..."} or {"messages": [...]}, with "output_len" if you like'
+        try:
+            orjson.dumps(line)
+        except orjson.JSONEncodeError as error:
+            return f"cannot be sent as JSON ({error})"
         length = self._output_len(line)
         if type(length) is not int or not 0 < length < 2**31:
             return f"the output length is {length!r}; give a whole number above 0"

@@ -23,7 +23,7 @@ from infersweep.load.metrics import (
     summary_ms,
 )
 from infersweep.load.outcome import Outcome
-from infersweep.load.settings import RandomPrompts, Settings
+from infersweep.load.settings import LATENCIES, RandomPrompts, Settings
 from infersweep.load.workers import Delivery
 
 
@@ -73,15 +73,16 @@ def _our_part(measurement: Measurement) -> dict[str, Any]:
     settings, delivery = measurement.settings, measurement.delivery
     requests, client = Requests.of(delivery.outcomes), ClientReport.of(delivery)
     tokens = verdict.Tokens.of(delivery.outcomes, measurement.input_lens, measurement.counters)
+    good = [outcome for outcome in delivery.outcomes if outcome.ok]
     found = [
         Reason("server_died", "the server ended while it was being measured") if delivery.cancelled else None,
         verdict.failures(requests, settings.max_failed_share),
         verdict.missing_usage(tokens, requests),
         verdict.prompt_mismatch(tokens, settings),
         verdict.unasked_cache_hits(tokens, settings, measurement.shared_tokens),
+        verdict.buffered_streams(good),
         verdict.client_limit(client, delivery.duration_s) if requests.completed else None,
     ]
-    good = [outcome for outcome in delivery.outcomes if outcome.ok]
     return observed(
         format_version=FORMAT_VERSION,
         method_version=METHOD_VERSION,
@@ -92,7 +93,7 @@ def _our_part(measurement: Measurement) -> dict[str, Any]:
         warmup=asdict(Requests.of(measurement.warmup.outcomes)) if measurement.warmup else None,
         prompts=_prompts(settings),
         tokens=observed(**asdict(tokens)),
-        samples={name: len(latencies_s(good, name)) for name in settings.latencies},
+        samples={name: len(latencies_s(good, name)) for name in LATENCIES if name in settings.latencies},
         corrected_tpot_ms=summary_ms(latencies_s(good, "corrected_tpot"), settings.percentiles) or None,
         corrected_tpot_estimated=sum(outcome.first_tokens_estimated for outcome in good),
         std_intvty=summarize([interactivity(tpot_s) for tpot_s in latencies_s(good, "tpot") if tpot_s], ()).get("std"),

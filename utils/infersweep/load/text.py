@@ -120,3 +120,8 @@ class TextMaker:
 def _join(prefix: str, words: list[str], stretch: str = "") -> str:
     text = "".join(words[:-1]) + stretch + words[-1]
     return prefix + text if prefix else text.lstrip()
+
+
+def random_words(tokenizer: Tokenizer, count: int, rng: np.random.Generator) -> list[str]:
+    """Words of one token each, with their leading space, for text that can be cut at any token."""
+    return _phrasebook(tokenizer).words(count, rng)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 from infersweep.core.result import Reason
+from infersweep.core.stats import exceeds_share
 from infersweep.load.counters import Counters
 from infersweep.load.metrics import ClientReport, Requests
 from infersweep.load.outcome import Outcome
@@ -15,6 +15,7 @@ _SERVER_TEMPLATE_TOKENS = 128  # what a chat route may add to a prompt that we d
 _CACHED_SHARE, _CACHED_SLACK_TOKENS = 0.05, 2
 _LOST_SHARE = 0.05
 _BLURRING_MERGED_SHARE, _MOST_MERGED_SHARE = 0.10, 0.50
+_BUFFERED_CHUNKS, _BUFFERED_S, _FASTEST_TOKEN_S = 8, 0.1, 0.001
 # A client that waits a few milliseconds for a shared core has not limited anything. One that never rests has.
 _SCHEDULER_LAG_MS = 50
 _SATURATED_SHARE, _SATURATED_S = 0.8, 1.0
@@ -53,8 +54,7 @@ def _mean(counts: Sequence[int | None]) -> float | None:
 
 
 def failures(requests: Requests, most_share: float) -> Reason | None:
-    # As a fraction, so that exactly 5% is not over 5%.
-    if requests.completed and Fraction(requests.failed, requests.planned) <= Fraction(str(most_share)):
+    if requests.completed and not exceeds_share(requests.failed, requests.planned, most_share):
         return None
     causes = "; ".join(f"{n} {cause} ({requests.first_errors[cause]})" for cause, n in requests.by_cause.items())
     return Reason("requests_failed", f"{requests.failed} of {requests.planned} requests failed: {causes}")
@@ -91,6 +91,24 @@ def unasked_cache_hits(tokens: Tokens, settings: Settings, shared_tokens: int | 
 
 def _uncounted_template_tokens(settings: Settings) -> int:
     return _SERVER_TEMPLATE_TOKENS if settings.route == "chat" and not settings.chat_template else 0
+
+
+def buffered_streams(good: Sequence[Outcome]) -> Reason | None:
+    buffered = sum(map(_came_at_once, good))
+    if 2 * buffered <= len(good):
+        return None
+    seen = f"{buffered} of {len(good)} replies arrived whole, so their TTFT and TPOT mean nothing"
+    return Reason("stream_buffered", f"{seen}; turn off response buffering in the router or proxy")
+
+
+def _came_at_once(outcome: Outcome) -> bool:
+    """Many chunks in one burst, after a wait in which they could all have been generated."""
+    gaps_s = outcome.gaps_s
+    if len(gaps_s) < _BUFFERED_CHUNKS or (ttft_s := outcome.ttft_s or 0) < max(
+        _BUFFERED_S, _FASTEST_TOKEN_S * len(gaps_s)
+    ):
+        return False
+    return sum(gaps_s) < 0.01 * ttft_s and gaps_s.count(0) >= len(gaps_s) / 2
 
 
 def client_limit(client: ClientReport, duration_s: float) -> Reason | None:

@@ -9,7 +9,9 @@ from typing import Any
 
 import orjson
 
+from infersweep.core.errors import InfersweepError
 from infersweep.load.client import Request
+from infersweep.load.host import ROOM_ADVICE
 
 
 def request_body(model: str, prompt: Mapping[str, Any], max_tokens: int, extra: Mapping[str, Any]) -> bytes:
@@ -52,8 +54,11 @@ class Spool:
 
     def append(self, body: bytes, input_len: int | None, max_tokens: int) -> None:
         written = 0
-        while written < len(body):  # a write to a full disk is short, and only the next one says why
-            written += os.write(self.fd, body[written:])
+        try:
+            while written < len(body):  # a write to a full disk is short, and only the next one says why
+                written += os.write(self.fd, body[written:])
+        except OSError as error:
+            raise InfersweepError(f"{tempfile.gettempdir()}: {error.strerror}; {ROOM_ADVICE}") from None
         self._ends.append(self._ends[-1] + written)
         self.input_lens.append(input_len)
         self.max_tokens.append(max_tokens)

@@ -116,7 +116,7 @@ def deliver(load: Load, workers: int, watch: Callable[[int], bool]) -> Delivery:
     # Other threads would contend for the interpreter, and the one loop that has it to itself is the main thread's.
     alone = shift.workers == 1 and threading.current_thread() is threading.main_thread()
     try:
-        with _watching(shift, watch):
+        with watching(lambda: watch(shift.ended.value()), shift.cancels.add):
             began, shares = _work_here(shift) if alone else _work_in_children(shift)
         return Delivery.of(shares, len(load.spool), began, cancelled=shift.cancels.value() > 0)
     finally:
@@ -125,19 +125,19 @@ def deliver(load: Load, workers: int, watch: Callable[[int], bool]) -> Delivery:
 
 
 @contextmanager
-def _watching(shift: _Shift, watch: Callable[[int], bool]) -> Iterator[None]:
-    """Call `watch` from a thread, since asking Docker or Slurm about a server would stall the loop."""
+def watching(look: Callable[[], bool], cancel: Callable[[], object]) -> Iterator[None]:
+    """Call `cancel` once `look` says no. It runs in a thread: asking Docker or Slurm would stall the loop."""
     over = threading.Event()
     errors: list[Exception] = []
 
     def keep_watch() -> None:
         try:
-            while not over.wait(_WATCH_S) and watch(shift.ended.value()):
+            while not over.wait(_WATCH_S) and look():
                 pass
         except Exception as error:
             errors.append(error)
         if not over.is_set():
-            shift.cancels.add()
+            cancel()
 
     thread = threading.Thread(target=keep_watch, daemon=True)
     thread.start()
@@ -176,8 +176,9 @@ def _work_in_children(shift: _Shift) -> tuple[float, list[_Share]]:
 
 @contextmanager
 def _child(shift: _Shift) -> Iterator["subprocess.Popen[bytes]"]:
+    code = f"import sys; sys.path[:] = {list(map(str, sys.path))}; from {__name__} import serve; serve()"
     with subprocess.Popen(
-        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+        [sys.executable, "-c", code],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         pass_fds=[shift.load.spool.fd, *shift.counters],
