@@ -49,7 +49,7 @@ def _settings_layer(engine: Engine, variables: Mapping[str, Any], prefix_cache: 
             size = f" {variables[name]}" if isinstance(variables.get(name), int) else ""
             raise InfersweepError(
                 f"{engine.name} cannot express {name}{size}; change the config, "
-                f"or add `settings.{name}` in engines/{engine.name}.yaml"
+                f"add `settings.{name}` in engines/{engine.name}.yaml, or use a fleet with the site's own script"
             )
     return layer
 
