@@ -1,6 +1,7 @@
 """`infersweep project`: predict points that were not run, or score such predictions on results."""
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -102,6 +103,8 @@ def command(
     """
     if out and out.exists() and any(path and out.samefile(path) for path in (*anchors, *backtest, queries)):
         raise UsageError(f"--out would overwrite the input {out}; name another file")
+    # The matrices are small, and threads that wait for each other cost more than they bring.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if backtest and not (anchors or queries):
         _backtest(backtest, out, _machines(model_config))
     elif queries and not backtest:

@@ -13,7 +13,7 @@ import click
 
 from infersweep.cli.selection import add_selection_commands
 from infersweep.core.errors import InfersweepError, UsageError, suggestion
-from infersweep.core.messages import count, plain, say
+from infersweep.core.messages import count, plain, say, warn
 from infersweep.core.repository import Repository
 from infersweep.plan.selection import Selection
 
@@ -46,6 +46,9 @@ _OPTIONS = [
     click.option("--require-power", is_flag=True, help="Exit 1 if a point's power is invalid. Also REQUIRE_POWER=1."),
     click.option("--eval-task", envvar="EVAL_TASKS_DIR", help="A task of evals/, or a task file. Default: gsm8k."),
     click.option("--eval-limit", envvar="EVAL_LIMIT", metavar="N|full", help="Score only the first N problems."),
+    click.option("--duration-override", type=click.IntRange(1, 10**9), metavar="S", help="Replay traces this long."),
+    click.option("--agentx-fast", is_flag=True, help="Replay for 20 minutes, after one warm-up request a lane."),
+    click.option("--traces", type=click.Path(exists=True, dir_okay=False), help="Replay this file of traces."),
     click.option(
         "--reuse-from",
         type=click.Path(exists=True, path_type=Path),
@@ -83,6 +86,9 @@ class Request:
     reuse_from: Path | None = None
     eval_task: str | None = None
     eval_limit: str | None = None
+    duration_override: int | None = None
+    agentx_fast: bool = False
+    traces: str | None = None
     backend: str = "real"
     anchors: tuple[Path, ...] = ()
     max_tpot_ms: float | None = None
@@ -122,8 +128,8 @@ def _planner(selection: Selection, request: Request, repository: Repository) -> 
 
     if request.fleet and request.fleet not in (known := {*repository.fleet_files, "local"}):
         raise UsageError(f'no fleet "{request.fleet}" in runners/; {suggestion(request.fleet, known)}')
-    overrides = _eval_overrides(request)
-    recipes = [Recipe.of({"evals": overrides}, "the command line")] if overrides else []
+    overrides = {"evals": _eval_overrides(request), "agentic": {"traces": request.traces} if request.traces else {}}
+    recipes = [Recipe.of({name: section}, "the command line") for name, section in overrides.items() if section]
     return partial(
         plan_jobs,
         repository=repository,
@@ -139,7 +145,10 @@ def _plan(selection: Selection, request: Request, planner: "Planner") -> "Plan":
     from infersweep.plan.matrix import expand
     from infersweep.plan.points import points_of
 
-    return Plan(tuple(planner(points_of(expand(selection)))), request.repeats)
+    if request.agentx_fast and request.duration_override:
+        warn("--agentx-fast sets the time itself, so --duration-override is ignored")
+    points = points_of(expand(selection), duration_s=request.duration_override, agentx_fast=request.agentx_fast)
+    return Plan(tuple(planner(points)), request.repeats)
 
 
 def _options(plan: "Plan", request: Request, repository: Repository) -> "RunOptions":

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from infersweep.core.launch import Launch
 from infersweep.core.point import Point, hardware_of
 from infersweep.core.result import Result
+from infersweep.projection.conversion import anchors_of_results, query_of_point
 from infersweep.projection.gpus import find_gpu
 from infersweep.projection.machines import Machines
 from infersweep.projection.projector import project
 from infersweep.projection.question import Projection
-from infersweep.projection.reading import anchors_of_results, query_of_point
 from infersweep.projection.store import AnchorStore
 
 __all__ = ["Projection", "machines_seen_in", "project_points"]

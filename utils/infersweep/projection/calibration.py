@@ -28,9 +28,10 @@ SCOPES = (
     "ladder_near_conc",
     "spot",
 )
-_ROUNDS = 5
+_ROUNDS = 4
 _START = np.array(Factors())
 _NUDGE = 1e-4
+_NUDGES = np.exp(_NUDGE * np.eye(len(FACTORS), len(FACTORS) + 1, 1))[..., None, None]  # none, then each factor alone
 _LEVEL, _CAPACITY = FACTORS.index("level"), FACTORS.index("capacity")
 _USUAL_LEVEL_ERROR = 0.5
 _NOISE_FREEDOM = 2.0  # of a Student's t: real ladders have spikes
@@ -60,10 +61,10 @@ class Spread:
 
 def evaluate(sites: Sites, log_factors: Array) -> tuple[Array, Array]:
     """All log TPOTs followed by all log TTFTs, and their slopes by each factor."""
-    nudged = log_factors + _NUDGE * np.eye(len(FACTORS) + 1, len(FACTORS), -1)[:, None]
-    factors = Factors(*np.ascontiguousarray(np.moveaxis(_START * np.exp(nudged), -1, 0))[..., None])
-    values = np.concatenate(log_latencies(sites.named, factors), axis=-1)
-    return values[0], np.ascontiguousarray(np.moveaxis((values[1:] - values[0]) / _NUDGE, 0, -1))
+    # Problems go on the last axis here: NumPy is slow along a short one, and most problems have few points.
+    factors = Factors(*(_NUDGES * np.ascontiguousarray((_START * np.exp(log_factors)).T)[:, None, None]))
+    values = np.concatenate(log_latencies(Terms(*np.ascontiguousarray(sites.terms.T)), factors), axis=1)
+    return values[0].T, np.ascontiguousarray(((values[1:] - values[0]) / _NUDGE).T)
 
 
 def likeness(first: Sites, second: Sites) -> list[Array]:
@@ -103,7 +104,7 @@ def _covariance(first: Array, second: Array, variances: Array, alike: list[Array
 
 
 class Calibration:
-    """The factors of some regimes, given their anchors. `observed` is laid out as `evaluate`'s values; NaN is absent."""
+    """The factors of some regimes, given their anchors. `observed` is laid out as by `evaluate`; NaN is absent."""
 
     def __init__(self, sites: Sites, observed: Array, prior: Array, spread: Spread, doubt: Array | float = 1) -> None:
         """`doubt` multiplies the variance of each problem's factors, where its model or GPU is a stand-in."""
@@ -172,10 +173,17 @@ class Calibration:
         self.solve()
         return self
 
+    @property
+    def capacity_factors(self) -> Array:
+        """The requests that each regime is seen to hold, over those that memory arithmetic gives."""
+        factors: Array = _START[_CAPACITY] * np.exp(self.log_factors[:, _CAPACITY])
+        return factors
+
     def log_evidence(self) -> Array:
         """How likely the anchors are under each problem's prior, up to a constant."""
-        evidence: Array = (np.linalg.slogdet(self.precision)[1] - (self.weights * self.misfit).sum(axis=1)) / 2
-        return evidence - _ROUGHNESS_FREEDOM / 2 * (np.log(self.roughness) + 1 / self.roughness).sum(axis=1)
+        fit = (np.linalg.slogdet(self.precision)[1] - (self.weights * self.misfit).sum(axis=1)) / 2
+        evidence: Array = fit - _ROUGHNESS_FREEDOM / 2 * (np.log(self.roughness) + 1 / self.roughness).sum(axis=1)
+        return evidence
 
     def predict(self, targets: Sites) -> tuple[Array, Array, Array]:
         """Log latencies at other points, laid out as `evaluate`'s values, with their variances and slopes."""

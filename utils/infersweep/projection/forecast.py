@@ -33,6 +33,7 @@ class Forecast:
     tpot_deviation: float = 0  # of its logarithm, as is the next
     ttft_deviation: float = 0
     tput_ratio: float = 1
+    capacity_factor: float = 1
     features: Array | None = None
 
 
@@ -75,18 +76,20 @@ def _blend(solutions: Sequence[Solution]) -> Solution:
     values, variances = np.array([s.log_latencies for s in solutions]), np.array([s.variances for s in solutions])
     mean = (weights * values).sum(axis=0)
     spread = (weights * (variances + (values - mean) ** 2)).sum(axis=0)
-    return solutions[0]._replace(log_latencies=mean, variances=spread)
+    return solutions[int(evidence[:, 0].argmax())]._replace(log_latencies=mean, variances=spread)
 
 
 def _fill(group: Sequence[Forecast], anchors: Sequence[Anchor], solution: Solution) -> None:
     reach = Reach(anchors)
-    ratio = solution.log_tput_ratio[:, None]
-    table = np.hstack([np.exp(solution.log_latencies), np.sqrt(solution.variances), np.exp(ratio)]).tolist()
+    ratios = np.stack([np.exp(solution.log_tput_ratio), solution.capacity_factor], axis=1)
+    table = np.hstack([np.exp(solution.log_latencies), np.sqrt(solution.variances), ratios]).tolist()
     for each, row, nearest, features in zip(group, table, solution.nearest.tolist(), solution.features, strict=True):
-        each.tpot_ms, each.ttft_ms, each.tpot_deviation, each.ttft_deviation, each.tput_ratio = row
+        each.tpot_ms, each.ttft_ms, each.tpot_deviation, each.ttft_deviation, each.tput_ratio, each.capacity_factor = (
+            row
+        )
         if not anchors:
             continue
-        each.nearest, each.features = [anchors[int(index)] for index in nearest], features
+        each.nearest, each.features = [anchors[index] for index in nearest], features
         first = each.nearest[0]
         each.step = reach.step(each.query, first.at)
         if each.step.is_repeat:  # a measurement beats any model of it

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from infersweep.projection.constants import Constants, load_constants
 from infersweep.projection.forecast import Forecast, forecast
@@ -9,11 +10,12 @@ from infersweep.projection.machines import Machines
 from infersweep.projection.memory import MemoryFit, legal_tp_sizes
 from infersweep.projection.question import Estimate, Projection, Query
 from infersweep.projection.roofline import fit_of, held_tokens
-from infersweep.projection.steps import extrapolations, too_far
+from infersweep.projection.steps import Step, extrapolations, too_far
 from infersweep.projection.store import AnchorStore, implied_tput_per_gpu
 
 _ANY_WIDTH = (1.0, 1.0, 1.0)
 _WIDEST_LOG = 5.0
+_TEMPERING = 0.7  # real misses grow more slowly than the model's own deviations
 
 
 def tput_per_gpu(numbers: Forecast) -> float:
@@ -28,18 +30,29 @@ def deviations(numbers: Forecast) -> tuple[float, float, float]:
         return _ANY_WIDTH
     waiting = numbers.ttft_ms / (numbers.ttft_ms + numbers.query.osl * numbers.tpot_ms)
     tput = math.hypot((1 - waiting) * numbers.tpot_deviation, waiting * numbers.ttft_deviation)
-    return numbers.tpot_deviation, numbers.ttft_deviation, tput
+    return numbers.tpot_deviation**_TEMPERING, numbers.ttft_deviation**_TEMPERING, tput**_TEMPERING
+
+
+def _kind(numbers: Forecast) -> str:
+    """A step, told apart further where its misses differ."""
+    query, anchor = numbers.query, numbers.nearest[0].at
+    if numbers.step is Step.BETWEEN and len(numbers.pool.anchors) == 2:
+        return f"{numbers.step}-two"
+    if numbers.step is Step.LENGTHS and query.isl > anchor.isl and query.osl == anchor.osl:
+        return f"{numbers.step}-longer-prompt"
+    return str(numbers.step)
 
 
 def backtest_keys(numbers: Forecast) -> list[str]:
     """The backtests that cover a step, the most alike first."""
-    if not numbers.nearest or too_far(numbers.query, numbers.nearest[0].at):
+    if not numbers.nearest or numbers.step is Step.OTHER_LAYOUT or too_far(numbers.query, numbers.nearest[0].at):
         return []
     if extrapolations(numbers.query, numbers.nearest[0].at, numbers.candidates.gpu):
         return []
+    kind = _kind(numbers)
     if not numbers.candidates.known and not numbers.step.is_repeat:
-        return [f"{numbers.step}/unknown"]
-    return [f"{numbers.step}/median"] * (numbers.nearest[0].statistic == "median") + [str(numbers.step)]
+        return [f"{kind}/unknown"]
+    return [f"{kind}/median", kind] if numbers.nearest[0].statistic == "median" else [kind]
 
 
 def _memory(numbers: Forecast) -> MemoryFit | None:
@@ -50,7 +63,7 @@ def _memory(numbers: Forecast) -> MemoryFit | None:
     fit = fit_of(machine, query.layout.decode, held_tokens(query.isl, query.osl))
     if not fit.weights_fit and any(not fit_of(machine, a.at.layout.decode, 1).weights_fit for a in numbers.nearest):
         return None
-    return fit
+    return replace(fit, kv_pool_bytes=fit.kv_pool_bytes * numbers.capacity_factor)
 
 
 def _setup_notes(numbers: Forecast) -> list[str]:

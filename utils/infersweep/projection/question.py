@@ -24,6 +24,11 @@ class Regime(NamedTuple):
     graph_mode: str | None = None
     kernel_switches: str | None = None
 
+    @property
+    def series(self) -> tuple[object, ...]:
+        """The axes that a result's labels show."""
+        return self.models, self.engine, self.gpu, self.precision, self.speculation
+
 
 class Layout(NamedTuple):
     """The servers that decode and, where they are others, those that prefill."""

@@ -1,144 +1,96 @@
 """Anchors and queries from ordinary results: runs, agg_bmk.json, history files, CSVs, and folders of them."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from infersweep.core.errors import Fault, InputError, NewerFormatError, refuse
+from infersweep.core.errors import InputError, NewerFormatError, refuse
 from infersweep.core.files import read_json
-from infersweep.core.launch import Launch
-from infersweep.core.point import FixedLength, Point
-from infersweep.core.result import Result
 from infersweep.core.tables import Row, Table, read_table
-from infersweep.projection import regime as regimes
-from infersweep.projection.gpus import find_gpu
-from infersweep.projection.question import Anchor, Build, Layout, Query, Regime, Rejection, Statistic
+from infersweep.projection.conversion import (
+    EXTRA_COLUMNS,
+    LARGEST_SIZE,
+    UNNAMED,
+    Offered,
+    UnfitError,
+    figures_in,
+    query_of_record,
+)
+from infersweep.projection.question import Anchor, Query, Rejection
 from infersweep.results import sources
-from infersweep.results.aggregate import aggregate
-from infersweep.results.flat import record_of_csv
-from infersweep.results.records import Record, record_of
-from infersweep.results.rows import identity_fields
+from infersweep.results.flat import has_figures, record_of_csv
+from infersweep.results.records import Record
 
 REQUIRED_COLUMNS = ("model", "hardware", "framework", "precision", "tp", "isl", "osl", "conc")
-_UNNAMED = "?"  # the row reader wants a model, and an anchor need not name one
-_LARGEST = 10**8  # of a length, a concurrency or a parallel size
-_LATENCIES_MS = (1e-6, 1e10)
+_SIZES = ("isl", "osl", "conc")
 
 
-@dataclass
-class Offered:
-    """What some inputs hold, before it is checked as curves."""
+class _Alike:
+    """Reads a table's lines. Most differ from an earlier one in numbers alone, which spares reading them in full."""
 
-    anchors: list[Anchor] = field(default_factory=list)
-    rejections: list[Rejection] = field(default_factory=list)
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._figures = [name for name in table.header if has_figures([name])]
+        self._labels = [name for name in table.header if name not in (*_SIZES, "case", *self._figures)]
+        self._queries: dict[tuple[str, ...], Query] = {}
+        self._anchors: dict[tuple[str, ...], Anchor] = {}
 
-    def add(self, record: Record, launch: Launch | None = None) -> None:
-        if record.identity.workload == "agentic":
-            return
+    def _record(self, line: Row) -> Record:
+        if not (line.whole("tp") or line.whole("prefill_tp")):
+            raise InputError(line.fault(f'tp is "{line.text("tp")}"; give a tensor-parallel size of 1 or more'))
+        record = record_of_csv(line)
+        if not (self._queries or self._anchors):
+            self._labels = [name for name in self._labels if name not in record.extra or name in EXTRA_COLUMNS]
+        return record
+
+    def _key(self, line: Row) -> tuple[str, ...]:
+        return tuple(map(line.text, self._labels))
+
+    def _moved(self, query: Query | None, line: Row) -> Query | None:
+        isl, osl, conc = sizes = [line.whole(name) or 0 for name in _SIZES]
+        if not query or min(sizes) < 1 or max(sizes) > LARGEST_SIZE:
+            return None
+        return Query(query.regime, query.layout, isl, osl, conc, query.build, line.text("case"))
+
+    def query(self, line: Row) -> Query:
+        if not (query := self._moved(self._queries.get(self._key(line)), line)):
+            query = query_of_record(self._record(line))
+            self._queries[self._key(line)] = query
+        return query
+
+    def _anchor_like(self, earlier: Anchor, line: Row) -> Anchor | None:
+        """None for a line with anything unusual in it."""
+        numbers = ((name, line.number(name)) for name in self._figures)
+        metrics = {n.removesuffix("_ms"): x / 1000 if n.endswith("_ms") else x for n, x in numbers if x is not None}
+        if not (query := self._moved(earlier.at, line)) or min(metrics.values(), default=0) <= 0:
+            return None
         try:
-            self.anchors.append(_anchor_of(record, launch))
-        except InputError as error:
-            self.refuse(error)
-        except _UnfitError as error:
-            self.rejections.append(Rejection(record.origin, str(error), _query_of(record, None)))
+            figures = figures_in(metrics)
+        except UnfitError:
+            return None
+        name = f"{self._table.path}:{line.line}"
+        return Anchor(query, name, *figures, earlier.dummy_weights, earlier.offline, earlier.source)
 
-    def refuse(self, error: InputError) -> None:
-        for fault in error.faults:
-            self.rejections.append(Rejection(str(fault).removesuffix(f": {fault.message}"), fault.message))
-
-
-class _UnfitError(Exception):
-    """A well-formed row that is no measurement to stand on."""
-
-
-def _settings(record: Record, launch: Launch | None) -> regimes.Settings | None:
-    return regimes.settings_of_launch(launch) if launch else regimes.settings_of_command(record.command)
-
-
-def _gpu_name(record: Record) -> str:
-    """A runner label ends in its fleet, but in a table `rtx-4090` and `rtx-5090` are two GPUs."""
-    hardware, named = record.identity.hardware, record.runner.lower()
-    if "+" not in hardware and (gpu := find_gpu(named)):
-        return gpu.name
-    return named if any(map(str.isdigit, named)) and not any(map(str.isdigit, hardware)) else hardware
-
-
-def _regime_of(record: Record, settings: regimes.Settings | None) -> Regime:
-    identity, names = record.identity, (record.checkpoint, str(record.row.get("infmax_model_prefix") or ""))
-    regime = Regime(
-        models=tuple(name for name in names if name not in ("", _UNNAMED)),
-        engine=identity.framework or None,
-        gpu=_gpu_name(record),
-        precision=identity.precision or None,
-        speculation=identity.spec if record.row.get("spec_decoding") else None,
-        disaggregated=Layout.of(record.topology).prefill is not None,
-    )
-    extra = record.extra
-    stated = {axis: str(extra[axis]).lower() for axis in regimes.LAUNCH_AXES if extra.get(axis)}
-    regime = regimes.with_launch(regime, settings)
-    return regime._replace(**stated) if stated else regime  # type: ignore[arg-type]
-
-
-def _layout_of(record: Record) -> Layout:
-    layout, gpus = Layout.of(record.topology), record.identity.gpus
-    if layout.decode.ep > layout.decode.gpus:  # some rows give DP attention's TP of 1, and the width as EP
-        layout = layout._replace(decode=replace(layout.decode, tp=layout.decode.ep))
-    if layout.prefill and layout.prefill.ep > layout.prefill.gpus:
-        layout = layout._replace(prefill=replace(layout.prefill, tp=layout.prefill.ep))
-    if layout.prefill:
-        return layout._replace(gpus=gpus, prefill_workers=max(layout.prefill_workers, 1))
-    return layout._replace(gpus=max(gpus, layout.decode.gpus), workers=max(gpus // layout.decode.gpus, 1))
-
-
-def _query_of(record: Record, settings: regimes.Settings | None) -> Query:
-    layout = _layout_of(record)
-    for name, size in (("isl", record.isl), ("osl", record.osl), ("conc", record.identity.conc), ("tp", layout.gpus)):
-        if not 0 < size <= _LARGEST:
-            raise InputError(Fault(record.origin, None, f"{name} is {size or 'missing'}; give 1 to {_LARGEST:,}"))
-    build, case = Build(record.image, record.date[:10]), str(record.extra.get("case", ""))
-    return Query(_regime_of(record, settings), layout, record.isl, record.osl, record.identity.conc, build, case)
-
-
-def _anchor_of(record: Record, launch: Launch | None) -> Anchor:
-    settings, metrics, extra = _settings(record, launch), record.metrics, record.extra
-    query = _query_of(record, settings)
-    if not record.measured:
-        raise _UnfitError("it is projected, not measured" if record.valid else f"it is invalid ({record.reasons[0]})")
-    tpot, ttft = (metrics.get(f"mean_{name}") or metrics.get(f"median_{name}") for name in ("tpot", "ttft"))
-    if not tpot:
-        raise _UnfitError("it has no TPOT above zero (mean_tpot_ms or median_tpot_ms)")
-    if not all(_LATENCIES_MS[0] < 1000 * latency < _LATENCIES_MS[1] for latency in (tpot, ttft or tpot)):
-        raise _UnfitError("its latencies are beyond belief")
-    statistic: Statistic = "mean" if f"mean_{'ttft' if ttft else 'tpot'}" in metrics else "median"
-    return Anchor(
-        at=query,
-        name=record.origin,
-        tpot_ms=1000 * metrics.get(f"{statistic}_tpot", tpot),
-        ttft_ms=ttft and 1000 * ttft,
-        statistic=statistic,
-        tput_per_gpu=metrics.get("tput_per_gpu"),
-        dummy_weights=str(extra.get("weights")).lower() == "dummy" or regimes.has_dummy_weights(settings),
-        offline=str(extra.get("mode")).lower() == "offline",
-        source=str(extra.get("source", "")),
-    )
-
-
-def _record_of_line(line: Row) -> Record:
-    if not (line.whole("tp") or line.whole("prefill_tp")):
-        raise InputError(line.fault(f'tp is "{line.text("tp")}"; give a tensor-parallel size of 1 or more'))
-    return record_of_csv(line)
+    def offer(self, line: Row, offered: Offered) -> None:
+        earlier, before = self._anchors.get(self._key(line)), len(offered.anchors)
+        if earlier and (anchor := self._anchor_like(earlier, line)):
+            offered.anchors.append(anchor)
+            return
+        offered.add(self._record(line))
+        if len(offered.anchors) > before:
+            self._anchors[self._key(line)] = offered.anchors[-1]
 
 
 def _add_table(offered: Offered, path: Path) -> None:
     table = read_table(path, REQUIRED_COLUMNS, ragged=True)
-    model = table.positions["model"]
+    model, alike = table.positions["model"], _Alike(table)
     for line in table.rows:
         if len(line.cells) > model and not line.cells[model]:
-            line.cells[model] = _UNNAMED
+            line.cells[model] = UNNAMED
         try:
             if any(line.cells[len(table.header) :]):
                 raise InputError(line.fault("has more cells than the header"))
-            offered.add(_record_of_line(line))
+            alike.offer(line, offered)
         except InputError as error:
             offered.refuse(error)
 
@@ -148,7 +100,7 @@ def _add_rows_one_by_one(offered: Offered, path: Path) -> None:
     content = read_json(path)
     for number, row in enumerate(content if isinstance(content, list) else [content], start=1):
         try:
-            named = {"model": _UNNAMED} | row if isinstance(row, dict) and "hw" in row else row
+            named = {"model": UNNAMED} | row if isinstance(row, dict) and "hw" in row else row
             for record in sources.of_rows([named], str(path)).records:
                 offered.add(replace(record, origin=f"{path} row {number}"))
         except InputError as error:
@@ -198,27 +150,11 @@ def read_anchors(paths: Iterable[Path]) -> Offered:
 
 def read_queries(path: Path) -> tuple[Table, list[Query]]:
     table = read_table(path, REQUIRED_COLUMNS)
-    queries, faults = [], []
+    queries, faults, alike = [], [], _Alike(table)
     for line in table.rows:
         try:
-            record = _record_of_line(line)
-            queries.append(_query_of(record, _settings(record, None)))
+            queries.append(alike.query(line))
         except InputError as error:
             faults += [line.fault(fault.message.replace("is not a result row: it ", "")) for fault in error.faults]
     refuse(faults[:20])
     return table, queries
-
-
-def anchors_of_results(results: Sequence[Result]) -> Offered:
-    offered, by_fingerprint = Offered(), {result.planned.fingerprint: result for result in results}
-    for row in aggregate(results):
-        result = by_fingerprint[row["infersweep"]["fingerprint"]]
-        offered.add(record_of(row, str(result.planned.point)), result.launch)
-    return offered
-
-
-def query_of_point(point: Point, launch: Launch | None) -> Query | None:
-    """None for a point without fixed lengths."""
-    if not isinstance(point.workload, FixedLength):
-        return None
-    return _query_of(record_of(identity_fields(point), str(point)), regimes.settings_of_launch(launch))

@@ -19,7 +19,7 @@ LAUNCH_AXES = {
     "expert_dtype": r"quantization|dtype|(moe|experts?)-(dtype|quant\w*)",
     "attention_backend": r".*(attention|attn|nsa-\w+)-(config\.)?backend|flash-attn|fa",
     "graph_mode": r"enforce-eager|(disable|enable)-(\w+-)?(cuda-graph|torch-compile)|.*cuda-?graph-(mode|backend).*",
-    "kernel_switches": r".*aiter.*|.*use-(flashinfer|deep-gemm|trtllm).*|.*(moe|gemm|all2all)(-\w+|-config)?[-.]backend",
+    "kernel_switches": r".*aiter.*|.*use-(flashinfer|deep-gemm|trtllm).*|.*(moe|gemm|all2all)(-\w+)?[-.]backend",
 }
 _TRANSPORTED = re.compile(
     r"(tensor|pipeline|data|expert)-parallel-size|(tp|pp|dp|ep|attn-dp)(-size)?|enable-(expert-parallel|dp-attention)"

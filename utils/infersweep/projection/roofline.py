@@ -131,23 +131,23 @@ def _multiply_ms(machine: Machine) -> float:
 
 
 def _prefill_pairs(shape: ModelShape, sizes: Parallelism, prompt: float) -> float:
-    """The tokens that one of a prompt attends to, per GPU. Sparse kernels pad their heads, so TP spares them nothing."""
+    """The tokens that one of a prompt attends to, per GPU. Sparse kernels pad heads, so TP spares them nothing."""
     if shape.attended_tokens:
         return min(prompt / 2, shape.attended_tokens) / sizes.pcp
     return prompt / 2 / (sizes.tp * sizes.pcp)
 
 
 def held_tokens(isl: int, osl: int) -> float:
-    """The cache that a request in flight takes. Those that began together also grow together, so it is above the mean."""
+    """The cache that a request in flight takes. Requests that began together grow together, so it is over the mean."""
     return MEAN_LENGTH_SHARE * (isl + 0.75 * osl)
 
 
 @lru_cache(maxsize=4096)
-def fit_of(machine: Machine, sizes: Parallelism, tokens: float) -> memory.MemoryFit:
+def fit_of(machine: Machine, sizes: Parallelism, tokens: float, raised_limit: bool = True) -> memory.MemoryFit:
     """Where weights nearly fill a GPU, people raise the engine's memory limit until a cache fits beside them."""
     size = machine.gpu.memory_bytes
     fit = memory.memory_fit(machine.shape, size, sizes, machine.precision, tokens, kv_dtype=machine.kv_dtype)
-    return replace(fit, kv_pool_bytes=max(fit.kv_pool_bytes, 0.45 * (size - fit.weight_bytes)))
+    return replace(fit, kv_pool_bytes=max(fit.kv_pool_bytes, 0.45 * (size - fit.weight_bytes))) if raised_limit else fit
 
 
 def _capacity(machine: Machine, sizes: Parallelism, tokens: float) -> float:

@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import NormalDist
 
 from infersweep.projection.constants import Constants
 from infersweep.projection.machines import Machines
 from infersweep.projection.projector import project
-from infersweep.projection.question import Anchor, Estimate, Projection, Query
+from infersweep.projection.question import Anchor, Estimate, Projection, Query, Rejection
 from infersweep.projection.scoring import figures_of
 from infersweep.projection.store import AnchorStore
 from infersweep.results.frontier import pareto
@@ -18,7 +18,7 @@ ANCHOR_GPUS = 4
 _ANCHOR_ATTEMPTS = 2  # layouts; after that the regime is measured in full
 _FRONTIER_FINALISTS = 3
 _WORTH_KNOWING = 1.03  # a gain in throughput
-_WORTH_A_BOOT, _WORTH_A_POINT = 0.2, 0.15  # chances of such a gain
+_WORTH_A_BOOT, _WORTH_A_POINT = 0.5, 0.05  # chances of such a gain
 _DEVIATION_WITHOUT_INTERVAL = 0.25
 _INTERVAL_DEVIATIONS = NormalDist().inv_cdf(0.9)
 
@@ -42,11 +42,13 @@ class Search:
     measured: dict[int, Anchor | None] = field(default_factory=dict)  # None where measuring failed
     foreseen: dict[int, Projection] = field(default_factory=dict)  # each finalist's, from before it was measured
     projections: Sequence[Projection] = ()
+    rejections: Sequence[Rejection] = ()
 
     def run(self, measure: Callable[[list[int]], Iterable[Anchor | None]]) -> None:
         """`measure` is given points that are worth one round, and answers for each in order."""
         while True:
             store = AnchorStore([*filter(None, self.measured.values()), *self.known])
+            self.rejections = store.rejections
             self.projections = project(self.queries, store, self.machines, self.constants)
             if not (chosen := self._lacking() or self._finalists()):
                 return
@@ -65,7 +67,7 @@ class Search:
 
     def _lacking(self) -> list[int]:
         """A short ladder for each regime without an anchor; all that cannot be projected once that has not helped."""
-        chosen = []
+        chosen: list[int] = []
         for regime in self._grouped(range(len(self.queries)), lambda query: query.regime):
             blind = [i for i in regime if i not in self.measured and not self.projections[i].anchored]
             if not set(blind) - self.spare:
@@ -73,33 +75,45 @@ class Search:
             tried = {self.queries[index].layout for index in regime if index in self.measured}
             fresh = [ladder for ladder in self._ladders(blind) if self.queries[ladder[0]].layout not in tried]
             if fresh and len(tried) < _ANCHOR_ATTEMPTS:
-                ladder = min(fresh, key=self._anchor_rank)
-                chosen += dict.fromkeys([ladder[0], ladder[len(ladder) // 2], ladder[-1]])
+                chosen += self._short(min(fresh, key=self._anchor_rank))
             else:
                 chosen += [index for index in blind if index not in self.spare]
         return chosen
 
+    def _within_limit(self, ladder: Sequence[int]) -> list[int]:
+        return [i for i in ladder if i not in self.spare and self._figures(i)[0] <= (self.max_tpot_ms or 0)]
+
+    def _short(self, ladder: Sequence[int]) -> list[int]:
+        """Its ends and middle; or, where analysis says that it crosses the limit, its start and the points there."""
+        crossing = len(self._within_limit(ladder))
+        rest = ladder[max(crossing - 2, 0) : crossing + 1] if crossing else [ladder[len(ladder) // 2], ladder[-1]]
+        return list(dict.fromkeys([ladder[0], *rest]))
+
     def _anchor_rank(self, ladder: Sequence[int]) -> tuple[float, ...]:
-        """The most GPUs up to four that hold the model, else the fewest. Long prompts tell most about prefill."""
+        """Up to four GPUs that hold the model, else the fewest. Of those, the likely winner, whose boot serves twice.
+
+        Failing that the most GPUs, and long prompts, which tell most about prefill.
+        """
         query = self.queries[ladder[0]]
         gpus, too_small = query.layout.gpus, all(self.projections[index].kv_fits is False for index in ladder)
-        return too_small, max(gpus, ANCHOR_GPUS), -gpus, -min(len(ladder), 3), -query.isl / query.osl, -len(ladder)
+        promise = max((self._figures(index)[1] for index in self._within_limit(ladder)), default=0)
+        return too_small, max(gpus, ANCHOR_GPUS), -promise, -gpus, -min(len(ladder), 3), -query.isl / query.osl
+
+    def _rivals(self) -> list[list[int]]:
+        """The points of each curve. Launches may differ within one."""
+        eligible = (index for index in range(len(self.queries)) if index not in self.spare)
+        return self._grouped(eligible, lambda query: (query.regime.series, query.isl, query.osl))
 
     def _finalists(self) -> list[int]:
-        rivals = self._grouped(
-            (index for index in range(len(self.queries)) if index not in self.spare),
-            lambda q: (
-                q.regime.models,
-                q.regime.engine,
-                q.regime.gpu,
-                q.regime.precision,
-                q.regime.speculation,
-                q.isl,
-                q.osl,
-            ),
-        )
-        limit = self.max_tpot_ms
+        limit, rivals = self.max_tpot_ms, self._rivals()
         return [i for group in rivals for i in (self._contenders(group, limit) if limit else self._on_frontier(group))]
+
+    def winners(self) -> Iterator[tuple[int, Anchor]]:
+        """Each curve's measured point with the most throughput within the TPOT limit."""
+        for group in self._rivals():
+            seen = ((index, anchor) for index in group if (anchor := self.measured.get(index)))
+            if within := [(index, anchor) for index, anchor in seen if anchor.tpot_ms <= (self.max_tpot_ms or 0)]:
+                yield max(within, key=lambda pair: self._figures(pair[0])[1])
 
     def _figures(self, index: int) -> tuple[float, float]:
         """TPOT and throughput: as measured, else as projected."""

@@ -48,8 +48,8 @@ class _Config:
     """Model families spell one size in several ways."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        nested = next((values[key] for key in ("text_config", "llm_config") if isinstance(values.get(key), dict)), {})
-        self.values = {**values, **nested}
+        nested = values.get("text_config") or values.get("llm_config")
+        self.values = {**values, **nested} if isinstance(nested, dict) else values
 
     def size(self, *spellings: str, default: int | None = None) -> int:
         for key in spellings:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from infersweep.projection.calibration import FACTORS, Calibration, Sites
 from infersweep.projection.constants import Constants, traits_of
@@ -13,6 +14,7 @@ from infersweep.projection.question import Anchor, Query, Regime
 from infersweep.projection.roofline import Array, Machine, Terms, terms_of
 from infersweep.projection.store import implied_tput_per_gpu
 
+Indexes = NDArray[np.intp]
 NAMED_ANCHORS = 3
 _CELLS = 60_000  # in one stack, to keep its arrays in the processor's cache
 _TARGETS_AT_ONCE = 128
@@ -38,8 +40,9 @@ class Solution(NamedTuple):
     log_latencies: Array  # TPOT and TTFT
     variances: Array
     log_evidence: Array
+    capacity_factor: Array
     log_tput_ratio: Array  # measured throughput over what the latencies imply
-    nearest: Array  # indexes of anchors
+    nearest: Indexes  # indexes of anchors
     features: Array  # for a forest; the first is the step's direction
 
 
@@ -96,14 +99,15 @@ def _log_tput_ratios(problems: Sequence[Problem], calibration: Calibration) -> A
             for column, a in enumerate(problem.anchors):
                 implied = implied_tput_per_gpu(a.at, a.ttft_ms or fitted[row][column], a.tpot_ms)
                 ratios[row, column] = (a.tput_per_gpu or np.nan) / implied
-    return np.log(ratios)
+    logarithms: Array = np.log(ratios)
+    return logarithms
 
 
-def _features(calibration: Calibration, targets: Sites, nearest: Array, values: Array, slopes: Array) -> Array:
+def _features(calibration: Calibration, targets: Sites, nearest: Indexes, values: Array, slopes: Array) -> Array:
     """A step and its reverse get the same features, but for the direction."""
 
     def at_anchor(of_anchors: Array) -> Array:
-        return np.asarray(of_anchors[np.arange(len(nearest))[:, None], nearest.astype(int)])
+        return np.asarray(of_anchors[np.arange(len(nearest))[:, None], nearest])
 
     ours, theirs = targets.named, Terms(*map(at_anchor, calibration.sites.named))
     tpot, ttft = np.split(values, 2, axis=1)
@@ -124,9 +128,11 @@ def _by_target(values: Array) -> Array:
 
 def _predict(calibration: Calibration, targets: Sites, ratios: Array, evidence: Array) -> Solution:
     blank = np.zeros(targets.layout.shape)
+    whole = blank + evidence[:, None], blank + calibration.capacity_factors[:, None]
     if not ratios.size:
         values, variances, _ = calibration.predict(targets)
-        return Solution(_by_target(values), _by_target(variances), blank, blank, *[blank[..., None][..., :0]] * 2)
+        none = np.zeros((*blank.shape, 0))
+        return Solution(_by_target(values), _by_target(variances), *whole, blank, none.astype(np.intp), none)
     distances = _distances(targets, calibration.sites)
     order = np.argsort(distances, axis=2)[..., :NAMED_ANCHORS]
     # A target is taken to run the software of its nearest anchor, and to be summed up by the same statistic.
@@ -135,8 +141,8 @@ def _predict(calibration: Calibration, targets: Sites, ratios: Array, evidence: 
     values, variances, slopes = calibration.predict(targets)
     pull = ~np.isnan(ratios)[:, None] / (distances - distances.min(axis=2, keepdims=True) // 30 * 30 + 0.05) ** 2
     ratio = (pull * np.nan_to_num(ratios)[:, None]).sum(axis=2) / np.maximum(pull.sum(axis=2), 1e-30)
-    features = _features(calibration, targets, order[..., 0] * 1.0, values, slopes)
-    return Solution(_by_target(values), _by_target(variances), blank + evidence[:, None], ratio, order * 1.0, features)
+    features = _features(calibration, targets, order[..., 0], values, slopes)
+    return Solution(_by_target(values), _by_target(variances), *whole, ratio, order, features)
 
 
 def _solve_stack(problems: Sequence[Problem], constants: Constants) -> Iterator[Solution]:

@@ -41,7 +41,7 @@ def section(row: Mapping[str, Any], *path: str) -> dict[str, Any]:
     return found  # type: ignore[no-any-return]
 
 
-def _agentic_fields(row: Mapping[str, Any]) -> dict[str, Any]:
+def replay_fields(row: Mapping[str, Any]) -> dict[str, Any]:
     """Newer trace replay rows nest what the others keep at the top."""
     per_gpu = section(row, "request_metrics", "throughput", "per_gpu")
     sides = ("total", "output", "input")
@@ -65,7 +65,7 @@ def power_problem(row: Mapping[str, Any]) -> str | None:
 
 def metrics_of(row: Mapping[str, Any]) -> dict[str, float]:
     """What the row measured. A zero is left out: InferenceX writes it for a figure that was never observed."""
-    fields = {**_agentic_fields(row), **row} if "request_metrics" in row else row
+    fields = {**replay_fields(row), **row} if "request_metrics" in row else row
     metrics = {}
     for name in THROUGHPUT_FIELDS + LATENCY_FIELDS + (() if power_problem(row) else POWER_FIELDS):
         if name in fields and (value := number_in(fields[name])):

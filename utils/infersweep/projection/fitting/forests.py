@@ -1,4 +1,4 @@
-"""Fitting the trees that correct TPOT on steps of TP and of lengths."""
+"""Fitting the trees that correct TPOT on steps of TP. On other steps they did not help in cross-validation."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ from infersweep.projection.forest import LEAF, Forest
 from infersweep.projection.machines import Machines
 from infersweep.projection.roofline import Array
 from infersweep.projection.steps import Step
-from infersweep.projection.trials import LONG_PROMPTS, NEXT_TP, Trial, posed
+from infersweep.projection.trials import NEXT_TP, Trial, posed
 
 _TASKS = {NEXT_TP: 1.0, "further TP": 0.3}  # and their weights
 _STEPS = (Step.TP,)
 _LARGEST_MISS = 0.15  # beyond it a miss is mostly a spike in the measurement
-_TREES = {"n_estimators": 40, "min_samples_leaf": 6, "max_features": 0.4, "max_leaf_nodes": None, "random_state": 0}
+_TREES = {"n_estimators": 40, "min_samples_leaf": 6, "max_features": 0.4, "random_state": 0}
 
 
 def _forest(features: Array, misses: Array, weights: Array) -> Forest:

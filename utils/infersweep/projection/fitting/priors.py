@@ -39,10 +39,10 @@ _BELIEFS = {
 }
 _DEVIATIONS = np.array([_BELIEFS.get(factor, 0.5) for factor in FACTORS])
 # Shares of those deviations. A pair's own shift is fitted only so that its regimes do not count as independent.
-_TRAIT_SHARES = defaultdict(lambda: 0.25, {"all": 0.7, "engine": 0.4, "model": 0.15, "pair": 0.4})
+_TRAIT_SHARES = defaultdict(lambda: 0.25, {"all": 0.7, "engine": 0.4, "model": 0.3, "pair": 0.3})
 _SCOPE_SHARE = 0.08
 _BELIEF_WEIGHT = 4  # in observations
-_ROUNDS = 10
+_ROUNDS = 16
 _POINTS_PER_REGIME = {"mean": 70, "median": 30}
 
 

@@ -17,7 +17,7 @@ from infersweep.projection.scoring import Check, figures_of
 from infersweep.projection.trials import Trial, posed
 
 # A little over 80%, since the errors of one pair go together and there are few pairs.
-_HELD_SHARE = 0.815
+_HELD_SHARE = 0.81
 _FEWEST_POINTS, _FEWEST_PAIRS = 30, 2
 # Their latencies include minutes of kernel compilation. They are scored, and nothing is fitted on them.
 _UNSOUND_SOURCES = ("infx-ctx",)

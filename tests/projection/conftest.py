@@ -1,0 +1,23 @@
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from infersweep.cli.project import command
+from tests.support.projections import parse_csv, write_csv
+
+
+@pytest.fixture
+def ask(tmp_path):
+    """`infersweep project` in this process. Anchors are rows or a path; `ask.warnings` is the last standard error."""
+
+    def run(anchors, *queries, flags=()):
+        source = anchors if isinstance(anchors, Path) else anchors and write_csv(tmp_path / "anchors.csv", anchors)
+        args = ["--queries", write_csv(tmp_path / "queries.csv", queries), *(["--anchors", source] if source else [])]
+        done = CliRunner().invoke(command, [*map(str, args), *flags], catch_exceptions=False)
+        run.warnings = done.stderr
+        rows = parse_csv(done.stdout)
+        assert len(rows) == len(queries), done.stderr
+        return rows if len(queries) > 1 else rows[0]
+
+    return run

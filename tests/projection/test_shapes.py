@@ -1,0 +1,105 @@
+import json
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from infersweep.core.errors import InfersweepError
+from infersweep.core.point import Parallelism
+from infersweep.projection.gpus import CATALOGUE, bits_of, find_gpu
+from infersweep.projection.memory import kv_bytes_per_token, legal_tp_sizes, memory_fit, weight_bytes
+from infersweep.projection.models import find_shape, same_model
+from infersweep.projection.shapes import shape_from_config
+from tests.support import shared
+
+TINY = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
+TINY |= {"intermediate_size": 128, "vocab_size": 100}
+
+
+def test_a_dense_config_is_counted_by_hand():
+    shape = shape_from_config({"text_config": TINY})
+    attention, feed_forward = 2 * 64 * 64 + 2 * 64 * 32, 3 * 64 * 128
+    assert shape.params == 2 * (attention + feed_forward) + 2 * 100 * 64
+    assert kv_bytes_per_token(shape) == 2 * 2 * 32 * 2
+    assert kv_bytes_per_token(shape, "fp8_e4m3") == 2 * 2 * 32
+
+
+def test_presets_have_the_published_sizes():
+    for name, facts in yaml.safe_load(shared("measured/models.yaml").read_text()).items():
+        shape = find_shape(name)
+        assert shape == find_shape(facts["name"])
+        assert shape.params / 1e9 == pytest.approx(facts["params_total_b"], abs=0.01)
+        assert shape.active_params / 1e9 == pytest.approx(facts["params_active_b"], abs=0.01)
+        assert shape.kv_elements == facts["kv_elements_per_token"] + facts.get("index_key_elements_per_token", 0)
+        assert shape.window_kv_elements == facts.get("window_kv_elements_per_request", 0)
+        assert shape.state_elements == facts.get("state_elements_per_request", 0)
+
+
+@pytest.mark.parametrize(("name", "billions"), [("DeepSeek-R1", 671), ("DeepSeek-V2-Lite", 15.7), ("MiniMax-M2", 229)])
+def test_presets_are_found_by_name(name, billions):
+    assert find_shape(name).params / 1e9 == pytest.approx(billions, rel=0.005)
+
+
+def test_a_checkpoints_own_config_wins_over_a_preset(tmp_path):
+    folder = tmp_path / "DeepSeek-R1"
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(TINY))
+    assert find_shape(str(folder)).layers == find_shape(str(folder / "model.gguf")).layers == 2
+    assert find_shape("x" * 5000, "nobody/knows-this") is None
+
+
+KEYS = [*TINY, "head_dim", "num_experts", "num_experts_per_tok", "kv_lora_rank", "layer_types", "text_config"]
+
+
+@given(st.dictionaries(st.sampled_from(KEYS), st.none() | st.integers(-2, 300) | st.text(max_size=2) | st.booleans()))
+def test_any_config_gives_a_shape_or_a_clear_error(changes):
+    try:
+        assert shape_from_config(TINY | changes).params > 0
+    except InfersweepError as error:
+        assert "has no positive whole" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ("/models/deepseek-ai/DeepSeek-R1-0528/", "dsr1", True),
+        ("nvidia/DeepSeek-R1-0528-NVFP4-v2", "deepseek_r1", True),
+        ("hub/models--openai--gpt-oss-120b/snapshots/abc", "GPTOSS", True),
+        ("Org/My_Model", "my-model", True),
+        (["/ckpt/run-7", "dsr1"], "DeepSeek-R1", True),
+        ("DeepSeek-R1-Distill-Llama-8B", "DeepSeek-R1", False),
+        ("DeepSeek-V3", "DeepSeek-R1", False),
+        ("MiniMax-M2", "MiniMax-M2.5", False),
+        ("gpt-oss-20b", "gptoss", False),
+        (["Llama-3.1-8B", "llama"], ["Llama-3.1-70B", "llama"], False),
+    ],
+)
+def test_model_matching(first, second, same):
+    assert same_model(first, second) is same_model(second, first) is same
+
+
+def test_gpus_and_formats_are_found_by_any_spelling():
+    names = ["NVIDIA H100 80GB HBM3", "cluster:gb200-nv", "AMD Instinct MI355X", "b200_sxm"]
+    assert [find_gpu(name).name for name in names] == ["h100", "gb200", "mi355x", "b200"]
+    assert find_gpu("cpu") is None
+    assert list(map(bits_of, ["nvfp4", "fp8_e5m2", "w4a16", "q8_0", "bfloat16", "auto"])) == [4, 8, 4, 8, 16, 16]
+    assert CATALOGUE["b200"].flops("int4") == CATALOGUE["b200"].flops("bf16")
+
+
+def test_a_gqa_cache_divides_by_kv_heads_and_an_mla_cache_only_under_dp_attention():
+    def per_request(model, **sizes):
+        return memory_fit(find_shape(model), 1e12, Parallelism(**sizes), "fp8", 1000).kv_bytes_per_request
+
+    assert per_request("llama70b", tp=1) == 8 * per_request("llama70b", tp=8) == 8 * per_request("llama70b", tp=16)
+    assert per_request("dsr1", tp=1) == per_request("dsr1", tp=8) == 8 * per_request("dsr1", tp=8, dp_attention=True)
+
+
+def test_what_fits_where():
+    llama, h100 = find_shape("llama70b"), CATALOGUE["h100"].memory_bytes
+    assert weight_bytes(llama, "bf16") == pytest.approx(141e9, rel=0.01)
+    assert not memory_fit(llama, h100, Parallelism(1), "bf16", 2048).weights_fit
+    assert memory_fit(llama, h100, Parallelism(1), "bf16", 2048, weights=40e9).weights_fit
+    on_four = memory_fit(llama, h100, Parallelism(4), "bf16", 2048)
+    assert on_four.fits(200) and not on_four.fits(260)
+    assert legal_tp_sizes(find_shape("minimaxm2.5"), 16) == [1, 2, 4, 8, 16]

@@ -1,0 +1,150 @@
+"""The projection backend: measure anchors and finalists on the ordinary executor, and project the rest of a plan."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from infersweep.core.files import sole_writer, write_json
+from infersweep.core.job import Job, Plan, PlannedPoint
+from infersweep.core.point import Kind, Parallelism, Point
+from infersweep.core.result import Result
+from infersweep.projection.api import machines_seen_in
+from infersweep.projection.conversion import anchors_of_results, query_of_point
+from infersweep.projection.machines import Machines
+from infersweep.projection.memory import legal_tp_sizes
+from infersweep.projection.output import projected_row
+from infersweep.projection.question import Anchor, Query
+from infersweep.projection.reading import read_anchors
+from infersweep.projection.roofline import fit_of, held_tokens
+from infersweep.projection.search import ANCHOR_GPUS, Search
+from infersweep.projection.store import warn_of
+from infersweep.results.aggregate import shortfalls
+from infersweep.results.store import RunFolder
+from infersweep.sweep.claim import claim
+from infersweep.sweep.executor import Outcome, execute
+from infersweep.sweep.options import RunOptions
+from infersweep.sweep.savings import Savings, savings_of
+
+PROJECTED_FILE, SAVINGS_FILE = "projected.json", "projection_summary.json"
+Planner = Callable[[Sequence[Point]], Sequence[Job]]
+
+
+@dataclass(frozen=True)
+class ProjectedOutcome(Outcome):
+    """Its results and shortfalls are those of what was measured."""
+
+    measured_plan: Plan
+    savings: Savings
+
+
+def _part(jobs: Sequence[Job], keep: Callable[[PlannedPoint], bool]) -> tuple[Job, ...]:
+    parts = (replace(job, points=tuple(filter(keep, job.points))) for job in jobs)
+    return tuple(job for job in parts if job.points)
+
+
+def _questions(jobs: Sequence[Job]) -> list[tuple[PlannedPoint, Query]]:
+    pairs = ((planned, query_of_point(planned.point, job.launch)) for job in jobs for planned in job.points)
+    return [(planned, query) for planned, query in pairs if query and planned.point.kind is Kind.THROUGHPUT]
+
+
+def _on_fewer_gpus(questions: Sequence[tuple[PlannedPoint, Query]]) -> Iterator[Point]:
+    """For a regime that is planned on many GPUs only, its points on the fewest from four up that hold their load."""
+    machines, fewest = Machines(), dict[object, int]()
+    for _, query in questions:
+        fewest[query.regime] = min(query.layout.gpus, fewest.get(query.regime, query.layout.gpus))
+    for planned, query in questions:
+        point, sizes, machine = planned.point, query.layout.decode, machines.of(query.regime).machines[0]
+        if not (machine.known and isinstance(point.deployment.topology, Parallelism)):
+            continue
+        for tp in legal_tp_sizes(machine.shape, fewest[query.regime] - 1):
+            smaller = replace(sizes, tp=tp, ep=min(sizes.ep, tp), dcp=min(sizes.dcp, tp))
+            room = fit_of(machine, smaller, held_tokens(query.isl, query.osl), raised_limit=False)
+            if ANCHOR_GPUS <= tp < sizes.tp and room.weights_fit:
+                if room.fits(query.conc) and smaller.gpus < fewest[query.regime]:
+                    yield replace(point, deployment=replace(point.deployment, topology=smaller), recipe_fingerprint="")
+                break
+
+
+class _Rounds:
+    """Measures parts of a plan into one run folder, which stands for the whole plan throughout."""
+
+    def __init__(self, plan: Plan, spare_jobs: Sequence[Job], out: Path, options: RunOptions) -> None:
+        self._plan, self._spare_jobs, self._out = plan, spare_jobs, out
+        self._options = replace(options, resume=True, report=False)
+        self._asked: set[str] = set()
+        self.results: list[Result] = []
+        self.boots = 0
+        self._claim(options.resume)
+
+    def _claim(self, resume: bool) -> None:
+        spare = _part(self._spare_jobs, lambda planned: planned.fingerprint in self._asked)
+        with sole_writer(self._out):
+            claim(RunFolder(self._out), replace(self._plan, jobs=(*self._plan.jobs, *spare)), resume)
+
+    def measure(self, fingerprints: Collection[str]) -> None:
+        jobs = _part([*self._plan.jobs, *self._spare_jobs], lambda planned: planned.fingerprint in fingerprints)
+        self._asked.update(fingerprints)
+        self.boots += len(jobs)
+        self._claim(resume=True)
+        if jobs:
+            self.results += execute(replace(self._plan, jobs=jobs), self._out, self._options).results
+            self._claim(resume=True)
+
+    def anchor(self, planned: PlannedPoint) -> Anchor | None:
+        own = [result for result in self.results if result.planned.fingerprint == planned.fingerprint]
+        return next(iter(anchors_of_results(own).anchors), None)
+
+    def outcome(self, savings: Savings) -> ProjectedOutcome:
+        """An anchor on fewer GPUs was our idea, so its failure is no shortfall."""
+        own, spare = (
+            _part(jobs, lambda p: p.fingerprint in self._asked) for jobs in (self._plan.jobs, self._spare_jobs)
+        )
+        short = shortfalls(replace(self._plan, jobs=own), self.results, self._options.require_power)
+        return ProjectedOutcome(self.results, short, replace(self._plan, jobs=(*own, *spare)), savings)
+
+
+def _publish(out: Path, points: Sequence[PlannedPoint], search: Search, savings: Savings, report: bool) -> None:
+    left = (index for index in range(len(points)) if index not in search.measured and index not in search.spare)
+    rows = (projected_row(points[i].point, search.queries[i], search.projections[i]) for i in left)
+    with sole_writer(out):
+        write_json(out / PROJECTED_FILE, [row for row in rows if row])
+        if not RunFolder(out).rows_file.exists():  # earlier anchors left nothing worth measuring
+            write_json(RunFolder(out).rows_file, [])
+        savings.save(out / SAVINGS_FILE)
+        if report:
+            from infersweep.report.page import write_report
+
+            write_report([out], RunFolder(out).report_file)
+
+
+def execute_projected(
+    plan: Plan,
+    out: Path,
+    options: RunOptions,
+    *,
+    anchors: Sequence[Path] = (),
+    max_tpot_ms: float | None = None,
+    planner: Planner | None = None,
+) -> ProjectedOutcome:
+    """With a `planner`, anchors may be measured on fewer GPUs than the plan asks for. Evals and traces are measured."""
+    offered, questions = read_anchors(anchors), _questions(plan.jobs)
+    warn_of(offered.rejections)
+    smaller = list(_on_fewer_gpus(questions))
+    spare_jobs = [job for job in planner(smaller) if job.launch] if smaller and planner and not options.endpoint else []
+    everything = [*questions, *_questions(spare_jobs)]
+    points, rounds = [planned for planned, _ in everything], _Rounds(plan, spare_jobs, out, options)
+    known = [anchor._replace(at=anchor.at._replace(case="")) for anchor in offered.anchors]
+    spare = frozenset(range(len(questions), len(points)))
+    search = Search([query for _, query in everything], known, max_tpot_ms, spare)
+
+    def measure(indexes: list[int]) -> list[Anchor | None]:
+        rounds.measure({points[index].fingerprint for index in indexes})
+        search.machines = machines_seen_in(rounds.results)
+        return [rounds.anchor(points[index]) for index in indexes]
+
+    search.run(measure)
+    warn_of(search.rejections)
+    rounds.measure({planned.fingerprint for planned in plan.points} - {planned.fingerprint for planned in points})
+    savings = savings_of(plan, points, search, rounds.results, rounds.boots)
+    _publish(out, points, search, savings, options.report)
+    return rounds.outcome(savings)
