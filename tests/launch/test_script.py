@@ -159,6 +159,21 @@ def test_a_ladder_is_judged_point_by_point(deliver, checkout, suffix, wanted):
     assert found.power.fields["decode_avg_power_w"] == 250
 
 
+@pytest.mark.parametrize(("score", "passes"), [(0.96, True), (0.2, False)])
+def test_an_evals_files_are_taken_in_and_gated(deliver, checkout, site, score, passes):
+    raw = {
+        "lm_eval_version": "0.4.9",
+        "results": {"gsm8k": {"exact_match,strict-match": score, "exact_match_stderr,strict-match": 0.01}},
+        "configs": {"gsm8k": {"metric_list": [{"metric": "exact_match"}], "filter_list": [{"name": "strict-match"}]}},
+        "n-samples": {"gsm8k": {"effective": 1319}},
+    }
+    script = """cp raw.json results_1.json; touch samples_1.jsonl; echo "{\\"conc\\": $CONC}" > meta_env.json"""
+    (delivered,) = deliver(script, [replace(SINGLE, kind=Kind.EVAL)], raw)
+    assert (delivered.observation.raw["results"], not codes(delivered)) == (raw["results"], passes)
+    assert {"results_1.json", "samples_1.jsonl", "meta_env.json"} <= {path.name for path in site.folder.iterdir()}
+    assert not (checkout / "meta_env.json").exists()
+
+
 def test_a_busy_gpu_keeps_the_script_from_starting(deliver, checkout, tmp_path, monkeypatch):
     FakeGpus(tmp_path, count=2).install(monkeypatch).occupy(1, pid=os.getpid())
     with pytest.raises(InfersweepError, match="is busy"):

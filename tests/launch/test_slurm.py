@@ -200,6 +200,12 @@ def test_cancelling_leaves_nothing_in_the_queue_and_no_process(cluster, tmp_path
     assert not processes_naming(tmp_path)
 
 
+def test_sigkill_of_the_harness_alone_gives_the_nodes_back(cluster, tmp_path, paced_binary):
+    with measuring(tmp_path, paced_binary) as harness:
+        harness.kill()
+    eventually(lambda: not cluster.queue() and not processes_naming(tmp_path), 90)
+
+
 def test_after_sigkill_the_leftover_job_is_removed(cluster, tmp_path, paced_binary):
     with measuring(tmp_path, paced_binary) as harness:
         kill_with_wardens(harness)

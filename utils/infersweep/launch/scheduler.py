@@ -18,6 +18,7 @@ from infersweep.launch.fleet import SlurmSettings
 
 JOB_CLAIM = "slurm-job"
 _LEAVE_QUEUE_S = 300
+_SALLOC_GRACE_S = 0.5  # on SIGTERM it gives the nodes back, and then sometimes hangs
 # salloc gives the nodes back when this ends, and its warden ends it even if the harness is killed.
 _HOLDER = 'echo "holding $SLURM_JOB_ID on $SLURM_JOB_NODELIST"; exec sleep 2000000000'
 _HELD = re.compile(r"^holding (\d+) on (\S+)\n", re.MULTILINE)
@@ -100,7 +101,9 @@ def allocate(slurm: SlurmSettings, nodes: int, gpus: int, tasks: int, site: Site
     with claimed(JOB_CLAIM, unique_name(), cancel_jobs) as name:
         options = [*size, *queue_options(slurm), f"--comment={site.runner_name}", *slurm.salloc_args]
         argv = ["salloc", *options, f"--job-name={name}", "sh", "-c", _HOLDER]
-        with slurm_child(argv, site.folder / "slurm.log") as salloc:
+        with Child(
+            argv, site.folder / "slurm.log", env=slurm_env(), inherit_env=False, grace_s=_SALLOC_GRACE_S
+        ) as salloc:
             job_id, node_list = _granted(salloc, site)
             yield Allocation(job_id, tuple(ask_slurm("scontrol", "show", "hostnames", node_list).split()), gres)
 
