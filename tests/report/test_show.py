@@ -94,6 +94,9 @@ def test_a_real_run_ends_in_a_table_and_enters_history(tmp_path, paced_binary):
     stored = [result for result in load(out).results if result.valid and result.planned.fingerprint == fingerprint]
     assert sorted(history.reusable_results(tmp_path / "h.db", [fingerprint, "other"]), key=lambda r: r.repeat) == stored
 
+    run_toy(tmp_path, "--repeats", 2, "--reuse-from", "h.db", out="again", expect=None)
+    assert all(result in load(tmp_path / "again").results for result in stored)
+
     for path in (out / "results").glob(f"{fingerprint[:16]}-*"):
         path.unlink()
     assert "1 missing point" in infersweep("show", out).stdout

@@ -42,6 +42,11 @@ def test_old_and_new_agentic_rows_agree_and_p90_is_the_slow_tail():
     assert only([old]).metrics == only([new]).metrics == {"tput_per_gpu": 900, "p90_tpot": 0.05, "p90_intvty": 20}
 
 
+def test_a_short_replay_does_not_pass_for_a_full_one():
+    rows = [AGENTIC | {"tput_per_gpu": 9.0, "infersweep": ours} for ours in ({}, {"fast": True}, {"short": True})]
+    assert [only([each]).identity.workload for each in rows] == ["agentic", "agentic-short", "agentic-short"]
+
+
 @pytest.mark.parametrize(
     "fields", [{"tput_per_gpu": 0}, {"num_requests_successful": 0}, {"median_ttft": -1.0}], ids=lambda f: next(iter(f))
 )
@@ -66,6 +71,7 @@ def test_the_frame_mixes_nothing_in_silently(tmp_path):
 def test_a_csv_of_ours_reads_back_the_same(tmp_path):
     rows = [row(1, ours={"command": "=serve", "finished_at": "2026-01-02T03:04:05Z"}, **POWER), invalid(4)]
     rows += [row(8, ours={"projected": True}), row(**DISAGGREGATED), AGENTIC | {"tput_per_gpu": 9.0}]
+    rows.append(rows[-1] | {"infersweep": {"fast": True}})
     lines = [flatten(record) | {"origin": ""} for record in of_rows(rows).records]
     (tmp_path / "t.csv").write_text(flat_csv(lines))
     again = [flatten(record) | {"origin": ""} for record in load(tmp_path / "t.csv").records]

@@ -6,7 +6,7 @@ from typing import Any
 
 from infersweep.core.point import MultiNode, Parallelism
 from infersweep.core.tables import Row, format_csv
-from infersweep.results.identity import whole_in
+from infersweep.results.identity import SHORT_REPLAY, whole_in
 from infersweep.results.metrics import (
     COMPARABLE_POWER_SCHEMA,
     INTERACTIVITY_FIELDS,
@@ -74,6 +74,7 @@ def _own_fields(line: Row) -> dict[str, Any]:
     """The `infersweep` object, so that an invalid or projected row is still one after a trip through a CSV."""
     own: dict[str, Any] = {name: line.text(name) for name in ("config_key", "command", "reasons")}
     own |= {"finished_at": _date(line), "projected": line.flag("projected")}
+    own["short"] = line.text("workload") == SHORT_REPLAY
     own["extra"] = {column: line.text(column) for column in _extra_columns(line.table.header)}
     own = {name: value for name, value in own.items() if value}
     if line.flag("valid") is False or line.text("verdict") in ("valid", "invalid"):
@@ -93,7 +94,7 @@ def record_of_csv(line: Row) -> Record:
         row |= {"infmax_model_prefix": line.text("model"), "model": checkpoint}
     if runner := line.text("runner"):
         row["hw"] = runner
-    if line.text("workload") == "agentic":
+    if line.text("workload").startswith("agentic"):
         row["scenario_type"] = "agentic-coding"
     if "prefill_tp" in row or row.get("disagg"):  # the plain columns then describe the decode side
         decode = {f"decode_{name}": row.pop(name) for name in (*_SIZES, "dp_attention") if name in row}

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from infersweep.core.point import FixedLength, MultiNode, Parallelism, Point, Role, hardware_of
+from infersweep.core.point import Agentic, FixedLength, MultiNode, Parallelism, Point, Role, hardware_of
 from infersweep.results.metrics import number_in, section
 
+# A fast or short trace replay is a workload of its own, so that it never shares a curve or a baseline with a full one.
+SHORT_REPLAY = "agentic-short"
+SHORTEST_FULL_REPLAY_S = 900
 _FRAMEWORKS = {"trtllm": "trt", "dynamo-trtllm": "dynamo-trt", "sglang-disagg": "mori-sglang"}
 _PRECISIONS = {"nvfp4": "fp4", "mxfp4": "fp4"}
 
@@ -39,6 +42,10 @@ class Identity(NamedTuple):
     @property
     def series(self) -> Series:
         return Series(*self[: len(Series._fields)])  # type: ignore[arg-type]
+
+    @property
+    def is_replay(self) -> bool:
+        return self.workload.startswith("agentic")
 
     @property
     def setup(self) -> str:
@@ -97,7 +104,8 @@ def _hardware(row: Mapping[str, Any]) -> str:
 
 def _workload(row: Mapping[str, Any]) -> str:
     if text_in(row, "scenario_type").startswith("agentic"):
-        return "agentic"
+        ours = section(row, "infersweep")
+        return SHORT_REPLAY if ours.get("fast") or ours.get("short") else "agentic"
     isl, osl = whole_in(row, "isl"), whole_in(row, "osl")
     return str(FixedLength(isl, osl)) if isl and osl else "unknown"
 
@@ -132,4 +140,6 @@ def identity_of_point(point: Point) -> Identity:
     row["offloading"] = what.kv_offload.backend.name if what.kv_offload else ""
     if isinstance(what.topology, MultiNode):
         row |= {"prefill_hw": what.topology.prefill.hardware, "decode_hw": what.topology.decode.hardware}
-    return identity_of(row, what.topology)._replace(workload=str(point.workload))
+    load = point.workload
+    short = isinstance(load, Agentic) and (load.fast or load.duration_s < SHORTEST_FULL_REPLAY_S)
+    return identity_of(row, what.topology)._replace(workload=SHORT_REPLAY if short else str(load))

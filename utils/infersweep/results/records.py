@@ -147,7 +147,7 @@ class Record:
         """Output tokens a second over all GPUs. A disaggregated row's own field counts its decode GPUs alone."""
         if published := self.metrics.get("output_tput_per_gpu"):
             # Trace replay rows already divide by all GPUs.
-            decode_gpus = 0 if self.identity.workload == "agentic" else whole_in(self.row, "num_decode_gpu")
+            decode_gpus = 0 if self.identity.is_replay else whole_in(self.row, "num_decode_gpu")
             return published * decode_gpus / self.identity.gpus if decode_gpus else published
         total = self.throughput
         return total * self.osl / (self.isl + self.osl) if total and self.osl else None

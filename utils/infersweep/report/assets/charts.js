@@ -50,6 +50,7 @@ function datasetsOf(curve, { x, y }) {
   const front = pareto(drawable, x.sign, y.sign);
   const onFront = new Set(front);
   const colour = colourOf(curve);
+  const faint = colour + (drawable.length > CROWD ? FAINT : "8c");
   const shared = { curve, label: curve.name, pointStyle: markerOf(curve), pointHitRadius: 7, pointHoverRadius: 7 };
   const dotted = ({ p0, p1 }) => (p0.raw.point.estimated || p1.raw.point.estimated ? [2, 3] : undefined);
   return [
@@ -70,9 +71,9 @@ function datasetsOf(curve, { x, y }) {
       ...shared,
       data: drawable.filter((mark) => !onFront.has(mark)),
       order: 1,
-      borderColor: colour + FAINT,
+      borderColor: faint,
       borderWidth: curve.projected ? 1.5 : 0,
-      backgroundColor: curve.projected ? "transparent" : colour + FAINT,
+      backgroundColor: curve.projected ? "transparent" : faint,
       pointRadius: drawable.length > CROWD ? 2.5 : 3.5,
     },
   ].filter((dataset) => dataset.data.length);

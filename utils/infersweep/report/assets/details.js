@@ -50,7 +50,7 @@ function latencyGrid(point) {
 }
 
 function spreadPart(point) {
-  const statistic = isProjected(point) ? "mean" : statisticOf(point);
+  const statistic = statisticOf(point);
   const named = LATENCY_ROWS.map(([name, label, scale]) => [`${statistic}_${name}`, label, scale]);
   const rows = [["tput_per_gpu", "tok/s per GPU", 1], ...named]
     .filter(([name]) => point.spread?.[name])
