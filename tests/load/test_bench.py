@@ -14,6 +14,8 @@ from infersweep.load.endpoint import Endpoint
 from tests.load.scripted import answer, plain
 from tests.support import INFERSWEEP, eventually, infersweep
 
+pytestmark = pytest.mark.slow  # each test starts the command, and some an engine
+
 SMALL = "--prompt-format ids --random-input-len 16 --random-output-len 4 --num-prompts 4"
 FAULTS = {
     "http500": "http_status",
@@ -48,7 +50,6 @@ def test_inferencexs_command_gives_inferencexs_result(paced, bench, tokenizer):
     assert f"{raw['p99_ttft_ms']:,.2f}" in done.stdout
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("mode", FAULTS)
 def test_each_fault_is_counted_by_its_cause(paced, bench, mode):
     server = paced(ttft_ms=1, tpot_ms=0.1, fail_every=4, fail_mode=mode)
@@ -132,7 +133,6 @@ def test_every_bad_line_of_a_file_is_named(scripted, bench, tmp_path):
     assert not server.bodies
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "code", "message"),
     [
@@ -156,7 +156,6 @@ def test_mistakes_are_refused_before_any_load(scripted, bench, flags, code, mess
     assert (raw, server.bodies) == (None, [])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "code"), [("-Sn 100", 0), ("-n 100", 1)])
 def test_the_limit_on_open_files_is_raised_or_reported(paced, limit, code):
     server = paced(ttft_ms=500, tpot_ms=0)
@@ -166,7 +165,6 @@ def test_the_limit_on_open_files_is_raised_or_reported(paced, limit, code):
     assert ("ulimit -n" in done.stderr) == bool(code)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_workers_end_with_the_command(paced, stop):
     server = paced(ttft_ms=1e6)
@@ -184,7 +182,6 @@ def test_the_default_name_of_the_result(paced, tmp_path):
     assert len(list(tmp_path.glob("vllm-infqps-m-2*.json"))) == 1
 
 
-@pytest.mark.slow
 def test_a_real_engine(llama, bench, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

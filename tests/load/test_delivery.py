@@ -29,6 +29,7 @@ def causes(raw):
     return raw["infersweep"]["requests"]["by_cause"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 3])
 def test_a_closed_loop_agrees_with_the_servers_truth(paced, measure, workers):
     server = paced(ttft_ms=300, tpot_ms=100)
@@ -96,6 +97,13 @@ def test_a_client_that_cannot_keep_up_is_the_limit(paced, measure, monkeypatch):
     assert [reason["code"] for reason in raw["infersweep"]["reasons"]] == ["client_limited"]
 
 
+def test_chunks_that_are_decoded_late_keep_their_own_times(paced, measure):
+    raw = measure(paced(ttft_ms=1, tpot_ms=5), prompts=RandomPrompts(8, 100), requests=1, detailed=True)
+    assert raw["generated_texts"] == [(" the and for you not one all can" * 13)[:400]]
+    assert len(raw["itls"][0]) == 99
+    assert sum(gap_s > 0.001 for gap_s in raw["itls"][0]) > 10  # there are at most five backlogs
+
+
 def test_several_tokens_to_an_event(paced, measure):
     server = paced(ttft_ms=1, tpot_ms=1, tokens_per_event=4)
     raw = measure(server, prompts=RandomPrompts(8, 17))
@@ -117,6 +125,7 @@ def test_a_hung_server_costs_only_a_few_idle_timeouts(paced, measure):
     assert causes(raw)["stall"] + causes(raw)["abandoned"] == 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "warmups"), [(1, 0), (2, 0), (1, 4)])
 def test_it_gives_up_when_the_server_is_gone(paced, measure, workers, warmups):
     server = paced(ttft_ms=1e6)
@@ -124,6 +133,7 @@ def test_it_gives_up_when_the_server_is_gone(paced, measure, workers, warmups):
     assert (codes(raw), causes(raw)) == (["server_died", "requests_failed"], {"abandoned": 8})
 
 
+@pytest.mark.slow
 def test_pings_keep_a_request_alive_but_not_for_ever(scripted, measure):
     pings = [chunk(b": ping\n\n"), 0.02]
     patient = scripted(lambda body: [HEAD, *pings * 40, *answer(body)[1:]])
@@ -131,6 +141,7 @@ def test_pings_keep_a_request_alive_but_not_for_ever(scripted, measure):
     assert causes(measure(scripted(lambda _: [HEAD, *pings * 9999]), requests=1, idle_timeout_s=0.05)) == {"stall": 1}
 
 
+@pytest.mark.slow
 def test_a_response_that_stays_open_after_done_is_complete(scripted, measure):
     assert measure(scripted(lambda body: answer(body)[:-1]), requests=2)["completed"] == 2
 
@@ -157,6 +168,7 @@ def certificate(tmp_path_factory):
     return crt, key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tls", [False, True])
 @pytest.mark.parametrize("keep_alive", [False, True])
 def test_bodies_larger_than_the_sockets_buffer(scripted, measure, certificate, monkeypatch, tls, keep_alive):

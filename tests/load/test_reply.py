@@ -1,6 +1,7 @@
 """The decoder, on captures of real engines and on streams whose arrival times are given."""
 
 import re
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
@@ -145,6 +146,12 @@ def test_the_mould_changes_no_result_even_of_a_damaged_stream(texts, chat, choos
     with patch.object(Mould, "of", return_value=None):
         in_full = read(pieces, times)
     assert read(pieces, times) == in_full
+    in_a_backlog = Reply(Outcome(), keep_text=True)
+    in_a_backlog.feed(pieces[:2], times[:2])
+    in_a_backlog.feed(pieces[2:], times[2:])
+    if not in_a_backlog.ended:
+        in_a_backlog.hang_up("closed")
+    assert replace(in_a_backlog.conclude(), error="") == replace(in_full, error="")
 
 
 @pytest.mark.parametrize("name", ["vllm-completions", "vllm-chat", "llamacpp-chat", "transformers-completions"])

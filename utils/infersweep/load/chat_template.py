@@ -11,6 +11,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from infersweep.core.errors import InfersweepError
 
+TEMPLATE_ADVICE = "turn the chat template off and use the chat route, where the server applies its own"
 _TRAINING_MARK = re.compile(r"\{%(-?)\s*(end)?generation\s*(-?)%\}")
 _TODAY = date(2026, 1, 1)  # some templates print the date, and prompts must be reproducible
 
@@ -27,16 +28,15 @@ def compile_template(source: str, tokens: Mapping[str, Any], owner: str) -> Call
     environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
     environment.globals.update(tokens, raise_exception=_refuse, strftime_now=_TODAY.strftime)
     source = _TRAINING_MARK.sub(lambda mark: f"{{%{mark[1]} {'endif' if mark[2] else 'if true'} {mark[3]}%}}", source)
-    advice = "use the chat route, where the server applies it"
     try:
         template = environment.from_string(source)
     except TemplateError as error:
-        raise InfersweepError(f"the chat template of {owner} cannot be read ({error}); {advice}") from None
+        raise InfersweepError(f"the chat template of {owner} cannot be read ({error}); {TEMPLATE_ADVICE}") from None
 
     def render(messages: list[dict[str, Any]]) -> str:
         try:
             return template.render(messages=messages, add_generation_prompt=True)
         except (TemplateError, TypeError, ValueError) as error:
-            raise InfersweepError(f"the chat template of {owner} failed ({error}); {advice}") from None
+            raise InfersweepError(f"the chat template of {owner} failed ({error}); {TEMPLATE_ADVICE}") from None
 
     return render

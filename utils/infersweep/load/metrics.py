@@ -27,12 +27,9 @@ def summary_ms(values_s: Any, percentiles: Iterable[float]) -> dict[str, float]:
 
 def meets(outcome: Outcome, slos_ms: Mapping[str, float]) -> bool:
     """A reply of one token has no TPOT to miss. Any other latency that was not observed misses its limit."""
-    return outcome.ok and all(
-        (name == "tpot" and outcome.output_tokens == 1)
-        if (value := getattr(outcome, f"{name}_s")) is None
-        else 1000 * value <= limit
-        for name, limit in slos_ms.items()
-    )
+    held = (name for name in slos_ms if name != "tpot" or outcome.output_tokens != 1)
+    pairs = ((getattr(outcome, f"{name}_s"), slos_ms[name]) for name in held)
+    return outcome.ok and all(value_s is not None and 1000 * value_s <= limit_ms for value_s, limit_ms in pairs)
 
 
 def statistics(
@@ -142,9 +139,7 @@ class ClientReport:
         return cls(
             workers=len(efforts),
             mean_concurrency=in_flight_s / delivery.duration_s,
-            peak_concurrency=int(
-                (np.arange(1, len(sent) + 1) - np.sort(ended).searchsorted(np.sort(sent), "right")).max()
-            ),
+            peak_concurrency=_peak(sent, ended),
             achieved_rate=(len(sent) - 1) / float(np.ptp(sent)) if np.ptp(sent) else None,
             mean_send_lag_ms=1000 * float(lag.mean()),
             max_send_lag_ms=1000 * float(lag.max()),
@@ -160,6 +155,12 @@ class ClientReport:
             connections=sum(effort.connections for effort in efforts),
             resent=sum(effort.resent for effort in efforts),
         )
+
+
+def _peak(starts: Any, ends: Any) -> int:
+    """The most intervals that are open at once."""
+    ended_by_each_start = np.sort(ends).searchsorted(np.sort(starts), "right")
+    return int((np.arange(1, len(starts) + 1) - ended_by_each_start).max())
 
 
 def _share(part: float, whole: float) -> float:

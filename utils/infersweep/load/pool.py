@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from time import monotonic
 
 from infersweep.load.connection import Connection, Tls
 from infersweep.load.endpoint import Endpoint
 from infersweep.load.loop import Loop
 
+_ANSWER_S = 5  # a closed connection shows within a round trip; a later loss is of a request that the server took
 _STALE_S = 1  # after this long idle, a server may be closing a connection just as we use it
 
 
@@ -47,6 +49,8 @@ class Pool:
 
     def was_closing(self, lost: Connection, sent: float) -> bool:
         """Whether a request that got no answer at all had gone to a connection that the server was done with."""
+        if monotonic() - sent > _ANSWER_S:
+            return False
         if sent - lost.idle_since > _STALE_S:
             return True
         if lost.streams and not self._reuse:

@@ -74,6 +74,7 @@ class Reply:
             if not self.ended:
                 self._fail(Cause.MALFORMED_STREAM, f"not HTTP ({error}): {_quote(data)}")
             self.ended, self.reusable = True, False
+        self.ended |= self._done and not (self.chunked or self._sized)  # else only a hang-up would end it
         if self._plain and self.chunked and data.endswith(self._plain[0] + b"\r\n"):  # we stand between chunks
             self._mould = Mould.of(*self._plain)
 
