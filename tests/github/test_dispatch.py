@@ -49,6 +49,11 @@ def test_a_mistake_costs_no_run(hub, project, args, message):
     assert done.returncode and message in done.stderr and not hub.calls
 
 
+def test_no_plan_dispatches_from_anywhere(hub, project, tmp_path):
+    infersweep("dispatch", "--no-plan", "--branch", "main", "--ref", "topic", *SELECTION, cwd=tmp_path, env=hub.env)
+    assert [run.inputs["ref"] for run in hub.runs.values()] == ["topic"]
+
+
 def test_without_run_details_the_own_run_is_found_among_newer_ones(hub, github, project):
     hub.returns_run_details = False
     hub.on_dispatch = lambda run: hub.add_run(run.workflow, run.event, run.branch, title="e2e Test - full-sweep")

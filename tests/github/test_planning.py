@@ -177,6 +177,11 @@ def test_a_bad_input_is_named(inputs, message):
         Inputs.received({"generate-cli-command": TOY} | inputs)
 
 
+def test_a_command_is_not_trimmed_by_the_input_of_changelog_mode():
+    inputs = Inputs.received({"generate-cli-command": TOY, "trim-conc": "true", "fail-fast": "false"})
+    assert inputs.unread == ["trim-conc"] and not (inputs.mode.trim or inputs.mode.fail_fast)
+
+
 def jobs_of(number, **point):
     (job,) = plan_of(4, **point).jobs
     return [replace(job, id=f"{job.first.workload}_{job.kind}_{index}") for index in range(number)]

@@ -50,6 +50,12 @@ def test_each_valid_result_with_an_equal_fingerprint_is_taken(hub, github, pull)
         assert words in note
 
 
+def test_a_short_replay_is_measured_again(hub, github, pull):
+    finished_sweep(hub, pull, PLAN, [result_of(each, raw={"infersweep": {"reusable": False}}) for each in PLAN.points])
+    reuse, taken = reuse_on_merge(github, pull.merged_as, PLAN)
+    assert not taken and "fast or short" in reuse.notes[0]
+
+
 def test_the_newest_fit_run_is_the_source_whatever_the_labels_are_now(hub, github, pull):
     finished_sweep(hub, pull, PLAN)
     wanted = finished_sweep(hub, pull, PLAN, mode=Mode(all_evals=True))

@@ -33,6 +33,7 @@ from infersweep.core.messages import count, say
 @click.option("--label", "labels", multiple=True, help="A priority label of ci-priority.yaml.")
 @click.option("--watch", is_flag=True, help="Wait for the run, and exit 1 unless it succeeds.")
 @click.option("--out", type=click.Path(path_type=Path, file_okay=False), help="Watch, then download the results here.")
+@click.option("--no-plan", is_flag=True, help="Check the flags alone, where this folder lacks the configs to measure.")
 @click.option("--dry-run", is_flag=True, help="Validate, and print the inputs as JSON.")
 def command(
     selection: tuple[str, ...],
@@ -41,6 +42,7 @@ def command(
     labels: tuple[str, ...],
     watch: bool,
     out: Path | None,
+    no_plan: bool,
     dry_run: bool,
     **given: Any,
 ) -> None:
@@ -62,11 +64,14 @@ def command(
     from infersweep.github.planning import plan_of_inputs
 
     inputs = Inputs(generate_cli_command=shlex.join(selection), pr_labels_json=json.dumps(labels), **given)
-    if selection and (inputs.changelog_base_ref or inputs.trim_conc or inputs.all_evals or inputs.evals_only):
+    if inputs.unread:
         raise UsageError("with a selection, give no changelog refs, and put --trim-conc and the eval flags inside it")
-    plan = plan_of_inputs(inputs, parse_selection)
-    matrices_of(plan.jobs)
-    say(f"{count(len(plan.points), 'point')} in {count(len(plan.jobs), 'job')}")
+    if not no_plan:
+        plan = plan_of_inputs(inputs, parse_selection)
+        matrices_of(plan.jobs)
+        say(f"{count(len(plan.points), 'point')} in {count(len(plan.jobs), 'job')}, by the files in this folder")
+    elif selection:
+        parse_selection(selection)
     if dry_run:
         click.echo(json.dumps(inputs.as_sent()))
         return

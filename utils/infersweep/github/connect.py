@@ -44,8 +44,8 @@ def _token() -> str:
     token = next(filter(None, map(os.environ.get, names)), "")
     if not token and shutil.which("gh"):
         token = run(["gh", "auth", "token", "--hostname", _host()], check=False).stdout
-    if not token.strip():
-        raise InfersweepError(f"no GitHub token; set {names[0]}, or run `gh auth login`")
+    if not re.fullmatch(r"[!-~]+", token.strip()):
+        raise InfersweepError(f"no usable GitHub token; set {names[0]}, or run `gh auth login`")
     return token.strip()
 
 

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,13 +92,16 @@ class Inputs:
 
     @property
     def mode(self) -> Mode:
-        return Mode(
-            trim=self.trim_conc,
-            fail_fast=self.fail_fast,
-            all_evals=self.all_evals,
-            evals_only=self.evals_only,
-            agentx_fast=self.agentx_fast,
-        )
+        mode = Mode(fail_fast=self.fail_fast, agentx_fast=self.agentx_fast)
+        if not self.changelog_base_ref:
+            return mode
+        return replace(mode, trim=self.trim_conc, all_evals=self.all_evals, evals_only=self.evals_only)
+
+    @property
+    def unread(self) -> list[str]:
+        """The inputs that were given, and that this kind of dispatch does not read."""
+        names = ["generate-cli-command"] if self.changelog_base_ref else ["trim-conc", "all-evals", "evals-only"]
+        return [name for name in names if name in self.as_sent()]
 
     @property
     def labels(self) -> tuple[str, ...]:

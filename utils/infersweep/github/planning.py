@@ -79,6 +79,8 @@ def _tell(markdown: str) -> None:
 
 
 def plan_dispatch(inputs: Inputs, parse: SelectionParser) -> None:
+    for name in inputs.unread:
+        warn(f"{name} is ignored: changelog refs replace the command, and a command takes its own flags")
     manifest = _manifest("dispatch", inputs.mode)
     manifest = replace(manifest, require_power=inputs.require_power, power_producer_sha=inputs.power_producer_sha)
     _hand_over(plan_of_inputs(inputs, parse), manifest)

@@ -14,6 +14,7 @@ from infersweep.github.api import GitHub, Pull
 from infersweep.github.approval import COMMAND, find_approval, find_source
 from infersweep.github.archives import fetch
 from infersweep.github.manifest import Reuse, SourceRun
+from infersweep.results.aggregate import is_reusable
 from infersweep.results.store import RunFolder
 
 
@@ -39,7 +40,9 @@ def _objection(planned: PlannedPoint, result: Result | None) -> str | None:
         return "the source run has no result with the same fingerprint (new or changed since, or never finished)"
     if not (planned.reusable and result.planned.reusable):
         return "the fingerprint could not cover every file that the launch uses"
-    return None if result.valid else "the source run's result is invalid"
+    if not result.valid:
+        return "the source run's result is invalid"
+    return None if is_reusable(result) else "the source run's replay was fast or short"
 
 
 def _take(source: SourceRun, offered: Mapping[tuple[str, int], Result], plan: Plan) -> tuple[Reuse, list[Result]]:
