@@ -17,6 +17,7 @@ def command(require_power: bool) -> None:
     Reads RESULT_FILENAME.json and gpu_metrics.csv (with IS_MULTINODE=true, LOGS/power) from the working directory.
     Writes agg_RESULT_FILENAME.json and power_validation_RESULT_FILENAME.json, and prints the row.
     Environment variables describe the point, as in InferenceX; an error lists those that are missing.
+    With SCENARIO_TYPE=agentic-coding it reads a trace replay under RESULT_DIR, and writes RESULT_FILENAME.json.
 
     \b
     Example:
@@ -24,10 +25,11 @@ def command(require_power: bool) -> None:
         MODEL_PREFIX=qwen3 FRAMEWORK=vllm PRECISION=fp8 SPEC_DECODING=none DISAGG=false \\
         ISL=1024 OSL=1024 TP=1 EP_SIZE=1 DP_ATTENTION=false infersweep process-result
     """
+    from infersweep.results.agentic.process import describes_a_replay, process_replay
     from infersweep.results.power import power_is_required
     from infersweep.results.process import process_result
 
-    done = process_result(os.environ)
+    done = (process_replay if describes_a_replay(os.environ) else process_result)(os.environ)
     click.echo(json.dumps(done.row, indent=2))
     say(f"wrote {done.row_file}")
     problems = [

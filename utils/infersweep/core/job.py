@@ -8,6 +8,7 @@ from infersweep.core.point import Deployment, Kind, Point
 
 # Raise it when a change to prompts, timing or metrics makes older results incomparable: it is in every fingerprint.
 METHOD_VERSION = 1
+AGENTIC_MAX_FAILED_SHARE = 0.10
 
 
 @dataclass(frozen=True)

@@ -128,6 +128,10 @@ class Agentic:
     duration_s: int
     fast: bool = False
 
+    @classmethod
+    def fast_run(cls) -> "Agentic":
+        return cls(1200, fast=True)
+
     def __str__(self) -> str:
         return "agentic"
 
@@ -150,6 +154,15 @@ class Point:
     exp_name: str
     config_key: str = ""
     recipe_fingerprint: str = ""  # InferenceX's hash of the row alone; written, never trusted
+
+    @property
+    def config_file(self) -> str | None:
+        """The srt-slurm recipe that a multi-node row names. An eval may have one of its own."""
+        topology = self.deployment.topology
+        settings = topology.settings if isinstance(topology, MultiNode) else {}
+        if not settings.get("CONFIG_FILE"):
+            return None
+        return (self.kind is Kind.EVAL and settings.get("EVAL_CONFIG_FILE")) or settings["CONFIG_FILE"]
 
     def __str__(self) -> str:
         what = self.deployment

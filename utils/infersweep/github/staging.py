@@ -15,6 +15,7 @@ from infersweep.github import actions
 from infersweep.github.job import planned_job
 from infersweep.github.manifest import PLANNED, RUN, UPLOAD, measured_artifact
 from infersweep.launch.base import Telemetry
+from infersweep.results.agentic.export import replay_folder
 from infersweep.results.aggregate import aggregate, shortfalls
 from infersweep.results.run_stats import JOB_RECORD_FILE, SUCCESS, JobRecord
 from infersweep.results.store import RunFolder
@@ -59,9 +60,17 @@ def _contents(job: Job, name: str, files: list[Path]) -> dict[str, tuple[str, li
     return contents | {"audit": (f"power_audit_{name}", _matching(files, _AUDIT))}
 
 
-def _copy(files: Iterable[Path], source: Path, target: Path) -> None:
+def _replay_root(job: Job, folder: Path) -> Path | None:
+    """The dashboard looks for a lone point's `aiperf_artifacts/` at the top of its artifact."""
+    if job.kind is not Kind.AGENTIC or len(job.points) > 1:
+        return None
+    return next(filter(Path.is_dir, (folder / replay_folder(job.first.conc), folder / "results")), None)
+
+
+def _copy(files: Iterable[Path], source: Path, target: Path, lifted: Path | None = None) -> None:
+    """What lies in the folder `lifted` goes to the top."""
     for path in files:
-        copy = target / path.relative_to(source)
+        copy = target / path.relative_to(lifted if lifted and path.is_relative_to(lifted) else source)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
 
@@ -102,5 +111,5 @@ def stage(job_id: str) -> None:
     files = [path for path in folder.rglob("*") if path.is_file() and not path.is_symlink()]
     for step, (artifact, chosen) in _contents(job, name, files).items():
         if chosen:
-            _copy(chosen, folder, UPLOAD / step)
+            _copy(chosen, folder, UPLOAD / step, _replay_root(job, folder))
             actions.set_output(step, artifact)

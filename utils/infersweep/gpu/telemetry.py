@@ -22,7 +22,7 @@ _EPOCH = re.compile(r"[\d.,eE+]+")
 _WATTS = re.compile(r"(w|watts)?$", re.IGNORECASE)
 _FIRST_TAIL_BYTES = 1 << 14
 _ZONE_STEP_S = 15 * 60
-_WIDEST_ZONE_DIFFERENCE_S = 26 * 3600
+_ZONES_H = {*range(-12, 15), -9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 8.75, 9.5, 10.5, 12.75, 13.75}  # from UTC
 _SAMPLER_OVERRUN_S = 60
 
 
@@ -63,10 +63,18 @@ class Log:
             found.append(Reason("gpu_identity_missing", f"{self.path}:{bad.line} names no GPU"))
         return found
 
+    def move_to_zone(self, utc_offset_s: float) -> None:
+        """Local stamps were read in our own zone. This is for a log whose zone is known."""
+        if self.local_time:
+            self.entries = [
+                entry._replace(time=entry.time + time.localtime(entry.time).tm_gmtoff - utc_offset_s)
+                for entry in self.entries
+            ]
+
     def zone_error_s(self, start: float, end: float) -> int:
         """What to add to local stamps that were written in another time zone than ours; 0 if nothing shows that.
 
-        Such a log stops whole quarter hours from the window's end, yet its file is no older than the window.
+        Such a log stops with the client when it is read in some zone that exists, and its file is no older than the window.
         If it overlaps the window as it stands, the file must also show that the sampler stopped with the client.
         """
         if not self.local_time:
@@ -76,7 +84,8 @@ class Log:
             return 0
         last = max(entry.time for entry in self.entries)
         shift = round((end - last) / _ZONE_STEP_S) * _ZONE_STEP_S
-        return shift if abs(shift) <= _WIDEST_ZONE_DIFFERENCE_S and 0 <= last + shift - end <= _SAMPLER_OVERRUN_S else 0
+        its_zone_h = (time.localtime(last).tm_gmtoff - shift) / 3600
+        return shift if its_zone_h in _ZONES_H and 0 <= last + shift - end <= _SAMPLER_OVERRUN_S else 0
 
     def _near(self, start: float, end: float) -> Iterable[_Entry]:
         return (entry for entry in self.entries if start - MAX_GAP_S <= entry.time <= end + MAX_GAP_S)

@@ -15,8 +15,6 @@ from infersweep.core.point import (
 )
 from infersweep.plan.rows import Expanded, Row, concs_of, is_agentic, is_multinode, parallelism_of
 
-_FAST_DURATION_S = 1200
-
 
 def _role(worker: Row) -> Role:
     settings = tuple(worker.get("additional-settings", ()))
@@ -54,7 +52,7 @@ def _workload(row: Row, kind: Kind, duration_s: int | None, fast: bool) -> Fixed
     if not is_agentic(row):
         return FixedLength(row["isl"], row["osl"])
     if fast and kind is Kind.AGENTIC:
-        return Agentic(_FAST_DURATION_S, fast=True)
+        return Agentic.fast_run()
     return Agentic(duration_s or row["duration"])
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from infersweep.core.job import METHOD_VERSION, Plan, PlannedPoint
-from infersweep.core.point import Kind
+from infersweep.core.point import Kind, MultiNode
 from infersweep.core.result import Reason, Result
 from infersweep.core.stored import FORMAT_VERSION, to_plain
+from infersweep.results.agentic.rows import agentic_row
 from infersweep.results.rows import fixed_row
 
 Row = dict[str, Any]
@@ -43,8 +44,8 @@ def provenance(result: Result) -> dict[str, Any]:
 
 def row_of(result: Result) -> Row:
     """The row of one repeat that has a raw result, valid or not."""
-    raw = result.raw or {}
-    row = fixed_row(result.planned.point, raw)
+    point, raw = result.planned.point, result.raw or {}
+    row = agentic_row(point, raw) if point.kind is Kind.AGENTIC else fixed_row(point, raw)
     return row | result.power | {"infersweep": raw.get("infersweep", {}) | provenance(result)}
 
 
@@ -84,10 +85,18 @@ def objections(result: Result | None, require_power: bool = False) -> tuple[Reas
     """Why a result does not settle its point; empty if it does."""
     if result is None:
         return (Reason("missing", "it was not measured"),)
-    needs_power = require_power and result.planned.point.kind is Kind.THROUGHPUT
+    point = result.planned.point
+    # InferenceX's scripts take no power of a replay on several nodes.
+    unsampled = point.kind is Kind.AGENTIC and isinstance(point.deployment.topology, MultiNode) and not result.launch
+    needs_power = require_power and point.kind is not Kind.EVAL and not unsampled
     if result.valid and needs_power and not result.power.get("power_valid"):
         return (Reason("power_invalid", f"power is required; power_validation_{result.name}.json says what failed"),)
     return result.reasons
+
+
+def is_reusable(result: Result) -> bool:
+    """Whether it may stand in for a measurement of another run. A fast or short replay is valid, and may not."""
+    return result.valid and bool((result.raw or {}).get("infersweep", {}).get("reusable", True))
 
 
 def shortfalls(plan: Plan, results: Iterable[Result], require_power: bool = False) -> list[Shortfall]:

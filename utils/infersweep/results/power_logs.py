@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core.messages import count
+from infersweep.core.stats import finite
 from infersweep.gpu.accumulator import accumulator_check
 from infersweep.gpu.energy import Energy
 from infersweep.gpu.telemetry import Log, read_log
@@ -29,6 +30,8 @@ def audit_log(
     with audit.checking():
         if window := audit.window:
             log = read_log(path, since=window.start_time_unix if live else None)
+            if raw and (offset_s := finite(raw.get("log_utc_offset_s"))) is not None:
+                log.move_to_zone(offset_s)
             # Only nvidia-smi's numbers are sure to be CUDA's. A log of just the job's GPUs may number them afresh.
             if log.local_time and len(own_gpus) == gpus and {*own_gpus} < {entry.gpu for entry in log.entries}:
                 log.entries = [entry for entry in log.entries if entry.gpu in own_gpus or not entry.gpu]

@@ -84,33 +84,38 @@ def _role(variables: Variables, prefix: str, least: int) -> Role:
     return Role(sizes, workers, variables.text(f"{prefix}HARDWARE", "") or None)
 
 
-def _topology(variables: Variables) -> tuple[Parallelism | MultiNode, GpuCounts]:
+def _topology(variables: Variables) -> Parallelism | MultiNode:
     disagg = variables.flag("DISAGG")
     if not variables.flag("IS_MULTINODE", "false"):
         if disagg:
             variables.complain("DISAGG is true on a single node; set IS_MULTINODE=true and the roles' variables")
-        sizes = _parallelism(variables, "", "EP_SIZE", "DP_ATTENTION")
-        return sizes, GpuCounts(sizes.gpus)
+        return _parallelism(variables, "", "EP_SIZE", "DP_ATTENTION")
     prefill, decode = _role(variables, "PREFILL_", least=1), _role(variables, "DECODE_", least=0)
     if bool(prefill.hardware) != bool(decode.hardware):
         variables.complain("set both PREFILL_HARDWARE and DECODE_HARDWARE, or neither")
-    gpus = GpuCounts(variables.whole("PREFILL_GPUS"), variables.whole("DECODE_GPUS", least=0))
-    return MultiNode(prefill, decode, disagg), gpus
+    return MultiNode(prefill, decode, disagg)
 
 
-def described_point(variables: Variables) -> tuple[Point, GpuCounts]:
-    """The point, but for its model and concurrency, which only the raw result is trusted to tell."""
-    topology, gpus = _topology(variables)
-    deployment = Deployment(
+def described_deployment(variables: Variables) -> Deployment:
+    """All but its model and KV offloading."""
+    return Deployment(
+        topology=_topology(variables),
         image=variables.text("IMAGE"),
         model="",
         model_prefix=variables.text("MODEL_PREFIX"),
         precision=variables.text("PRECISION"),
         framework=variables.text("FRAMEWORK"),
-        topology=topology,
         spec_decoding=variables.text("SPEC_DECODING"),
         router=_router(variables),
     )
+
+
+def described_point(variables: Variables) -> tuple[Point, GpuCounts]:
+    """The point, but for its model and concurrency, which only the raw result is trusted to tell."""
+    deployment = described_deployment(variables)
+    gpus = GpuCounts.of(deployment)
+    if isinstance(deployment.topology, MultiNode):
+        gpus = GpuCounts(variables.whole("PREFILL_GPUS"), variables.whole("DECODE_GPUS", least=0))
     workload = FixedLength(variables.whole("ISL"), variables.whole("OSL"))
     runner, fingerprint = variables.text("RUNNER_TYPE"), variables.text("RECIPE_FINGERPRINT", "")
     point = Point(deployment, workload, 0, runner, Kind.THROUGHPUT, 0, "", recipe_fingerprint=fingerprint)

@@ -1,6 +1,5 @@
 """Which measurer takes which kind of point."""
 
-from infersweep.core.errors import InfersweepError
 from infersweep.core.point import Kind
 from infersweep.sweep.measurer import Measurer, Task
 from infersweep.sweep.throughput import ThroughputMeasurer
@@ -13,4 +12,6 @@ def measurer_for(task: Task) -> Measurer:
         from infersweep.sweep.accuracy import AccuracyMeasurer
 
         return AccuracyMeasurer(task)
-    raise InfersweepError(f"{task.planned.point.kind} points cannot be measured here; pass --no-evals")
+    from infersweep.sweep.agentic import AgenticMeasurer
+
+    return AgenticMeasurer(task)

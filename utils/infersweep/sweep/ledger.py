@@ -92,6 +92,8 @@ class Ledger:
 
         own = self._results.get(turn.key)
         if own and stands(own) and environment in (None, own.environment):
+            if own.job_id == job.id:  # the run may have been killed between a result and its files
+                self._write_derived_files(own)
             self._announce(own, "already measured")
             return True
         for offered in self._offered.get(turn.key, ()):
@@ -105,17 +107,23 @@ class Ledger:
         with self._lock:
             self.folder.add(result)
             self._results[result.key] = result
+        self._write_derived_files(result)
+        self._announce(result, note or _headline(result))
+
+    def _write_derived_files(self, result: Result) -> None:
         if result.planned.point.kind is Kind.EVAL:
             self._write_eval_files(result)
         elif result.raw is not None:
             self._write_point_files(result)
-        self._announce(result, note or _headline(result))
 
     def _write_point_files(self, result: Result) -> None:
         folder = self.folder.job_folder(result.job_id)
-        repeats = (self._results.get((result.planned.fingerprint, repeat)) for repeat in range(self._plan.repeats))
-        valid = [each for each in repeats if each and each.valid]
-        write_json(folder / f"{repeat_name(result.name, result.repeat)}.json", result.raw)
+        with self._lock:
+            stored = list(self._results.values())
+        valid = [each for each in stored if each.planned.fingerprint == result.planned.fingerprint and each.valid]
+        # Under this name InferenceX has a replay's row, and any other point's raw result.
+        own = row_of(result) if result.planned.point.kind is Kind.AGENTIC else result.raw
+        write_json(folder / f"{repeat_name(result.name, result.repeat)}.json", own)
         write_json(folder / f"agg_{result.name}.json", point_row(valid or [result]))
 
     def _write_eval_files(self, result: Result) -> None:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from infersweep.load.verdict import failures
 from infersweep.results.eval_folder import EvalFolder, read_result
 from infersweep.results.eval_gate import Thresholds, gate_reasons
 from infersweep.results.rows import GpuCounts
+from infersweep.sweep.left_replays import judge_replay
 
 RESULT_MISSING = "result_missing"
 _GPUS_IN_NAME = re.compile(r"_gpus_(\d+)(?:_ctx_(\d+)_gen_(\d+))?\.json$")
@@ -89,18 +91,28 @@ def _judged(planned: PlannedPoint, path: Path, raw: dict[str, Any]) -> Observati
     return Observation(raw | {"infersweep": {"format_version": FORMAT_VERSION, **verdict}}, reasons)
 
 
-def _judge_throughput(planned: PlannedPoint, left: Left) -> Observation:
+def _judge_own(
+    planned: PlannedPoint, left: Left, conc_key: str, judge: Callable[[PlannedPoint, Path, dict[str, Any]], Observation]
+) -> Observation:
     """A result belongs to the point whose concurrency it states, whatever its file is called."""
     conc, files = planned.point.conc, dict(_readable(left))
-    own = {path: raw for path, raw in files.items() if isinstance(raw, dict) and raw.get("max_concurrency") == conc}
+    own = {path: raw for path, raw in files.items() if isinstance(raw, dict) and raw.get(conc_key) == conc}
     if len(own) == 1:
-        return _judged(planned, *own.popitem())
+        return judge(planned, *own.popitem())
     if own:
         names = " and ".join(path.name for path in own)
         return Observation(None, (Reason("result_malformed", f"{names} each claim concurrency {conc}"),))
-    others = (raw if isinstance(raw, str) else f"one is for {raw.get('max_concurrency')}" for raw in files.values())
+    others = (raw if isinstance(raw, str) else f"one is for {raw.get(conc_key)}" for raw in files.values())
     detail = "; ".join([f"no result was left for concurrency {conc}", *others])
     return Observation(None, (Reason(RESULT_MISSING, detail),))
+
+
+def _judge_throughput(planned: PlannedPoint, left: Left) -> Observation:
+    return _judge_own(planned, left, "max_concurrency", _judged)
+
+
+def _judge_agentic(planned: PlannedPoint, left: Left) -> Observation:
+    return _judge_own(planned, left, "conc", partial(judge_replay, left=left.folder))
 
 
 def _judge_eval(planned: PlannedPoint, left: Left) -> Observation:
@@ -117,5 +129,6 @@ def _judge_eval(planned: PlannedPoint, left: Left) -> Observation:
 # How each kind of point is judged. A job of a kind that is not here is refused before it starts.
 JUDGES: dict[Kind, Callable[[PlannedPoint, Left], Observation]] = {
     Kind.THROUGHPUT: _judge_throughput,
+    Kind.AGENTIC: _judge_agentic,
     Kind.EVAL: _judge_eval,
 }

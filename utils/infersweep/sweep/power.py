@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from infersweep.core.point import MultiNode, Point
+from infersweep.core.point import Kind, MultiNode, Point
 from infersweep.core.result import Reason
 from infersweep.gpu.energy import MAX_GAP_S, Trace
 from infersweep.gpu.telemetry import read_log
@@ -56,7 +56,9 @@ def audit_left_files(
 
         logs = logs or left / "LOGS"
         return _filed(audit_package(raw, logs / "power", logs, gpus, producer_sha), folder, name)
-    audit = audit_log(raw, left / "gpu_metrics.csv", gpus.total, own_gpus=visible_numbers(os.environ))
+    beside_replay = point.kind is Kind.AGENTIC and (left / "results" / "gpu_metrics.csv").exists()
+    log = (left / "results" if beside_replay else left) / "gpu_metrics.csv"
+    audit = audit_log(raw, log, gpus.total, own_gpus=visible_numbers(os.environ))
     return _filed(audit, folder, name)
 
 

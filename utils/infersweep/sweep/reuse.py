@@ -5,11 +5,16 @@ from pathlib import Path
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.job import Plan
 from infersweep.core.result import Result
+from infersweep.results.aggregate import is_reusable
 from infersweep.results.store import RunFolder
 
 
 def finished_in(source: Path, plan: Plan) -> list[Result]:
     """`source` is a run folder or a history file."""
+    return list(filter(is_reusable, _results_in(source, plan)))
+
+
+def _results_in(source: Path, plan: Plan) -> list[Result]:
     if source.is_dir():
         folder = RunFolder(source)
         if not folder.result_files():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from infersweep.core.errors import Fault, InfersweepError, InputError
 from infersweep.core.messages import count
-from infersweep.core.point import MultiNode, Point
+from infersweep.core.point import Kind, Point
 from infersweep.core.repository import Repository
 from infersweep.engines.catalog import Catalog, catalog_faults
 from infersweep.launch.fleets import fleet_faults, srt_recipe_faults
@@ -64,13 +64,25 @@ def _unlaunchable(repository: Repository, masters: Masters, points: list[Point])
     keys_by_reason: dict[str, dict[str, None]] = defaultdict(dict)
     tops = {(point.config_key, point.deployment, point.workload): point for point in points}
     for point in tops.values():
-        topology = point.deployment.topology
-        has_recipe = isinstance(topology, MultiNode) and "CONFIG_FILE" in topology.settings
-        if not has_recipe and not reach.may_run_on_script(point.runner) and (reason := catalog.render(point).reason):
+        launched_by_others = point.config_file or reach.may_run_on_script(point.runner)
+        if not launched_by_others and (reason := catalog.render(point).reason):
             keys_by_reason[reason][point.config_key] = None
     for reason, (first, *others) in keys_by_reason.items():
         more = f" and {count(len(others), 'other')}" if others else ""
         yield str(masters.configs[first].document.fault([first], f'"{first}"{more} cannot be launched: {reason}'))
+
+
+def _trace_faults(repository: Repository, points: list[Point]) -> list[Fault]:
+    """Of the local files that recipes name. A data set is checked when a run has fetched it."""
+    catalog = Catalog.load(repository)
+    tops = {(point.config_key, point.deployment): point for point in points if point.kind is Kind.AGENTIC}
+    faults: list[Fault] = []
+    for point in tops.values():
+        if "traces" in (rendered := catalog.render(point)).load.agentic:
+            from infersweep.sweep.agentic import local_trace_faults
+
+            faults += local_trace_faults(repository, point, rendered)
+    return list(dict.fromkeys(faults))
 
 
 def check_repository(repository: Repository) -> Findings:
@@ -89,4 +101,5 @@ def check_repository(repository: Repository) -> Findings:
     configs = list(masters.configs.values())
     points = points_of(expand_configs(masters, configs, Selection(evals=Evals.NONE)))
     warnings = [*unlisted_runners(masters, configs), *_unlaunchable(repository, masters, points)]
-    return Findings(srt_recipe_faults(repository, points), warnings, len(configs), len(points))
+    faults = srt_recipe_faults(repository, points) + _trace_faults(repository, points)
+    return Findings(faults, warnings, len(configs), len(points))

@@ -1,0 +1,159 @@
+"""Reading a trace file, one session a line, and refusing what could not be replayed."""
+
+from array import array
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from infersweep.core.errors import Fault, InputError, refuse, suggestion
+from infersweep.core.files import read_jsonl
+from infersweep.core.stats import finite
+from infersweep.load.agentic.sessions import Recorded, Session, Subagent, session_of
+
+LARGEST_BLOCK_TOKENS = 1 << 16
+_MOST_TOKENS = 1 << 24
+_MOST_SECONDS = 10**10
+_MOST_FAULTS = 20
+
+_AGENT_KEYS = {"requests", "models", "tool_tokens", "system_tokens"}
+_SESSION_KEYS = _AGENT_KEYS | {"id", "block_size", "hash_id_scope", "totals"}
+_SUBAGENT_KEYS = _AGENT_KEYS | {"t", "type", "agent_id", "subagent_type", "status"}
+_SUBAGENT_KEYS |= {"duration_ms", "total_tokens", "tool_use_count"}
+_CALL_KEYS = {"t", "type", "model", "in", "out", "hash_ids", "api_time", "think_time", "ttft"}
+_CALL_KEYS |= {"input_types", "output_types", "stop"}
+
+
+class _MalformedError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Fields:
+    """One JSON object of a session, and its place there."""
+
+    data: dict[str, Any]
+    place: str
+
+    @classmethod
+    def of(cls, data: object, place: str, known: Collection[str]) -> "_Fields":
+        if not isinstance(data, dict):
+            raise _MalformedError(f"{place.rstrip('.') or 'a session'} must be a JSON object, not {data!s:.40}")
+        if unknown := next((key for key in data if key not in known), None):
+            raise _MalformedError(f'unknown key "{place}{unknown:.40}"; {suggestion(unknown, known)}')
+        return cls(data, place)
+
+    def wrong(self, key: str, wanted: str) -> _MalformedError:
+        seen = f"{self.data[key]!r:.40}" if key in self.data else "missing"
+        return _MalformedError(f"{self.place}{key} is {seen}; it must be {wanted}")
+
+    def tokens(self, key: str, default: int | None = None, least: int = 0, most: int = _MOST_TOKENS) -> int:
+        value = finite(default if self.data.get(key) is None else self.data[key])
+        if value is None or value % 1 or not least <= value <= most:
+            raise self.wrong(key, f"a whole number from {least} to {most:,}")
+        return int(value)
+
+    def seconds(self, key: str, default: float | None = None) -> float:
+        value = finite(default if self.data.get(key) is None else self.data[key])
+        if value is None or not 0 <= value <= _MOST_SECONDS:
+            raise self.wrong(key, "a number of seconds, 0 or more")
+        return value
+
+    def block_ids(self) -> "array[int]":
+        ids = self.data.get("hash_ids", [])
+        try:
+            if isinstance(ids, list):
+                return _as_array(ids)
+        except TypeError:
+            pass
+        raise self.wrong("hash_ids", "a list of whole numbers")
+
+    def requests(self) -> list[tuple[Any, str]]:
+        if not isinstance(self.data.get("requests"), list):
+            raise self.wrong("requests", "a list")
+        return [(each, f"{self.place}requests[{number}].") for number, each in enumerate(self.data["requests"])]
+
+    @property
+    def preamble_tokens(self) -> int:
+        return self.tokens("tool_tokens", 0) + self.tokens("system_tokens", 0)
+
+
+def _as_array(ids: list[int]) -> "array[int]":
+    try:
+        return array("q", ids)
+    except OverflowError:  # unsigned hashes
+        return array("q", [(each + 2**63) % 2**64 - 2**63 for each in ids])
+
+
+def _call(data: object, place: str, preamble_tokens: int) -> Recorded:
+    call = _Fields.of(data, place, _CALL_KEYS)
+    if call.data.get("type") not in ("n", "s"):
+        raise call.wrong("type", '"n", "s" or, in a session, "subagent"')
+    start_s = call.seconds("t")
+    # A call that was cancelled is recorded with no tokens, which no server would take.
+    lengths = max(1, call.tokens("in")), max(1, call.tokens("out"))
+    return Recorded(start_s, start_s + call.seconds("api_time", 0), *lengths, call.block_ids(), preamble_tokens)
+
+
+def _entry(data: object, place: str, preamble_tokens: int) -> Recorded | Subagent:
+    if not (isinstance(data, dict) and data.get("type") == "subagent"):
+        return _call(data, place, preamble_tokens)
+    agent = _Fields.of(data, place, _SUBAGENT_KEYS)
+    calls = [_call(*each, agent.preamble_tokens) for each in agent.requests()]
+    return Subagent(str(data.get("agent_id", place.rstrip("."))), calls)
+
+
+def _session(data: object, line: int) -> Session:
+    fields = _Fields.of(data, "", _SESSION_KEYS)
+    if not isinstance(name := fields.data.get("id"), str) or not name.isprintable():
+        raise fields.wrong("id", "text that names the session")
+    if fields.data.get("hash_id_scope", "local") != "local":
+        raise fields.wrong("hash_id_scope", '"local", since sessions share no blocks')
+    block_size = fields.tokens("block_size", least=1, most=LARGEST_BLOCK_TOKENS)
+    session = session_of(name, line, block_size, [_entry(*each, fields.preamble_tokens) for each in fields.requests()])
+    if not session.calls:
+        raise _MalformedError(f'session "{name:.40}" has no call; remove it')
+    return session
+
+
+def read_sessions(path: Path) -> tuple[Session, ...]:
+    """Every session of the file. The points of a job share one reading."""
+    return _read(path, path.stat().st_mtime_ns if path.is_file() else None)
+
+
+@lru_cache(maxsize=1)
+def _read(path: Path, _written_at: int | None) -> tuple[Session, ...]:
+    sessions: list[Session] = []
+    faults: list[Fault] = []
+    try:
+        for line, data in read_jsonl(path):
+            try:
+                sessions.append(_session(data, line))
+            except _MalformedError as error:
+                faults.append(Fault(path, line, str(error)))
+            if len(faults) == _MOST_FAULTS:
+                break
+    except InputError as error:
+        faults += error.faults
+    refuse(faults or ([] if sessions else [Fault(path, None, "holds no session; write one JSON object a line")]))
+    return tuple(sessions)
+
+
+def fitting_sessions(path: Path, context_tokens: int | None, skip_too_long: bool) -> list[Session]:
+    """The sessions whose every call fits the context. The others are faults, unless they may be skipped."""
+    sessions = read_sessions(path)
+    fitting = [each for each in sessions if not context_tokens or each.longest_tokens <= context_tokens]
+    if context_tokens and len(fitting) < len(sessions) and not (skip_too_long and fitting):
+        too_long = [each for each in sessions if each.longest_tokens > context_tokens]
+        advice = "use shorter traces, raise `vars: {max_model_len}` or set `agentic: {skip-too-long: true}`"
+        refuse(
+            Fault(
+                path,
+                each.line,
+                f'session "{each.name:.40}" needs {each.longest_tokens:,} tokens for one call and its reply, '
+                f"and the model's context is {context_tokens:,}; {advice}",
+            )
+            for each in too_long[:_MOST_FAULTS]
+        )
+    return fitting

@@ -1,0 +1,173 @@
+"""Measuring an agentic point: a replay of coding-agent traces."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from infersweep.core.errors import Fault, InputError
+from infersweep.core.job import LoadSettings
+from infersweep.core.messages import count, warn
+from infersweep.core.point import Agentic, Point
+from infersweep.core.repository import Repository
+from infersweep.core.result import Observation, Reason
+from infersweep.core.secrets import redact
+from infersweep.engines.catalog import Rendered
+from infersweep.load.agentic.lanes import Turn
+from infersweep.load.agentic.prompts import Corpus, corpus_of
+from infersweep.load.agentic.replay import Replay, Replayed
+from infersweep.load.agentic.scrapes import Span
+from infersweep.load.agentic.settings import ReplaySettings
+from infersweep.load.agentic.traces import fitting_sessions, read_sessions
+from infersweep.load.connection import wall_clock_offset
+from infersweep.load.host import reserve_connections
+from infersweep.load.tokenizer import load_tokenizer
+from infersweep.projection.models import find_shape
+from infersweep.results.agentic.export import FOLDER, MEASURED, WARMUP, Export, Record, Series, replay_folder
+from infersweep.results.agentic.requests import span_s
+from infersweep.results.agentic.rows import raw_result
+from infersweep.sweep.ledger import repeat_name
+from infersweep.sweep.measurer import Target, Task
+
+_FAST_WARMUPS_PER_LANE = 1
+_LENGTH_TOLERANCE, _TEMPLATE_TOKENS = 0.10, 128
+
+
+def _context_tokens(point: Point, load: LoadSettings, launched_with: int | None) -> int | None:
+    """The server's limit, else the model's own where this machine can tell."""
+    shape = None if launched_with else find_shape(point.deployment.model, load.tokenizer or "")
+    return launched_with or (shape.max_context if shape else None)
+
+
+def local_trace_faults(repository: Repository, point: Point, rendered: Rendered) -> tuple[Fault, ...]:
+    settings = ReplaySettings.of(rendered.load)
+    context = _context_tokens(point, rendered.load, rendered.launch.context_length if rendered.launch else None)
+    try:
+        fitting_sessions(repository.root / (settings.traces or ""), context, settings.skip_too_long)
+    except InputError as error:
+        return error.faults
+    return ()
+
+
+def _fetch_config(model: str) -> None:
+    """So that the context is known before the engine has ever downloaded the model."""
+    from huggingface_hub import hf_hub_download
+
+    with suppress(Exception):  # a folder, a private name, no network: the server then has the last word
+        hf_hub_download(model, "config.json")
+
+
+class AgenticMeasurer:
+    def __init__(self, task: Task) -> None:
+        point, load, launched_with = task.planned.point, task.planned.load, task.launch.context_length
+        assert isinstance(point.workload, Agentic)
+        self._task, self._duration_s, self._settings = task, point.workload.duration_s, ReplaySettings.of(load)
+        if point.workload.fast:
+            warmups = min(self._settings.warmups_per_lane, _FAST_WARMUPS_PER_LANE)
+            self._settings = replace(self._settings, warmups_per_lane=warmups)
+        path, self._dataset = self._settings.locate(task.repository.root, point.deployment.model_prefix)
+        if not load.tokenizer and not _context_tokens(point, load, launched_with):
+            _fetch_config(point.deployment.model)
+        self._context = _context_tokens(point, load, launched_with)
+        self._sessions = fitting_sessions(path, self._context, self._settings.skip_too_long)
+        self._skipped = len(read_sessions(path)) - len(self._sessions)
+        reserve_connections(point.conc, workers=1)
+
+    def prepare(self) -> None:
+        self._corpus()
+
+    def _corpus(self) -> Corpus:
+        planned = self._task.planned
+        return corpus_of(load_tokenizer(planned.load.tokenizer or planned.point.deployment.model))
+
+    def measure(self, target: Target) -> Observation:
+        def watch(done_s: int, total_s: int) -> bool:
+            target.progress(done_s, total_s)
+            return target.alive()
+
+        task, point = self._task, self._task.planned.point
+        replayed = self._replay().run(target.url, watch)
+        export = _export(replayed, self._dataset)
+        export.write(task.folder / repeat_name(replay_folder(point.conc), task.repeat) / FOLDER)
+        raw = raw_result(export, point, self._settings.max_failed_share, replayed.reasons)
+        cautions = list(self._cautions(replayed))
+        for caution in cautions:
+            warn(f"{point}: {caution.detail}")
+        raw["infersweep"] |= {
+            "warnings": list(map(asdict, cautions)),
+            "warmups_per_lane": self._settings.warmups_per_lane,
+            "client": replayed.client and asdict(replayed.client),
+        }
+        raw["infersweep"]["requests"]["unfinished"] = replayed.unfinished
+        return Observation(raw, tuple(Reason(**reason) for reason in raw["infersweep"]["reasons"]))
+
+    def _replay(self) -> Replay:
+        task, load = self._task, self._task.planned.load
+        return Replay(
+            sessions=self._sessions,
+            corpus=self._corpus(),
+            settings=self._settings,
+            lanes=task.planned.point.conc,
+            duration_s=self._duration_s,
+            served_model=task.launch.served_model,
+            dialect=task.launch.dialect,
+            idle_timeout_s=load.idle_timeout_s,
+            seed=load.seed,
+            salt=task.salt,
+        )
+
+    def _cautions(self, replayed: Replayed) -> Iterator[Reason]:
+        if self._skipped:
+            seen = f"left out {count(self._skipped, 'session')} too long for a context of {self._context:,} tokens"
+            yield Reason("sessions_skipped", seen)
+        counted = [turn for turn in replayed.measured if turn.outcome.ok and turn.outcome.prompt_tokens is not None]
+        ours = sum(turn.call.input_tokens for turn in counted)
+        theirs = sum(turn.outcome.prompt_tokens or 0 for turn in counted)
+        if abs(theirs - ours) > _LENGTH_TOLERANCE * ours + _TEMPLATE_TOKENS * len(counted):
+            seen = f"the server counted {theirs / ours:.0%} of the traces' prompt tokens; use its own tokenizer"
+            yield Reason("prompt_tokens_mismatch", seen)
+
+
+def _ms(seconds: float | None) -> float | None:
+    return None if seconds is None else 1000 * seconds
+
+
+def _record(turn: Turn, phase: str, clock_offset: float) -> Record:
+    outcome, call, play = turn.outcome, turn.call, turn.play
+    name = "/".join(filter(None, (play.session.name, str(play.number), call.agent)))
+    start_ns, end_ns = (round((moment + clock_offset) * 1e9) for moment in (outcome.sent, outcome.ended))
+    record = Record(phase, name, call.turn, start_ns, end_ns, send_lag_ms=_ms(outcome.send_lag_s))
+    if outcome.cause:
+        return replace(record, error_type=str(outcome.cause), error=redact(outcome.error))
+    return replace(
+        record,
+        ttft_ms=_ms(outcome.ttft_s),
+        e2el_ms=_ms(outcome.e2el_s),
+        tpot_ms=_ms(outcome.tpot_s),
+        full_response_tpot_ms=_ms(outcome.tpot_s and replace(outcome, last_token=outcome.ended).tpot_s),
+        input_tokens=outcome.prompt_tokens,
+        output_tokens=outcome.output_tokens,
+        cached_tokens=outcome.cached_tokens,
+        expected_output_tokens=call.output_tokens,
+    )
+
+
+def _series(span: Span) -> Series:
+    if span.name.endswith(("_total", "_sum", "_count")):
+        return Series(span.name.removesuffix("_total"), span.labels, growth=span.last - span.first)
+    return Series(span.name, span.labels, peak=span.peak)
+
+
+def _export(replayed: Replayed, dataset: dict[str, str]) -> Export:
+    offset, phases = wall_clock_offset(), {WARMUP: replayed.warmup, MEASURED: replayed.measured}
+    export = Export([_record(turn, phase, offset) for phase, turns in phases.items() for turn in turns])
+    good = [turn for turn in replayed.measured if turn.outcome.ok]
+    summary: dict[str, Any] = {"metadata": {"dataset": dataset}, "request_count": {"avg": len(good)}}
+    summary["error_request_count"] = {"avg": len(replayed.measured) - len(good)}
+    if span := span_s(export.successes):
+        summary["start_time"], summary["end_time"] = (datetime.fromtimestamp(each, UTC).isoformat() for each in span)
+        blocks = sum(-(-turn.call.input_tokens // turn.play.session.block_size) for turn in good)
+        seen_before = sum(turn.call.prompt.shared for turn in good)
+        summary["theoretical_prefix_cache_hit"] = {"unit": "%", "avg": 100 * seen_before / blocks}
+    return replace(export, summary=summary, series=list(map(_series, replayed.spans)))
