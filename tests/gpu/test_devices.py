@@ -4,14 +4,17 @@ import os
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from infersweep.core.errors import InfersweepError
-from infersweep.gpu.base import Power
+from infersweep.gpu import amd, nvidia
+from infersweep.gpu.base import Power, Process, Usage
 from infersweep.gpu.devices import detect, require_gpus
-from infersweep.gpu.idle import BusyGpuError, require_idle
+from infersweep.gpu.idle import BusyGpuError, occupant, require_idle
+from tests.support import write_files
 from tests.support.gpus import FakeGpus
 
 
@@ -95,11 +98,85 @@ def test_a_gpu_that_is_being_freed_is_waited_for(tmp_path, monkeypatch):
     assert not fake.boards[0]["processes"]
 
 
-def test_another_node_is_checked_by_a_command(tmp_path):
-    fake = FakeGpus(tmp_path, 2)
-    fake.occupy(1, 2**22 + 1)
-    for seen, exit_code in (("0", 0), ("1", 1)):
-        env = os.environ | fake.env | {"CUDA_VISIBLE_DEVICES": seen}
-        done = subprocess.run([sys.executable, "-m", "infersweep.gpu.idle"], env=env, capture_output=True, text=True)
-        assert done.returncode == exit_code
-    assert "process 4194305 (not visible from here, 9,000 MiB)" in done.stderr
+def library_of(fake):
+    return nvidia.pynvml if fake.vendor == "nvidia" else amd._library()
+
+
+def test_no_name_that_a_library_lacks_hides_its_gpus_or_a_busy_one(fake, monkeypatch):
+    needed = {"nvmlInit", "nvmlDeviceGetCount", "nvmlDeviceGetHandleByIndex"}
+    needed |= {"amdsmi_init", "amdsmi_get_processor_handles"}
+    library = library_of(fake)
+    fake.occupy(1, os.getpid())
+    for name in sorted({name for name in vars(library) if name.lower().startswith(("nvml", "amdsmi"))} - needed):
+        with monkeypatch.context() as older:
+            older.delattr(library, name)
+            devices = detect().devices
+            assert [bool(occupant(device)) for device in devices] == [False, True, False, False], name
+            assert len({device.uuid for device in devices}) == 4, name
+            power, joules, celsius = devices[2].power(), devices[2].energy_j(), devices[2].temperature_c()
+            assert (power and power.watts) == (None if name == "amdsmi_get_power_info" else 320), name
+            assert (joules is None or joules >= 1e6) and celsius in (None, 45), name
+
+
+def test_old_nvml_bindings_give_bytes_and_know_one_version_of_memory(tmp_path, monkeypatch):
+    library = library_of(FakeGpus(tmp_path).install(monkeypatch))
+    answers = {
+        "nvmlDeviceGetUUID": b"GPU-1",
+        "nvmlDeviceGetName": b"A100",
+        "nvmlDeviceGetMemoryInfo": SimpleNamespace(used=2**30, total=2**33),
+        "nvmlDeviceGetComputeRunningProcesses": [SimpleNamespace(pid=2**22 + 1, usedGpuMemory=None)],
+        "nvmlSystemGetProcessName": b"train",
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(library, name, lambda _, answer=answer: answer, raising=False)
+    (device,) = detect({"CUDA_VISIBLE_DEVICES": "GPU-1"}).devices
+    assert (device.name, device.memory_mib, device.usage().memory_mib) == ("A100", 8192, 1024)
+    assert occupant(device) == "process 4194305 (train, not visible from here)"
+
+
+@pytest.mark.parametrize(
+    ("readings", "watts"),
+    [
+        ({"current_socket_power": 412.5}, 412.5),
+        ({"current_socket_power": 0xFFFF, "average_socket_power": 0, "socket_power": 140}, 140),
+        ({"current_socket_power": float("nan"), "average_socket_power": 0xFFFFFFFF}, None),
+        (None, None),
+    ],
+)
+def test_amd_s_ways_to_give_power_or_none(tmp_path, monkeypatch, readings, watts):
+    library = library_of(FakeGpus(tmp_path, vendor="amd").install(monkeypatch))
+    monkeypatch.setattr(library, "amdsmi_get_power_info", lambda _: readings)
+    power = detect().devices[0].power()
+    assert (power and power.watts) == watts
+
+
+def test_an_older_amd_smi_has_other_calls_and_keys(tmp_path, monkeypatch):
+    library = library_of(FakeGpus(tmp_path, vendor="amd").install(monkeypatch))
+    older = {
+        "amdsmi_get_gpu_vram_usage": None,
+        "AmdSmiMemoryType": SimpleNamespace(VRAM=0),
+        "amdsmi_get_gpu_memory_usage": lambda *_: 2**30,
+        "amdsmi_get_energy_count": lambda _: {"power": 4e6, "counter_resolution": 15.25},
+        "amdsmi_get_gpu_process_list": lambda _: [7],
+        "amdsmi_get_gpu_process_info": lambda _, listed: {"pid": listed, "name": "train"},
+    }
+    for name, value in older.items():
+        monkeypatch.setattr(library, name, value, raising=False)
+    (device,) = detect().devices
+    assert (device.energy_j(), device.usage()) == (pytest.approx(61), Usage(1024, (Process(7, None, "train"),)))
+
+
+def test_a_lost_board_hides_no_other_and_is_not_passed_in_silence(tmp_path, monkeypatch, capsys):
+    library = library_of(fake := FakeGpus(tmp_path, 2).install(monkeypatch))
+    monkeypatch.setattr(library, "nvmlDeviceGetHandleByIndex", lambda index: {1: 1}[index])
+    lost, sound = detect().devices
+    assert (lost.power(), sound.index, sound.uuid) == (None, 1, fake.uuids[1])
+    require_idle([lost, sound], wait_s=0)
+    assert capsys.readouterr().err.count("may not be free") == 1
+
+
+def test_a_library_that_fails_on_import_is_no_driver(tmp_path):
+    write_files(tmp_path, dict.fromkeys(("pynvml.py", "amdsmi.py"), "raise RuntimeError('broken')"))
+    argv = [sys.executable, "-m", "infersweep.gpu.sampler", "--out", "log.csv"]
+    done = subprocess.run(argv, cwd=tmp_path, env=os.environ | {"ROCM_PATH": "."}, capture_output=True, text=True)
+    assert done.stderr == "power is not sampled: no GPU was found (NVML: broken; AMD SMI: broken)\n"

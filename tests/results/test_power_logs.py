@@ -132,7 +132,7 @@ def test_stamps_from_another_zone_are_corrected(audit, hours):
 
 
 def test_a_long_log_from_another_zone_does_not_lend_its_boot_to_the_window(audit):
-    log = nvidia_smi_csv(lambda gpu, second: 700 if second > -5 else 120, 1, range(-1900, 13), zone_hours=0.5)
+    log = nvidia_smi_csv(lambda gpu, second: 700 if second > -5 else 120, 1, range(-3700, 13), zone_hours=1)
     assert audit(log, gpus=1, written=START + 12).fields["avg_power_w"] == 700
 
 
@@ -143,6 +143,11 @@ def test_a_log_that_ran_on_for_a_quarter_hour_is_not_shifted(audit):
 
 def test_an_earlier_job_s_log_is_not_taken_for_another_zone(audit):
     assert audit(nvidia_smi_csv(zone_hours=-1), written=START - 3588).reasons == ("no_usable_power_samples",)
+
+
+@pytest.mark.parametrize("minutes", [15, 30, 45, 90])
+def test_a_fresh_copy_of_an_earlier_point_s_log_is_no_zone_that_exists(audit, minutes):
+    assert audit(nvidia_smi_csv(zone_hours=-minutes / 60)).reasons == ("no_usable_power_samples",)
 
 
 def test_a_job_on_part_of_a_node_counts_its_own_gpus(audit):

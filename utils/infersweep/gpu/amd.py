@@ -7,17 +7,27 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from infersweep.core.limits import MIB
-from infersweep.gpu.base import Device, Gpus, NoDriverError, Power, Process, Usage, select
+from infersweep.gpu.base import (
+    Device,
+    Gpus,
+    NoDriverError,
+    Power,
+    Process,
+    Usage,
+    ask,
+    ask_mib,
+    ask_number,
+    ask_text,
+    select,
+)
 
-# MI300 and later answer the first, MI200 only the second.
-_POWER_SENSORS = ("current_socket_power", "average_socket_power")
-# AMD SMI marks a missing value with "N/A", or in some releases with an integer's largest value.
-_MISSING = (0xFFFF, 0xFFFFFFFF, 0xFFFFFFFFFFFFFFFF)
+# MI300 and later answer the first, MI200 only the second. In newer releases the third is whichever of them a board has.
+_POWER_SENSORS = ("current_socket_power", "average_socket_power", "socket_power")
+_MISSING_SHORT = 0xFFFF  # power and temperature are 16 bits wide in some releases
 
 
 @cache
@@ -29,55 +39,65 @@ def _library() -> Any:
         with redirect_stdout(io.StringIO()):  # it prints there when the C library is missing
             return importlib.import_module("amdsmi")
     except ImportError:
-        raise NoDriverError("AMD SMI: not installed") from None
+        raise NoDriverError("not installed") from None
     except (OSError, KeyError, AttributeError):
-        raise NoDriverError("AMD SMI: libamd_smi.so is missing, or of another ROCm release than amdsmi") from None
+        raise NoDriverError("libamd_smi.so is missing, or of another ROCm release than amdsmi") from None
     finally:
         sys.path.remove(folder)
 
 
-def _ask(query: str, *arguments: Any) -> Any:
-    """The answer, or an empty one where this board or release has none."""
-    library = _library()
-    try:
-        return getattr(library, query)(*arguments) if hasattr(library, query) else {}
-    except library.AmdSmiException:
-        return {}
+def _first_reading(readings: Mapping[str, object], keys: Sequence[str]) -> tuple[str, float] | None:
+    """A sensor that a board lacks may also read 0."""
+    for key in keys:
+        if (value := ask_number(partial(readings.get, key))) and value != _MISSING_SHORT:
+            return key, value
+    return None
 
 
-def _known(value: object) -> int | None:
-    return value if isinstance(value, int) and value not in _MISSING else None
+def _process(handle: Any, listed: Any) -> Process:
+    """In early releases the list holds handles rather than the facts."""
+    facts = listed if isinstance(listed, dict) else _library().amdsmi_get_gpu_process_info(handle, listed)
+    return Process(facts["pid"], ask_mib(lambda: facts["memory_usage"]["vram_mem"]), ask_text(lambda: facts["name"]))
+
+
+def _vram_mib(handle: Any, key: str, other_call: str) -> int | None:
+    smi = _library()
+    if (mib := ask_mib(lambda: smi.amdsmi_get_gpu_vram_usage(handle)[key], per=1)) is not None:
+        return mib
+    return ask_mib(lambda: getattr(smi, other_call)(handle, smi.AmdSmiMemoryType.VRAM))
 
 
 @dataclass(frozen=True)
 class _AmdDevice(Device):
     handle: Any = field(default=None, compare=False, repr=False)
 
-    def usage(self) -> Usage:
-        held = {
-            each["pid"]: (_known(each["memory_usage"]["vram_mem"]) or 0) // MIB
-            for each in _ask("amdsmi_get_gpu_process_list", self.handle)
-        }
+    def _processes(self) -> tuple[Process, ...]:
+        listed = (_process(self.handle, each) for each in _library().amdsmi_get_gpu_process_list(self.handle))
         # A process that only opened the driver is listed on every GPU, holding no memory there.
-        processes = tuple(Process(pid, memory_mib) for pid, memory_mib in held.items() if memory_mib)
-        return Usage(_known(_ask("amdsmi_get_gpu_vram_usage", self.handle).get("vram_used")), processes)
+        return tuple(process for process in listed if process.memory_mib != 0)
+
+    def usage(self) -> Usage:
+        return Usage(_vram_mib(self.handle, "vram_used", "amdsmi_get_gpu_memory_usage"), ask(self._processes))
 
     def power(self) -> Power | None:
-        readings = _ask("amdsmi_get_power_info", self.handle)
-        found = (Power(watts, sensor) for sensor in _POWER_SENSORS if (watts := _known(readings.get(sensor))))
-        return next(found, None)
+        found = ask(lambda: _first_reading(_library().amdsmi_get_power_info(self.handle), _POWER_SENSORS))
+        return Power(sensor=found[0], watts=found[1]) if found else None
 
     def energy_j(self) -> float | None:
-        counter = _ask("amdsmi_get_energy_count", self.handle)
-        ticks = _known(counter.get("energy_accumulator"))
-        return ticks * counter["counter_resolution"] / 1e6 if ticks else None  # the resolution is in microjoules
+        counter = ask(lambda: dict(_library().amdsmi_get_energy_count(self.handle))) or {}
+        ticks = ask_number(lambda: counter.get("energy_accumulator", counter.get("power")))  # its older name
+        joules_a_tick = ask_number(lambda: counter["counter_resolution"], per=1e6)
+        return ticks * joules_a_tick if ticks and joules_a_tick else None
+
+    def _celsius(self, place: str) -> object:
+        smi = _library()
+        sensor = getattr(smi.AmdSmiTemperatureType, place)
+        return smi.amdsmi_get_temp_metric(self.handle, sensor, smi.AmdSmiTemperatureMetric.CURRENT)
 
     def temperature_c(self) -> float | None:
-        places, now = _library().AmdSmiTemperatureType, _library().AmdSmiTemperatureMetric.CURRENT
-        sensors = (places.EDGE, places.HOTSPOT)  # MI300 has only the second
-        return next(
-            filter(None, (_known(_ask("amdsmi_get_temp_metric", self.handle, at, now)) for at in sensors)), None
-        )
+        places = ("EDGE", "HOTSPOT")  # MI300 has only the second
+        found = _first_reading({place: ask(partial(self._celsius, place)) for place in places}, places)
+        return found[1] if found else None
 
 
 class _AmdGpus(Gpus):
@@ -98,32 +118,32 @@ class _AmdGpus(Gpus):
         }
 
 
+def _enumerated(handle: Any, key: str) -> object:
+    return _library().amdsmi_get_gpu_enumeration_info(handle)[key]
+
+
 def _device(index: int, handle: Any) -> Device:
-    numbers = _ask("amdsmi_get_gpu_enumeration_info", handle)
-    render = _known(numbers.get("drm_render"))
+    smi, render = _library(), ask_number(lambda: _enumerated(handle, "drm_render"))
+    # The visibility variables take HIP's UUID, which is not the one that amd-smi shows.
+    uuid = ask_text(lambda: _enumerated(handle, "hip_uuid")) or ask_text(lambda: smi.amdsmi_get_gpu_device_uuid(handle))
     return _AmdDevice(
-        # The visibility variables take HIP's UUID, which is not the one that amd-smi shows.
-        uuid=numbers.get("hip_uuid") or _library().amdsmi_get_gpu_device_uuid(handle),
+        uuid=uuid or str(index),
         index=index,
-        name=_ask("amdsmi_get_gpu_asic_info", handle).get("market_name") or "AMD GPU",
-        memory_mib=_known(_ask("amdsmi_get_gpu_vram_usage", handle).get("vram_total")),
-        render_node=None if render is None else f"/dev/dri/renderD{render}",
+        name=ask_text(lambda: smi.amdsmi_get_gpu_asic_info(handle)["market_name"]) or "AMD GPU",
+        memory_mib=_vram_mib(handle, "vram_total", "amdsmi_get_gpu_memory_total"),
+        render_node=None if render is None else f"/dev/dri/renderD{render:.0f}",
         handle=handle,
     )
 
 
-def _runtime_place(handle: Any) -> int:
+def _runtime_place(handle: Any) -> float:
     """AMD SMI lists GPUs by bus address, and the runtime by the kernel's node number."""
-    return _known(_ask("amdsmi_get_gpu_enumeration_info", handle).get("hsa_id")) or 0
+    return ask_number(lambda: _enumerated(handle, "hsa_id")) or 0
 
 
 def open_gpus(environ: Mapping[str, str]) -> Gpus:
-    library = _library()
-    try:
-        library.amdsmi_init()
-        handles = sorted(library.amdsmi_get_processor_handles(), key=_runtime_place)
-        installed = tuple(_device(index, handle) for index, handle in enumerate(handles))
-    except library.AmdSmiException as error:
-        raise NoDriverError(f"AMD SMI: {' '.join(str(error).split())}") from None
-    driver = _ask("amdsmi_get_gpu_driver_info", handles[0]).get("driver_version") if handles else None
-    return _AmdGpus(driver, installed, environ)
+    smi = _library()
+    smi.amdsmi_init()
+    handles = sorted(smi.amdsmi_get_processor_handles(), key=_runtime_place)
+    installed = tuple(_device(index, handle) for index, handle in enumerate(handles))
+    return _AmdGpus(ask_text(lambda: smi.amdsmi_get_gpu_driver_info(handles[0])["driver_version"]), installed, environ)

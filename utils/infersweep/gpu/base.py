@@ -1,11 +1,14 @@
 """One interface over the vendors' libraries."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from infersweep.core.errors import InfersweepError
+from infersweep.core.limits import MIB
+
+_T = TypeVar("_T")
 
 
 class NoDriverError(InfersweepError):
@@ -16,12 +19,13 @@ class NoDriverError(InfersweepError):
 class Process:
     pid: int  # as the driver knows it, which inside a container may be the host's
     memory_mib: int | None
+    name: str | None = None
 
 
 @dataclass(frozen=True)
 class Usage:
     memory_mib: int | None  # in use, without what the driver reserves for itself
-    processes: tuple[Process, ...]
+    processes: tuple[Process, ...] | None  # None where the driver does not list them
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Power:
 class Device(ABC):
     """One GPU. What the board cannot tell is None, never zero."""
 
-    uuid: str
+    uuid: str  # or, where the driver gives none, the index
     index: int  # its place in the first visibility variable
     name: str
     memory_mib: int | None
@@ -83,6 +87,36 @@ class Gpus(ABC):
         if unknown := [uuid for uuid in uuids if uuid not in known]:
             raise InfersweepError(f"this host has no GPU {', '.join(unknown)}; it has {', '.join(known)}")
         return tuple(known[uuid] for uuid in uuids)
+
+
+def ask(query: Callable[[], _T]) -> _T | None:
+    """The answer, or None where there is none.
+
+    Boards, drivers and releases of the bindings each lack some calls, arguments or fields, and each fails its own way.
+    """
+    try:
+        return query()
+    except Exception:
+        return None
+
+
+def ask_text(query: Callable[[], object]) -> str | None:
+    """Older bindings give bytes."""
+    answer = ask(query)
+    text = answer.decode(errors="replace") if isinstance(answer, bytes) else answer
+    return text if isinstance(text, str) and text not in ("", "N/A") else None
+
+
+def ask_number(query: Callable[[], object], per: float = 1) -> float | None:
+    """A reading, divided by `per`. Both vendors mark a missing one with "N/A" or an integer's largest value."""
+    answer = ask(query)
+    if not isinstance(answer, int | float) or not 0 <= answer < 2**63 or answer == 2**32 - 1:
+        return None
+    return answer / per
+
+
+def ask_mib(query: Callable[[], object], per: float = MIB) -> int | None:
+    return None if (size := ask_number(query, per)) is None else int(size)
 
 
 def select(devices: Sequence[Device], variable: str | None) -> tuple[Device, ...]:

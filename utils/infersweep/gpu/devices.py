@@ -2,22 +2,23 @@
 
 import os
 from collections.abc import Mapping
+from importlib import import_module
 
 from infersweep.gpu.base import Device, Gpus, NoDriverError
 
 __all__ = ["Device", "Gpus", "detect", "require_gpus"]
 
+_LIBRARIES = {"NVML": "infersweep.gpu.nvidia", "AMD SMI": "infersweep.gpu.amd"}
+
 
 def require_gpus(environ: Mapping[str, str] = os.environ) -> Gpus:
     """The GPUs of the first vendor that has any here. Raises NoDriverError with what each library answered."""
-    from infersweep.gpu import amd, nvidia
-
     answers = []
-    for open_gpus in (nvidia.open_gpus, amd.open_gpus):
+    for library, module in _LIBRARIES.items():
         try:
-            gpus = open_gpus(environ)
-        except NoDriverError as error:
-            answers.append(str(error))
+            gpus: Gpus = import_module(module).open_gpus(environ)
+        except Exception as error:  # without its driver, a library may fail in any way, even on import
+            answers.append(f"{library}: {' '.join(str(error).split())}")
             continue
         if gpus.installed:
             return gpus

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import psutil
 
 from infersweep.core.errors import InfersweepError
-from infersweep.gpu.base import Device, Process
+from infersweep.core.messages import warn
+from infersweep.gpu.base import Device, Process, Usage
 
 IDLE_MEMORY_MIB = 500
 # A stopped engine with a large model takes several seconds to hand its memory back.
@@ -25,7 +26,7 @@ def _describe(process: Process) -> str:
         found = psutil.Process(process.pid)
         facts = [found.name(), f"user {found.username()}"]
     except (psutil.Error, ValueError):
-        facts = ["not visible from here"]
+        facts = [*([process.name] if process.name else []), "not visible from here"]
     if process.memory_mib is not None:
         facts.append(f"{process.memory_mib:,} MiB")
     return f"process {process.pid} ({', '.join(facts)})"
@@ -55,14 +56,6 @@ def require_idle(devices: Sequence[Device], wait_s: float | None = None) -> None
         if time.monotonic() >= deadline:
             raise BusyGpuError(f"{'; '.join(busy)}. Stop that work, or choose other GPUs, and run again")
         time.sleep(0.2)
-
-
-if __name__ == "__main__":  # for a launcher that must check another node
-    import sys
-
-    from infersweep.gpu.devices import detect
-
-    try:
-        require_idle(gpus.devices if (gpus := detect()) else ())
-    except InfersweepError as error:
-        sys.exit(str(error))
+    for device in devices:
+        if device.usage() == Usage(memory_mib=None, processes=None):
+            warn(f"{device} tells neither its processes nor its memory, so it may not be free; check its driver")

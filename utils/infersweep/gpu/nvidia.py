@@ -1,31 +1,23 @@
 """NVIDIA GPUs, through NVML."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pynvml
 
-from infersweep.core.limits import MIB
-from infersweep.gpu.base import Device, Gpus, NoDriverError, Power, Process, Usage, select
-
-
-def _ask(query: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """The answer, or None where this board or driver has none."""
-    try:
-        return query(*arguments, **options)
-    except pynvml.NVMLError:
-        return None
-
-
-def _mib(size: int | None) -> int | None:
-    return None if size is None else size // MIB
+from infersweep.gpu.base import Device, Gpus, Power, Process, Usage, ask, ask_mib, ask_number, ask_text, select
 
 
 def _memory(handle: Any) -> Any:
     # The first version counts the driver's reserve as used: 480 MiB on an idle H100.
-    second = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle, version=pynvml.nvmlMemory_v2)
-    return second or _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    second = ask(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2))
+    return second or ask(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
+
+
+def _process(listed: Any) -> Process:
+    name = ask_text(lambda: pynvml.nvmlSystemGetProcessName(listed.pid))
+    return Process(listed.pid, ask_mib(lambda: listed.usedGpuMemory), name)
 
 
 @dataclass(frozen=True)
@@ -33,26 +25,25 @@ class _NvidiaDevice(Device):
     handle: Any = field(default=None, compare=False, repr=False)
 
     def usage(self) -> Usage:
-        memory = _memory(self.handle)
-        running = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self.handle) or ()
-        processes = tuple(Process(each.pid, _mib(each.usedGpuMemory)) for each in running)
-        return Usage(_mib(memory.used) if memory else None, processes)
+        processes = ask(lambda: tuple(map(_process, pynvml.nvmlDeviceGetComputeRunningProcesses(self.handle))))
+        return Usage(ask_mib(lambda: _memory(self.handle).used), processes)
+
+    def _instant_milliwatts(self) -> object:
+        reading = pynvml.nvmlDeviceGetFieldValues(self.handle, [pynvml.NVML_FI_DEV_POWER_INSTANT])[0]
+        return reading.value.uiVal if reading.nvmlReturn == pynvml.NVML_SUCCESS else None
 
     def power(self) -> Power | None:
-        fields = _ask(pynvml.nvmlDeviceGetFieldValues, self.handle, [pynvml.NVML_FI_DEV_POWER_INSTANT])
-        if fields and fields[0].nvmlReturn == pynvml.NVML_SUCCESS:
-            return Power(fields[0].value.uiVal / 1000, "instant")
+        if (watts := ask_number(self._instant_milliwatts, per=1000)) is not None:
+            return Power(watts, "instant")
         # On newer boards this is a one-second average, which trails the load.
-        milliwatts = _ask(pynvml.nvmlDeviceGetPowerUsage, self.handle)
-        return None if milliwatts is None else Power(milliwatts / 1000, "usage")
+        watts = ask_number(lambda: pynvml.nvmlDeviceGetPowerUsage(self.handle), per=1000)
+        return None if watts is None else Power(watts, "usage")
 
     def energy_j(self) -> float | None:
-        millijoules = _ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, self.handle)
-        return None if millijoules is None else millijoules / 1000
+        return ask_number(lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(self.handle), per=1000)
 
     def temperature_c(self) -> float | None:
-        degrees: int | None = _ask(pynvml.nvmlDeviceGetTemperature, self.handle, pynvml.NVML_TEMPERATURE_GPU)
-        return degrees
+        return ask_number(lambda: pynvml.nvmlDeviceGetTemperature(self.handle, pynvml.NVML_TEMPERATURE_GPU))
 
 
 class _NvidiaGpus(Gpus):
@@ -69,16 +60,18 @@ class _NvidiaGpus(Gpus):
 
 
 def _device(index: int) -> Device:
-    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-    memory = _memory(handle)
-    name = _ask(pynvml.nvmlDeviceGetName, handle) or "NVIDIA GPU"
-    return _NvidiaDevice(pynvml.nvmlDeviceGetUUID(handle), index, name, memory and _mib(memory.total), handle=handle)
+    # A board that has fallen off the bus has no handle. It keeps its place, and hides none of the others.
+    handle = ask(lambda: pynvml.nvmlDeviceGetHandleByIndex(index))
+    return _NvidiaDevice(
+        uuid=ask_text(lambda: pynvml.nvmlDeviceGetUUID(handle)) or str(index),
+        index=index,
+        name=ask_text(lambda: pynvml.nvmlDeviceGetName(handle)) or "NVIDIA GPU",
+        memory_mib=ask_mib(lambda: _memory(handle).total),
+        handle=handle,
+    )
 
 
 def open_gpus(environ: Mapping[str, str]) -> Gpus:
-    try:
-        pynvml.nvmlInit()
-        installed = tuple(map(_device, range(pynvml.nvmlDeviceGetCount())))
-    except pynvml.NVMLError as error:
-        raise NoDriverError(f"NVML: {error}") from None
-    return _NvidiaGpus(_ask(pynvml.nvmlSystemGetDriverVersion), installed, environ)
+    pynvml.nvmlInit()
+    installed = tuple(map(_device, range(pynvml.nvmlDeviceGetCount())))
+    return _NvidiaGpus(ask_text(lambda: pynvml.nvmlSystemGetDriverVersion()), installed, environ)

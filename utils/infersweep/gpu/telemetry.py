@@ -74,7 +74,7 @@ class Log:
     def zone_error_s(self, start: float, end: float) -> int:
         """What to add to local stamps that were written in another time zone than ours; 0 if nothing shows that.
 
-        Such a log stops with the client when it is read in some zone that exists, and its file is no older than the window.
+        Read in some zone that exists, such a log stops with the client, and its file is no older than the window.
         If it overlaps the window as it stands, the file must also show that the sampler stopped with the client.
         """
         if not self.local_time:
