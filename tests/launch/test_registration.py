@@ -17,12 +17,12 @@ from tests.support.launches import WEB_SERVER, job_of, python_server
 
 @pytest.fixture
 def lack():
-    """What one prefill and two decode workers lack, where every server gives these pages and 503 for the rest."""
+    """What one prefill and two decode workers lack, where all servers give these pages (None is 404), else 503."""
     pages = {}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send_response_only(200 if self.path in pages else 503)
+            self.send_response_only(503 if self.path not in pages else 404 if pages[self.path] is None else 200)
             self.end_headers()
             self.wfile.write(json.dumps(pages.get(self.path)).encode())
 
@@ -48,13 +48,14 @@ def test_dynamo_needs_every_worker_and_then_the_model(lack):
     assert (
         lack("dynamo", {"/health": {"status": "healthy"}}) == "the router has 0 of 1 prefill and 0 of 2 decode workers"
     )
-    assert "1 of 1 prefill and 1 of 2 decode" in lack("dynamo", {"/health": instances("prefill", "backend")})
+    assert "1 of 1 prefill and 1 of 2 decode" in lack("dynamo", {"/health": instances("prefill", "backend", "router")})
     assert "does not serve tiny" in lack("dynamo", {"/health": instances("prefill", "backend", "tensorrt_llm")})
     assert lack("dynamo", {"/v1/models": {"data": [{"id": "tiny"}]}}) is None
+    assert lack("dynamo", {"/v1/models": None}) is None
 
 
 def test_a_static_router_needs_every_worker_counted_and_healthy(lack):
-    stats = {"prefill_count": 0, "decode_count": 3, "regular_count": 0}
+    stats = {"prefill_count": 0, "decode_count": 3}
     assert "0 of 1 prefill" in lack("sglang-router", {"/workers": {"stats": stats}})
     assert "HTTP 503" in lack("sglang-router", {"/workers": {"stats": stats | {"prefill_count": 1}}})
     assert lack("sglang-router", {"/health": {}}) is None

@@ -17,6 +17,7 @@ from infersweep.sweep.delegated import run_delegated
 from tests.support import eventually, write_files
 from tests.support.gpus import FakeGpus
 from tests.support.launches import job_of, point_of
+from tests.support.slurm import write_program
 from tests.support.sweeps import rows_of, run_toy, toy_config, toy_repository
 from tests.support.telemetry import PIN, nvidia_smi_csv, raw_result, write_package
 
@@ -108,9 +109,12 @@ def test_what_is_left_moves_into_the_job_and_the_rest_of_the_checkout_stays(deli
     monkeypatch.setenv("HF_TOKEN", "hf_abcdef123")
     write_files(checkout, {"smi.csv": nvidia_smi_csv(), "results/mine.txt": "", "private.txt": ""})
     link = "ln -s ../private.txt results/link.log"
-    (delivered,) = deliver(f"{LEAVE_RESULT}; cp smi.csv gpu_metrics.csv; echo $HF_TOKEN > server.log; {link}")
+    (delivered,) = deliver(f"{LEAVE_RESULT}; cp -p smi.csv gpu_metrics.csv; echo $HF_TOKEN > server.log; {link}")
     assert (codes(delivered), delivered.power.fields["avg_power_w"]) == ([], 350.25)
     assert (site.folder / "server.log").read_text() == "[secret]\n"
+    assert (site.folder / "gpu_metrics.csv").stat().st_mtime == pytest.approx(
+        (checkout / "smi.csv").stat().st_mtime, abs=1e-4
+    )
     assert not (site.folder / "results").exists()
     assert {path.name for path in checkout.iterdir()} == {"private.txt", "raw.json", "results", "runners", "smi.csv"}
 
@@ -177,8 +181,16 @@ def test_an_evals_files_are_taken_in_and_gated(deliver, checkout, site, score, p
 def test_a_busy_gpu_keeps_the_script_from_starting(deliver, checkout, tmp_path, monkeypatch):
     FakeGpus(tmp_path, count=2).install(monkeypatch).occupy(1, pid=os.getpid())
     with pytest.raises(InfersweepError, match="is busy"):
-        deliver("touch ran")
+        deliver("  # unlike the cluster's script, this needs no srun\ntouch ran")
     assert not (checkout / "ran").exists()
+    assert codes(deliver(LEAVE_RESULT, [replace(SINGLE, runner="cpu")])[0]) == []
+
+
+def test_a_script_still_runs_where_squeue_fails(deliver, tmp_path, monkeypatch, capsys):
+    squeue = write_program(tmp_path / "bin/squeue", "#!/bin/sh\necho no controller >&2; exit 1")
+    monkeypatch.setenv("PATH", str(squeue.parent), prepend=os.pathsep)
+    assert codes(deliver(f"squeue || {LEAVE_RESULT}")[0]) == []
+    assert "will not be cancelled" in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ from infersweep.launch.enroot import image_file
 from infersweep.launch.fleet import EnrootSettings, Fleet, SlurmSettings
 from infersweep.launch.leftovers import remove_leftovers
 from infersweep.launch.slurm import SlurmLauncher
-from tests.support import INFERSWEEP, eventually, stand_ins
+from tests.support import INFERSWEEP, eventually, infersweep, stand_ins, write_files
 from tests.support.launches import (
     WEB_SERVER,
     alive,
@@ -151,6 +151,13 @@ def test_a_busy_gpu_on_the_second_node_refuses_the_job(cluster, site, tmp_path):
     with pytest.raises(InfersweepError, match=f"node n2: GPU 1 .*process {os.getpid()}"):
         launcher_of(python=str(python)).boot(job, site).__enter__()
     assert not (site.folder / "server-0.log").exists()
+
+
+def test_doctor_reaches_the_controller(cluster, tmp_path):
+    write_files(tmp_path, {"runners/lab.yaml": "{kind: slurm, slurm: {gpus-per-node: 4}}"})
+    checks = json.loads(infersweep("doctor", "--fleet", "lab", "--json", cwd=tmp_path).stdout)["checks"]
+    (version,) = (check["detail"] for check in checks if check["name"] == "slurm")
+    assert version == cluster.run("sinfo", "--version").split()[-1]
 
 
 def test_what_slurm_refuses_is_quoted(cluster, site):

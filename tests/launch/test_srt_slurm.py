@@ -12,10 +12,12 @@ from infersweep.launch.fleet import SrtSlurmSettings
 from infersweep.launch.fleets import find_fleet, launcher_for, srt_recipe_faults
 from infersweep.launch.health import ask
 from infersweep.launch.srt_recipe import recipe_for
+from infersweep.launch.srt_slurm import SrtJob
 from infersweep.plan.matrix import Selection, expand
 from infersweep.plan.points import points_of
 from tests.support import ROOT, write_files
 from tests.support.launches import job_of, point_of
+from tests.support.slurm import write_program
 from tests.support.stand_ins import install
 from tests.support.sweeps import dump, results_of, rows_of, run_toy, toy_config, toy_repository
 
@@ -131,6 +133,13 @@ def test_a_selector_that_is_not_one_variant_is_refused(tmp_path, selector):
         resolve(tmp_path, VARIANTS, point(selector))
 
 
+def test_a_controller_that_never_answers_again_is_given_up_on(site, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(write_program(tmp_path / "squeue", "#!/bin/sh\nexit 1").parent))
+    assert not SrtJob("ours", "7", tmp_path, site).has_ended()
+    monkeypatch.setattr("infersweep.launch.srt_slurm._LONGEST_SILENCE_S", -1)
+    assert SrtJob("ours", "7", tmp_path, site).has_ended()
+
+
 @pytest.fixture
 def srt_repository(enroot, tmp_path, paced_binary):
     """Makes a repository whose fleet has a pinned checkout of the srtctl stand-in."""
@@ -162,7 +171,7 @@ def srt_repository(enroot, tmp_path, paced_binary):
 class TestOnSlurm:
     def test_a_row_runs_its_own_ladder_with_power_from_the_pinned_producer(self, srt_repository):
         root = srt_repository()
-        run_toy(root, "--fleet", "lab", "--require-power")
+        run_toy(root, "--require-power", env={"RUNNER_NAME": "lab_1"})
         rows = sorted(rows_of(root / "out"), key=lambda row: row["conc"])
         assert [(row["conc"], row["prefill_avg_power_w"], row["decode_avg_power_w"]) for row in rows] == [
             (2, 600, 400),

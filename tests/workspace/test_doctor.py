@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -50,6 +51,20 @@ def test_the_chosen_fleet_s_launcher_must_answer(doctor):
     done = doctor("--fleet", "box", docker="echo permission denied >&2; exit 1", expect=1)
     assert "permission denied" in done.stdout
     assert "error: box: docker, which `run` uses; needs docker" in done.stderr
+
+
+def test_a_slurm_fleet_needs_every_program_and_its_pinned_srt_slurm(doctor, tmp_path):
+    fleet = "kind: slurm\nslurm: {gpus-per-node: 4}\nenroot: {images: /images}\n"
+    write_files(tmp_path, {"runners/lab.yaml": fleet})
+    said = doctor("--fleet", "lab", sinfo="echo 24.05.1", salloc="", enroot="exit 3", expect=1)
+    assert "srun is not on PATH" in said.stdout
+    assert "`enroot version` exited with code 3" in said.stdout
+    assert "needs slurm, enroot" in said.stderr
+    said = doctor("--fleet", "lab", srun="", squeue="", scancel="", enroot="echo 3.5.0").stdout
+    assert re.search(r"ok  slurm +24.05.1\n  ok  enroot +3.5.0\n", said)
+    srt_slurm = f"srt-slurm: {{POWER_SRT_SLURM_PIN: {'a' * 40}, checkout: {tmp_path}}}\n"
+    write_files(tmp_path, {"runners/lab.yaml": fleet + srt_slurm})
+    assert ".venv/bin/srtctl is missing" in doctor("--fleet", "lab", expect=1).stderr
 
 
 def test_no_driver_is_no_fault(doctor):

@@ -29,7 +29,8 @@ def apply(server, recipe_file, recipe, cluster):
     outputs = Path(cluster["srtctl_root"]) / "outputs"
     job = shlex.join([sys.executable, __file__, server, "job", "-f", recipe_file])
     wrap = f"L={outputs}/$SLURM_JOB_ID/logs; mkdir -p $L; cd $L; exec {job} > sweep_$SLURM_JOB_ID.log 2>&1"
-    sbatch = ["sbatch", "--parsable", f"--job-name={recipe['name']}", "--nodes=2", "--output=/dev/null", "--wrap", wrap]
+    name = os.environ.get("RUNNER_NAME") or recipe["name"]
+    sbatch = ["sbatch", "--parsable", f"--job-name={name}", "--nodes=2", "--output=/dev/null", "--wrap", wrap]
     print(f"\x1b[1;32m✅ Job \x1b[1;36m{subprocess.check_output(sbatch, text=True).strip()}\x1b[0m submitted!")
 
 

@@ -2,15 +2,18 @@
 
 import re
 import shutil
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
+from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
 from infersweep.core.secrets import is_secret
 from infersweep.launch.fleet import Fleet, site_path
 from infersweep.launch.identity import local_weights
+from infersweep.launch.layout import Placed
 
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@#+-]*")
 
@@ -39,9 +42,26 @@ class Mount:
         return cls(site_path(source), target or str(site_path(source)), mode == "ro")
 
 
-def mounts_of(fleet: Fleet, job: Job) -> list[Mount]:
-    """The model cache, local weights, and the fleet's own mounts, which win a clash. Never the checkout."""
+def with_model_cache(fleet: Fleet) -> Fleet:
+    """A container's disk is gone after each boot. The user's own Hub cache will not do: root's files lock them out."""
+    return replace(fleet, hf_cache=fleet.hf_cache or str(cache_dir() / "container-hub"))
+
+
+def prepare_model_cache(fleet: Fleet) -> None:
+    if fleet.hf_cache:
+        with suppress(OSError):  # it may exist on a cluster's nodes alone; Docker's mounts are checked later
+            site_path(fleet.hf_cache).mkdir(parents=True, exist_ok=True)
+        require_room(site_path(fleet.hf_cache), fleet)
+
+
+def mounts_of(fleet: Fleet, job: Job, process: Placed | None = None) -> list[Mount]:
+    """The model cache, local weights, the process's option files, and the fleet's own mounts, which win a clash.
+
+    Containers run as root, so nothing of the checkout or the run is writable to them.
+    """
     mounts = [Mount.same_path(path) for path in local_weights(job) if path.is_absolute()]
+    if process and process.server.files:
+        mounts.append(Mount.same_path(process.folder))
     if fleet.hf_cache:
         mounts.append(Mount.same_path(site_path(fleet.hf_cache), read_only=False))
     return list({mount.target: mount for mount in [*mounts, *map(Mount.parse, fleet.mounts)]}.values())
@@ -53,14 +73,13 @@ def split_secrets(env: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str
     return {name: value for name, value in env.items() if name not in secrets}, secrets
 
 
-def require_room(folders: Iterable[Path], fleet: Fleet) -> None:
-    for folder in folders:
-        try:
-            free_gb = shutil.disk_usage(folder).free / 1e9
-        except OSError:
-            continue  # it is on another machine, or hidden from this user
-        if free_gb < fleet.min_free_gb:
-            raise InfersweepError(
-                f"the disk of {folder} has {free_gb:.1f} GB free, and fleet {fleet.name} wants {fleet.min_free_gb:g}; "
-                "remove old images or models, or lower `min-free-gb`"
-            )
+def require_room(folder: Path, fleet: Fleet) -> None:
+    try:
+        free_gb = shutil.disk_usage(folder).free / 1e9
+    except OSError:
+        return  # it is on another machine, or hidden from this user
+    if free_gb < fleet.min_free_gb:
+        raise InfersweepError(
+            f"the disk of {folder} has {free_gb:.1f} GB free, and fleet {fleet.name} wants {fleet.min_free_gb:g}; "
+            "remove old images or models, or lower `min-free-gb`"
+        )

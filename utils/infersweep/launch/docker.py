@@ -4,8 +4,8 @@ import csv
 import io
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,13 +13,20 @@ from infersweep.core import children
 from infersweep.core.children import Child
 from infersweep.core.claims import claimed, unique_name
 from infersweep.core.errors import InfersweepError
-from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
 from infersweep.core.messages import count, say
 from infersweep.launch.base import Running, Site, engine_env, launch_of
-from infersweep.launch.containers import Mount, docker_name, mounts_of, require_room, split_secrets
+from infersweep.launch.containers import (
+    Mount,
+    docker_name,
+    mounts_of,
+    prepare_model_cache,
+    require_room,
+    split_secrets,
+    with_model_cache,
+)
 from infersweep.launch.deploy import deploy
-from infersweep.launch.fleet import Fleet, site_path
+from infersweep.launch.fleet import Fleet
 from infersweep.launch.host import Host, HostLauncher
 from infersweep.launch.layout import Placed
 
@@ -60,8 +67,8 @@ def _run_argv(
     plain, secrets = split_secrets(env)
     argv = ["docker", "run", "--rm", "--init", "--pull", "never", "--label", f"{_LABEL}={claim}", *options]
     for mount in mounts:
-        fields = ["type=bind", f"source={mount.source}", f"target={mount.target}", *["readonly"] * mount.read_only]
-        argv += ["--mount", _csv(*fields)]
+        mode = ["readonly"] if mount.read_only else []
+        argv += ["--mount", _csv("type=bind", f"source={mount.source}", f"target={mount.target}", *mode)]
     passed = [name for name in fleet.pass_env if name in os.environ]
     for variable in [*passed, *secrets, *(f"{name}={value}" for name, value in plain.items())]:
         argv += ["--env", variable]
@@ -90,9 +97,7 @@ class _Containers(Host):
         return [*_ROCM, *groups, "--device", "/dev/dri", "--env", f"ROCR_VISIBLE_DEVICES={numbers}"]
 
     def start(self, process: Placed, log: Path) -> Child:
-        # Containers run as root, so nothing of the run's folder is writable to them.
-        mounts = [*mounts_of(self.fleet, self.job), *[Mount.same_path(process.folder)] * bool(process.server.files)]
-        env = {"PYTHONUNBUFFERED": "1"} | self.fleet.server_env | process.server.env
+        mounts, env = mounts_of(self.fleet, self.job, process), self.fleet.env_of(process.server)
         options = ["--name", f"{self.claim}-{process.seat.name}", *_SERVING, *self.gpu_options(process.seat.gpus)]
         program, *arguments = process.server.argv
         argv = [*_run_argv(self.claim, self.fleet, mounts, env, options), "--entrypoint", program]
@@ -118,26 +123,32 @@ def _image_id(image: str) -> str | None:
     return None if done.returncode else done.stdout.strip()
 
 
+def _image_store() -> Path | None:
+    """None where a daemon answers but does not tell, as one that only imitates Docker may not."""
+    done = children.run(["docker", "info", "--format", "{{.DockerRootDir}}"], check=False)
+    if done.returncode:
+        _labelled("none")  # raises with Docker's own words if there is no daemon to reach
+    store = Path(done.stdout.strip())
+    return store if store.is_absolute() else None
+
+
 class DockerLauncher(HostLauncher):
     def __init__(self, fleet: Fleet) -> None:
-        # Not the user's own Hub cache: what root downloads into it would lock them out.
-        super().__init__(replace(fleet, hf_cache=fleet.hf_cache or str(cache_dir() / "container-hub")))
+        super().__init__(with_model_cache(fleet))
 
     def _engine_version(self, job: Job) -> str | None:
         children.require_program("docker", f"fleet {self.fleet.name} needs it")
-        return _image_id(job.deployment.image)
+        return _image_id(job.deployment.image) or None
 
     def _prepare(self, job: Job, site: Site) -> None:
         """Refuse what would fail only after minutes, and fetch the image."""
         children.require_program("docker", f"fleet {self.fleet.name} needs it")
-        storage = children.run(["docker", "info", "--format", "{{.DockerRootDir}}"]).stdout.strip()
-        hub = site_path(str(self.fleet.hf_cache))
-        with suppress(OSError):  # it is then reported as a missing mount
-            hub.mkdir(parents=True, exist_ok=True)
-        require_room([Path(storage), hub], self.fleet)
+        if storage := _image_store():
+            require_room(storage, self.fleet)
+        prepare_model_cache(self.fleet)
         for mount in mounts_of(self.fleet, job):
             _check_mount(mount, self.fleet)
-        if _image_id(image := docker_name(job.deployment.image)):
+        if _image_id(image := docker_name(job.deployment.image)) is not None:
             return
         if not self.fleet.docker.pull:
             raise InfersweepError(f"the image {image} is not on this host, whose fleet does not pull; pull or load it")

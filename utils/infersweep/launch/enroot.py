@@ -68,7 +68,7 @@ def imported(fleet: Fleet, enroot: EnrootSettings, image: str, site: Site) -> Pa
             if not is_whole(path):
                 partial.unlink(missing_ok=True)  # enroot refuses to overwrite
                 stack.callback(partial.unlink, missing_ok=True)
-                require_room([path.parent], fleet)
+                require_room(path.parent, fleet)
                 say(f"importing {image}")
                 _import(fleet, image, partial, site)
                 partial.replace(path)
@@ -81,6 +81,6 @@ def pyxis_options(image: Path, mounts: Sequence[Mount]) -> list[str]:
     """The options that pyxis adds to srun. What a server writes outside its mounts goes away with it."""
     if bad := [mount for mount in mounts if re.search("[,:]", f"{mount.source}{mount.target}")]:
         raise InfersweepError(f"pyxis cannot mount {bad[0].source}, whose path holds a comma or a colon; rename it")
-    pairs = ",".join(f"{mount.source}:{mount.target}{':ro' * mount.read_only}" for mount in mounts)
+    pairs = ",".join(f"{mount.source}:{mount.target}{':ro' if mount.read_only else ''}" for mount in mounts)
     fixed = ["--container-writable", "--no-container-entrypoint", "--no-container-mount-home"]
-    return [f"--container-image={image}", *fixed, *[f"--container-mounts={pairs}"] * bool(mounts)]
+    return [f"--container-image={image}", *fixed, *([f"--container-mounts={pairs}"] if mounts else [])]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from infersweep.core.errors import Fault, refuse
+from infersweep.core.launch import Server
 from infersweep.core.secrets import is_secret
 from infersweep.core.stored import from_plain
 from infersweep.core.yamlfile import Document
@@ -70,6 +71,10 @@ class Fleet:
     def server_env(self) -> dict[str, str]:
         """What the site adds to every server's environment; a recipe's own values win."""
         return ({"HF_HUB_CACHE": str(site_path(self.hf_cache))} if self.hf_cache else {}) | self.env
+
+    def env_of(self, server: Server) -> dict[str, str]:
+        """Python is unbuffered, so that a server's last words reach its log."""
+        return {"PYTHONUNBUFFERED": "1"} | self.server_env | server.env
 
 
 def site_path(text: str) -> Path:

@@ -14,6 +14,8 @@ from infersweep.core.launch import Launch
 from infersweep.launch.layout import Placed
 
 _ANSWER_TIMEOUT_S = 30  # SGLang's /health generates a token first
+# Dynamo names a decode worker's component after its engine. Others, such as a router, have a `generate` endpoint too.
+_DYNAMO_ROLES = {"prefill": "prefill", "decode": "decode", "backend": "decode", "tensorrt_llm": "decode"}
 
 
 @dataclass(frozen=True)
@@ -50,22 +52,21 @@ def unhealthy(url: str) -> str | None:
     return None if answer.status == http.client.OK else f"{url} gives {answer}"
 
 
-def _listing(url: str, read: Callable[[Any], Iterable[str]]) -> Counter[str]:
+def _listing(answer: Answer, read: Callable[[Any], Iterable[str]]) -> Counter[str]:
     """How often each name occurs in a JSON answer; a router that is still starting lists none."""
     try:
-        return Counter(read(json.loads(ask(url).body)))
-    except (ValueError, LookupError, TypeError):
+        return Counter(read(json.loads(answer.body)))
+    except (ValueError, LookupError, TypeError, AttributeError):
         return Counter()
 
 
 def _dynamo_workers(listing: Any) -> Iterator[str]:
-    """Dynamo names a decode worker's component after its engine: `decode`, `backend` or `tensorrt_llm`."""
-    components = (found["component"] for found in listing["instances"] if found["endpoint"] == "generate")
-    return ("prefill" if component == "prefill" else "decode" for component in components)
+    components = (found.get("component") for found in listing["instances"] if found.get("endpoint") == "generate")
+    return (_DYNAMO_ROLES[component] for component in components if component in _DYNAMO_ROLES)
 
 
 def _router_workers(listing: Any) -> list[str]:
-    stats = listing["stats"]
+    stats = Counter(listing["stats"])
     return [*["prefill"] * stats["prefill_count"], *["decode"] * (stats["decode_count"] + stats["regular_count"])]
 
 
@@ -77,17 +78,19 @@ def _lacking(found: Counter[str], workers: Sequence[Placed]) -> str | None:
 
 
 def _dynamo_lacks(launch: Launch, url: str, workers: Sequence[Placed]) -> str | None:
-    """The frontend lists a worker some time before it has loaded the tokenizer, and answers 404 meanwhile."""
-    if lack := _lacking(_listing(f"{url}/health", _dynamo_workers), workers):
+    """The frontend lists a worker some time before it has loaded the tokenizer, and refuses requests meanwhile."""
+    if lack := _lacking(_listing(ask(f"{url}/health"), _dynamo_workers), workers):
         return lack
-    models = _listing(f"{url}/v1/models", lambda listing: (model["id"] for model in listing["data"]))
+    if (answer := ask(f"{url}/v1/models")).status == http.client.NOT_FOUND:
+        return None  # a frontend without this route has no more to tell
+    models = _listing(answer, lambda listing: (model["id"] for model in listing["data"]))
     return None if launch.served_model in models else f"the router does not serve {launch.served_model}"
 
 
 def _router_lacks(launch: Launch, url: str, workers: Sequence[Placed]) -> str | None:
     """This router was told its workers, and may count one that is not healthy yet."""
     sick = (unhealthy(worker.url + launch.health_path) for worker in workers)
-    return _lacking(_listing(f"{url}/workers", _router_workers), workers) or next(filter(None, sick), None)
+    return _lacking(_listing(ask(f"{url}/workers"), _router_workers), workers) or next(filter(None, sick), None)
 
 
 _REGISTRIES = {"dynamo": _dynamo_lacks, "sglang-router": _router_lacks}

@@ -1,5 +1,6 @@
 """Bringing the files that another program wrote into a job's folder."""
 
+import os
 import shutil
 import tarfile
 from collections.abc import Sequence
@@ -32,6 +33,8 @@ def copy_file(source: Path, target: Path) -> None:
                     line = line.replace(secret, BLANK.encode())
                 copy.write(line)
             shutil.copyfileobj(original, copy)
+        with suppress(OSError):  # a power log's age helps to tell its time zone
+            os.utime(target, (written := source.stat().st_mtime, written))
     except OSError as error:
         raise StorageError(f"{target}: cannot be written: {error.strerror}") from error
 

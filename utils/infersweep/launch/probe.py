@@ -84,10 +84,11 @@ def _answer(question: Question, facts: Facts) -> None:
     facts.ports = [free_port() for _ in range(question.ports)]
 
 
-def _main(questions: str) -> None:
-    facts = Facts(os.environ["SLURMD_NODENAME"])
+def _main(questions_json: str) -> None:
+    questions = json.loads(questions_json)  # by node
+    facts = Facts(os.environ.get("SLURMD_NODENAME") or list(questions)[int(os.environ.get("SLURM_NODEID", 0))])
     try:
-        _answer(Question(**json.loads(questions)[facts.name]), facts)
+        _answer(Question(**questions[facts.name]), facts)
     except InfersweepError as error:
         facts.refusal = str(error)
     print(MARK + json.dumps(asdict(facts)))

@@ -25,8 +25,7 @@ class _Processes(Host):
 
     def start(self, process: Placed, log: Path) -> Child:
         visible = self.gpus.visibility(self.devices_at(process.seat.gpus)) if self.gpus else {}
-        env = {"PYTHONUNBUFFERED": "1"} | self.fleet.server_env | process.server.env | visible
-        return Child(process.server.argv, log, env=env)
+        return Child(process.server.argv, log, env=self.fleet.env_of(process.server) | visible)
 
 
 class ProcessLauncher(HostLauncher):

@@ -4,7 +4,7 @@ import os
 import re
 import socket
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,17 +17,24 @@ from infersweep.launch.base import Site
 from infersweep.launch.fleet import SlurmSettings
 
 JOB_CLAIM = "slurm-job"
+SLURM_PROGRAMS = ("salloc", "srun", "squeue", "scancel")
+_EVERY_STEP = ("--overlap", "--cpu-bind=none", "--export=ALL", "--kill-on-bad-exit")
 _LEAVE_QUEUE_S = 300
 _SALLOC_GRACE_S = 0.5  # on SIGTERM it gives the nodes back, and then sometimes hangs
 # salloc gives the nodes back when this ends, and its warden ends it even if the harness is killed.
 _HOLDER = 'echo "holding $SLURM_JOB_ID on $SLURM_JOB_NODELIST"; exec sleep 2000000000'
-_HELD = re.compile(r"^holding (\d+) on (\S+)\n", re.MULTILINE)
+_HELD = re.compile(r"^holding (\S*) on (\S*)\n", re.MULTILINE)
 # These describe the job or the host that we run in, and would steer our own jobs and queries.
 _INHERITED = re.compile(r"SLURM_(?!CONF|JWT|CLUSTERS).*|(SQUEUE|SCANCEL)_.*|(CUDA|ROCR|HIP)_VISIBLE_DEVICES")
 
 
 def slurm_env() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not _INHERITED.fullmatch(name)}
+
+
+def require_slurm(*programs: str) -> None:
+    for program in programs:
+        children.require_program(program, "run this fleet from a login node of its cluster")
 
 
 def ask_slurm(*argv: str) -> str:
@@ -63,8 +70,10 @@ def queue_options(slurm: SlurmSettings) -> list[str]:
 
 
 def address_of(node: str) -> str:
-    found = re.search(r"\bNodeAddr=(\S+)", ask_slurm("scontrol", "--oneliner", "show", "node", node))
-    name = found[1] if found else node
+    name = node
+    with suppress(InfersweepError):  # a site may hide its nodes from users, and most go by their names
+        if found := re.search(r"\bNodeAddr=(\S+)", ask_slurm("scontrol", "--oneliner", "show", "node", node)):
+            name = found[1]
     try:
         return socket.gethostbyname(name)
     except OSError:
@@ -81,23 +90,14 @@ class Allocation:
         """Each step shares all the job's GPUs of its nodes, so that every step numbers them alike."""
         where = [f"--jobid={self.job_id}", f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}"]
         tasks = [f"--ntasks={len(nodes) * tasks_per_node}", f"--ntasks-per-node={tasks_per_node}"]
-        return [
-            "srun",
-            *where,
-            *tasks,
-            *self.gres,
-            "--overlap",
-            "--cpu-bind=none",
-            "--export=ALL",
-            "--kill-on-bad-exit",
-        ]
+        return ["srun", *where, *tasks, *self.gres, *_EVERY_STEP]
 
 
 @contextmanager
 def allocate(slurm: SlurmSettings, nodes: int, gpus: int, tasks: int, site: Site) -> Iterator[Allocation]:
     """Wait in the queue for nodes with this many GPUs and tasks each. Leaving the block empties them."""
-    gres = (f"--gres=gpu:{gpus}",) * bool(gpus)
-    size = [f"--nodes={nodes}", f"--ntasks-per-node={tasks}", *gres, *["--exclusive"] * slurm.exclusive]
+    gres = (f"--gres=gpu:{gpus}",) if gpus else ()
+    size = [f"--nodes={nodes}", f"--ntasks-per-node={tasks}", *gres, *(["--exclusive"] if slurm.exclusive else [])]
     with claimed(JOB_CLAIM, unique_name(), cancel_jobs) as name:
         options = [*size, *queue_options(slurm), f"--comment={site.runner_name}", *slurm.salloc_args]
         argv = ["salloc", *options, f"--job-name={name}", "sh", "-c", _HOLDER]
@@ -105,7 +105,15 @@ def allocate(slurm: SlurmSettings, nodes: int, gpus: int, tasks: int, site: Site
             argv, site.folder / "slurm.log", env=slurm_env(), inherit_env=False, grace_s=_SALLOC_GRACE_S
         ) as salloc:
             job_id, node_list = _granted(salloc, site)
-            yield Allocation(job_id, tuple(ask_slurm("scontrol", "show", "hostnames", node_list).split()), gres)
+            yield Allocation(job_id, _node_names(node_list, nodes), gres)
+
+
+def _node_names(node_list: str, wanted: int) -> tuple[str, ...]:
+    """Only a list with ranges, such as n[1-4], needs Slurm to spell it out."""
+    names = ask_slurm("scontrol", "show", "hostnames", node_list).split() if "[" in node_list else node_list.split(",")
+    if len(names) < wanted:
+        raise InfersweepError(f"the job needs {count(wanted, 'node')}, and Slurm gave {node_list}; check `salloc-args`")
+    return tuple(names)
 
 
 def _granted(salloc: Child, site: Site) -> tuple[str, str]:
@@ -117,4 +125,6 @@ def _granted(salloc: Child, site: Site) -> tuple[str, str]:
             say(f"waiting in Slurm's queue as job {pending[1]}")
             announced = True
         site.pause(0.05)
+    if not all(held.groups()):
+        raise InfersweepError("salloc set no SLURM_JOB_ID or no SLURM_JOB_NODELIST; a wrapper around it must keep them")
     return held[1], held[2]

@@ -2,8 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from glob import escape
@@ -12,10 +11,12 @@ from pathlib import Path
 from infersweep.core import children
 from infersweep.core.children import Child
 from infersweep.core.claims import claimed
+from infersweep.core.errors import InfersweepError
 from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
+from infersweep.core.messages import warn
 from infersweep.core.names import safe_name
-from infersweep.core.point import Agentic, Kind, MultiNode
+from infersweep.core.point import Agentic, Kind, MultiNode, hardware_of
 from infersweep.core.stored import digest
 from infersweep.gpu.devices import detect
 from infersweep.gpu.idle import require_idle
@@ -29,7 +30,7 @@ _LOGS = ("server.log", "gpu_metrics*", "LOGS/**/*", "results/*", LOG_ARCHIVE, PR
 _EVAL_FILES = ("meta_env.json", "results*.json", "sample*.jsonl")
 _SWEBENCH_FILES = ("agent_preds.json", "predictions.jsonl", "swebench_report_*.json", "*.traj*")
 _AGENTIC_FILES = ("results/aiperf_artifacts/**/*",)
-_USES_SLURM = re.compile(rb"\b(salloc|sbatch|srun|squeue|srtctl)\b")
+_USES_SLURM = re.compile(rb"^(?![ \t]*#).*\b(salloc|sbatch|srun|squeue|srtctl)\b", re.MULTILINE)
 _LATE_FILE_S = 10  # a network file system may show a node's file after its job has ended
 
 
@@ -69,16 +70,22 @@ class _Checkout:
                     path.unlink()
 
 
-@contextmanager
-def _site_resources(script: Path, job: Job, runner_name: str) -> Iterator[None]:
-    """Before the script, this host's GPUs must be free; after it, the Slurm jobs that it began are cancelled."""
-    with ExitStack() as stack:
-        if _USES_SLURM.search(script.read_bytes()):
-            if shutil.which("squeue") and runner_name == safe_name(runner_name):  # they take the runner's name
-                stack.enter_context(claimed(JOB_CLAIM, runner_name, partial(cancel_jobs, spare=queued(runner_name))))
-        elif not isinstance(job.deployment.topology, MultiNode) and (gpus := detect()):
-            require_idle(gpus.devices[: job.deployment.gpus])
-        yield
+def _slurm_jobs_cancelled(runner_name: str) -> AbstractContextManager[object]:
+    """Cancels afterwards the jobs that begin inside the block under the runner's name, which scripts give them."""
+    if not shutil.which("squeue") or runner_name != safe_name(runner_name):
+        return nullcontext()
+    try:
+        earlier = queued(runner_name)
+    except InfersweepError as error:
+        warn(f"Slurm jobs that the script forgets will not be cancelled: {error}")
+        return nullcontext()
+    return claimed(JOB_CLAIM, runner_name, partial(cancel_jobs, spare=earlier))
+
+
+def _require_idle_host(job: Job) -> None:
+    uses_this_host = not isinstance(job.deployment.topology, MultiNode) and hardware_of(job.first.runner) != "cpu"
+    if uses_this_host and (gpus := detect()):
+        require_idle(gpus.devices[: job.deployment.gpus])
 
 
 def _time_limit_min(job: Job) -> int:
@@ -94,7 +101,10 @@ def run_script(job: Job, script: Path, root: Path, site: Site, require_power: bo
     with site.locked(cache_dir() / "locks" / digest(str(root.resolve()))), ExitStack() as stack:
         checkout = _Checkout(root, job, result_filename(job, site.runner_name))
         stack.callback(checkout.move_to, site.folder)
-        stack.enter_context(_site_resources(script, job, site.runner_name))
+        if _USES_SLURM.search(script.read_bytes()):
+            stack.enter_context(_slurm_jobs_cancelled(site.runner_name))
+        else:
+            _require_idle_host(job)
         argv = ["bash", str(script)]
         child = stack.enter_context(Child(argv, site.folder / "script.log", env=env, inherit_env=False, cwd=root))
         succeeded = site.wait_for(child, _time_limit_min(job) * 60) == 0

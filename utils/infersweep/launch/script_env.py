@@ -6,11 +6,10 @@ import re
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.job import Job
+from infersweep.core.job import AGENTIC_MAX_FAILED_SHARE, Job
 from infersweep.core.names import flag, result_name
 from infersweep.core.point import Agentic, Component, FixedLength, Kind, MultiNode, Parallelism, Point, Role
 
-_AGENTIC_FAILURE_SHARE = "0.10"
 _SIZES = ("TP", "PP_SIZE", "DCP_SIZE", "PCP_SIZE")
 # A script branches on these, so one that the job does not set must not come from the runner's shell either.
 _OF_ONE_SHAPE = re.compile(
@@ -104,7 +103,7 @@ def _single_node(sizes: Parallelism, conc: int) -> dict[str, object]:
         "GPU_COUNT": sizes.gpus,
         "HF_HUB_CACHE": "/mnt/hf_hub_cache/",
         "RESULT_DIR": "/workspace/results",
-        "AIPERF_FAILED_REQUEST_THRESHOLD": _AGENTIC_FAILURE_SHARE,
+        "AIPERF_FAILED_REQUEST_THRESHOLD": f"{AGENTIC_MAX_FAILED_SHARE:.2f}",
         "SALLOC_EXCLUDE": os.environ.get("SALLOC_EXCLUDE", ""),
     }
 

@@ -3,26 +3,33 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from infersweep.core import children
 from infersweep.core.children import Child
 from infersweep.core.errors import InfersweepError
-from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
 from infersweep.core.result import Environment
 from infersweep.gpu import sampler
 from infersweep.launch import probe
 from infersweep.launch.base import Launcher, Running, Site, engine_env, launch_of
-from infersweep.launch.containers import Mount, mounts_of, require_room, split_secrets
+from infersweep.launch.containers import mounts_of, prepare_model_cache, split_secrets, with_model_cache
 from infersweep.launch.deploy import deploy
 from infersweep.launch.enroot import image_file, imported, is_whole, pyxis_options
-from infersweep.launch.fleet import Fleet, SlurmSettings, site_path
+from infersweep.launch.fleet import Fleet, SlurmSettings
 from infersweep.launch.identity import engine_version, files_identity, model_revision
 from infersweep.launch.layout import Node, Placed, Seat, gpus_by_node, ports_by_node, seats_of
-from infersweep.launch.scheduler import Allocation, address_of, allocate, ask_slurm, slurm_child
+from infersweep.launch.scheduler import (
+    SLURM_PROGRAMS,
+    Allocation,
+    address_of,
+    allocate,
+    ask_slurm,
+    require_slurm,
+    slurm_child,
+)
 
 _PROBE_TIMEOUT_S = 600
 
@@ -56,12 +63,10 @@ class _Steps:
 
     def start(self, process: Placed, log: Path) -> Child:
         """Variables are set by `env` on the node, since Slurm and an image each overwrite some of what srun exports."""
-        wanted = {"PYTHONUNBUFFERED": "1"} | self.fleet.server_env | process.server.env | self._visibility(process.seat)
-        plain, secrets = split_secrets(wanted)
+        plain, secrets = split_secrets(self.fleet.env_of(process.server) | self._visibility(process.seat))
         command = ["env", *(f"{name}={value}" for name, value in plain.items()), *process.server.argv]
         if self.image:
-            mounts = [*mounts_of(self.fleet, self.job), *[Mount.same_path(process.folder)] * bool(process.server.files)]
-            command = [*pyxis_options(self.image, mounts), *command]
+            command = [*pyxis_options(self.image, mounts_of(self.fleet, self.job, process)), *command]
         else:  # a cluster that tracks no cgroups loses sight of a daemon; a warden does not
             command = children.guarded(command, self.slurm.python)
         return slurm_child([*self._srun(process), *self.slurm.srun_args, *command], log, secrets)
@@ -75,10 +80,11 @@ class _Steps:
 
 def partition_hardware(slurm: SlurmSettings) -> str | None:
     """The kinds of GPU that Slurm lists, such as gpu:h200:8: all that is known without an allocation."""
-    children.require_program("sinfo", "run this fleet from a login node of its cluster")
-    listed = ask_slurm(
-        "sinfo", "--noheader", "--format=%G", *[f"--partition={slurm.partition}"] * bool(slurm.partition)
-    )
+    partition = [f"--partition={slurm.partition}"] if slurm.partition else []
+    try:
+        listed = ask_slurm("sinfo", "--noheader", "--format=%G", *partition)
+    except InfersweepError:
+        return None  # if the cluster is out of reach, the boot says so
     return ",".join(sorted({line.partition("(")[0] for line in listed.split()} - {""})) or None
 
 
@@ -90,9 +96,8 @@ def image_identity(fleet: Fleet, image: str) -> str | None:
 class SlurmLauncher(Launcher):
     def __init__(self, fleet: Fleet) -> None:
         assert fleet.slurm  # `read_fleet` saw to it
-        # A container's own disk is gone after each boot, and the model with it.
-        hub = fleet.hf_cache or (str(cache_dir() / "container-hub") if fleet.enroot else None)
-        self.fleet, self._slurm = replace(fleet, hf_cache=hub), fleet.slurm
+        self.fleet = with_model_cache(fleet) if fleet.enroot else fleet
+        self._slurm = fleet.slurm
 
     def local_gpus(self, job: Job) -> None:
         return None
@@ -107,11 +112,8 @@ class SlurmLauncher(Launcher):
         return Environment(self.fleet.name, partition_hardware(self._slurm), None, version, revision)
 
     def _prepare(self, job: Job, site: Site) -> Path | None:
-        children.require_program("salloc", "run this fleet from a login node of its cluster")
-        if self.fleet.hf_cache:
-            with suppress(OSError):  # it may exist on the nodes alone
-                site_path(self.fleet.hf_cache).mkdir(parents=True, exist_ok=True)
-            require_room([site_path(self.fleet.hf_cache)], self.fleet)
+        require_slurm(*SLURM_PROGRAMS)
+        prepare_model_cache(self.fleet)
         return imported(self.fleet, self.fleet.enroot, job.deployment.image, site) if self.fleet.enroot else None
 
     def _questions(self, seats: Sequence[Seat], site: Site) -> Iterator[probe.Question]:

@@ -16,7 +16,7 @@ from infersweep.core.errors import InfersweepError
 from infersweep.core.files import write_atomic
 from infersweep.core.job import Job
 from infersweep.core.launch import Launch
-from infersweep.core.messages import plain, say
+from infersweep.core.messages import plain, say, warn
 from infersweep.core.point import FixedLength, Kind, MultiNode
 from infersweep.core.repository import Repository
 from infersweep.core.result import Environment, Reason
@@ -27,7 +27,7 @@ from infersweep.launch.containers import Mount
 from infersweep.launch.enroot import imported
 from infersweep.launch.fleet import Fleet, SrtSlurmSettings, site_path
 from infersweep.launch.intake import copy_tree, pack_logs
-from infersweep.launch.scheduler import JOB_CLAIM, address_of, cancel_jobs, queued, slurm_child
+from infersweep.launch.scheduler import JOB_CLAIM, address_of, cancel_jobs, queued, require_slurm, slurm_child
 from infersweep.launch.script_env import free_form_settings
 from infersweep.launch.slurm import image_identity, partition_hardware
 from infersweep.launch.srt_recipe import SrtRecipe, recipe_for
@@ -37,6 +37,7 @@ _EXPORTER = "dcgm-exporter"
 _TELEMETRY = {"enabled": True, "provider": "dcgm-power", "required": False, "storage_subdir": "power"}
 _SUBMIT_TIMEOUT_S = 600
 _SLOWEST_POLL_S = 10.0
+_LONGEST_SILENCE_S = 1800  # a busy or restarting controller is no reason to give up hours of work
 _SERVING = re.compile(r"Frontend URL: http://([\w.-]+):(\d+)")
 
 
@@ -45,7 +46,7 @@ def _srt(fleet: Fleet) -> SrtSlurmSettings:
     return fleet.srt_slurm
 
 
-def _srtctl(fleet: Fleet) -> Path:
+def pinned_srtctl(fleet: Fleet) -> Path:
     """The program, once it is known to be the pinned producer."""
     checkout, pin = site_path(_srt(fleet).checkout), _srt(fleet).pin
     program = checkout / ".venv" / "bin" / "srtctl"
@@ -110,6 +111,7 @@ class SrtJob:
     telemetry: Telemetry = field(default_factory=Telemetry)
     started: float | None = None  # when it left the queue for its nodes
     _submitted: float = field(default_factory=time.monotonic)
+    _answered: float = field(default_factory=time.monotonic)
     _asked: float = 0
     _ended: bool = False
 
@@ -124,17 +126,21 @@ class SrtJob:
             self.started = now
         if not self._ended and now - self._asked > min(_SLOWEST_POLL_S, 0.2 + (now - self._submitted) / 20):
             self._asked = now
-            with suppress(InfersweepError):  # a busy controller is no reason to give up hours of work
-                self._ended = not queued(self.name)
+            try:
+                self._ended, self._answered = not queued(self.name), now
+            except InfersweepError as error:
+                if now - self._answered > _LONGEST_SILENCE_S:
+                    warn(f"giving up on Slurm's job {self.job_id}: {error}")
+                    self._ended = True
         return self._ended
 
-    def _said(self) -> str:
+    def _log_text(self) -> str:
         with suppress(OSError):
             return self.log.read_text(errors="replace")
         return ""
 
     def last_words(self) -> str:
-        tail = "\n".join(self._said().splitlines()[-40:])
+        tail = "\n".join(self._log_text().splitlines()[-40:])
         ended = f"srt-slurm's job {self.job_id} ended"
         return f"{ended}; its last lines follow (all in {self.log})\n{tail}" if tail else f"{ended}, and wrote no log"
 
@@ -144,11 +150,31 @@ class SrtJob:
     def wait_ready(self) -> Reason | None:
         """srt-slurm prints the address once every worker has registered, and ends the job at its own deadline."""
         while not (failure := self.failure()):
-            if serving := _SERVING.search(self._said()):
+            if serving := _SERVING.search(self._log_text()):
                 self.url = f"http://{address_of(serving[1])}:{serving[2]}"
                 break
             self.site.pause(0.5)
         return failure
+
+
+def _apply(job: Job, fleet: Fleet, recipe: SrtRecipe, program: Path, name: str, site: Site) -> SrtJob:
+    """Submit the recipe as a Slurm job of this name."""
+    folder = site.folder / "launch"
+    cluster_file, recipe_file = folder / "srtslurm.yaml", folder / "recipe.yaml"
+    write_atomic(cluster_file, yaml.safe_dump(_cluster_file(fleet, job, recipe, site)))
+    data = recipe.data | {"name": name} | _site_settings(fleet, recipe) | _benchmark(job, recipe)
+    write_atomic(recipe_file, yaml.safe_dump(data, sort_keys=False))
+    env = {
+        "SRTSLURM_CONFIG": str(cluster_file),
+        "POWER_PRODUCER_SHA": _srt(fleet).pin,
+        "RUNNER_NAME": name,  # srtctl names the job after this where it is set, as it is on every GitHub runner
+    }
+    argv = [str(program), "apply", "-f", str(recipe_file), "--tags", f"infersweep,{fleet.name}"]
+    applying = slurm_child(argv, site.folder / "srtctl.log", free_form_settings(job) | env, cwd=folder)
+    if not (found := re.search(r"\bJob (\d+)", plain(site.complete("srtctl", applying, _SUBMIT_TIMEOUT_S)))):
+        raise InfersweepError(f"srtctl named no job: it {applying.obituary()}")
+    say(f"srt-slurm runs {job.id} as job {found[1]}")
+    return SrtJob(name, found[1], site_path(_srt(fleet).checkout) / "outputs" / found[1] / "logs", site)
 
 
 @contextmanager
@@ -156,21 +182,12 @@ def submit(job: Job, fleet: Fleet, repository: Repository, site: Site) -> Iterat
     """Leaving the block cancels the job, and brings its logs to LOGS/ in the site's folder."""
     assert isinstance(job.deployment.topology, MultiNode)
     require_heeded_settings(job.deployment.topology)
-    recipe, program = recipe_for(job.first, repository, _srt(fleet)), _srtctl(fleet)
-    folder, checkout = site.folder / "launch", program.parents[2]
-    write_atomic(folder / "srtslurm.yaml", yaml.safe_dump(_cluster_file(fleet, job, recipe, site)))
+    recipe, program = recipe_for(job.first, repository, _srt(fleet)), pinned_srtctl(fleet)
+    require_slurm("squeue", "scancel")
     submitted = None
     try:
         with claimed(JOB_CLAIM, unique_name(), cancel_jobs) as name:
-            data = recipe.data | {"name": name} | _site_settings(fleet, recipe) | _benchmark(job, recipe)
-            write_atomic(folder / "recipe.yaml", yaml.safe_dump(data, sort_keys=False))
-            argv = [str(program), "apply", "-f", str(folder / "recipe.yaml"), "--tags", f"infersweep,{fleet.name}"]
-            env = {"SRTSLURM_CONFIG": str(folder / "srtslurm.yaml"), "POWER_PRODUCER_SHA": _srt(fleet).pin}
-            applying = slurm_child(argv, site.folder / "srtctl.log", free_form_settings(job) | env, cwd=folder)
-            if not (found := re.search(r"\bJob (\d+)", plain(site.complete("srtctl", applying, _SUBMIT_TIMEOUT_S)))):
-                raise InfersweepError(f"srtctl named no job: it {applying.obituary()}")
-            say(f"srt-slurm runs {job.id} as job {found[1]}")
-            submitted = SrtJob(name, found[1], checkout / "outputs" / found[1] / "logs", site)
+            submitted = _apply(job, fleet, recipe, program, name, site)
             yield submitted
     finally:
         if submitted:

@@ -16,9 +16,11 @@ from infersweep.engines.reading import read_engines_and_recipes
 from infersweep.gpu.base import Device, Gpus, NoDriverError
 from infersweep.gpu.devices import require_gpus
 from infersweep.gpu.idle import occupant
-from infersweep.launch.fleet import Fleet, read_fleet, site_path
+from infersweep.launch.fleet import Fleet, read_fleet
 from infersweep.launch.fleets import find_fleet, fleet_faults
 from infersweep.launch.identity import engine_version
+from infersweep.launch.scheduler import SLURM_PROGRAMS
+from infersweep.launch.srt_slurm import pinned_srtctl
 
 # For each launcher, a harmless command that only answers where the launcher works.
 _PROBES = {
@@ -27,6 +29,7 @@ _PROBES = {
     "enroot": ("enroot", "version"),
     "script": ("bash", "-c", "echo bash $BASH_VERSION"),
 }
+_ALSO_NEEDED = {"slurm": SLURM_PROGRAMS}
 _PROBE_TIMEOUT_S = 15
 _ENGINES = "Engines outside containers"
 
@@ -66,7 +69,9 @@ def _find_gpus() -> tuple[Gpus | None, list[Check]]:
 
 def _gpu_checks(gpus: Gpus) -> Iterator[Check]:
     visible = f"{len(gpus.devices)} of {count(len(gpus.installed), 'GPU')} visible"
-    yield Check("GPUs", "driver", bool(gpus.devices), f"{gpus.vendor.upper()} {gpus.driver}, {visible}")
+    yield Check(
+        "GPUs", "driver", bool(gpus.devices), f"{gpus.vendor.upper()} {gpus.driver or 'of unknown version'}, {visible}"
+    )
     for device in gpus.devices:
         busy = occupant(device)
         memory = f"{device.memory_mib:,} MiB" if device.memory_mib else "memory unknown"
@@ -82,10 +87,10 @@ def _power_of(device: Device) -> str:
 
 def _launcher_check(name: str, tried: bool) -> Check:
     argv = _PROBES[name]
-    if not (program := shutil.which(argv[0])):
-        return Check("Launchers", name, False, f"{argv[0]} is not on PATH")
+    if missing := [program for program in (argv[0], *_ALSO_NEEDED.get(name, ())) if not shutil.which(program)]:
+        return Check("Launchers", name, False, f"{missing[0]} is not on PATH")
     if not tried:
-        return Check("Launchers", name, True, f"{program} (not tried; --fleet tries a fleet's launcher)")
+        return Check("Launchers", name, True, f"{shutil.which(argv[0])} (not tried; --fleet tries a fleet's launcher)")
     try:
         return Check("Launchers", name, True, children.run(argv, timeout_s=_PROBE_TIMEOUT_S).stdout.partition("\n")[0])
     except InfersweepError as error:
@@ -103,8 +108,11 @@ def _fleet_check(fleet: Fleet, chosen: bool, launchers: Mapping[str, Check], gpu
     wants_gpus_here = fleet.kind in ("process", "docker") and fleet.vendor in ("nvidia", "amd")
     if wants_gpus_here and not (gpus and gpus.vendor == fleet.vendor and gpus.devices):
         lacks.append(f"an {str(fleet.vendor).upper()} GPU")
-    if chosen and fleet.srt_slurm and not site_path(fleet.srt_slurm.checkout).is_dir():
-        lacks.append(f"srt-slurm in {fleet.srt_slurm.checkout}")
+    if chosen and fleet.srt_slurm:
+        try:
+            pinned_srtctl(fleet)
+        except InfersweepError as error:
+            lacks.append(f"srt-slurm ({error})")
     kind = f"{fleet.kind}, which `run` uses" if chosen else fleet.kind
     return Check("Fleets", fleet.name, not lacks, f"{kind}; needs {', '.join(lacks)}" if lacks else kind, chosen)
 
