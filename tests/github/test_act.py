@@ -137,7 +137,7 @@ def test_a_trimmed_sweep_is_compared_with_main(swept):
     assert ran.run.conclusion == "success"
     assert points(ran) == [("slow", 2)]
     (comment,) = (comment["body"] for comment in project.hub.comments if comment["pull"] == pull.number)
-    assert "worse" in comment.partition("Against the latest results on main")[2].partition("### This run")[0]
+    assert "1 worse" in comment.partition("Against the latest results on main")[2].partition("### This run")[0]
 
 
 def test_a_failing_canary_starts_nothing_else(hub, project):
