@@ -7,7 +7,6 @@ from infersweep.core.errors import InfersweepError, InputError
 from infersweep.core.point import FixedLength, Kind, MultiNode, Parallelism, Role
 from infersweep.core.repository import Repository
 from infersweep.engines.layers import merged
-from infersweep.engines.multinode import goes_to_srt_slurm
 from infersweep.launch.fleet import SrtSlurmSettings
 from infersweep.launch.fleets import find_fleet, launcher_for, srt_recipe_faults
 from infersweep.launch.health import ask
@@ -46,7 +45,7 @@ def test_the_power_fleets_share_one_pin_and_their_recipes_agree_with_their_rows(
     repository = Repository(ROOT)
     labels = yaml.safe_load(repository.runners_file.read_text())["labels"]
     selection = Selection(tuple(repository.master_files), repository.runners_file, multinode=True)
-    points = [each for each in points_of(expand(selection)) if goes_to_srt_slurm(each.deployment)]
+    points = [each for each in points_of(expand(selection)) if each.config_file]
     pins, used = {}, set()
     for each in points:
         for fleet in (find_fleet(repository, None, node) for node in labels[each.runner]):

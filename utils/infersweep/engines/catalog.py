@@ -72,7 +72,7 @@ class Catalog:
         return recipes, scope
 
     def _launch(self, point: Point, scope: dict[str, Any], recipes: list[Recipe], sections: dict[str, Any]) -> Launch:
-        require_own_launch(point.deployment)
+        require_own_launch(point)
         engine = self.engine(point.deployment.framework)
         replay = isinstance(point.workload, Agentic) and point.kind is not Kind.EVAL
         prefix_cache = sections.get("prefix-cache", True if replay else None)

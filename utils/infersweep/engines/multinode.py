@@ -7,7 +7,7 @@ from typing import Any
 
 from infersweep.core.errors import InfersweepError, suggestion
 from infersweep.core.launch import BLANK, Server, Span, blank
-from infersweep.core.point import Deployment, MultiNode, Role
+from infersweep.core.point import Deployment, MultiNode, Point, Role
 from infersweep.core.yamlfile import read_yaml
 from infersweep.engines.engine import BUILTIN_FOLDER, Engine, Setting
 from infersweep.engines.layers import Layer, arguments, as_text, without_nulls
@@ -37,18 +37,12 @@ def router_of(engine: Engine) -> dict[str, Any]:
     return _builtin_routers()[router]
 
 
-def goes_to_srt_slurm(what: Deployment) -> bool:
-    return isinstance(what.topology, MultiNode) and "CONFIG_FILE" in what.topology.settings
-
-
-def require_own_launch(what: Deployment) -> None:
+def require_own_launch(point: Point) -> None:
     """Refuse a row whose additional settings say that something other than our engine files starts it."""
-    if not isinstance(topology := what.topology, MultiNode):
-        return
-    if goes_to_srt_slurm(what):
-        recipe = topology.settings["CONFIG_FILE"]
+    if recipe := point.config_file:
         raise InfersweepError(f"its CONFIG_FILE {recipe} needs a fleet with srt-slurm, or the site's own script")
-    require_heeded_settings(topology)
+    if isinstance(topology := point.deployment.topology, MultiNode):
+        require_heeded_settings(topology)
 
 
 def require_heeded_settings(topology: MultiNode) -> None:

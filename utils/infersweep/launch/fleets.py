@@ -4,9 +4,8 @@ from collections.abc import Iterable
 
 from infersweep.core.errors import Fault, InputError, UsageError, suggestion
 from infersweep.core.job import Job
-from infersweep.core.point import Kind, MultiNode, Point, fleet_of, hardware_of
+from infersweep.core.point import Kind, Point, fleet_of, hardware_of
 from infersweep.core.repository import Repository
-from infersweep.engines.multinode import goes_to_srt_slurm
 from infersweep.launch.base import Delegate, Launcher
 from infersweep.launch.docker import DockerLauncher
 from infersweep.launch.fleet import Fleet, read_fleet
@@ -34,7 +33,7 @@ def launcher_for(job: Job, repository: Repository, fleet: str | None, runner_nam
     found = find_fleet(repository, fleet, runner_name)
     if found.kind == "script":
         return Delegate(found, repository)
-    if found.srt_slurm and goes_to_srt_slurm(job.deployment):
+    if found.srt_slurm and job.first.config_file:
         return Delegate(found, repository) if job.kind is Kind.THROUGHPUT else SrtSlurmLauncher(found, repository)
     if found.kind == "slurm":
         return SlurmLauncher(found)
@@ -47,9 +46,8 @@ def srt_recipe_faults(repository: Repository, points: Iterable[Point]) -> list[F
     settings = {hardware_of(fleet.name): fleet.srt_slurm for fleet in fleets if fleet.srt_slurm}
     faults: dict[Fault, None] = {}
     for point in {(point.deployment, point.workload): point for point in points}.values():
-        srt, topology = settings.get(hardware_of(point.runner)), point.deployment.topology
-        config_file = topology.settings.get("CONFIG_FILE") if isinstance(topology, MultiNode) else None
-        if srt and config_file and repository.srt_slurm_recipe(config_file):
+        srt = settings.get(hardware_of(point.runner))
+        if srt and point.config_file and repository.srt_slurm_recipe(point.config_file):
             try:
                 recipe_for(point, repository, srt)
             except InputError as error:

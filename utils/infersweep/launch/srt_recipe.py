@@ -164,10 +164,9 @@ def _recipe_path(config_file: str, repository: Repository, srt: SrtSlurmSettings
 
 def recipe_for(point: Point, repository: Repository, srt: SrtSlurmSettings) -> SrtRecipe:
     """The recipe decides what runs and the row labels the result, so one that disagrees with its row is refused."""
-    topology = point.deployment.topology
+    topology, config_file = point.deployment.topology, point.config_file
     assert isinstance(topology, MultiNode)
-    settings = topology.settings
-    config_file = (point.kind is Kind.EVAL and settings.get("EVAL_CONFIG_FILE")) or settings["CONFIG_FILE"]
+    assert config_file
     document = read_yaml(_recipe_path(config_file, repository, srt))
     recipe = SrtRecipe(document, _variant(document, config_file.partition(":")[2]))
     refuse(

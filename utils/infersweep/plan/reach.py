@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from infersweep.core.job import LoadSettings
-from infersweep.core.point import Kind, MultiNode, Point, fleet_of
+from infersweep.core.point import Kind, Point, fleet_of
 from infersweep.core.repository import Repository
 from infersweep.core.schema import read_checked
 
@@ -44,10 +44,8 @@ class Reach:
         files, complete = list(fleets), True
         if any(path.suffix == ".sh" for path in fleets):
             files += self._benchmark_scripts(point)
-        topology = point.deployment.topology
-        if isinstance(topology, MultiNode) and (config_file := topology.settings.get("CONFIG_FILE")):
-            config_file = (point.kind is Kind.EVAL and topology.settings.get("EVAL_CONFIG_FILE")) or config_file
-            recipe = self._repository.srt_slurm_recipe(config_file)
+        if point.config_file:
+            recipe = self._repository.srt_slurm_recipe(point.config_file)
             files += [recipe] if recipe else []
             complete = recipe is not None
         found = self._with_all_they_name(path.resolve() for path in files) | set(self._workload_files(point, load))

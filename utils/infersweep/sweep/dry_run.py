@@ -6,17 +6,10 @@ from typing import Any
 from infersweep.core.job import Job, Plan, PlannedPoint
 from infersweep.core.launch import BLANK, Server
 from infersweep.core.messages import count
-from infersweep.core.point import FixedLength, MultiNode
+from infersweep.core.point import FixedLength
 from infersweep.core.stored import to_plain
 from infersweep.results.rows import identity_fields
 from infersweep.sweep.here import launch_here
-
-
-def _reason(job: Job) -> str | None:
-    topology = job.deployment.topology
-    if isinstance(topology, MultiNode) and (config_file := topology.settings.get("CONFIG_FILE")):
-        return f"it needs srt-slurm and its CONFIG_FILE {config_file}, or the site's own script"
-    return job.reason
 
 
 def _point(planned: PlannedPoint) -> dict[str, Any]:
@@ -36,13 +29,12 @@ def _point(planned: PlannedPoint) -> dict[str, Any]:
 
 
 def _job(job: Job, endpoint: str | None) -> dict[str, Any]:
-    reason = None if endpoint else _reason(job)
-    launch = None if reason else launch_here(job, endpoint)
+    launch = launch_here(job, endpoint)
     described = launch and to_plain(launch) | {"commands": [server.command for server in launch.servers]}
     return {
         "id": job.id,
         "launch": described,
-        **({"reason": reason} if reason else {}),
+        **({} if launch else {"reason": job.reason}),
         "points": [_point(planned) for planned in job.points],
     }
 
@@ -65,12 +57,12 @@ def _job_lines(job: Job, endpoint: str | None) -> Iterator[str]:
     yield f"{job.id} on {job.first.runner}, {job.kind} at conc {concs}"
     if endpoint:
         yield f"  # nothing is started; the load goes to {endpoint}"
-    elif (reason := _reason(job)) or not (launch := launch_here(job, None)):
-        yield f"  # not launched by infersweep itself: {reason}"
-    else:
+    elif launch := launch_here(job, None):
         yield f"  # image {launch.image}"
         for server in launch.servers:
             yield from _server_lines(server)
+    else:
+        yield f"  # not launched by infersweep itself: {job.reason}"
     yield ""
 
 
