@@ -6,8 +6,8 @@ flags:
   --port: "{{ port }}"
 served-model: "{{ weights }}"  # it refuses any other name
 dialect:
-  # It refuses ignore_eos. No token has the id -1, so nothing ends a reply early.
-  fixed-length-body: {generation_config: '{"eos_token_id": -1}'}
+  # It refuses ignore_eos and max_completion_tokens. No token has the id -1, so nothing ends a reply early.
+  fixed-length-body: {generation_config: '{"eos_token_id": -1}', max_completion_tokens: null}
   token-ids: false
   metrics-path: null
 version-command: [transformers, version]
