@@ -130,6 +130,7 @@ def test_the_real_engine_is_scored_and_the_gate_follows_its_threshold(tmp_path):
         ({"task": "gsm8"}, {}, 'did you mean "gsm8k"'),
         ({"data": "p.jsonl"}, {"p.jsonl": problems("right") + '{"question": "q"}'}, 'p.jsonl:2: has no text "answer"'),
         ({"data": "p.jsonl", "fewshot": 2}, {"p.jsonl": problems("right")}, "leak"),
+        ({}, {"evals/gsm8k.yaml": "task: gsm8k"}, 'gsm8k.yaml:1: the task lacks "doc_to_text"'),
         ({}, {"evals/thresholds.yaml": "default: {gsm8k: 90}"}, "thresholds.yaml:1"),
     ],
 )

@@ -23,12 +23,26 @@ def test_the_faults_of_every_kind_of_file_come_together(tmp_path):
         "configs/ci-priority.yaml": "base-score: 1\nversion: 2\n",
         "configs/other-master.yaml": "# Nothing yet\n- a\n",
         "engines/toy.yaml": "command: [toy]\ncommand: [toy]\n",
+        "evals/mine.yaml": "task: mine\ndoc_to_text: !function gone.text\ndoc_to_target: a\n",
         "perf-changelog.yaml": "- config-keys: [a]\n  description: d\n  pr-link: XXX\n",
         "runners/h100-a.yaml": "a: b\n\tc: d\n",
     }
     write_files(write_configs(tmp_path, four_kinds()), broken)
     lines = infersweep("check", cwd=tmp_path, expect=1).stderr.removeprefix("error: ").splitlines()
     assert [line.partition(": ")[0] for line in lines] == [f"{name}:2" for name in broken]
+
+
+@pytest.mark.parametrize(
+    ("evals", "said"),
+    [
+        ("{task: gsm8}", 'benchmarks/e.yaml: no eval task "gsm8"'),
+        ("{data: p.jsonl}", 'p.jsonl:1: has no text "answer"'),
+    ],
+)
+def test_the_task_and_the_problems_that_a_recipe_names_are_checked(tmp_path, evals, said):
+    files = {"benchmarks/e.yaml": f"evals: {evals}", "p.jsonl": '{"question": "q"}'}
+    write_files(write_configs(tmp_path, four_kinds()), files)
+    assert said in infersweep("check", cwd=tmp_path, expect=1).stderr
 
 
 def test_what_would_not_run_is_warned_of(tmp_path):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.files import read_jsonl
+from infersweep.core.files import read_jsonl, write_json
 from infersweep.core.repository import Repository
 from infersweep.evals.programs import Sitting, require_module, run_module
 from infersweep.evals.relay import Relay, conversation_key
@@ -59,7 +59,9 @@ class LmEval:
             scratch = Path(name)
             env = {"OPENAI_API_KEY": "EMPTY", "no_proxy": "127.0.0.1"}  # the relay adds the key
             env |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"} if self._task.splits else {}
-            run_module(self._argv(sitting, url, scratch), sitting, sitting.root, env, lambda: len(relay.endings))
+            write_json(scratch / "arguments.json", self._arguments(sitting, url, scratch))
+            argv = ["infersweep.evals.lm_eval_child", str(scratch / "arguments.json"), str(scratch / "out")]
+            run_module("lm-eval", argv, sitting, sitting.root, env, answered=lambda: len(relay.endings))
             result = self._take_files(scratch / "out", sitting)
         answers = {
             task: _count_answers(path, score_names(result, task)[0], relay.endings)
@@ -67,23 +69,20 @@ class LmEval:
         }
         return Graded(result, answers, dict(relay.errors.most_common(3)))
 
-    def _argv(self, sitting: Sitting, url: str, scratch: Path) -> list[str]:
-        """Arguments go as JSON, so that a comma in a model's name stays in it."""
+    def _arguments(self, sitting: Sitting, url: str, scratch: Path) -> dict[str, Any]:
+        """Those of lm-eval's `simple_evaluate`."""
         settings = self._settings
         model = {"model": sitting.model, "base_url": url, "num_concurrent": sitting.conc, "eos_string": "</s>"}
-        model |= {"timeout": _NEVER_S, "max_retries": 5, "tokenized_requests": False}
-        sampling = {"temperature": 0, "top_p": 1, "max_tokens": settings.answer_tokens(sitting.context_length)}
-        flags = {
-            "--model": "local-chat-completions",
-            "--model_args": json.dumps(model),
-            "--gen_kwargs": json.dumps(sampling),
-            "--tasks": self._task.file_in(scratch),
-            "--output_path": scratch / "out",
-            "--limit": settings.limit,
-            "--num_fewshot": settings.fewshot,
+        return {
+            "model": "local-chat-completions",
+            "model_args": model | {"timeout": _NEVER_S, "max_retries": 5, "tokenized_requests": False},
+            "gen_kwargs": {"temperature": 0, "top_p": 1, "max_tokens": settings.answer_tokens(sitting.context_length)},
+            "tasks": [str(self._task.file_in(scratch))],
+            "limit": settings.limit,
+            "num_fewshot": settings.fewshot,
+            "apply_chat_template": True,
+            "fewshot_as_multiturn": True,
         }
-        given = (text for flag, value in flags.items() if value is not None for text in (flag, str(value)))
-        return ["lm_eval", "run", "--apply_chat_template", "--log_samples", *given]
 
     def _take_files(self, out: Path, sitting: Sitting) -> dict[str, Any]:
         if not (files := list(out.rglob("results_*.json"))):

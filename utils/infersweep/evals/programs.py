@@ -29,14 +29,19 @@ def require_module(module: str, purpose: str, install: str) -> None:
 
 
 def run_module(
-    argv: Sequence[str], sitting: Sitting, cwd: Path, env: Mapping[str, str], answered: Callable[[], int] = int
+    name: str,
+    argv: Sequence[str],
+    sitting: Sitting,
+    cwd: Path,
+    env: Mapping[str, str],
+    answered: Callable[[], int] = lambda: 0,
 ) -> None:
     """`python -m` in our own environment, where the extra was installed."""
     log = sitting.folder / f"eval_conc{sitting.conc}.log"
-    env = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONSAFEPATH": "1", **env}
+    env = {"PYTHONSAFEPATH": "1", **env}
     with Child([sys.executable, "-m", *argv], log, env=env, cwd=cwd) as child:
         while (exit_code := child.wait(0.5)) is None:
             if not sitting.watch(answered()):
-                raise InfersweepError(f"{argv[0]} was stopped, because the engine is gone")
+                raise InfersweepError(f"{name} was stopped, because the engine is gone")
         if exit_code:
-            raise InfersweepError(f"{argv[0]} {child.obituary()}")
+            raise InfersweepError(f"{name} {child.obituary()}")

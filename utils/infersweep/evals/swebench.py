@@ -14,6 +14,7 @@ from typing import Any
 from infersweep.core.children import require_program
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import read_json, read_jsonl, write_atomic, write_json
+from infersweep.core.names import flag
 from infersweep.core.repository import Repository
 from infersweep.evals.lm_eval import Graded, LmEval
 from infersweep.evals.programs import Sitting, require_module, run_module
@@ -58,17 +59,11 @@ class SweBench:
         )
         argv = ["minisweagent.run.benchmarks.swebench", "--subset", _DATASET, "--split", "test"]
         argv += ["--slice", f"0:{self._instances}", "--workers", str(sitting.conc), "--output", str(scratch / "agent")]
-        argv += [
-            "--model",
-            f"openai/{sitting.model}",
-            "--config",
-            "swebench.yaml",
-            "--config",
-            str(scratch / "engine.yaml"),
-        ]
+        argv += ["--model", f"openai/{sitting.model}"]
+        argv += ["--config", "swebench.yaml", "--config", str(scratch / "engine.yaml")]
         argv += ["--environment-class", "swerex_modal" if self._on_modal else "docker"]
         env = {"OPENAI_API_KEY": os.environ.get("OPENAI_API_KEY", "EMPTY"), "MSWEA_COST_TRACKING": "ignore_errors"}
-        run_module(argv, sitting, scratch, env)
+        run_module("mini-swe-agent", argv, sitting, scratch, env)
         for trajectory in scratch.glob("agent/*/*.traj*"):
             shutil.move(trajectory, sitting.folder / trajectory.name)
         predictions = read_json(scratch / "agent" / "preds.json")
@@ -85,7 +80,7 @@ class SweBench:
         write_atomic(predictions, "".join(json.dumps(line) + "\n" for line in lines))
         argv = ["swebench.harness.run_evaluation", "--dataset_name", _DATASET, "--split", "test", "--run_id", run_id]
         argv += ["--predictions_path", str(predictions), "--max_workers", str(_HARNESS_WORKERS)]
-        run_module([*argv, "--modal", str(self._on_modal).lower()], sitting, scratch, {})
+        run_module("swebench", [*argv, "--modal", flag(self._on_modal)], sitting, scratch, {})
         report: dict[str, Any] = read_json(scratch / f"engine.{run_id}.json")
         write_json(sitting.folder / f"swebench_report_conc{sitting.conc}.json", report)
         return report

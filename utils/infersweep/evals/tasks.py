@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from infersweep.core.errors import Fault, InfersweepError, InputError, suggestion
+from infersweep.core.errors import Fault, InfersweepError, InputError, refuse, suggestion
 from infersweep.core.files import read_jsonl, write_atomic
 from infersweep.core.repository import Repository
 from infersweep.evals.settings import EvalSettings
+from infersweep.evals.task_files import task_faults, task_files_in
 
 _ALIASES = {"gpqa": "gpqa_diamond", "gpqa_diamond_cot_n_shot": "gpqa_diamond"}
 _GPQA_FIELDS = ("Question", "Correct Answer", *(f"Incorrect Answer {number}" for number in (1, 2, 3)))
@@ -19,8 +20,9 @@ def _task_file(name: str, repository: Repository) -> Path:
     is_path = name.endswith((".yaml", ".yml"))
     file = repository.root / name if is_path else repository.eval_file(f"{_ALIASES.get(name, name)}.yaml")
     if not file.is_file():
-        known = {path.stem for folder in repository.eval_folders for path in folder.glob("*.yaml")} - {"thresholds"}
+        known = {path.stem for folder in repository.eval_folders for path in task_files_in(folder)}
         raise InfersweepError(f'no eval task "{name}"; {suggestion(name, known)}')
+    refuse(task_faults(file))
     return file.absolute()
 
 

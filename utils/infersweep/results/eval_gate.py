@@ -106,8 +106,3 @@ def own_reasons(result: Mapping[str, Any]) -> tuple[Reason, ...]:
     listed = section(result, "infersweep").get("reasons")
     found = (each for each in listed if isinstance(each, dict)) if isinstance(listed, list) else ()
     return tuple(Reason(str(each.get("code")), str(each.get("detail"))) for each in found)
-
-
-def threshold_faults(repository: Repository) -> list[Fault]:
-    Thresholds.of(repository)
-    return []

@@ -2,13 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from infersweep.core.errors import Fault, InfersweepError, InputError
 from infersweep.core.messages import count
 from infersweep.core.point import Kind, Point
 from infersweep.core.repository import Repository
 from infersweep.engines.catalog import Catalog, catalog_faults
+from infersweep.engines.variables import point_variables
+from infersweep.evals.settings import EvalSettings
+from infersweep.evals.task_files import task_faults, task_files_in
+from infersweep.evals.tasks import EvalTask
 from infersweep.launch.fleets import fleet_faults, srt_recipe_faults
 from infersweep.plan.changelog import read_changelog
 from infersweep.plan.configs import Masters, inspect_masters
@@ -19,7 +23,7 @@ from infersweep.plan.reach import Reach
 from infersweep.plan.rows import dram_budget_gb
 from infersweep.plan.selection import Evals, Selection
 from infersweep.plan.surprises import unlisted_runners
-from infersweep.results.eval_gate import threshold_faults
+from infersweep.results.eval_gate import Thresholds
 
 
 @dataclass(frozen=True)
@@ -41,12 +45,23 @@ def _changelog_faults(repository: Repository) -> list[Fault]:
     return read_changelog(repository.changelog_file).faults if repository.changelog_file.exists() else []
 
 
+def _threshold_faults(repository: Repository) -> list[Fault]:
+    Thresholds.of(repository)
+    return []
+
+
+def _task_file_faults(repository: Repository) -> list[Fault]:
+    own_folder, _ = repository.eval_folders
+    return [fault for path in task_files_in(own_folder) for fault in task_faults(path)]
+
+
 _CHECKS: tuple[Callable[[Repository], list[Fault]], ...] = (
     _priority_faults,
     _changelog_faults,
     catalog_faults,
     fleet_faults,
-    threshold_faults,
+    _threshold_faults,
+    _task_file_faults,
 )
 
 
@@ -85,6 +100,27 @@ def _trace_faults(repository: Repository, points: list[Point]) -> list[Fault]:
     return list(dict.fromkeys(faults))
 
 
+def _chosen_task_faults(repository: Repository, points: list[Point]) -> list[Fault]:
+    """Of the tasks and the local problems that recipes name."""
+    catalog = Catalog.load(repository)
+    if not (choosers := [recipe for recipe in catalog.recipes if "evals" in recipe.sections]):
+        return []
+    tops = {(point.config_key, point.deployment, point.workload): point for point in points}
+    faults: list[Fault] = []
+    seen = set()
+    for point in (replace(top, kind=Kind.EVAL) for top in tops.values()):
+        if (settings := EvalSettings.of(catalog.render(point).load)) not in seen:
+            seen.add(settings)
+            try:
+                EvalTask.find(settings, repository)
+            except InputError as error:
+                faults += error.faults
+            except InfersweepError as error:
+                matching = [recipe for recipe in choosers if recipe.matches(point_variables(point))]
+                faults.append(Fault(matching[-1].source, None, str(error)))
+    return faults
+
+
 def check_repository(repository: Repository) -> Findings:
     if not repository.master_files:
         advice = "run this in a sweep repository, or make one with `infersweep init`"
@@ -102,4 +138,5 @@ def check_repository(repository: Repository) -> Findings:
     points = points_of(expand_configs(masters, configs, Selection(evals=Evals.NONE)))
     warnings = [*unlisted_runners(masters, configs), *_unlaunchable(repository, masters, points)]
     faults = srt_recipe_faults(repository, points) + _trace_faults(repository, points)
+    faults += _chosen_task_faults(repository, points)
     return Findings(faults, warnings, len(configs), len(points))
