@@ -50,6 +50,7 @@ def test_a_full_run_has_the_core_metrics_and_power_in_the_zone_that_was_saved(tm
     assert [row["infersweep"][mark] for mark in ("valid", "fast", "short", "reusable")] == [True, False, False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("left", "variables", "marks", "codes"),
     [

@@ -3,15 +3,24 @@
 import json
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from infersweep.core.job import LoadSettings
+from infersweep.core.launch import Launch
+from infersweep.core.point import Agentic, Kind
+from infersweep.core.repository import Repository
+from infersweep.sweep.kinds import measurer_for
+from infersweep.sweep.left_results import JUDGES, Left
+from infersweep.sweep.measurer import Target, Task
 from tests.agentic.left import leave_replay
 from tests.support import INFERSWEEP, infersweep
 from tests.support.gpus import FakeGpus
+from tests.support.stored_runs import plan_of
 from tests.support.sweeps import RUN_TOY, dump, results_of, rows_of, run_toy, toy_config
-from tests.support.traces import agentic_config, coding_session, jsonl, replay_repository
+from tests.support.traces import agentic_config, call, coding_session, jsonl, replay_repository, session
 
 BRIEFLY = ("--duration-override", "1", "--no-evals")
 CORE = ("tput_per_gpu", "output_tput_per_gpu", "mean_ttft", "p99_ttft", "mean_tpot", "mean_e2el")
@@ -104,6 +113,7 @@ def test_the_flags_and_the_traces_content_each_make_another_point(repository):
     assert len({*ids, planned(root, *choices[-1])[0]["id"]}) == 5
 
 
+@pytest.mark.slow
 def test_kv_offloading_reaches_each_engine_s_flags(repository):
     """Four GPUs of eight get half of the half of the node's 1,000,000 MiB: 262 GB."""
     wanted = {
@@ -139,6 +149,40 @@ def test_what_a_site_s_script_leaves_is_judged(repository, errors, afterwards, c
         (row,) = rows_of(root / "out")
         assert (row["tput_per_gpu"], row["avg_power_w"], row["infersweep"]["reusable"]) == (5.5, 300, True)
         assert ": reused" in run_toy(root, "--no-evals", "--fleet", "local", "--reuse-from", "out", out="2").stderr
+
+
+def test_a_ladder_on_several_nodes_keeps_each_concurrency_s_own_replay(tmp_path):
+    for conc, errors in ((4, 0), (48, 2)):
+        leave_replay(tmp_path / f"LOGS/agentic/conc_{conc}", errors=["boom"] * errors, each_s=1)
+        (tmp_path / f"r_conc{conc}.json").write_text(json.dumps({"conc": conc, "kv_cache_pool_tokens": conc}))
+    left = Left(tmp_path, tuple(tmp_path.glob("r_*.json")), Repository(tmp_path))
+    (job,) = plan_of(4, 8, 48, kind=Kind.AGENTIC, workload=Agentic(3600)).jobs
+    seen = [JUDGES[Kind.AGENTIC](planned, left) for planned in job.points]
+    assert [[reason.code for reason in each.reasons] for each in seen] == [[], ["result_missing"], ["requests_failed"]]
+    assert seen[0].raw["kv_cache_pool_tokens"] == 4
+
+
+def measure(root, url, workload, alive=lambda: True, **point):
+    (job,) = plan_of(3, kind=Kind.AGENTIC, workload=workload, **point).jobs
+    load = LoadSettings(tokenizer=str(root.parent / "tokenizer"), agentic={"traces": "traces.jsonl"})
+    task = Task(replace(job.points[0], load=load), 0, Launch("paced", "", "toy", ()), Repository(root), root, "r")
+    return measurer_for(task).measure(Target(url, alive, lambda *_: None))
+
+
+@pytest.mark.slow
+def test_a_fast_replay_warms_up_with_one_request_a_lane_and_unforced_drafts_are_flagged(repository, paced):
+    root = repository(traces=jsonl(session("one", call(0, [0]))))
+    url = paced(ttft_ms=20, tpot_ms=1, prompt_tokens=16).url
+    raw = measure(root, url, Agentic(1, fast=True), spec_decoding="mtp").raw
+    ours = raw["infersweep"]
+    assert (raw["request_accounting"]["records_warmup_dropped"], ours["valid"], ours["fast"]) == (3, True, True)
+    assert [warning["code"] for warning in ours["warnings"]] == ["acceptance_not_forced"]
+
+
+def test_a_replay_ends_with_its_server(repository, paced):
+    root, server = repository(), paced(ttft_ms=1, tpot_ms=1)
+    seen = measure(root, server.url, Agentic(3600), alive=lambda: server.truth()["completed"] < 100)
+    assert seen.reasons[0].code == "server_died"
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from itertools import pairwise
 
 import pytest
@@ -13,6 +14,7 @@ from infersweep.load.agentic.prompts import Play, corpus_of
 from infersweep.load.agentic.settings import ReplaySettings
 from infersweep.load.agentic.traces import fitting_sessions, read_sessions
 from infersweep.load.tokenizer import load_tokenizer
+from tests.support import ROOT
 from tests.support.tokenizer import write_tokenizer
 from tests.support.traces import call, coding_session, jsonl, session, subagent
 
@@ -49,6 +51,16 @@ def test_a_turn_is_the_last_one_then_its_reply_then_the_user(play, tokenizer):
     assert shape(played.messages(1), tokenizer) == [("system", 16), ("user", 32), ("assistant", 32), ("user", 37)]
     assert shape(played.messages(2), tokenizer)[3:] == [("user", 32), ("assistant", 16), ("user", 16)]
     assert played.messages(1)[:2] == played.messages(0)
+
+
+def test_the_manual_s_example_is_a_session(play):
+    (example,) = re.findall(r"```json\n(.*?)```", (ROOT / "docs" / "agentx.md").read_text(), re.DOTALL)
+    calls = play(json.loads(example)).session.calls
+    assert [(each.agent, each.prompt.shared, each.needs) for each in calls] == [
+        ("", 0, ()),
+        ("search", 0, (0,)),
+        ("", 3, (0, 1)),
+    ]
 
 
 def test_ids_are_cut_or_padded_to_the_length(play, tokenizer):
@@ -98,6 +110,7 @@ def test_the_user_has_the_last_word_where_a_prompt_stops_inside_a_reply(play, to
         ("[1]", "a session must be a JSON object"),
         ('{"id": "cut", ', "is not JSON"),
         (session("s"), 'session "s" has no call'),
+        (session("s", subagent("a", call(0, [0])) | {"type": "Subagent"}), "requests[0].type is 'Subagent'"),
         (session(7, call(0, [0])), "id is 7"),
         (session("s", call(0, [0]), block_size=0), "block_size is 0"),
         (session("s", call(0, [0]), hash_id_scope="global"), 'it must be "local"'),
@@ -122,7 +135,7 @@ def test_a_malformed_trace_is_reported_with_its_line(tmp_path, bad, said):
     "encode", [lambda text: text.replace("\n", "\r\n").encode("utf-16"), lambda text: gzip.compress(text.encode())]
 )
 def test_a_file_is_read_as_people_save_it(tmp_path, encode):
-    text = jsonl(coding_session("a"), session("hashes", call(0, [2**64 - 1, -5])))
+    text = jsonl(coding_session("a"), session("hashes", call(0, [2**64 - 1, -5, 2.0])))
     (tmp_path / "plain").write_text(text)
     (tmp_path / "saved").write_bytes(encode(text))
     assert read_sessions(tmp_path / "saved") == read_sessions(tmp_path / "plain")

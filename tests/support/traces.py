@@ -48,9 +48,12 @@ def replay_files(root, traces=None, **recipe):
     """What makes a toy repository replay `traces.jsonl`."""
     own = {"load": {"tokenizer": str(write_tokenizer(root.parent / "tokenizer"))}}
     agentic = {"traces": "traces.jsonl", "warmups-per-lane": 2} | recipe.pop("agentic", {})
+    unhurried = {"match": {"framework": "paced"}, "flags": {"--ttft-ms": 30}}  # or a busy host's client would lag
     return {
         "configs/runners.yaml": dump(RUNNERS),
-        "benchmarks/replay.yaml": dump([own | {"agentic": agentic}, {"match": {"kind": "agentic"}, **recipe}]),
+        "benchmarks/replay.yaml": dump(
+            [own | {"agentic": agentic}, unhurried, {"match": {"kind": "agentic"}, **recipe}]
+        ),
         "traces.jsonl": traces or jsonl(coding_session("a"), coding_session("b", 5)),
     }
 

@@ -13,9 +13,10 @@ from infersweep.core.point import Agentic, Point
 from infersweep.core.repository import Repository
 from infersweep.core.result import Observation, Reason
 from infersweep.core.secrets import redact
-from infersweep.engines.catalog import Rendered
+from infersweep.engines.catalog import Catalog, Rendered
+from infersweep.engines.variables import point_variables
 from infersweep.load.agentic.lanes import Turn
-from infersweep.load.agentic.prompts import Corpus, corpus_of
+from infersweep.load.agentic.prompts import corpus_of
 from infersweep.load.agentic.replay import Replay, Replayed
 from infersweep.load.agentic.scrapes import Span
 from infersweep.load.agentic.settings import ReplaySettings
@@ -58,6 +59,14 @@ def _fetch_config(model: str) -> None:
         hf_hub_download(model, "config.json")
 
 
+def _drafts_freely(point: Point, repository: Repository) -> bool:
+    if point.deployment.spec_decoding == "none":
+        return False
+    catalog = Catalog.load(repository)
+    _, variables = catalog.resolve(catalog.engines.get(point.deployment.framework), point_variables(point))
+    return not variables["acceptance_length"]
+
+
 class AgenticMeasurer:
     def __init__(self, task: Task) -> None:
         point, load, launched_with = task.planned.point, task.planned.load, task.launch.context_length
@@ -72,14 +81,12 @@ class AgenticMeasurer:
         self._context = _context_tokens(point, load, launched_with)
         self._sessions = fitting_sessions(path, self._context, self._settings.skip_too_long)
         self._skipped = len(read_sessions(path)) - len(self._sessions)
+        self._corpus = corpus_of(load_tokenizer(load.tokenizer or point.deployment.model))
+        self._drafts_freely = _drafts_freely(point, task.repository)
         reserve_connections(point.conc, workers=1)
 
     def prepare(self) -> None:
-        self._corpus()
-
-    def _corpus(self) -> Corpus:
-        planned = self._task.planned
-        return corpus_of(load_tokenizer(planned.load.tokenizer or planned.point.deployment.model))
+        """A turn is put together as it leaves."""
 
     def measure(self, target: Target) -> Observation:
         def watch(done_s: int, total_s: int) -> bool:
@@ -106,7 +113,7 @@ class AgenticMeasurer:
         task, load = self._task, self._task.planned.load
         return Replay(
             sessions=self._sessions,
-            corpus=self._corpus(),
+            corpus=self._corpus,
             settings=self._settings,
             lanes=task.planned.point.conc,
             duration_s=self._duration_s,
@@ -121,6 +128,9 @@ class AgenticMeasurer:
         if self._skipped:
             seen = f"left out {count(self._skipped, 'session')} too long for a context of {self._context:,} tokens"
             yield Reason("sessions_skipped", seen)
+        if self._drafts_freely:
+            seen = "how often drafts are accepted on synthetic text says nothing of real text"
+            yield Reason("acceptance_not_forced", f"{seen}; set `vars: {{acceptance_length}}` in a recipe")
         counted = [turn for turn in replayed.measured if turn.outcome.ok and turn.outcome.prompt_tokens is not None]
         ours = sum(turn.call.input_tokens for turn in counted)
         theirs = sum(turn.outcome.prompt_tokens or 0 for turn in counted)

@@ -2,7 +2,8 @@
 
 from array import array
 from collections.abc import Collection
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -62,11 +63,11 @@ class _Fields:
 
     def block_ids(self) -> "array[int]":
         ids = self.data.get("hash_ids", [])
-        try:
-            if isinstance(ids, list):
-                return _as_array(ids)
-        except TypeError:
-            pass
+        if isinstance(ids, list):
+            with suppress(TypeError, OverflowError):
+                return array("q", ids)
+            if all((number := finite(each)) is not None and number.is_integer() for each in ids):
+                return array("q", [(int(each) + 2**63) % 2**64 - 2**63 for each in ids])  # `2.0`, or unsigned hashes
         raise self.wrong("hash_ids", "a list of whole numbers")
 
     def requests(self) -> list[tuple[Any, str]]:
@@ -79,17 +80,10 @@ class _Fields:
         return self.tokens("tool_tokens", 0) + self.tokens("system_tokens", 0)
 
 
-def _as_array(ids: list[int]) -> "array[int]":
-    try:
-        return array("q", ids)
-    except OverflowError:  # unsigned hashes
-        return array("q", [(each + 2**63) % 2**64 - 2**63 for each in ids])
-
-
 def _call(data: object, place: str, preamble_tokens: int) -> Recorded:
+    if isinstance(data, dict) and data.get("type") not in ("n", "s"):  # first, as it decides which keys are known
+        raise _Fields(data, place).wrong("type", '"n", "s" or, in a session, "subagent"')
     call = _Fields.of(data, place, _CALL_KEYS)
-    if call.data.get("type") not in ("n", "s"):
-        raise call.wrong("type", '"n", "s" or, in a session, "subagent"')
     start_s = call.seconds("t")
     # A call that was cancelled is recorded with no tokens, which no server would take.
     lengths = max(1, call.tokens("in")), max(1, call.tokens("out"))
@@ -135,7 +129,8 @@ def _read(path: Path, _written_at: int | None) -> tuple[Session, ...]:
             if len(faults) == _MOST_FAULTS:
                 break
     except InputError as error:
-        faults += error.faults
+        advice = " (a trace file has one whole session on each line)"
+        faults += [replace(each, message=each.message + advice) if each.line else each for each in error.faults]
     refuse(faults or ([] if sessions else [Fault(path, None, "holds no session; write one JSON object a line")]))
     return tuple(sessions)
 
