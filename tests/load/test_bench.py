@@ -107,7 +107,7 @@ def test_the_key_is_sent_and_never_kept(scripted, bench):
 
 
 def test_prompts_from_a_file(scripted, bench, tmp_path):
-    lines = [{"prompt": "warm"}, {"prompt": "one", "output_len": 2}, {"prompt": [1, 2, 3, 4, 5]}]
+    lines = [{"prompt": "warm"}, {"prompt": "one", "output_len": 2.0}, {"prompt": [1, 2, 3, 4, 5]}]
     (tmp_path / "prompts.jsonl").write_text("\r\n\r\n".join(map(json.dumps, lines)), encoding="utf-16")
     server = scripted(lambda body: [0.05, *answer(body)])
     _, raw = bench(

@@ -240,6 +240,15 @@ def test_the_public_function_from_a_thread_leaves_no_file_open(paced):
     assert set(os.listdir("/dev/fd")) <= before  # noqa: PTH208
 
 
+@pytest.mark.parametrize(
+    ("fields", "name"), [({}, "max_completion_tokens"), ({"max_completion_tokens": None}, "max_tokens")]
+)
+def test_the_name_of_a_chats_limit(scripted, fields, name):
+    server = scripted()
+    complete(server.url, "m", [{"role": "user", "content": "Hi"}], 3, Dialect(fields))
+    assert {key: value for key, value in server.bodies[0].items() if key.startswith("max_")} == {name: 3}
+
+
 def test_one_completion(paced, scripted):
     assert complete(paced(ttft_ms=1, tpot_ms=0).url, "m", "Hi", 3, Dialect()).text == " the and for"
     assert complete(scripted(lambda _: plain(503, "busy")).url, "m", [{}], 3, Dialect()).error == "HTTP 503: busy"

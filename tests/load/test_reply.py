@@ -155,10 +155,11 @@ def test_the_mould_changes_no_result_even_of_a_damaged_stream(texts, chat, choos
 
 
 @pytest.mark.parametrize("name", ["vllm-completions", "vllm-chat", "llamacpp-chat", "transformers-completions"])
-def test_most_chunks_of_real_engines_take_the_short_cut(name):
+@pytest.mark.parametrize("in_one_read", [False, True])
+def test_most_chunks_of_real_engines_take_the_short_cut(name, in_one_read):
     data = CAPTURES[name]
     with patch.object(Reply, "on_body", autospec=True, side_effect=Reply.on_body) as in_full:
-        outcome = read(cut(data, chunk_ends(data)))
+        outcome = read([data] if in_one_read else cut(data, chunk_ends(data)))
     assert in_full.call_count < len(re.findall(b"data: ", data)) - len(outcome.gaps_s) / 2
 
 

@@ -1,4 +1,4 @@
-"""The load generator's accuracy and cost, beside NVIDIA's AIPerf. It needs two idle cores and about five minutes.
+"""The load generator's accuracy and cost, beside NVIDIA's AIPerf. It needs two idle cores and about seven minutes.
 
 python -m tests.perf.load [CHECK...] [--aiperf PATH] [--conc N...]
 """
@@ -52,10 +52,12 @@ def microseconds_a_token(run):
 
 
 def cpu_ids(rig, _options):
-    ours, server = microseconds_a_token(lambda load: rig.ours(load, "ids"))
+    trials = [microseconds_a_token(lambda load: rig.ours(load, "ids")) for _ in range(3)]
+    lowest, (ours, server), highest = sorted(trials, key=lambda trial: trial[0] / trial[1])
     yield report("ids: our CPU a token, us", ours)
     yield report("ids: the reference server's, us", server)
-    yield report("ids: ours over the server's", ours / server, 1.25)
+    spread = " to ".join(f"{trial[0] / trial[1]:.2f}" for trial in (lowest, highest))
+    yield report(f"ids: ours over the server's, median of three ({spread})", ours / server, 1.25)
 
 
 def cpu_text(rig, options):
@@ -81,9 +83,13 @@ def start(rig, _options):
 def scale(rig, _options):
     """The server goes as fast as it can, or ten million tokens would take minutes."""
     million = Workload(256, 3907, ttft_ms=0, tpot_ms=0)
-    small, large = rig.ours(million, "ids"), rig.ours(replace(million, requests=10 * million.requests), "ids")
+    before = rig.ours(million, "ids")
+    large = rig.ours(replace(million, requests=10 * million.requests), "ids")
+    small_cpu_s = (before.cpu_s + rig.ours(million, "ids").cpu_s) / 2  # on both sides, since a host's speed drifts
+    yield report("1 million output tokens: CPU s", small_cpu_s)
+    yield report("10 million output tokens: CPU s", large.cpu_s)
     yield report("10 million output tokens: peak memory, MB", large.peak_mb, 400)
-    yield report("10 million output tokens: CPU over that of 1 million", large.cpu_s / small.cpu_s, 10)
+    yield report("10 million output tokens: CPU over that of 1 million", large.cpu_s / small_cpu_s, 10)
 
 
 CHECKS = {check.__name__: check for check in (accuracy, aiperf_accuracy, cpu_ids, cpu_text, start, scale)}

@@ -33,7 +33,7 @@ _TICK_S = 0.1
 _CONNECT_S = 10  # for connections opened ahead of the clock
 _LINGER_S = 1  # for the end of a response whose stream has said its last word
 _PING_PATIENCE = 10  # keep-alive comments stretch the idle timeout by at most this factor
-_BACKLOG_READS = 24  # and up to as many again, so that streams in step are not all decoded at once
+_BACKLOG_BYTES = 5000  # and up to as many again, so that streams in step are not all decoded at once
 _DECODING_S = 0.001  # at a stretch, between two looks at the sockets
 _MID_STREAM = (b"\n\n\r\n", b"\r\n\r\n\r\n")  # the end of an event and of its chunk, which cannot end a response
 
@@ -165,8 +165,8 @@ class Client:
             else:
                 connection.backlog += data, own_stamp()
                 self.effort.unstamped_reads += bool(data)
-            connection.room -= 1
-            if connection.room == -1 or not data.endswith(_MID_STREAM):
+            connection.room -= len(data)
+            if connection.room < 0 or not data.endswith(_MID_STREAM):
                 self._due.append(connection)
 
     def _digest(self, connection: Connection, now: float) -> None:
@@ -188,7 +188,7 @@ class Client:
         elif exchange and exchange.reply.outcome.first_text:
             self._loop.hurry(connection.fd, False)
             if exchange.reply.chunked and not connection.tls:
-                connection.room = _BACKLOG_READS + connection.fd % _BACKLOG_READS
+                connection.room = _BACKLOG_BYTES * (32 + connection.fd % 32) // 32
 
     def _unseal(self, connection: Connection, tls: Tls, pieces: list[bytes]) -> list[bytes]:
         plain = [b""] * len(pieces)

@@ -21,8 +21,9 @@ def complete(
 ) -> Outcome:
     """One greedy completion of a text, or of messages on the chat route. See the outcome's `text`, `ok` and `error`."""
     route, field = ("completions", "prompt") if isinstance(prompt, str) else ("chat", "messages")
+    refused = {name: None for name, value in dialect.fixed_length_body.items() if value is None}
     outcomes: list[Outcome] = []
     with Client(Endpoint.parse(url, ROUTES[route], dialect.keep_alive), idle_timeout_s, keep_text=True) as client:
-        client.send(Request(request_body(model, {field: prompt}, max_tokens, {})), outcomes.append)
+        client.send(Request(request_body(model, {field: prompt}, max_tokens, refused)), outcomes.append)
         client.run()
     return outcomes[0]

@@ -103,7 +103,7 @@ class Connection:
         self.watching_writes = True  # a socket turns writable once it is connected
         self.exchange: Exchange | None = None
         self.backlog: list[bytes] = []  # reads that are not decoded yet: the bytes of each, then its stamp
-        self.room = 0  # for more of them
+        self.room = 0  # for more of them, in bytes
         self.error: OSError | None = None
         self.streams = 0
         self.idle_since = monotonic()

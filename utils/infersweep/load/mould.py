@@ -15,13 +15,13 @@ _LONGEST_OF_TWO_DIGITS = len(b"ff\r\n") + 0xFF + 2  # a longer chunk gives its s
 
 
 class Mould:
-    __slots__ = ("_end", "_ending", "_form", "_framing", "_start")
+    __slots__ = ("_end", "_form", "_start", "ending", "framing")
 
     def __init__(self, before: bytes, after: bytes) -> None:
         self._form = b"%%x\r\n%b%%b%b\r\n" % (before.replace(b"%", b"%%"), after.replace(b"%", b"%%"))
-        self._framing = len(before) + len(after)
+        self.framing = len(before) + len(after)
         self._start, self._end = len(b"ff\r\n") + len(before), -len(after) - 2
-        self._ending = after[after.rindex(b"}") :] + b"\r\n"
+        self.ending = after[after.rindex(b"}") :] + b"\r\n"
 
     @classmethod
     def of(cls, event: bytes, text: str) -> "Mould | None":
@@ -34,7 +34,7 @@ class Mould:
 
     def leading_texts(self, chunks: list[bytes]) -> list[str]:
         """The texts of the HTTP chunks from this mould with which the list begins."""
-        form, framing, start, end = self._form, self._framing, self._start, self._end
+        form, framing, start, end = self._form, self.framing, self._start, self._end
         literals = []
         for chunk in chunks:
             literal = chunk[start + (len(chunk) > _LONGEST_OF_TWO_DIGITS) : end]
@@ -47,15 +47,16 @@ class Mould:
             return []
         return texts if len(texts) == len(literals) else []
 
-    def cut(self, reads: list[bytes], times: list[float]) -> tuple[list[bytes], list[float]]:
-        """The reads with those of several chunks cut apart, and the time of each piece."""
-        ending, longest = self._ending, 2 * self._framing
-        if max(map(len, reads), default=0) < longest:
-            return reads, times
-        pieces: list[bytes] = []
-        piece_times: list[float] = []
-        for data, at in zip(reads, times, strict=True):
-            *events, rest = data.split(ending)
-            pieces += [event + ending for event in events] + [rest] * bool(rest)
-            piece_times += [at] * (len(pieces) - len(piece_times))
-        return pieces, piece_times
+
+def cut_into_chunks(reads: list[bytes], times: list[float], mould: Mould | None) -> tuple[list[bytes], list[float]]:
+    """The reads with those of several chunks cut apart, and the time of each piece. No cut changes their meaning."""
+    if mould and max(map(len, reads), default=0) < 2 * mould.framing:
+        return reads, times
+    ending = mould.ending if mould else b"\n\n\r\n"
+    pieces: list[bytes] = []
+    piece_times: list[float] = []
+    for data, at in zip(reads, times, strict=True):
+        *events, rest = data.split(ending)
+        pieces += [event + ending for event in events] + [rest] * bool(rest)
+        piece_times += [at] * (len(pieces) - len(piece_times))
+    return pieces, piece_times

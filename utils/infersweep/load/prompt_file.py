@@ -71,7 +71,8 @@ class FileSource:
         return None
 
     def _output_len(self, line: dict[str, Any]) -> Any:
-        return next((line[key] for key in _LENGTH_KEYS if line.get(key) is not None), self._file.output_len)
+        length = next((line[key] for key in _LENGTH_KEYS if line.get(key) is not None), self._file.output_len)
+        return int(length) if isinstance(length, float) and length.is_integer() else length  # pandas writes 200.0
 
     def _prompt(self, line: dict[str, Any]) -> Prompt:
         settings, tokenizer, max_tokens = self._settings, self._tokenizer, self._output_len(line)

@@ -9,7 +9,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from orjson import JSONDecodeError, loads
 
 from infersweep.core import limits
-from infersweep.load.mould import Mould
+from infersweep.load.mould import Mould, cut_into_chunks
 from infersweep.load.outcome import Cause, Outcome
 from infersweep.load.sse import EventDecoder, EventTooLargeError
 
@@ -54,8 +54,7 @@ class Reply:
 
     def feed(self, reads: list[bytes], times: list[float]) -> None:
         """Take what was read from the connection, and when each read arrived."""
-        if self._mould:
-            reads, times = self._mould.cut(reads, times)
+        reads, times = cut_into_chunks(reads, times, self._mould)
         place = 0
         while place < len(reads) and not self.ended:
             if self._mould and (texts := self._mould.leading_texts(reads[place:])):

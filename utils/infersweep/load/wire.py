@@ -15,12 +15,16 @@ from infersweep.load.host import ROOM_ADVICE
 
 
 def request_body(model: str, prompt: Mapping[str, Any], max_tokens: int, extra: Mapping[str, Any]) -> bytes:
-    """`prompt` is `{"prompt": text or ids}` or `{"messages": [...]}`. An extra field that is None is left out."""
+    """`prompt` is `{"prompt": text or ids}` or `{"messages": [...]}`. An extra field that is None is left out.
+
+    Leaving out `max_completion_tokens`, which transformers refuses, puts a chat's limit under the older name.
+    """
+    newer_name = "messages" in prompt and extra.get("max_completion_tokens", max_tokens) is not None
     body = {
         "model": model,
         **prompt,
         "temperature": 0.0,
-        "max_completion_tokens" if "messages" in prompt else "max_tokens": max_tokens,
+        "max_completion_tokens" if newer_name else "max_tokens": max_tokens,
         "stream": True,
         "stream_options": {"include_usage": True},
         **extra,
