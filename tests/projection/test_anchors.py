@@ -50,6 +50,10 @@ def test_cases_are_independent_and_all_see_the_anchors_of_no_case(ask):
     assert common["anchors"]
 
 
+def test_a_numbered_case_may_be_written_as_a_float(ask):
+    assert ask(ladder(case=1.0), query(8, case=1))["anchors"].count(";") == 2
+
+
 def test_gpus_outside_the_catalogue_are_told_apart(ask):
     assert not ask(ladder(hardware="rtx-4090"), query(hardware="rtx-5090"))["anchors"]
 

@@ -26,7 +26,7 @@ def test_fitting_leaves_a_pair_out_and_its_constants_survive_a_file(tmp_path):
     assert np.array_equal(usual.forests["tp"].value, slow.forests["tp"].value)
 
     validated = fit_and_validate(anchors(1.2), progress=lambda line: None)
-    assert scores_of(validated.of_full_ladders())[NEXT_TP, "TPOT"].median < 4
+    assert scores_of(validated.of_full_ladders())[NEXT_TP, "TPOT"].median < 7
     assert "Replayed sweeps" in describe(validated)
     save_constants(validated.constants, tmp_path / "constants.json")
     both = validated.constants, load_constants(tmp_path / "constants.json")

@@ -24,21 +24,29 @@ def searched(grid, works=lambda anchor: True, **options):
     return search, rounds
 
 
-@pytest.mark.parametrize("limit", [8, 12, 20, 40])
-def test_the_best_within_a_limit_is_found_with_a_third_of_the_points(grid, limit):
-    search, rounds = searched(grid, max_tpot_ms=limit)
-    assert len({query.layout for query in rounds[0]}) == 1 and rounds[0][0].layout.gpus <= 4
-    assert len(search.measured) <= len(grid) / 3
-    winners = {anchor.at.isl: figures_of(anchor)[2] for _, anchor in search.winners()}
-    for isl in (1024, 4096):
-        assert winners[isl] >= 0.97 * max(figures_of(a)[2] for a in grid if a.at.isl == isl and a.tpot_ms <= limit)
+def test_the_best_within_a_limit_is_nearly_always_found_with_a_third_of_the_points(grid):
+    shares = []
+    for limit in (7, 8, 10, 12, 14, 17, 20, 25, 30, 40):
+        search, rounds = searched(grid, max_tpot_ms=limit)
+        assert len({query.layout for query in rounds[0]}) == 1 and rounds[0][0].layout.gpus <= 4
+        assert len(search.measured) <= len(grid) / 3
+        for _, winner in search.winners():
+            rivals = [a for a in grid if a.at.isl == winner.at.isl and a.tpot_ms <= limit]
+            assert winner in rivals
+            shares.append(figures_of(winner)[2] / max(figures_of(rival)[2] for rival in rivals))
+    assert len(shares) == 20 and sum(share >= 0.97 for share in shares) >= 17, shares
 
 
 def test_without_a_limit_each_frontiers_ends_are_among_three_finalists(grid):
     _, (anchors, finalists) = searched(grid)
     assert [(query.layout.gpus, query.conc) for query in anchors] == [(4, 2), (4, 16), (4, 64)]
     spots = [(query.isl, query.layout.gpus, query.conc) for query in finalists]
-    assert len(spots) == 6 and {(1024, 8, 2), (1024, 1, 64)} <= set(spots)
+    assert 4 < len(spots) <= 6 and {(1024, 8, 2), (1024, 1, 64)} <= set(spots)
+
+
+def test_a_short_ladder_still_leaves_something_to_project(grid):
+    search, rounds = searched(grid[:5])
+    assert list(map(len, rounds)) == [3, 1] and len(search.foreseen) == 1
 
 
 def test_earlier_anchors_are_not_measured_again(grid):

@@ -57,6 +57,9 @@ def test_projected_rows_stay_apart_from_measured_ones(tmp_path, paced_binary):
     reusable = finished_in(out, RunFolder(out).plan())
     assert {result.planned.point.conc for result in reusable} == {row["conc"] for row in measured}
 
+    run_toy(root, "--resume")
+    assert [record.verdict for record in load(out).records] == ["valid"] * len(LADDER)
+
 
 @pytest.mark.slow
 def test_earlier_anchors_and_a_limit_leave_only_the_contenders(tmp_path, paced_binary):

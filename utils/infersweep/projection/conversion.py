@@ -86,17 +86,22 @@ def _layout_of(record: Record) -> Layout:
     return layout._replace(gpus=max(gpus, layout.decode.gpus), workers=max(gpus // layout.decode.gpus, 1))
 
 
+def case_name(text: str) -> str:
+    """pandas writes case 1 as 1.0 in a column that has empty cells."""
+    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
+
+
 def _query_of(record: Record, settings: regimes.Settings | None) -> Query:
     layout = _layout_of(record)
     for name, size in (("isl", record.isl), ("osl", record.osl), ("conc", record.identity.conc), ("tp", layout.gpus)):
         if not 0 < size <= LARGEST_SIZE:
             raise InputError(Fault(record.origin, None, f"{name} is {size or 'missing'}; give 1 to {LARGEST_SIZE:,}"))
-    build, case = Build(record.image, record.date[:10]), str(record.extra.get("case", ""))
+    build, case = Build(record.image, record.date[:10]), case_name(str(record.extra.get("case", "")))
     return Query(_regime_of(record, settings), layout, record.isl, record.osl, record.identity.conc, build, case)
 
 
 def figures_in(metrics: Mapping[str, float]) -> tuple[float, float | None, Statistic, float | None]:
-    """An anchor's TPOT, TTFT, statistic and throughput. Means win, but TTFT decides: its median is far from its mean."""
+    """An anchor's TPOT, TTFT, statistic and throughput. TTFT decides the statistic: its median is far from its mean."""
     tpot, ttft = (metrics.get(f"mean_{name}") or metrics.get(f"median_{name}") for name in ("tpot", "ttft"))
     if not tpot:
         raise UnfitError("it has no TPOT above zero (mean_tpot_ms or median_tpot_ms)")

@@ -98,7 +98,7 @@ def _fill(group: Sequence[Forecast], anchors: Sequence[Anchor], solution: Soluti
 
 def _correct(forecasts: Sequence[Forecast], constants: Constants) -> None:
     for step, forest in constants.forests.items():
-        if chosen := [each for each in forecasts if each.step == step and each.candidates.known]:
+        if chosen := [each for each in forecasts if each.step == step and each.candidates.gpu]:
             features = np.array([each.features for each in chosen])
             for each, factor in zip(chosen, np.exp(features[:, 0] * forest.predict(features)).tolist(), strict=True):
                 each.tpot_ms *= factor

@@ -1,9 +1,10 @@
 """The model and the GPU behind a regime, or stand-ins where either is unknown."""
 
+import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from infersweep.projection.gpus import CATALOGUE, Gpu, find_gpu
+from infersweep.projection.gpus import Gpu, find_gpu
 from infersweep.projection.models import find_shape, same_model
 from infersweep.projection.question import Regime
 from infersweep.projection.roofline import Machine
@@ -11,16 +12,18 @@ from infersweep.projection.shapes import ModelShape, shape_from_config
 
 _USUAL = {"num_hidden_layers": 56, "num_attention_heads": 48, "num_key_value_heads": 8, "vocab_size": 150_000}
 _MLA = {"kv_lora_rank": 512, "q_lora_rank": 1536, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
-# One of each common kind. The anchors weigh them by how well each explains what was measured.
+# A dense model and a MoE, a slow GPU and a fast one. Each is weighed by how well it explains the anchors.
 _STAND_IN_SHAPES = [
     shape_from_config(_USUAL | sizes)
     for sizes in (
         {"hidden_size": 6144, "intermediate_size": 24_576},
-        {"hidden_size": 3072, "intermediate_size": 2048, "num_experts": 160, "num_experts_per_tok": 6, "head_dim": 96},
         {"hidden_size": 6144, "intermediate_size": 2048, "num_experts": 320, "num_experts_per_tok": 8} | _MLA,
     )
 ]
-_STAND_IN_GPU = replace(CATALOGUE["h200"], name="")
+_STAND_IN_GPUS = [
+    Gpu("", "nvidia", 1e12, bandwidth, flops, link, node_gpus=8, network_bytes_s=50e9)
+    for bandwidth, flops, link in ((3e12, (0.8e15, 1.6e15, 1.6e15), 400e9), (7e12, (2e15, 4e15, 8e15), 700e9))
+]
 _STAND_IN_DOUBT = 2.0
 
 
@@ -52,7 +55,7 @@ class Machines:
             given = (shape for name, shape in self.shapes.items() if same_model(name, regime.models))
             shape = next(given, None) or find_shape(*regime.models)
             gpu = self.gpus.get(regime.gpu or "") or find_gpu(regime.gpu or "")
-            shapes, known = [shape] if shape else _STAND_IN_SHAPES, bool(shape and gpu)
-            machines = tuple(Machine.of(regime, each, gpu or _STAND_IN_GPU, known) for each in shapes)
+            pairs = itertools.product([shape] if shape else _STAND_IN_SHAPES, [gpu] if gpu else _STAND_IN_GPUS)
+            machines = tuple(Machine.of(regime, *pair, known=bool(shape and gpu)) for pair in pairs)
             self._found[regime] = Candidates(machines, shape, gpu)
         return self._found[regime]

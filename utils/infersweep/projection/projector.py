@@ -70,13 +70,13 @@ def _setup_notes(numbers: Forecast) -> list[str]:
     query, shape = numbers.query, numbers.candidates.shape
     tp, notes = query.layout.decode.tp, list(numbers.pool.notes)
     if not shape:
-        notes.append("unknown model, so memory is not checked; give its config.json with --model-config")
+        notes.append("the model has no preset and no config.json here, so memory is not checked")
     elif shape.max_context and query.isl + query.osl > shape.max_context:
         notes.append(f"ISL + OSL is over the model's context window of {shape.max_context}")
     if shape and not query.layout.decode.dp_attention and tp not in legal_tp_sizes(shape, min(tp, shape.heads)):
         notes.append(f"TP {tp} does not divide the model's attention heads")
     if not numbers.candidates.gpu:
-        notes.append("unknown GPU, so memory is not checked")
+        notes.append("the GPU is not in the catalogue, so memory is not checked")
     return notes
 
 

@@ -13,6 +13,7 @@ from infersweep.projection.conversion import (
     UNNAMED,
     Offered,
     UnfitError,
+    case_name,
     figures_in,
     query_of_record,
 )
@@ -50,7 +51,7 @@ class _Alike:
         isl, osl, conc = sizes = [line.whole(name) or 0 for name in _SIZES]
         if not query or min(sizes) < 1 or max(sizes) > LARGEST_SIZE:
             return None
-        return Query(query.regime, query.layout, isl, osl, conc, query.build, line.text("case"))
+        return Query(query.regime, query.layout, isl, osl, conc, query.build, case_name(line.text("case")))
 
     def query(self, line: Row) -> Query:
         if not (query := self._moved(self._queries.get(self._key(line)), line)):

@@ -18,7 +18,7 @@ ANCHOR_GPUS = 4
 _ANCHOR_ATTEMPTS = 2  # layouts; after that the regime is measured in full
 _FRONTIER_FINALISTS = 3
 _WORTH_KNOWING = 1.03  # a gain in throughput
-_WORTH_A_BOOT, _WORTH_A_POINT = 0.5, 0.05  # chances of such a gain
+_WORTH_A_BOOT, _WORTH_A_POINT = 0.4, 0.05  # chances of such a gain
 _DEVIATION_WITHOUT_INTERVAL = 0.25
 _INTERVAL_DEVIATIONS = NormalDist().inv_cdf(0.9)
 
@@ -123,19 +123,16 @@ class Search:
         return (tpot.value, tput.value) if tpot and tput and index not in self.measured else (math.inf, 0)
 
     def _on_frontier(self, group: Sequence[int]) -> list[int]:
-        """Once: the frontier's unmeasured points that lie furthest from what was measured, its two ends first."""
+        """Once: the frontier's ends, and up to half of its unmeasured points, those furthest from measured ones."""
         if not self.foreseen.keys().isdisjoint(group):
             return []
         front = pareto(group, key=lambda index: (-self._figures(index)[0], self._figures(index)[1]))
         open_places = [place for place, index in enumerate(front) if index not in self.measured]
         taken = set(range(len(front))) - set(open_places)
-        chosen = []
-        for _ in range(min(_FRONTIER_FINALISTS, len(open_places))):
-            ends = [place for place in (0, len(front) - 1) if place not in taken]
-            place = ends[0] if ends else max(open_places, key=lambda place: min(abs(place - other) for other in taken))
-            taken.add(place)
-            chosen.append(front[place])
-        return chosen
+        chosen = [place for place in open_places if place in (0, len(front) - 1)]
+        while len(chosen) < min(_FRONTIER_FINALISTS, len(open_places) // 2):
+            chosen.append(max(open_places, key=lambda place: min(abs(place - other) for other in [*taken, *chosen])))
+        return [front[place] for place in chosen]
 
     def _contenders(self, group: Sequence[int], limit: float) -> list[int]:
         """The points of one boot that may well beat the best measured so far within the limit."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core.errors import Fault, InputError
-from infersweep.core.files import parse_json, read_json, read_jsonl, read_text
+from infersweep.core.files import parse_json, read_json, read_text
 from infersweep.core.job import Plan
 from infersweep.core.messages import count
 from infersweep.core.result import Result
@@ -29,6 +29,10 @@ _OTHER_JSON = {
     "lm_eval_version": "is lm-eval's own output; `infersweep collect` turns it into agg_eval_all.json",
     "format": "is one of a run's own files; give the run's folder",
 }
+_JSON = re.compile(r'\s*(\{|\[\s*[\[\]{"\d])')
+_JSON_LINES = re.compile(r"\s*\{.*\}[ \t]*\n\s*\{")  # a whole object on the first line, and more below
+_ROW_FILES = (".json", ".jsonl", ".csv")
+_COMPANIONS = ("projected.json", "changelog_metadata.json", "run_stats.json")
 _SHAPE_IN_NAME = re.compile(r"_(\d+)k(\d+)k[_.]")
 
 
@@ -122,8 +126,9 @@ def _table(text: str, path: Path) -> Loaded:
 
 
 def _json_rows(text: str, path: Path) -> list[Any]:
-    if re.search(r"\A\s*\{.*\}[ \t]*\n\s*\{", text):  # a whole object on the first line, and more below
-        return [row for _, row in read_jsonl(path)]
+    if _JSON_LINES.match(text):
+        lines = enumerate(text.split("\n"), start=1)
+        return [parse_json(line, path, number) for number, line in lines if line.strip()]
     content = parse_json(text, path)
     return content if isinstance(content, list) else [content]
 
@@ -132,7 +137,9 @@ def _file(path: Path) -> Loaded:
     if history.is_history(path):
         return Loaded(history.read_records(path), from_history=True)
     text = read_text(path)
-    if not re.match(r'\s*(\{|\[\s*[\[\]{"\d])', text) and path.suffix.lower() != ".json":
+    if not text or text.isspace():
+        raise InputError(Fault(path, None, f"is empty; {_ACCEPTED}"))
+    if not _JSON.match(text) and path.suffix.lower() not in (".json", ".jsonl"):
         return _table(text, path)
     rows = _json_rows(text, path)
     if shape := _SHAPE_IN_NAME.search(path.name):  # the oldest rows have their lengths in the file's name alone
@@ -167,13 +174,22 @@ def _file_and_neighbours(path: Path) -> Loaded:
     return loaded
 
 
+def _row_files(folder: Path) -> list[Path]:
+    """Files of any name, as people keep the repeats of a sweep."""
+    files = (path for path in folder.glob("[!.]*") if path.is_file() and path.name not in _COMPANIONS)
+    return sorted(path for path in files if path.name.lower().removesuffix(".gz").endswith(_ROW_FILES))
+
+
 def _loose_rows(folder: Path) -> Loaded:
     """A folder that is not one run: its merged rows, else the runs inside it, else every row file below it."""
     if merged := _beside(folder, "agg_bmk.json", "results_bmk"):
         return load(merged)
-    runs = sorted(plan.parent for plan in folder.glob("*/plan.json"))
-    merged_files = sorted(folder.rglob("agg_bmk.json"))
-    return load(*(runs or merged_files or sorted({*folder.rglob("agg_*.json"), *folder.glob("bmk_*/*.json")})))
+    return load(
+        *sorted(plan.parent for plan in folder.glob("*/plan.json"))
+        or sorted(folder.rglob("agg_bmk.json"))
+        or sorted({*folder.rglob("agg_*.json"), *folder.glob("bmk_*/*.json")})
+        or ([] if (folder / "plan.json").is_file() else _row_files(folder))
+    )
 
 
 def _folder(folder: Path) -> Loaded:
@@ -184,7 +200,8 @@ def _folder(folder: Path) -> Loaded:
     results = run.results() if plan else []
     loaded = of_run(plan, results, str(folder)) if plan and results else _loose_rows(folder)
     if (folder / "projected.json").is_file():
-        loaded.extend(_file(folder / "projected.json"))
+        measured = {record.identity for record in loaded.records}  # perhaps later, by an ordinary --resume
+        loaded.records += [row for row in _file(folder / "projected.json").records if row.identity not in measured]
     if plan and not results:
         loaded.shortfalls = gaps_of_rows(plan, loaded.records, loaded.scores)
     projected = {record.identity for record in loaded.records if record.projected}
@@ -193,5 +210,5 @@ def _folder(folder: Path) -> Loaded:
     if not loaded.scores:
         _add_scores(loaded, folder)
     if not (plan or loaded.records or loaded.scores or (folder / "agg_bmk.json").is_file()):
-        raise InputError(Fault(folder, None, f"holds no plan.json, agg_bmk.json or agg_*.json; {_ACCEPTED}"))
+        raise InputError(Fault(folder, None, f"holds no plan.json, agg_*.json or other results; {_ACCEPTED}"))
     return loaded

@@ -23,10 +23,10 @@ from infersweep.results.store import RunFolder
 from infersweep.sweep.claim import claim
 from infersweep.sweep.executor import Outcome, execute
 from infersweep.sweep.options import RunOptions
+from infersweep.sweep.request import Planner
 from infersweep.sweep.savings import Savings, savings_of
 
 PROJECTED_FILE, SAVINGS_FILE = "projected.json", "projection_summary.json"
-Planner = Callable[[Sequence[Point]], Sequence[Job]]
 
 
 @dataclass(frozen=True)
