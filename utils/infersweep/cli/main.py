@@ -1,7 +1,7 @@
 """The `infersweep` command. A subcommand's code is imported only when it runs."""
 
-import errno
 import importlib
+import io
 import os
 import signal
 import sys
@@ -13,7 +13,7 @@ import click
 
 from infersweep import __version__
 from infersweep.core.errors import InfersweepError, suggestion
-from infersweep.core.files import cached_programs
+from infersweep.core.files import cached_programs, explained
 from infersweep.core.messages import say
 from infersweep.core.secrets import redact
 
@@ -108,14 +108,17 @@ def main(args: Sequence[str] | None = None) -> None:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means what it says
             signal.signal(number, _stop)
     os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), str(cached_programs())])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 lacks some characters
     try:
         cli.main(args, prog_name="infersweep")
     except InfersweepError as error:
         _fail(f"error: {error}", error.exit_code)
+    except MemoryError:
+        _fail("error: out of memory; split the input, or allow the command more", 1)
     except Stopped as stop:
         _fail(f"stopped by {signal.Signals(stop.args[0]).name}", 128 + stop.args[0])
     except OSError as error:
         if os.environ.get("INFERSWEEP_DEBUG"):
             raise
-        advice = "; free some space and run again" if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
-        _fail(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}{advice}", 1)
+        _fail(f"error: {f'{error.filename}: ' if error.filename else ''}{explained(error)}", 1)

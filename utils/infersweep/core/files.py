@@ -1,20 +1,24 @@
 """Reading text and JSON as people save them, and writing files whole or not at all."""
 
 import codecs
+import errno
 import fcntl
+import gc
 import gzip
 import io
 import json
 import os
+import re
 import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from infersweep.core import limits
 from infersweep.core.errors import Fault, InfersweepError, InputError, StorageError
+from infersweep.core.messages import warn
 
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -29,13 +33,33 @@ def _encoding_of(head: bytes) -> str:
     return "utf-8-sig"
 
 
+class _Unpacked(io.RawIOBase):
+    """The content of a gzip file, refused as soon as it proves to be a bomb."""
+
+    def __init__(self, file: BinaryIO, path: Path) -> None:
+        self._file, self._gzip, self._path = file, gzip.GzipFile(fileobj=file), path
+        self._unpacked = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._gzip.readinto(buffer)
+        self._unpacked += size
+        large = self._unpacked > limits.GZIP_BYTES_AT_ANY_RATIO and self._file.seekable()
+        if large and self._unpacked > limits.GZIP_RATIO * self._file.tell():
+            problem = f"unpacks to more than the limit of {limits.GZIP_RATIO} times its size"
+            raise InputError(Fault(self._path, None, f"{problem}; if you trust it, unpack it first"))
+        return size
+
+
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     """A text file in any Unicode encoding, gzipped or not, with line ends read as `\\n`."""
     try:
         with path.open("rb") as file:
             zipped = file.peek(2).startswith(_GZIP_MAGIC)
-            stream: Any = gzip.GzipFile(fileobj=file) if zipped else file
+            stream: Any = io.BufferedReader(_Unpacked(file, path), limits.MIB) if zipped else file
             with io.TextIOWrapper(stream, encoding=_encoding_of(stream.peek(4)[:4])) as text:
                 yield text
     except FileNotFoundError:
@@ -46,34 +70,71 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise InputError(Fault(path, None, f"cannot be read: {getattr(error, 'strerror', None) or error}")) from None
 
 
-def read_text(path: Path, limit: int = limits.DATA_FILE_BYTES) -> str:
+def _pieces(path: Path, limit: int) -> Iterator[str]:
     too_large = Fault(path, None, f"is larger than the limit of {limit // limits.MIB} MiB; split it")
-    pieces: list[str] = []
     with open_text(path) as text:
-        if os.fstat(text.fileno()).st_size > limit:
+        if path.stat().st_size > limit:
             raise InputError(too_large)
+        length = 0
         while piece := text.read(limits.MIB):
-            pieces.append(piece)
-            if len(pieces) * limits.MIB > limit:
+            if (length := length + len(piece)) > limit:
                 raise InputError(too_large)
-    return "".join(pieces)
+            yield piece
+
+
+def _is_gzip_file(path: Path) -> bool:
+    """Never true of a pipe, which can be read only once."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
+    return False
+
+
+def read_text(path: Path, limit: int = limits.DATA_FILE_BYTES) -> str:
+    if _is_gzip_file(path):
+        for _ in _pieces(path, limit):  # measured before any of it is kept
+            pass
+    return "".join(_pieces(path, limit))
+
+
+def _too_deep(path: Path | str, line: int) -> InputError:
+    return InputError(Fault(path, line, f"is nested more than {limits.NESTING_DEPTH} levels deep, which is the limit"))
+
+
+def _within_depth(value: Any, path: Path | str, line: int) -> Any:
+    level = [value]
+    for _ in range(limits.NESTING_DEPTH + 1):
+        level = gc.get_referents(*level)  # the members of every list and dict, found at the speed of C
+        if not level:
+            return value
+    raise _too_deep(path, line)
+
+
+def _json_problem(error: json.JSONDecodeError) -> str:
+    seen = error.doc[error.pos : error.pos + 30].partition("\n")[0]
+    if not seen:
+        return f"{error.msg} at its end; it may be empty or cut short"
+    if re.search(r",\s*[]}]$", error.doc[max(error.pos - 200, 0) : error.pos + 1]):
+        return f"a comma stands before the closing {seen[0]}; remove it"
+    if seen.startswith(("//", "/*", "#", "```")):
+        return f"{seen!r} is a comment or a code fence; remove it"
+    return f"{error.msg.removesuffix(' at')} at {seen!r}"
 
 
 def parse_json(text: str, path: Path | str, first_line: int = 1) -> Any:
     import orjson
 
+    with suppress(orjson.JSONDecodeError):  # Python's writer emits NaN and Infinity, which only its own reader takes
+        return _within_depth(orjson.loads(text), path, first_line)
     try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:
-        pass  # Python's writer emits NaN and Infinity, which only its own reader takes
-    try:
-        return json.loads(text)
+        return _within_depth(json.loads(text), path, first_line)
     except json.JSONDecodeError as error:
-        seen = text[error.pos : error.pos + 30].partition("\n")[0]
-        where = f"at {seen!r}" if seen else "at its end; it may be empty or cut short"
-        raise InputError(Fault(path, first_line + error.lineno - 1, f"is not JSON: {error.msg} {where}")) from None
-    except (RecursionError, ValueError):
-        raise InputError(Fault(path, first_line, "is nested too deeply, or holds too long a number")) from None
+        raise InputError(Fault(path, first_line + error.lineno - 1, f"is not JSON: {_json_problem(error)}")) from None
+    except RecursionError:
+        raise _too_deep(path, first_line) from None
+    except ValueError:
+        raise InputError(Fault(path, first_line, "holds a number with thousands of digits; shorten it")) from None
 
 
 def read_json(path: Path) -> Any:
@@ -81,7 +142,7 @@ def read_json(path: Path) -> Any:
 
     with suppress(OSError, orjson.JSONDecodeError):  # our own files are small, plain UTF-8, and read by the thousand
         if 0 < path.stat().st_size <= limits.MIB:
-            return orjson.loads(path.read_bytes())
+            return _within_depth(orjson.loads(path.read_bytes()), path, 1)
     return parse_json(read_text(path), path)
 
 
@@ -95,9 +156,14 @@ def read_jsonl(path: Path) -> Iterator[tuple[int, Any]]:
                 yield number, parse_json(line.rstrip(), path, number)
 
 
+def explained(error: OSError) -> str:
+    advice = "; free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+    return f"{error.strerror or error}{advice}"
+
+
 def write_atomic(path: Path, content: str | bytes) -> None:
     """After a crash or a full disk, the file is either as it was or complete."""
-    partial = path.with_name(f".{os.getpid()}-{threading.get_native_id()}.partial")
+    partial = path.with_name(f".infersweep-{os.getpid()}-{threading.get_native_id()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
@@ -106,7 +172,7 @@ def write_atomic(path: Path, content: str | bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        raise StorageError(f"{path}: cannot be written: {error.strerror}") from error
+        raise StorageError(f"{path}: cannot be written: {explained(error)}") from error
     finally:
         if partial.exists():
             partial.unlink()
@@ -141,6 +207,8 @@ def sole_writer(folder: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InfersweepError(f"{folder}: another run is writing here; wait, or use another folder") from None
-        for partial in folder.rglob(".*.partial"):  # what a killed writer left
+        except OSError as error:  # Lustre and NFS can be mounted without locks
+            warn(f"{folder} cannot be locked ({error.strerror}); see that no other run writes there")
+        for partial in folder.rglob(".infersweep-*.partial"):  # what a killed writer left
             partial.unlink()
         yield
