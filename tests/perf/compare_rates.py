@@ -14,9 +14,9 @@ def _simulate(seed, speeds=None, **sweep):
 
 
 def false_alarms(sweeps, **sweep):
-    """The share of unchanged sweeps in which any point is called better or worse."""
-    counts = (_simulate(seed, **sweep).counts for seed in range(sweeps))
-    return sum(bool(each["worse"] or each["better"]) for each in counts) / sweeps
+    """The share of unchanged sweeps in which any point or series is called better or worse."""
+    found = (_simulate(seed, **sweep) for seed in range(sweeps))
+    return sum(bool(each.counts["worse"] or each.counts["better"] or each.shifts) for each in found) / sweeps
 
 
 def losses_found(sweeps, **sweep):
@@ -31,6 +31,8 @@ def main(sweeps=400):
         "1% noise, three repeats": false_alarms(sweeps),
         "noise from 0.1% to 5% by point, three repeats": false_alarms(sweeps, noise=uneven),
         "4% noise, no repeats": false_alarms(sweeps, noise=0.04, repeats=1),
+        "8 points of uneven noise, three repeats": false_alarms(sweeps, points=8, noise=uneven),
+        "12 points, 4% noise, no repeats": false_alarms(sweeps, points=12, noise=0.04, repeats=1),
     }
     for name, share in alarms.items():
         print(f"unchanged sweeps flagged, {name}: {share:.1%} (target: under 5%)")

@@ -3,8 +3,9 @@ import random
 
 import pytest
 
+from infersweep.report.markdown import comparison_markdown
 from infersweep.results.compare import compare
-from infersweep.results.sources import of_rows
+from infersweep.results.sources import load, of_rows
 from tests.support import infersweep
 from tests.support.rows import invalid, ladder, noisy_sweep, row, save
 
@@ -51,6 +52,44 @@ def test_a_noisy_sweep_without_repeats_raises_the_floor_and_still_finds_a_collap
     comparison = judge(before, after)
     assert (comparison.counts["worse"], comparison.counts["better"]) == (1, 0)
     assert comparison.points[5].lead.basis == "scatter"
+
+
+@pytest.mark.parametrize(("points", "lost"), [(12, (0, 3, 6)), (16, (1, 4, 7, 10, 13)), (40, range(0, 40, 2))])
+def test_losses_scattered_over_a_sweep_of_single_runs_do_not_pass_for_its_noise(points, lost):
+    generator = random.Random(2)
+    before, after = (noisy_sweep(generator, points, 1, 0.005, speeds) for speeds in ({}, dict.fromkeys(lost, 0.9)))
+    assert verdicts(before, after) == ["worse" if place in lost else "unchanged" for place in range(points)]
+
+
+@pytest.mark.parametrize(("speed", "shifts"), [(0.95, ["worse"]), (1.05, ["better"]), (0.975, []), (0.8, [])])
+def test_a_series_that_moved_together_gets_the_verdict_that_no_point_can_prove(speed, shifts):
+    concs = range(1, 9)
+    comparison = judge(ladder(concs), ladder(concs, speed=speed))
+    assert [shift.verdict for shift in comparison.shifts] == shifts
+    assert comparison.regressed == (speed in (0.95, 0.8))
+    assert ("1 series worse as a whole" in comparison_markdown(comparison)) == (shifts == ["worse"])
+
+
+def test_repeats_may_be_files_of_any_name_in_a_folder(tmp_path):
+    for side, level in (("a", 1), ("b", 0.97)):
+        for number, speed in enumerate((0.999, 1, 1.001)):
+            save(tmp_path / side / f"run{number}.json", ladder(speed=level * speed))
+    points = compare(load(tmp_path / "a"), load(tmp_path / "b")).points
+    assert [(point.verdict, point.lead.basis) for point in points] == [("worse", "repeats")] * 3
+
+
+def test_a_name_matches_in_either_unicode_form():
+    before, after = ([row(infmax_model_prefix=name, hw=name)] for name in ("caf\u00e9", "CAFE\u0301"))
+    assert verdicts(before, after) == ["unchanged"]
+
+
+def test_the_interval_of_a_frontier_holds_the_truth_without_being_idly_wide():
+    def sweep(generator):
+        return [row(2**power, generator.lognormvariate(0, 0.015)) for power in range(8)]
+
+    generator = random.Random(0)
+    changes = [judge(sweep(generator), sweep(generator)).frontiers[0].change for _ in range(150)]
+    assert 0.92 <= sum(change.low < 0 < change.high for change in changes) / 150 < 1
 
 
 def test_the_baseline_is_each_points_newest_valid_row():

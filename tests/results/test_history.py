@@ -8,6 +8,7 @@ import pytest
 from infersweep.core.errors import InputError
 from infersweep.results import history
 from infersweep.results.compare import compare
+from infersweep.results.flat import flat_csv, flatten
 from infersweep.results.sources import load, of_rows
 from tests.support import INFERSWEEP, infersweep
 from tests.support.rows import invalid, ladder, row, save
@@ -25,6 +26,14 @@ def test_adding_again_changes_nothing_and_projections_stay_out(tmp_path):
     stored = (tmp_path / "h.db").read_bytes()
     assert add(tmp_path / "h.db", rows[::-1], date="2026-02-02") == history.Added(new=0, known=4, projected=1)
     assert (tmp_path / "h.db").read_bytes() == stored
+
+
+def test_a_csv_export_comes_back_as_the_rows_that_it_copies_unless_it_was_edited(tmp_path):
+    add(tmp_path / "h.db", [*ladder(ours={"fingerprint": "f"}), invalid(128), row(256, tput_per_gpu=1234.5)])
+    text = flat_csv([flatten(record) for record in history.read_records(tmp_path / "h.db")])
+    for content, new in ((text, 0), (text.replace(",1234.5,", ",1235.5,"), 1)):
+        (tmp_path / "all.csv").write_text(content)
+        assert history.add(tmp_path / "h.db", load(tmp_path / "all.csv").records) == history.Added(new, 5 - new, 0)
 
 
 def test_a_known_row_learns_its_changelog_entry(tmp_path):

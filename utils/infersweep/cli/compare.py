@@ -25,7 +25,7 @@ _SHORT_LISTS = 40
 @click.option(
     "--tolerance", type=reading.Amount("%"), metavar="PERCENT", help="A smaller change gets no verdict.  [default: 2]"
 )
-@click.option("--fail-on-regression", is_flag=True, help="Exit 1 if a point is worse, or if none could be compared.")
+@click.option("--fail-on-regression", is_flag=True, help="Exit 1 if a point or series is worse, or none match.")
 @click.option("--all", "everything", is_flag=True, help="List every point, however long the table.")
 @reading.filter_options
 @reading.format_option("table", "json", "markdown")

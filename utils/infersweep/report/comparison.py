@@ -1,6 +1,5 @@
 """A comparison for people and for programs."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +7,10 @@ from typing import Any
 from infersweep.core.messages import count
 from infersweep.core.stored import FORMAT_VERSION
 from infersweep.report.document import Block, Grid, Heading, Items, percent, shortened
-from infersweep.results.compare import MEASURES, Comparison, Finding, FrontierComparison, PointComparison
+from infersweep.results.compare import MEASURES, Comparison, Finding, PointComparison, Shift
+from infersweep.results.frontier_change import FrontierComparison
 from infersweep.results.records import Record
-from infersweep.results.significance import Verdict
+from infersweep.results.significance import Change, Verdict
 
 _BASES = {
     "repeats": "repeats",
@@ -27,14 +27,20 @@ def _headline(comparison: Comparison) -> str:
     tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict)
     overall = comparison.throughput_change
     drift = "" if overall is None else f" Throughput per GPU overall: {percent(overall)}."
-    return f"{count(counts.total(), 'point')} compared: {tally}.{drift}"
+    shifts = Counter(shift.verdict for shift in comparison.shifts)
+    wholes = "".join(f" {number:,} series {verdict} as a whole." for verdict, number in shifts.items())
+    return f"{count(counts.total(), 'point')} compared: {tally}.{wholes}{drift}"
+
+
+def _interval(change: Change) -> str:
+    return f"{percent(change.low)} to {percent(change.high)}"
 
 
 def _line(point: PointComparison) -> list[str]:
     lead = point.lead
     findings = [point.findings.get(measure.name) for measure in MEASURES]
     changes = ["*" * (each is lead) + percent(each.change.change) if each else "" for each in findings]
-    interval = f"{percent(lead.change.low)} to {percent(lead.change.high)}" if lead else ""
+    interval = _interval(lead.change) if lead else ""
     return [point.identity.setup, str(point.identity.conc), *changes, interval, point.verdict]
 
 
@@ -45,9 +51,8 @@ def _point_tables(points: Sequence[PointComparison], most: int | None) -> list[B
     tables: dict[str, list[PointComparison]] = {}
     for point in kept:
         config = point.after.record.config_key
-        tables.setdefault(f"{point.identity.series} ({config})" if config else str(point.identity.series), []).append(
-            point
-        )
+        title = f"{point.identity.series} ({config})" if config else str(point.identity.series)
+        tables.setdefault(title, []).append(point)
     header = ("layout", "conc", "tok/s/GPU", "tok/s/user", "TTFT", "95% interval*", "verdict")
     blocks: list[Block] = []
     for title, members in tables.items():
@@ -58,15 +63,25 @@ def _point_tables(points: Sequence[PointComparison], most: int | None) -> list[B
     return blocks
 
 
+def _shift_table(shifts: Sequence[Shift], most: int | None) -> list[Block]:
+    rows = [
+        (str(each.series), str(each.points), percent(each.change.change), _interval(each.change), each.verdict)
+        for each in sorted(shifts, key=lambda each: each.change.change)[:most]
+    ]
+    grid = Grid(("series", "points", "tok/s/GPU", "95% interval", "verdict"), rows)
+    left = [f"Not listed: {len(shifts) - len(rows):,} series."] * (len(shifts) > len(rows))
+    return [Heading("Series whose points moved together, each too little to tell alone"), grid, *left] if rows else []
+
+
 def _frontier_table(frontiers: Sequence[FrontierComparison], most: int | None) -> list[Block]:
     rows = [
         (
             *(str(each.series), f"{each.steps[0][0]:.0f}-{each.steps[-1][0]:.0f}"),
-            *(percent(each.change), percent(min(each.changes)), percent(max(each.changes))),
+            *(percent(each.change.change), _interval(each.change), percent(min(each.changes))),
         )
-        for each in sorted(frontiers, key=lambda each: each.change)[:most]
+        for each in sorted(frontiers, key=lambda each: each.change.change)[:most]
     ]
-    header = ("series", "tok/s/user", "mean", "worst", "best")
+    header = ("series", "tok/s/user", "mean", "95% interval", "worst")
     left = [f"Not listed: {count(len(frontiers) - len(rows), 'frontier')}."] * (len(frontiers) > len(rows))
     return [Heading("Frontiers: throughput per GPU at equal interactivity"), Grid(header, rows), *left] if rows else []
 
@@ -99,6 +114,7 @@ def comparison_blocks(comparison: Comparison, most: int | None = None) -> list[B
         _headline(comparison),
         *_listed("Not like for like", comparison.caveats, shorter),
         *_listed("Worse: valid before, invalid or missing now", broken, most),
+        *_shift_table(comparison.shifts, shorter),
         *_point_tables(comparison.points, most),
         *_frontier_table(comparison.frontiers, shorter),
         *_listed("Only in the baseline", list(map(_alone, comparison.only_before)), shorter),
@@ -107,13 +123,19 @@ def comparison_blocks(comparison: Comparison, most: int | None = None) -> list[B
     ]
 
 
+def _change_json(change: Change) -> dict[str, Any]:
+    return {"change": change.change, "interval": [change.low, change.high]}
+
+
 def _finding_json(finding: Finding) -> dict[str, Any]:
-    change = finding.change
     return {
-        **{"metric": finding.metric, "before": finding.before, "after": finding.after, "change": change.change},
-        "interval": [change.low, change.high if math.isfinite(change.high) else None],
-        **{"p_value": change.p_value, "basis": finding.basis, "verdict": finding.verdict},
+        **{"metric": finding.metric, "before": finding.before, "after": finding.after, **_change_json(finding.change)},
+        **{"p_value": finding.change.p_value, "basis": finding.basis, "verdict": finding.verdict},
     }
+
+
+def _shift_json(shift: Shift) -> dict[str, Any]:
+    return {**shift.series._asdict(), "points": shift.points, **_change_json(shift.change), "verdict": shift.verdict}
 
 
 def _point_json(point: PointComparison) -> dict[str, Any]:
@@ -128,7 +150,8 @@ def _point_json(point: PointComparison) -> dict[str, Any]:
 
 def _frontier_json(frontier: FrontierComparison) -> dict[str, Any]:
     steps = [dict(zip(("interactivity", "before", "after"), step, strict=True)) for step in frontier.steps]
-    return {**frontier.series._asdict(), "statistic": frontier.statistic, "change": frontier.change, "steps": steps}
+    change = _change_json(frontier.change)
+    return {**frontier.series._asdict(), "statistic": frontier.statistic, **change, "steps": steps}
 
 
 def comparison_json(comparison: Comparison) -> dict[str, Any]:
@@ -142,6 +165,7 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
         "caveats": comparison.caveats,
         "points": list(map(_point_json, comparison.points)),
         "broken": [{**each.identity._asdict(), "reasons": each.reasons} for each in comparison.broken],
+        "shifts": list(map(_shift_json, comparison.shifts)),
         "frontiers": list(map(_frontier_json, comparison.frontiers)),
         "only_before": [record.identity._asdict() for record in comparison.only_before],
         "only_after": [{**record.identity._asdict(), "valid": record.valid} for record in comparison.only_after],

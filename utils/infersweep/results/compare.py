@@ -1,7 +1,7 @@
 """Two sets of results, point by point and frontier by frontier."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, geometric_mean
@@ -9,16 +9,16 @@ from typing import Literal
 
 from infersweep.core.messages import count
 from infersweep.results import significance
-from infersweep.results.frontier import by_series, frontier, throughput_at
+from infersweep.results.frontier_change import FrontierComparison, Measured, compare_frontiers
 from infersweep.results.identity import Identity, Series, text_in
-from infersweep.results.matching import Side, group, match
+from infersweep.results.matching import Pair, Side, group, match
 from infersweep.results.metrics import section
 from infersweep.results.records import Record, in_time_order
 from infersweep.results.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, Change, Noise, Verdict
 from infersweep.results.sources import Loaded
 
 Basis = Literal["repeats", "history", "scatter", "noise floor"]
-_FRONTIER_STEPS = 9
+_SHIFT_RISK = 0.02  # if a series truly moved by just the tolerance; next to none if it did not move
 _NOTABLE_TTFT_CHANGE = 0.2  # TTFT is seldom steady enough to prove unchanged, so less than this is let pass
 
 
@@ -43,6 +43,8 @@ class Finding:
     before: float
     after: float
     change: Change
+    noise: Noise  # of one run
+    error: Noise  # of the change
     basis: Basis
     verdict: Verdict
 
@@ -87,18 +89,13 @@ class Broken:
 
 
 @dataclass(frozen=True)
-class FrontierComparison:
+class Shift:
+    """A series whose matched points moved together in throughput, each too little to prove it alone."""
+
     series: Series
-    statistic: str
-    steps: tuple[tuple[float, float, float], ...]  # interactivity, throughput before, throughput after
-
-    @property
-    def changes(self) -> list[float]:
-        return [after / before - 1 for _, before, after in self.steps]
-
-    @property
-    def change(self) -> float:
-        return geometric_mean(change + 1 for change in self.changes) - 1
+    points: int
+    change: Change
+    verdict: Verdict
 
 
 def _conditions(record: Record) -> dict[str, str]:
@@ -114,6 +111,7 @@ class Comparison:
     broken: list[Broken] = field(default_factory=list)
     only_before: list[Record] = field(default_factory=list)
     only_after: list[Record] = field(default_factory=list)  # also those that were invalid before, or still are
+    shifts: list[Shift] = field(default_factory=list)
     frontiers: list[FrontierComparison] = field(default_factory=list)
 
     @property
@@ -122,7 +120,7 @@ class Comparison:
 
     @property
     def regressed(self) -> bool:
-        return self.counts[Verdict.WORSE] > 0
+        return self.counts[Verdict.WORSE] > 0 or any(shift.verdict is Verdict.WORSE for shift in self.shifts)
 
     @property
     def caveats(self) -> list[str]:
@@ -152,6 +150,14 @@ class _Trial:
     after: list[float]
     noise: Noise | None = None
     basis: Basis = "noise floor"
+
+    @property
+    def shift(self) -> float:
+        return significance.log_ratio(self.before, self.after)
+
+    def error(self, floor: Noise) -> Noise:
+        noise = self.noise or floor
+        return Noise(noise.variance * (1 / len(self.before) + 1 / len(self.after)), noise.freedom)
 
 
 def _trial(point: PointComparison, measure: Measure) -> _Trial | None:
@@ -188,7 +194,7 @@ def _settle_noise(trials: list[_Trial], history: dict[Identity, list[Record]], f
     rest = [trial for trial in trials if not trial.noise]
     _share_noise(rest, (_past_noise(trial, history, floor) for trial in rest), "history")
     rest = [trial for trial in rest if not trial.noise]
-    scatter = significance.scatter_noise([significance.log_ratio(trial.before, trial.after) for trial in rest])
+    scatter = significance.scatter_noise([trial.shift for trial in rest])
     for trial in rest if scatter and not stated and scatter.variance > floor.variance else ():
         trial.noise, trial.basis = scatter, "scatter"
 
@@ -197,38 +203,50 @@ def _judge(comparison: Comparison, measure: Measure, history: dict[Identity, lis
     trials = [trial for point in comparison.points if (trial := _trial(point, measure))]
     floor = Noise((comparison.noise * measure.looseness) ** 2)
     _settle_noise(trials, history, floor, stated)
-    changes = [
-        significance.change_of(
-            significance.log_ratio(trial.before, trial.after),
-            trial.noise or floor,
-            weight=1 / len(trial.before) + 1 / len(trial.after),
-        )
-        for trial in trials
-    ]
+    changes = [significance.combined(trial.shift, [trial.error(floor)]) for trial in trials]
     stands = significance.holm([change.p_value for change in changes], measure.risk)
     for trial, change, certain in zip(trials, changes, stands, strict=True):
         verdict = change.verdict(comparison.tolerance * measure.looseness, measure.higher_is_better, certain=certain)
-        before, after = (math.exp(fmean(map(math.log, values))) for values in (trial.before, trial.after))
-        trial.point.findings[measure.name] = Finding(trial.metric, before, after, change, trial.basis, verdict)
+        before, after = geometric_mean(trial.before), geometric_mean(trial.after)
+        noises = (trial.noise or floor, trial.error(floor))
+        trial.point.findings[measure.name] = Finding(trial.metric, before, after, change, *noises, trial.basis, verdict)
 
 
-def _frontier_steps(before: list[Record], after: list[Record], statistic: str) -> list[tuple[float, float, float]]:
-    """Both frontiers at interactivities spread evenly, on a log axis, over the range that they share."""
-    old, new = frontier(before, statistic), frontier(after, statistic)
-    if not (old and new) or (low := max(old[0][0], new[0][0])) >= (high := min(old[-1][0], new[-1][0])):
-        return []
-    marks = [min(high, low * (high / low) ** (step / (_FRONTIER_STEPS - 1))) for step in range(_FRONTIER_STEPS)]
-    return [(mark, throughput_at(old, mark) or 0, throughput_at(new, mark) or 0) for mark in marks]
+def _mean_change(findings: Sequence[Finding], less: float = 0) -> Change:
+    """With `less`, that much is first taken off the size of the change."""
+    shift = fmean(math.log(each.after / each.before) for each in findings)
+    parts = [Noise(each.error.variance / len(findings) ** 2, each.error.freedom) for each in findings]
+    return significance.combined(math.copysign(max(abs(shift) - less, 0), shift), parts)
 
 
-def _compare_frontiers(before: Iterable[Side], after: Iterable[Side]) -> list[FrontierComparison]:
-    old, new = (by_series(side.record for side in sides if side.record.measured) for sides in (before, after))
+def _shifts(comparison: Comparison) -> list[Shift]:
+    """A series' points share a day and a machine, so only a move that is surely beyond the tolerance counts."""
+    ladders = defaultdict(list)
+    for point in comparison.points:
+        if finding := point.findings.get(THROUGHPUT.name):
+            ladders[point.identity.series].append(finding)
+    excess = [_mean_change(findings, less=comparison.tolerance).p_value for findings in ladders.values()]
     found = []
-    for series in sorted(old.keys() & new.keys()):
-        statistic = "median" if all("median_intvty" in r.metrics for r in old[series] + new[series]) else "mean"
-        if steps := _frontier_steps(old[series], new[series], statistic):
-            found.append(FrontierComparison(series, statistic, tuple(steps)))
+    for (series, findings), stands in zip(ladders.items(), significance.holm(excess, _SHIFT_RISK), strict=True):
+        change = _mean_change(findings)
+        verdict = Verdict.BETTER if change.change > 0 else Verdict.WORSE
+        if stands and all(finding.verdict is not verdict for finding in findings):
+            found.append(Shift(series, len(findings), change, verdict))
     return found
+
+
+def _compare_frontiers(comparison: Comparison, pairs: Sequence[Pair]) -> list[FrontierComparison]:
+    judged = {id(side): point.findings for point in comparison.points for side in (point.before, point.after)}
+
+    def noise_of(side: Side, measure: Measure) -> Noise:
+        finding = judged.get(id(side), {}).get(measure.name)
+        return finding.noise if finding else Noise(comparison.noise**2)
+
+    def with_noise(sides: Iterable[Side | None]) -> list[Measured]:
+        valid = (side for side in sides if side and side.record.measured)
+        return [Measured(side, noise_of(side, INTERACTIVITY), noise_of(side, THROUGHPUT)) for side in valid]
+
+    return compare_frontiers(with_noise(old for old, _ in pairs), with_noise(new for _, new in pairs))
 
 
 def compare(
@@ -256,7 +274,8 @@ def compare(
     past = group((record for record in history if record.measured), lambda record: record.identity)
     for measure in MEASURES:
         _judge(comparison, measure, past, stated=noise is not None)
-    comparison.frontiers = _compare_frontiers((old for old, _ in pairs if old), (new for _, new in pairs if new))
+    comparison.shifts = _shifts(comparison)
+    comparison.frontiers = _compare_frontiers(comparison, pairs)
     return comparison
 
 

@@ -1,5 +1,6 @@
 """A record as one flat line, with latencies in milliseconds: the form of our CSVs and of the DataFrame."""
 
+import zlib
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -29,6 +30,7 @@ _WHOLES |= {name for role in _ROLES for name in (f"{role}_num_workers", f"num_{r
 _FIGURES = {*THROUGHPUT_FIELDS, *LATENCY_FIELDS, *POWER_FIELDS}
 _DERIVED = {*INTERACTIVITY_FIELDS, "layout", "estimated_tput_per_gpu", "whole_output_tput_per_gpu", "repeats", "origin"}
 _OWN = {"valid", "projected", "verdict", "reasons", "config_key", "command", "checkpoint", "runner", "workload", "date"}
+_OWN |= {"row_id"}
 
 
 def is_results_header(names: Sequence[str]) -> bool:
@@ -100,7 +102,19 @@ def record_of_csv(line: Row) -> Record:
         decode = {f"decode_{name}": row.pop(name) for name in (*_SIZES, "dp_attention") if name in row}
         row = {"prefill_tp": decode.get("decode_tp", 1), "is_multinode": True} | decode | row
     row["infersweep"] = _own_fields(line)
-    return record_of(row, f"{line.table.path}:{line.line}")
+    record = record_of(row, f"{line.table.path}:{line.line}")
+    original, _, seal = line.text("row_id").partition("-")
+    if seal and seal == _seal(record):
+        row["infersweep"]["copy_of"] = original
+    return record
+
+
+def _seal(record: Record) -> str:
+    """A checksum of what a CSV keeps of a row. While it holds, the line is a copy of the row that `row_id` names."""
+    # Rounding twice undoes the change of unit, and then what a spreadsheet cuts off.
+    figures = [f"{float(f'{record.metrics[name]:.14g}'):.9g}" for name in sorted(_FIGURES & record.metrics.keys())]
+    facts = (record.identity, record.date, record.image, record.config_key, record.verdict, *figures)
+    return f"{zlib.crc32(ascii(facts).encode()):08x}"
 
 
 def _sizes(sizes: Parallelism | None, prefix: str = "") -> dict[str, Any]:
@@ -147,7 +161,7 @@ COLUMNS = (
     *FIGURE_COLUMNS,
     *("power_metric_schema_version", "disagg", "offload", *_sizes(None), *_sizes(None, "prefill_")),
     *(name for role in _ROLES for name in (f"{role}_num_workers", f"num_{role}_gpu", f"{role}_hw")),
-    *("checkpoint", "runner", "version", "date", "config_key", "command", "origin"),
+    *("checkpoint", "runner", "version", "date", "config_key", "command", "origin", "row_id"),
 )
 
 
@@ -169,6 +183,7 @@ def flatten(record: Record) -> dict[str, Any]:
         "config_key": record.config_key,
         "command": record.command,
         "origin": record.origin,
+        "row_id": f"{record.key.hex()}-{_seal(record)}",
     }
     return columns | {name: text for name, text in record.extra.items() if name not in columns}
 

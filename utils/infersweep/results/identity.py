@@ -1,5 +1,6 @@
 """What a row measured, read from any generation of InferenceX's fields. The image is no part of it."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -64,6 +65,15 @@ def text_in(row: Mapping[str, Any], *keys: str) -> str:
     return ""
 
 
+def folded(name: str) -> str:
+    """One spelling for a name, whatever its letter case and Unicode form."""
+    return (name if name.isascii() else unicodedata.normalize("NFKC", name)).lower()
+
+
+def _name_in(row: Mapping[str, Any], *keys: str) -> str:
+    return folded(text_in(row, *keys))
+
+
 def whole_in(row: Mapping[str, Any], key: str, default: int = 0) -> int:
     """Raises ValueError with a message for people."""
     value = row.get(key)
@@ -98,8 +108,8 @@ def topology_of(row: Mapping[str, Any]) -> Parallelism | MultiNode:
 
 
 def _hardware(row: Mapping[str, Any]) -> str:
-    prefill, decode = (hardware_of(text_in(row, key)) for key in ("prefill_hw", "decode_hw"))
-    return f"{prefill}+{decode}" if prefill and decode and prefill != decode else hardware_of(text_in(row, "hw"))
+    prefill, decode = (hardware_of(_name_in(row, key)) for key in ("prefill_hw", "decode_hw"))
+    return f"{prefill}+{decode}" if prefill and decode and prefill != decode else hardware_of(_name_in(row, "hw"))
 
 
 def _workload(row: Mapping[str, Any]) -> str:
@@ -116,15 +126,15 @@ def _offload(row: Mapping[str, Any]) -> str:
 
 
 def identity_of(row: Mapping[str, Any], topology: Parallelism | MultiNode) -> Identity:
-    framework, precision = text_in(row, "framework").lower(), text_in(row, "precision").lower()
+    framework, precision = _name_in(row, "framework"), _name_in(row, "precision")
     role_gpus = whole_in(row, "num_prefill_gpu") + whole_in(row, "num_decode_gpu")
     return Identity(
-        model=text_in(row, "infmax_model_prefix", "model_prefix", "model").lower(),
+        model=_name_in(row, "infmax_model_prefix", "model_prefix", "model"),
         workload=_workload(row),
         hardware=_hardware(row),
         framework=_FRAMEWORKS.get(framework, framework),
         precision=_PRECISIONS.get(precision, precision),
-        spec=text_in(row, "spec_decoding").lower() or "none",
+        spec=_name_in(row, "spec_decoding") or "none",
         offload=_offload(row),
         gpus=whole_in(row, "num_gpus") or role_gpus or topology.gpus or 1,
         layout=str(topology),

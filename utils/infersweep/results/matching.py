@@ -26,6 +26,9 @@ class Side:
         return [value for record in self.runs for value in record.repeats(metric)]
 
 
+Pair = tuple[Side | None, Side | None]  # before and after
+
+
 def group(records: Iterable[Record], key: Callable[[Record], K]) -> dict[K, list[Record]]:
     groups = defaultdict(list)
     for record in records:
@@ -63,7 +66,7 @@ def _variants(before: list[Record], after: list[Record]) -> Iterable[tuple[list[
     return [(old.get(key, []), new.get(key, [])) for key in sorted(old.keys() | new.keys())]
 
 
-def match(before: Iterable[Record], after: Iterable[Record]) -> list[tuple[Side | None, Side | None]]:
+def match(before: Iterable[Record], after: Iterable[Record]) -> list[Pair]:
     """Every point of either set, in ladder order. Projected rows take no part."""
     old, new = (group((r for r in side if not r.projected), lambda r: r.identity) for side in (before, after))
     identities: list[Identity] = sorted(old.keys() | new.keys())

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from infersweep.core.errors import InfersweepError, suggestion
 from infersweep.results.frontier import by_series, pareto
-from infersweep.results.identity import Identity
+from infersweep.results.identity import Identity, folded
 from infersweep.results.records import TYPICAL, Record
 from infersweep.results.sources import Loaded
 
@@ -19,8 +19,8 @@ class Filters:
         return all(self._matches(name, str(getattr(identity, name)), checkpoint) for name in self.patterns)
 
     def _matches(self, name: str, value: str, checkpoint: str) -> bool:
-        values = (value, checkpoint.lower()) if name == "model" else (value,)
-        patterns = [pattern.lower() for pattern in self.patterns[name]]
+        values = (value, folded(checkpoint)) if name == "model" else (value,)
+        patterns = [folded(pattern) for pattern in self.patterns[name]]
         return any(each == pattern or fnmatchcase(each, pattern) for pattern in patterns for each in values)
 
     def apply(self, loaded: Loaded, required: bool = True) -> Loaded:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -13,7 +14,7 @@ import orjson
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.point import MultiNode, Parallelism
 from infersweep.core.stored import require_known_version
-from infersweep.results.identity import Identity, identity_of, text_in, topology_of, whole_in
+from infersweep.results.identity import Identity, folded, identity_of, text_in, topology_of, whole_in
 from infersweep.results.metrics import closed_loop_tput, metrics_of, number_in, power_problem, section
 
 TYPICAL = "typical"  # as a statistic: the median, else the mean
@@ -107,6 +108,9 @@ class Record:
     @property
     def key(self) -> bytes:
         """Equal for copies of one row, whichever file they came through."""
+        if original := text_in(self.ours, "copy_of"):
+            with suppress(ValueError):
+                return bytes.fromhex(original)
         ours = {name: value for name, value in self.ours.items() if name not in _ADDED_LATER}
         return hashlib.sha256(encode({**self.row, "infersweep": ours})).digest()[:16]
 
@@ -119,7 +123,7 @@ class Record:
         """What tells apart two points of one sweep that have the same identity."""
         router = text_in(section(self.row, "router"), "name")
         details = (text_in(self.row, key) for key in ("kv_p2p_transfer", "allocated_cpu_dram_gb"))
-        return self.config_key, self.runner, self.checkpoint, router, *details
+        return self.config_key, folded(self.runner), folded(self.checkpoint), router, *details
 
     def statistic(self, quantity: str, statistic: str = TYPICAL) -> float | None:
         """A latency, or `intvty`."""
@@ -210,7 +214,7 @@ def record_of(row: dict[str, Any], origin: str) -> Record:
         identity = identity_of(row, topology)
         isl, osl = whole_in(row, "isl"), whole_in(row, "osl")
         if lacking := [name for name in ("model", "hardware", "conc") if not getattr(identity, name)]:
-            raise ValueError(f"is not a result row: it names no {' and no '.join(lacking)}")
+            raise ValueError(f"is not a result row: it names no {' and no '.join(lacking)}; complete or remove it")
     except ValueError as error:
         raise InputError(Fault(origin, None, str(error))) from None
     metrics = metrics_of(row)

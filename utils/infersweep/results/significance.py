@@ -13,10 +13,13 @@ from statistics import fmean, median
 DEFAULT_NOISE = 0.015  # one run's relative standard deviation, where nothing tells it
 DEFAULT_TOLERANCE = 0.02  # a smaller change is not worth a verdict
 _MAD_TO_SD = 1.4826
+_QUARTILE_TO_SD = 2.2191
+_OUTLIER_SDS = 3
 _STEP_SDS = 4  # a move of this many standard deviations from one run to the next is a step, not noise
 _STEP_FLOORS = 15  # so is one of this many noise floors, even in a history that holds little but steps
 _FINEST_VARIANCE = 1e-10  # figures that were rounded can be equal, but no measurement is exact
-_FEWEST_TO_LEARN_FROM = 10
+_FEWEST_TO_LEARN_FROM = 12
+_MOST_TO_PAIR = 1000
 UNCHANGED_REACH = 2.5  # "unchanged" needs an interval that reaches no more than this many tolerances either way
 
 
@@ -94,13 +97,39 @@ def history_noise(values: Sequence[float], floor: float = DEFAULT_NOISE) -> Nois
     return Noise(max(fmean(move**2 for move in quiet) / 2, _FINEST_VARIANCE), 2 * len(quiet) / 3)
 
 
-def scatter_noise(log_ratios: Sequence[float]) -> Noise | None:
-    """From a sweep without repeats, in ladder order. Real changes run smoothly along a ladder, and noise does not."""
+def _noise_between_pairs(log_ratios: Sequence[float]) -> Noise:
+    """By the first quartile of the distances between any two ratios (Rousseeuw and Croux's Qn).
+
+    Points that changed alike lie close together, so many of them raise it only a little. Those that stand out even so
+    are set aside, and it is taken again.
+    """
+    import numpy as np
+
+    ratios = np.array(log_ratios[:: math.ceil(len(log_ratios) / _MOST_TO_PAIR)])
+    fewest = len(ratios) / 2
+    while True:
+        distances = np.abs(ratios[:, None] - ratios)[np.triu_indices(len(ratios), k=1)]
+        deviation = _QUARTILE_TO_SD * float(np.quantile(distances, 0.25))
+        quiet = ratios[np.abs(ratios - np.median(ratios)) <= _OUTLIER_SDS * deviation]
+        if not fewest <= len(quiet) < len(ratios):
+            return Noise(deviation**2 / 2, 0.7 * len(ratios))  # a ratio is of two runs; Qn is about 70% efficient
+        ratios = quiet
+
+
+def _noise_along_ladders(log_ratios: Sequence[float]) -> Noise:
+    """By the bends between neighbours, since a change that grows with concurrency runs smoothly, and noise does not."""
     bends = [abs(a - 2 * b + c) for a, b, c in zip(log_ratios, log_ratios[1:], log_ratios[2:], strict=False)]
-    if len(bends) < _FEWEST_TO_LEARN_FROM:
-        return None
     # A bend holds six ratios' worth of variance, each of two runs; a median of overlapping bends is worth a quarter.
     return Noise((_MAD_TO_SD * median(bends)) ** 2 / 12, len(bends) / 4)
+
+
+def scatter_noise(log_ratios: Sequence[float]) -> Noise | None:
+    """From a sweep without repeats, in ladder order. Real changes must not pass for noise, or they hide themselves."""
+    if len(log_ratios) < _FEWEST_TO_LEARN_FROM:
+        return None
+    between, along = _noise_between_pairs(log_ratios), _noise_along_ladders(log_ratios)
+    # The second estimate is the rougher one, so it counts only where it is far lower.
+    return along if along.share < between.share / 3 else between
 
 
 def moderated(noises: Sequence[Noise]) -> list[Noise]:
@@ -141,6 +170,12 @@ def change_of(shift: float, noise: Noise, weight: float, confidence: float = 0.9
     reach = float(stdtrit(freedom, (1 + confidence) / 2)) * error
     change, low, high = (math.expm1(min(each, 700)) for each in (shift, shift - reach, shift + reach))
     return Change(change, low, high, p_value=2 * float(stdtr(freedom, -abs(shift) / error)))
+
+
+def combined(shift: float, variances: Sequence[Noise]) -> Change:
+    """The interval around a log ratio that is a sum of independent parts, each with its own variance."""
+    whole = Noise(sum(part.variance for part in variances), min(part.freedom for part in variances))
+    return change_of(shift, whole, weight=1)
 
 
 def estimate_change(
