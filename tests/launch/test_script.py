@@ -19,7 +19,7 @@ from tests.support.gpus import FakeGpus
 from tests.support.launches import job_of, point_of
 from tests.support.slurm import write_program
 from tests.support.sweeps import rows_of, run_toy, toy_config, toy_repository
-from tests.support.telemetry import PIN, nvidia_smi_csv, raw_result, write_package
+from tests.support.telemetry import PIN, VERDICTS, nvidia_smi_csv, raw_result, write_package
 
 LENGTHS = FixedLength(100, 50)
 SINGLE = point_of(Parallelism(tp=2), workload=LENGTHS)
@@ -132,14 +132,10 @@ def test_an_earlier_runs_result_is_not_taken_for_this_ones(deliver, checkout, si
 @pytest.mark.parametrize(
     ("changes", "wanted"),
     [
-        ({"completed": 38}, []),
-        ({"completed": 20}, ["requests_failed"]),
-        ({"output_lens": [45] * 37 + [0, 3, 39]}, ["requests_failed"]),
-        ({"total_output_tokens": 400}, ["requests_failed"]),
+        *VERDICTS,
         ({"max_concurrency": 512}, ["result_missing", "delegate_failed"]),
         ({"output_throughput": float("nan")}, ["result_malformed"]),
-        ({"num_prompts": 0, "completed": 0}, ["result_malformed"]),
-        ({"infersweep": {"reasons": [{"code": "client_limited", "detail": ""}]}}, ["client_limited"]),
+        ({"infersweep": {"format_version": 99}}, ["result_malformed"]),
     ],
 )
 def test_a_result_is_held_to_our_own_rules(deliver, changes, wanted):

@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from tests.support import infersweep, shared
@@ -62,6 +64,29 @@ def test_sound_telemetry_that_inferencex_voids_is_kept(name, tmp_path):
     assert {key: row[key] for key in comparable(their_row)} == close(comparable(their_row) | {"power_valid": 1})
     assert audit["reasons"] == []
     assert len(audit["per_gpu_energy_j"]) == row["num_gpus"]
+
+
+@pytest.mark.parametrize("name", ["multi_disagg_dcgm_gap", "multi_aggregated_dcgm_role_agg"])
+def test_a_recovered_package_s_energy_is_the_integral_of_its_samples(name, tmp_path):
+    row, audit, *_ = process(name, tmp_path)
+    window = audit["benchmark_window"]
+    times = np.linspace(window["start_time_unix"], window["end_time_unix"], 100_001)
+    gpus = pd.read_csv(tmp_path / "LOGS/power/samples.csv").groupby("gpu_uuid")
+    watts = sum(np.interp(times, gpu.timestamp_unix, gpu.power_w).mean() for _, gpu in gpus)
+    assert row["total_gpu_energy_j"] == pytest.approx(watts * (times[-1] - times[0]), rel=1e-5)
+    assert ("prefill_gpu_energy_j" in row) == row["disagg"]
+
+
+def test_the_window_with_the_gap_stays_void(tmp_path):
+    case = shared("inferencex/results/multi_disagg_dcgm_gap")
+    (result,) = case.glob("input/LOGS/*/results_concurrency_4_*.json")
+    shutil.copyfile(result, tmp_path / "gap.json")
+    places = {"POWER_ARTIFACT_DIR": str(case / "input/LOGS/power"), "POWER_RESULT_ROOT": str(case / "input/LOGS")}
+    env = json.loads((case / "env.json").read_text()) | places | {"RESULT_FILENAME": "gap"}
+    infersweep("process-result", cwd=tmp_path, env=env)
+    audit = json.loads((tmp_path / "power_validation_gap.json").read_text())
+    assert (audit["reasons"], audit["metrics"]) == (["package_recompute_invalid"], {})
+    assert "sample_gap_exceeded" in " ".join(audit["failures"])
 
 
 def test_a_corrected_zone_gives_the_figures_of_the_right_zone(tmp_path):

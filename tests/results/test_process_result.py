@@ -7,7 +7,7 @@ import pytest
 from infersweep.core.errors import InfersweepError
 from infersweep.results.process import process_result
 from tests.support import infersweep
-from tests.support.telemetry import DISAGG_VARIABLES, VARIABLES, nvidia_smi_csv, raw_result
+from tests.support.telemetry import DISAGG_VARIABLES, VARIABLES, VERDICTS, nvidia_smi_csv, raw_result
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def test_the_command_writes_and_prints_a_row_with_power(tmp_path):
     assert (row["num_gpus"], row["tput_per_gpu"], row["output_tput_per_gpu"]) == (2, 300, 100)
     assert (row["mean_ttft"], row["mean_intvty"], row["p99_intvty"]) == (0.1, 50, 40)
     assert (row["total_gpu_energy_j"], row["avg_power_w"], row["joules_per_output_token"]) == (7005, 350.25, 3.5025)
-    assert row["infersweep"]["requests"] == {"planned": 40, "completed": 40, "failed": 0}
+    assert row["infersweep"]["requests"] == {"planned": 40, "completed": 40, "failed": 0, "by_cause": {}}
 
 
 @pytest.mark.parametrize(
@@ -54,18 +54,19 @@ def test_a_run_that_lost_half_its_requests_is_marked_and_exits_1(tmp_path):
     assert json.loads((tmp_path / "agg_point.json").read_text())["infersweep"]["valid"] is False
 
 
-@pytest.mark.parametrize(
-    ("changes", "valid"),
-    [
-        ({"completed": 38}, True),
-        ({"completed": 37}, False),
-        ({"output_lens": [0] * 3 + [50] * 37}, False),
-        ({"num_prompts": None, "output_throughput": 0}, False),
-        ({"infersweep": {"format_version": 1, "valid": False, "reasons": [{"code": "x", "detail": "y"}]}}, False),
-    ],
-)
-def test_verdict(process, changes, valid):
-    assert process(raw_result(**changes))["infersweep"]["valid"] is valid
+@pytest.mark.parametrize(("changes", "codes"), VERDICTS)
+def test_a_result_is_held_to_our_own_rules(process, changes, codes):
+    verdict = process(raw_result(**changes), RANDOM_RANGE_RATIO="0.8")["infersweep"]
+    assert (verdict["valid"], [reason["code"] for reason in verdict["reasons"]]) == (not codes, codes)
+
+
+def test_without_the_range_ratio_only_an_empty_reply_is_short(process):
+    requests = process(raw_result(output_lens=[0, 1] + [50] * 38))["infersweep"]["requests"]
+    assert requests == {"planned": 40, "completed": 39, "failed": 1, "by_cause": {"short": 1}}
+
+
+def test_a_result_without_counts_says_so(process):
+    assert process(raw_result(completed=None))["infersweep"]["warnings"][0]["code"] == "requests_uncounted"
 
 
 def test_std_intvty_is_a_spread_of_interactivity(process):

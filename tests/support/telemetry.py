@@ -54,6 +54,25 @@ def raw_result(start=START, seconds=10, **changes):
     } | changes
 
 
+# Changes to that result, and its reasons at a range ratio of 0.8, whichever command judges it.
+VERDICTS = [
+    ({"completed": 38}, []),
+    ({"completed": 37}, ["requests_failed"]),
+    ({"output_lens": [40] * 38 + [0, 39]}, []),
+    ({"output_lens": [45] * 37 + [0, 3, 39]}, ["requests_failed"]),
+    ({"total_output_tokens": 400}, ["requests_failed"]),
+    ({"num_prompts": None, "completed": None}, []),
+    ({"num_prompts": None, "output_throughput": 0}, ["requests_failed"]),
+    ({"num_prompts": 0, "completed": 0}, ["result_malformed"]),
+    ({"completed": 41}, ["result_malformed"]),
+    ({"total_token_throughput": 1}, ["result_malformed"]),
+    (
+        {"completed": 20, "infersweep": {"format_version": 1, "reasons": [{"code": "client_limited"}, "junk"]}},
+        ["client_limited", "requests_failed"],
+    ),
+]
+
+
 def nvidia_smi_csv(watts=lambda gpu, second: 300.25 + 100 * gpu, gpus=2, seconds=range(-5, 13), zone_hours=0):
     """A line for each GPU and each second since START - 0.5. `watts` may give a cell's text, or None for no line."""
     lines = ["timestamp, index, power.draw [W], temperature.gpu"]

@@ -142,9 +142,9 @@ def test_the_sampler_says_why_it_cannot_sample_and_harms_no_file(tmp_path, args,
 
 def test_what_a_script_or_srt_slurm_left(tmp_path):
     own_log(tmp_path / "gpu_metrics.csv", range(-5, 11))
-    assert audit_left_files(point_of(Parallelism()), raw_result(), tmp_path, tmp_path, "r").fields["avg_power_w"] == 500
+    assert audit_left_files(point_of(Parallelism()), raw_result(), tmp_path, "r").fields["avg_power_w"] == 500
     raw = write_package(tmp_path / "LOGS")[4]
-    audit = audit_left_files(point_of(DISAGG), raw, tmp_path, tmp_path, "r", producer_sha=PIN)
+    audit = audit_left_files(point_of(DISAGG), raw, tmp_path, "r", producer_sha=PIN)
     assert audit.fields["decode_gpu_energy_j"] == 5000
 
 

@@ -59,7 +59,7 @@ def test_a_slurm_fleet_needs_every_program_and_its_pinned_srt_slurm(doctor, tmp_
     said = doctor("--fleet", "lab", sinfo="echo 24.05.1", salloc="", enroot="exit 3", expect=1)
     assert "srun is not on PATH" in said.stdout
     assert "`enroot version` exited with code 3" in said.stdout
-    assert "needs slurm, enroot" in said.stderr
+    assert "needs slurm (srun is not on PATH), enroot (" in said.stderr
     said = doctor("--fleet", "lab", srun="", squeue="", scancel="", enroot="echo 3.5.0").stdout
     assert re.search(r"ok  slurm +24.05.1\n  ok  enroot +3.5.0\n", said)
     srt_slurm = f"srt-slurm: {{POWER_SRT_SLURM_PIN: {'a' * 40}, checkout: {tmp_path}}}\n"

@@ -32,6 +32,8 @@ def command(require_power: bool) -> None:
     done = (process_replay if describes_a_replay(os.environ) else process_result)(os.environ)
     click.echo(json.dumps(done.row, indent=2))
     say(f"wrote {done.row_file}")
+    if shift_s := done.power.notes.get("zone_correction_s"):
+        warn(f"the power log seems to be from another time zone, so {shift_s / 3600:+g} h was added to its times")
     problems = [
         f"the point is invalid: {reason['code']}: {reason['detail']}" for reason in done.row["infersweep"]["reasons"]
     ]

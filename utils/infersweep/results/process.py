@@ -1,5 +1,6 @@
 """`infersweep process-result`: a raw result and its telemetry in the working directory to a row and an audit."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from infersweep.core.errors import InfersweepError, InputError
 from infersweep.core.files import write_json
-from infersweep.core.point import MultiNode, Point
+from infersweep.core.point import FixedLength, MultiNode, Point
 from infersweep.results.power import PowerAudit, audit_file, derived_name
 from infersweep.results.power_logs import audit_log, visible_numbers
 from infersweep.results.power_package import audit_package
@@ -30,6 +31,9 @@ def process_result(environ: Mapping[str, str]) -> Processed:
     """Write `agg_<R>.json` and `power_validation_<R>.json`. The audit is written even where no row can be."""
     variables = Variables(environ)
     name, (point, gpus) = result_filename(variables), described_point(variables)
+    assert isinstance(point.workload, FixedLength)
+    # Without the ratio, how short a reply may be is unknown.
+    shortest_reply = math.floor(point.workload.osl * variables.share("RANDOM_RANGE_RATIO", 0))
     variables.refuse()
     raw_file, row_file = Path(f"{name}.json"), Path(derived_name("agg_", name))
     try:
@@ -38,7 +42,7 @@ def process_result(environ: Mapping[str, str]) -> Processed:
         _audit(None, point, gpus, environ).write(audit_file(Path(), name), raw_file.name)
         raise
     power = _audit(raw, point, gpus, environ)
-    row = _row(raw, point, gpus, environ) | power.fields | {"infersweep": verdict_of(raw)}
+    row = _row(raw, point, gpus, environ) | power.fields | {"infersweep": verdict_of(raw, shortest_reply)}
     try:
         write_json(row_file, row)
     except InfersweepError as error:

@@ -30,6 +30,13 @@ class Variables:
         self.complain(f'{name} is "{text[:40]}"; it must be a whole number of at least {least}')
         return least
 
+    def share(self, name: str, default: float) -> float:
+        text = self.text(name, "").strip() or str(default)
+        if text.replace(".", "", 1).isdecimal() and float(text) <= 1:
+            return float(text)
+        self.complain(f'{name} is "{text[:40]}"; it must be a share from 0 to 1')
+        return default
+
     def flag(self, name: str, default: str | None = None) -> bool:
         text = self.text(name, default).strip()
         if text.lower() not in ("true", "false", ""):

@@ -84,7 +84,7 @@ def _deliveries(job: Job, run: _Run, site: Site, repeat: int) -> Iterator[Delive
             # A power package holds its own copy of the result, which must equal the one that we were given.
             given = {key: value for key, value in seen.raw.items() if key != "infersweep"}
             audit, producer = repeat_name(name, repeat), _producer_sha(run.left)
-            power = audit_left_files(planned.point, given, site.folder, site.folder, audit, producer_sha=producer)
+            power = audit_left_files(planned.point, given, site.folder, audit, producer_sha=producer)
         yield Delivered(planned, name, seen, power, {"measure": run.seconds / len(job.points)})
 
 
@@ -92,8 +92,6 @@ def run_delegated(
     job: Job, delegate: Delegate, site: Site, *, repeat: int = 0, require_power: bool = False
 ) -> list[Delivered]:
     """One delivery for each point, in order. InfersweepError means that the job was refused before it began."""
-    if job.kind not in JUDGES:
-        raise InfersweepError(f"what a site's script leaves of {job.kind} points cannot be judged; leave them out")
     if delegate.fleet.kind != "script":
         return list(_deliveries(job, _by_srt_slurm(job, delegate, site), site, repeat))
     if isinstance(job.deployment.topology, MultiNode) or len(job.points) == 1:

@@ -13,8 +13,9 @@ from infersweep.load.agentic.settings import ReplaySettings
 from infersweep.results.agentic.export import FOLDER
 from infersweep.results.agentic.left import has_export, read_replay
 from infersweep.results.agentic.rows import MEASURED_FIELDS
-from infersweep.results.agentic.verdict import too_many_failures, verdict
+from infersweep.results.agentic.verdict import verdict
 from infersweep.results.metrics import section
+from infersweep.results.raw import too_many_failures
 
 _SERVER_FIELDS = ("server_metrics", "kv_cache_pool_tokens", "warnings")
 

@@ -39,25 +39,16 @@ def audit_power(
 
 
 def audit_left_files(
-    point: Point,
-    raw: Mapping[str, Any] | None,
-    left: Path,
-    folder: Path,
-    name: str,
-    *,
-    producer_sha: str | None = None,
-    gpus: GpuCounts | None = None,
-    logs: Path | None = None,
+    point: Point, raw: Mapping[str, Any] | None, folder: Path, name: str, *, producer_sha: str | None = None
 ) -> PowerAudit:
-    """Judge the `gpu_metrics.csv` in `left`, or for several nodes the package under `logs` (by default `left/LOGS`)."""
-    gpus = gpus or GpuCounts.of(point.deployment)
+    """Judge the folder's `gpu_metrics.csv`, or for several nodes the package under its `LOGS`."""
+    gpus = GpuCounts.of(point.deployment)
     if isinstance(point.deployment.topology, MultiNode):
         from infersweep.results.power_package import audit_package
 
-        logs = logs or left / "LOGS"
-        return _filed(audit_package(raw, logs / "power", logs, gpus, producer_sha), folder, name)
-    beside_replay = point.kind is Kind.AGENTIC and (left / "results" / "gpu_metrics.csv").exists()
-    log = (left / "results" if beside_replay else left) / "gpu_metrics.csv"
+        return _filed(audit_package(raw, folder / "LOGS/power", folder / "LOGS", gpus, producer_sha), folder, name)
+    beside_replay = point.kind is Kind.AGENTIC and (folder / "results" / "gpu_metrics.csv").exists()
+    log = (folder / "results" if beside_replay else folder) / "gpu_metrics.csv"
     audit = audit_log(raw, log, gpus.total, own_gpus=visible_numbers(os.environ))
     return _filed(audit, folder, name)
 

@@ -104,7 +104,8 @@ def _launchers_of(fleet: Fleet) -> list[str]:
 
 def _fleet_check(fleet: Fleet, chosen: bool, launchers: Mapping[str, Check], gpus: Gpus | None) -> Check:
     """A Slurm fleet's GPUs are on other nodes, so only a boot can check those."""
-    lacks = [name for name in _launchers_of(fleet) if not launchers[name].ok]
+    failed = (launchers[name] for name in _launchers_of(fleet) if not launchers[name].ok)
+    lacks = [f"{check.name} ({check.detail})" if chosen else check.name for check in failed]
     wants_gpus_here = fleet.kind in ("process", "docker") and fleet.vendor in ("nvidia", "amd")
     if wants_gpus_here and not (gpus and gpus.vendor == fleet.vendor and gpus.devices):
         lacks.append(f"an {str(fleet.vendor).upper()} GPU")

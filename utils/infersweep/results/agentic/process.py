@@ -58,18 +58,11 @@ def _point(variables: Variables) -> Point:
     return Point(deployment, workload, conc, runner, Kind.AGENTIC, conc, "", recipe_fingerprint=fingerprint)
 
 
-def _most_failed_share(variables: Variables) -> float:
-    text = variables.text("AIPERF_FAILED_REQUEST_THRESHOLD", "").strip() or str(AGENTIC_MAX_FAILED_SHARE)
-    if text.replace(".", "", 1).isdecimal() and float(text) <= 1:
-        return float(text)
-    variables.complain(f'AIPERF_FAILED_REQUEST_THRESHOLD is "{text[:40]}"; it must be a share from 0 to 1')
-    return 0
-
-
 def process_replay(environ: Mapping[str, str]) -> Processed:
     """Write `<R>.json`, and beside the replay's files its power window and audit."""
     variables = Variables(environ)
-    name, point, most_failed_share = result_filename(variables), _point(variables), _most_failed_share(variables)
+    name, point = result_filename(variables), _point(variables)
+    most_failed_share = variables.share("AIPERF_FAILED_REQUEST_THRESHOLD", AGENTIC_MAX_FAILED_SHARE)
     variables.refuse()
     results = Path(environ.get("RESULT_DIR") or "results")
     raw = read_replay(results, point, most_failed_share)

@@ -10,22 +10,14 @@ from infersweep.core.point import Agentic
 from infersweep.core.result import Reason
 from infersweep.core.stats import exceeds_share
 from infersweep.core.stored import FORMAT_VERSION
-from infersweep.results.agentic.export import Export
+from infersweep.results.agentic.export import RECORDS_FILE, Export
+from infersweep.results.agentic.requests import span_s
 from infersweep.results.identity import SHORTEST_FULL_REPLAY_S
+from infersweep.results.raw import too_many_failures
 
 _IDLE_ENDS_S = 60  # lanes may be thinking as a run begins and ends, which shortens its window
 _MOST_OVERFLOWING_SHARE = 0.01
 _OVERFLOW = re.compile(r"context.(length|size|window)|max.model.len|max.seq.len|too long", re.IGNORECASE)
-
-
-def too_many_failures(completed: int, by_cause: Mapping[str, Any], most_share: float) -> Iterator[Reason]:
-    failed = sum(by_cause.values())
-    if failed and (not completed or exceeds_share(failed, failed + completed, most_share)):
-        causes = ", ".join(f"{number} {cause}" for cause, number in by_cause.items())
-        seen = f"{failed} of {failed + completed} requests failed (the limit is {most_share:.0%}): {causes}"
-        yield Reason("requests_failed", seen)
-    elif not completed:
-        yield Reason("nothing_completed", "no request completed in the time measured; measure for longer")
 
 
 def failures_in(export: Export) -> dict[str, int]:
@@ -44,6 +36,8 @@ def faults_in(export: Export, most_failed_share: float) -> Iterator[Reason]:
     if uncounted := sum(record.input_tokens is None or record.output_tokens is None for record in good):
         seen = f"{uncounted} of {len(good)} replies had no usage, so their tokens cannot be counted"
         yield Reason("usage_missing", f"{seen}; the server must honour stream_options.include_usage")
+    if good and not span_s(good):
+        yield Reason("result_malformed", f"{RECORDS_FILE} does not say when its requests started and ended")
     if export.summary.get("was_cancelled"):
         yield Reason("replay_cancelled", "the replay was cancelled before its time was up")
 
