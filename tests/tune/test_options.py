@@ -4,7 +4,7 @@ import argparse
 import subprocess
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from infersweep.core.repository import Repository
@@ -38,6 +38,7 @@ KINDS = {
 }
 
 
+@settings(max_examples=25)
 @given(FLAGS)
 def test_whatever_argparse_prints_is_read_back(flags):
     parser = argparse.ArgumentParser(

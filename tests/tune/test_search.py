@@ -127,17 +127,30 @@ def test_a_latency_objective_may_not_give_up_throughput():
     assert verdict.contests[0].gain.median == pytest.approx(50)
 
 
-@pytest.mark.parametrize(("speedup", "reruns"), [(1.5, 2), (1.06, 10)])
-def test_offline_without_slos_one_rerun_confirms_only_a_large_gain(speedup, reruns):
+@pytest.mark.parametrize(("speedup", "once"), [(1.5, True), (1.06, False)])
+def test_offline_without_slos_one_rerun_confirms_only_a_large_gain(speedup, once):
     engine = Exact(a=speedup)
     assert tune(engine, OFFLINE)[0].verdict.setting == {"a": True}
-    assert (sum(map(confirming, engine.orders)) == 2) == (reruns == 2)
+    assert (sum(map(confirming, engine.orders)) == 2) == once
     assert sum(not order.setting and not confirming(order) for order in engine.orders) == 1
 
 
 def test_a_short_window_is_kept_and_run_again_with_more_requests():
     _, trials = tune(Exact(a=2), with_changes(search={"window_s": 90}))
     assert [trial.metrics["duration_s"] >= 90 for trial in trials] == [False] + [True] * (len(trials) - 1)
+
+
+@pytest.mark.parametrize(("max_hours", "waves"), [(3, 20), (0.25, 12)])
+def test_a_fast_finalist_gets_a_whole_window_as_far_as_the_time_allows(max_hours, waves):
+    def timed(order, _, run):
+        duration_s = 12 * order.waves / (3.3 if order.setting else 1)
+        return replace(changed(run, duration_s=duration_s), seconds=duration_s + 10)
+
+    outcome, trials = tune(
+        Exact(timed, a=3.3), with_changes(search={"window_s": 60}, budget={"max_hours": max_hours, "trials": 9})
+    )
+    assert outcome.verdict.status == "confirmed_candidate"
+    assert {trial.order.waves for trial in trials if trial.stage == "confirm"} == {waves}
 
 
 def test_the_baseline_gets_the_best_rung_inside_the_slo():
@@ -254,11 +267,10 @@ def test_agreement_forgives_a_late_flip_but_not_other_text():
 
 
 def test_the_plateau_needs_both_no_keep_and_no_gain_for_five_rounds():
-    old, new = {"a": True}, {"b": True}
-    assert on_plateau([new, *[old] * 6], 0.4)
-    assert not on_plateau([old] * 5, 0)
-    assert not on_plateau([old] * 6, 0.6)
-    assert not on_plateau([old, old, old, new, old, old], 0)
+    assert on_plateau([9, 0, 0.4, 0, 0, 0], keep_pct=1)
+    assert not on_plateau([0] * 4, keep_pct=1)
+    assert not on_plateau([0.2] * 5, keep_pct=1)
+    assert not on_plateau([0, 1.5, -1.5, 0, 0], keep_pct=1)
 
 
 def test_the_plateau_ends_a_search_unless_it_is_switched_off():

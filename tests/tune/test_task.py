@@ -16,6 +16,7 @@ from infersweep.tune.rig.preflight import Preflight
 from infersweep.tune.search.goal import ENERGIES, LATENCIES, THROUGHPUTS
 from tests.support import write_files
 from tests.support.gpus import FakeGpus
+from tests.support.sweeps import dump, toy_config
 from tests.tune.conftest import LLAMA_70B
 
 
@@ -32,7 +33,8 @@ def subject(workshop, **overrides):
     ("groups", "message"),
     [
         ({"objective": None}, "objective"),
-        ({"slo": {"p99_ttft": 1}}, r"task.yaml:\d+: .*p99_ttft_ms"),
+        ({"slo": {"p99_ttft": 1}}, r'task.yaml:\d+: unknown key "p99_ttft"'),
+        ({"slo": {"p99_ttft_ms": float("nan")}}, r"task.yaml:\d+: p99_ttft_ms is .*(nan|not a number)"),
         ({"objective": {"direction": "minimize"}}, "finds the worst"),
         ({"objective": {"metric": "goodput_per_gpu"}}, "workload.goodput"),
         ({"model": {"max_model_len": 15}}, r"task.yaml:\d+: max_model_len 15 is below the 16 tokens"),
@@ -154,3 +156,15 @@ def test_atom_on_two_nodes_is_bad_usage(workshop):
         "one node"
         in workshop.tune("run", "--model", "m", "--framework", "atom", "--nodes", "2", "--yes", expect=2).stderr
     )
+
+
+def test_on_several_nodes_a_flag_reaches_the_workers_and_not_the_router(tmp_path):
+    role = {"num-worker": 1, "tp": 8, "ep": 1, "dp-attn": False}
+    config = toy_config(framework="sglang-disagg", runner="h200", multinode=True, disagg=True, kv_p2p_transfer="nixl")
+    config["scenarios"]["fixed-seq-len"][0]["search-space"] = [{"conc-list": [8], "prefill": role, "decode": role}]
+    files = {"configs/a-master.yaml": {"two": config}, "configs/runners.yaml": {"labels": {"h200": ["h200_0"]}}}
+    write_files(tmp_path, {name: dump(data) for name, data in files.items()})
+    found = subject_of(None, {"config_key": "two"}, None, Repository(tmp_path))
+    reached = {server.role: "--page-size" in server.argv for server in found.servers({"--page-size": "64"})}
+    assert (found.task.engine.nodes, reached) == (2, {"prefill": True, "decode": True, "router": False})
+    assert proposal(found)["candidates"]

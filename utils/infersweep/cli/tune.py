@@ -24,6 +24,7 @@ _TASK_FLAGS: dict[str, tuple[str, Any, str]] = {
     "--framework": ("engine.framework", str, "The engine. Default: sglang."),
     "--gpu-type": ("hardware.gpu_type", str, "Such as h200, or cpu. Default: detected."),
     "--model-class": ("model.model_class", str, "The model-prefix that selects recipes and history."),
+    "--tokenizer": ("model.tokenizer", str, "Default: the model's."),
     "--precision": ("model.precision", str, "Default: bf16."),
     "--max-model-len": ("model.max_model_len", _COUNT, "Default: from isl and osl."),
     "--isl": ("workload.isl", _COUNT, "Input tokens. Default: 1024."),
@@ -183,7 +184,7 @@ def run(
     Example:
       infersweep tune run task.yaml --out results/qwen3 --yes
     """
-    from infersweep.cli.run import new_run_folder
+    from infersweep.results.store import new_run_folder
     from infersweep.tune.front import frozen_subject, run_to_decision
     from infersweep.tune.session import TuningFolder
 

@@ -68,6 +68,7 @@ class _Decider:
         session, ending, metric = self.session, self.ending, self.session.task.objective.metric
         winner = next((contest for contest in self._contests if contest.won), None)
         baseline = self._median(self._baseline_runs, metric)
+        first = self._median(self._findings.baseline.runs if self._findings.baseline else (), metric)
         return {
             "format": "infersweep-decision",
             "format_version": FORMAT_VERSION,
@@ -83,6 +84,7 @@ class _Decider:
             "baseline_tput": self._median(self._baseline_runs, metric if metric in THROUGHPUTS else "tput_per_gpu"),
             "current_best": self._median(winner.candidate_runs, metric) if winner else baseline,
             "cumulative_gain": winner.gain.median if winner and winner.gain else 0.0,
+            "baseline_drift": 100 * (baseline / first - 1) if baseline and first else None,
             "confirmation": [self._contest(contest) for contest in self._contests],
             **self._evidence(),
             "trials": [self._trial(trial) for trial in self.trials],

@@ -19,7 +19,7 @@ from infersweep.tune.rig.subject import Subject
 from infersweep.tune.search.confirm import Status
 from infersweep.tune.session import TuningFolder
 from infersweep.tune.task import TuneTask
-from infersweep.tune.taskfile import Data, read_data, resolve
+from infersweep.tune.taskfile import Data, checked_flags, read_data, resolve
 
 
 def subject_of(task_file: Path | None, overrides: Data, fleet: str | None, repository: Repository) -> Subject:
@@ -30,6 +30,7 @@ def subject_of(task_file: Path | None, overrides: Data, fleet: str | None, repos
 def frozen_subject(folder: TuningFolder, overrides: Data, fleet: str | None) -> Subject:
     """The session's own task. Flags still apply, so that the session can refuse all but those of the budget."""
     session = folder.session()
+    checked_flags(overrides)
     task = from_plain(merged(to_plain(session.task), overrides), TuneTask)
     return Subject(task, session.point, Repository(Path(session.repository)), fleet or session.fleet)
 

@@ -7,7 +7,8 @@ from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import count, warn
 from infersweep.core.stored import FORMAT_VERSION, to_plain
 from infersweep.projection.gpus import GIB
-from infersweep.report.document import Block, Grid, Heading, Items
+from infersweep.report.document import Block, Code, Grid, Heading, Items
+from infersweep.tune.privacy import private_paths, scrub
 from infersweep.tune.rig.discovery import check_names, discover, read_options
 from infersweep.tune.rig.options import Option
 from infersweep.tune.rig.preflight import Preflight
@@ -18,7 +19,6 @@ from infersweep.tune.search.critic import Critic
 from infersweep.tune.search.explore import screening_plan
 from infersweep.tune.search.space import Family, Setting, spell
 
-Code = str  # TEMP
 Data = dict[str, Any]
 
 
@@ -66,7 +66,8 @@ def _options(subject: Subject) -> list[Option]:
     except InfersweepError as error:
         if "help" not in subject.tuning:
             raise
-        warn(f"{error}\nThe candidates below are the engine file's, and no installed engine has vouched for them.")
+        cause = scrub(str(error), private_paths(subject.task))
+        warn(f"the candidates are the engine file's, since no installed engine could be asked: {cause}")
         entries = subject.tuning.get("parameters", {})
         return [
             Option((flag,), "values" in entry or flag in subject.task.search.values) for flag, entry in entries.items()

@@ -7,15 +7,14 @@ from typing import Any
 
 from infersweep.core.files import write_atomic, write_json
 from infersweep.core.messages import count
-from infersweep.report.document import Block, Grid, Heading, Items, as_markdown, figure
+from infersweep.report.document import Block, Code, Grid, Heading, Items, as_markdown, figure
 from infersweep.results.store import first_unused
 from infersweep.tune.decision import Decision, decide
 from infersweep.tune.search.budget import StopReason
 from infersweep.tune.search.space import spell
 from infersweep.tune.session import TuningFolder
 
-Code = str  # TEMP
-
+_NOTABLE_DRIFT_PCT = 3
 _MORE_BUDGET = "Give it more: infersweep tune run --resume --out $OUT --yes, with a larger {}."
 _NEW_STRATEGY = "This space is spent. Try other values (search.values), a quality set for lossy flags, or a ladder."
 _READ_THE_LOG = "Read the failed trial's server.log, remove the cause, and pass --resume."
@@ -70,7 +69,7 @@ def full_report(decision: Decision) -> Iterator[Block]:
     yield from summary(decision)
     sections: dict[str, list[Block]] = {
         "Diagnosis": list(_diagnosis(decision)),
-        "Trials": [_trials(decision)] if decision["trials"] else [],
+        "Trials": list(_trials(decision)),
         "The critic": _listed([f"{spell(r['setting'])}: {r['verdict']}, {r['reason']}" for r in decision["reviews"]]),
         "Projected, not measured": _listed(list(_projections(decision))),
         "Audit": list(_audit(decision["audit"])),
@@ -116,22 +115,28 @@ def _diagnosis(decision: Decision) -> Iterator[Block]:
         yield f"GPU time in the profile: {', '.join(f'{kind} {share:.0%}' for kind, share in shares)}."
 
 
-def _trials(decision: Decision) -> Grid:
-    least = decision["task"]["objective"]["min_improvement_pct"]
-
-    def remark(trial: dict[str, Any]) -> str:
-        judged = "" if trial["gain"] is None else "a hypothesis" if trial["gain"] > least else "under the threshold"
-        marks = [f"rejected: {trial['rejection']}" if trial["rejection"] else judged]
-        marks += ["short window"] * trial["short_window"] + ["from history"] * trial["reused"]
-        return ", ".join(filter(None, marks))
+def _trials(decision: Decision) -> Iterator[Block]:
+    least, trials = decision["task"]["objective"]["min_improvement_pct"], decision["trials"]
 
     def row(trial: dict[str, Any]) -> list[str]:
+        judged = "" if trial["gain"] is None else "hypothesis" if trial["gain"] > least else "no gain"
+        marks = ["rejected" if trial["rejection"] else judged]
+        marks += ["short window"] * trial["short_window"] + ["from history"] * trial["reused"]
+        value = figure(trial["metrics"].get(decision["objective"]) or None)
         gain = "" if trial["gain"] is None else f"{trial['gain']:+.1f}%"
-        value = figure(trial["metrics"].get(decision["objective"]))
-        return [str(trial["number"]), trial["stage"], spell(trial["setting"]), value, gain, remark(trial)]
+        return [
+            str(trial["number"]),
+            trial["stage"],
+            value,
+            gain,
+            ", ".join(filter(None, marks)),
+            spell(trial["setting"]),
+        ]
 
-    header = ["trial", "stage", "setting", decision["objective"], "gain", "remark"]
-    return Grid(header, list(map(row, decision["trials"]))).without_empty_columns()
+    if trials:
+        header = ["trial", "stage", decision["objective"], "gain", "remark", "setting"]
+        yield Grid(header, list(map(row, trials))).without_empty_columns()
+    yield from _listed([f"Trial {each['number']}: {each['rejection']}" for each in trials if each["rejection"]])
 
 
 def _projections(decision: Decision) -> Iterator[str]:
@@ -163,6 +168,11 @@ def _risks(decision: Decision) -> Iterator[str]:
     yield f"This is the best found within this search space, workload and SLOs, for {where}. It is no global optimum."
     if search["window_s"] < 30 or search["max_cv_pct"] > 5:
         yield f"Windows of {search['window_s']:g} s and a CV limit of {search['max_cv_pct']:g}% are not the standard."
+    if abs(drift := decision["baseline_drift"] or 0) > _NOTABLE_DRIFT_PCT:
+        yield (
+            f"The baseline moved {drift:+.1f}% between its first runs and the confirmation. The search's gains include "
+            "that drift, so some flags may do nothing; the confirmed gain does not."
+        )
     if not search["quality"]:
         yield "Correctness rests on a few greedy probes; run the evals before deploying."
 

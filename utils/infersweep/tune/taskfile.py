@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from infersweep.core.errors import InfersweepError, UsageError, refuse, suggestion
+from infersweep.core.errors import Fault, InfersweepError, UsageError, refuse, suggestion
 from infersweep.core.files import write_atomic
 from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point
 from infersweep.core.repository import Repository
@@ -28,7 +28,7 @@ from infersweep.tune.task import TuneTask
 
 Data = dict[str, Any]
 
-DEFAULT_OBJECTIVE = {"objective": {"metric": "tput_per_gpu"}}
+_DEFAULT_OBJECTIVE = {"objective": {"metric": "tput_per_gpu"}}
 _FLAGS = "the command line"
 _NODE_GPUS = 8
 _ALLOWED_ENV = re.compile(
@@ -50,14 +50,29 @@ _WRITTEN_ORDER = (
 _FILES = (("model", "path"), ("model", "tokenizer"), ("model", "draft_model"))
 
 
+def checked_flags(overrides: Data) -> Document:
+    flags = Document(_FLAGS, merged(_DEFAULT_OBJECTIVE, overrides), None)
+    if faults := schema_faults(flags, "tune") or list(_nan_faults(flags, flags.data)):
+        raise UsageError("\n".join(fault.message for fault in faults))
+    return flags
+
+
+def _nan_faults(document: Document, value: object, location: Location = ()) -> Iterator[Fault]:
+    """NaN passes every bound of a schema, and would pass every SLO."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _nan_faults(document, item, (*location, name))
+    elif isinstance(value, float) and math.isnan(value):
+        yield document.fault(location, f"{location[-1]} is not a number; give one")
+
+
 def read_data(path: Path | None, overrides: Data) -> tuple[Data, Document]:
     """The task as it was written, with the flags on top. Paths in a file are relative to that file."""
-    flags = Document(_FLAGS, merged(DEFAULT_OBJECTIVE, overrides), None)
-    if faults := schema_faults(flags, "tune"):
-        raise UsageError("\n".join(fault.message for fault in faults))
+    flags = checked_flags(overrides)
     if path is None:
         return _anchored(flags.data, Path()), flags
     document = read_checked(path, "tune")
+    refuse(_nan_faults(document, document.data))
     data = merged(_anchored(document.data, path.parent), _anchored(overrides, Path()))
     if "conc" in overrides.get("workload", {}) and "conc_sweep_concs" not in overrides["workload"]:
         data["workload"].pop("conc_sweep_concs", None)

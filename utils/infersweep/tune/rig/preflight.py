@@ -68,8 +68,8 @@ class Preflight:
         try:
             load_tokenizer(load.tokenizer or self._task.model.path)
         except InfersweepError as error:
-            advice = "" if self._task.scope.download else ", or allow downloads with `scope.download: true`"
-            return "fault", f"{error}\nName one in model.tokenizer{advice}."
+            offline = "" if self._task.scope.download else "downloads are off until scope.download is true: "
+            return "fault", f"{offline}{error}"
         return "ok", "it loads"
 
     def _gpus(self) -> _Answer:

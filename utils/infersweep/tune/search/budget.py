@@ -10,7 +10,7 @@ from infersweep.tune.task import TuneTask
 _HOUR_S = 3600
 _EXPLORING_SHARE = 0.8
 _CLOSING_S = 3 * _HOUR_S
-_COST_MARGIN = 1.1  # a trial may take longer than the mean of those before it
+COST_MARGIN = 1.1  # a trial may take longer than the mean of those before it
 _SPARE_SHARE = 0.1
 
 
@@ -53,7 +53,7 @@ class Spent:
     def plus(self, more: int, like: Sequence[Trial]) -> "Spent":
         """What will have been spent after `more` trials that cost what these did."""
         sample = Spent.on([trial for trial in like if not trial.measured.failure])
-        scale = more * _COST_MARGIN / max(sample.trials, 1)
+        scale = more * COST_MARGIN / max(sample.trials, 1)
         return Spent(
             self.trials + more, self.seconds + scale * sample.seconds, self.gpu_hours + scale * sample.gpu_hours
         )

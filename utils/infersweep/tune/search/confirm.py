@@ -9,6 +9,7 @@ from statistics import fmean, median, stdev
 from infersweep.core.stored import digest
 from infersweep.results.significance import estimate_change
 from infersweep.tune.search.baseline import Baseline, waves_for
+from infersweep.tune.search.budget import COST_MARGIN, time_left
 from infersweep.tune.search.explore import Search
 from infersweep.tune.search.goal import THROUGHPUTS, Goal, merit, percent
 from infersweep.tune.search.lab import Lab
@@ -17,6 +18,7 @@ from infersweep.tune.search.space import Setting
 from infersweep.tune.search.trials import Stage, Trial
 
 _MOST_FINALISTS = 3
+_SAFE_CHANCE = 0.9
 
 
 class Status(StrEnum):
@@ -110,7 +112,10 @@ class Confirmation:
         if self.contests and self._lab.unaffordable(2 * self._lab.task.repetitions):
             return None
         tried = [contest.candidate for contest in self.contests]
-        return next((each for each in self._search.outlook().finalists() if each.setting not in tried), None)
+        finalists = [each for each in self._search.outlook().finalists() if each.setting not in tried]
+        # After a finalist has broken a gate, few tries are left, so a safe one goes before a fast one.
+        safe = [each for each in finalists if each.chance > _SAFE_CHANCE] if tried else []
+        return next(iter(safe + finalists), None)
 
     def _repeats(self, finalist: Finalist) -> int:
         """Fixed before the first run: stopping when the result looks good would find luck too."""
@@ -118,12 +123,22 @@ class Confirmation:
         wanted = range(finalist.repeats(self._goal), max(least, 2), -1)
         return next((repeats for repeats in wanted if not self._lab.unaffordable(2 * repeats)), least)
 
+    def _waves(self, finalist: Finalist, repeats: int) -> int:
+        """Both sides get the same requests: enough for the faster to fill its window, as far as the time allows."""
+        least, task = self._baseline.waves, self._lab.task
+        if not (screened := self._lab.journal.find(self._order(finalist.setting, 0))):
+            return least
+        pair = [self._baseline.runs[0], screened]
+        round_s = COST_MARGIN * sum(trial.measured.seconds for trial in pair)
+        wave_s = COST_MARGIN * sum(trial.metrics["duration_s"] for trial in pair) / least
+        spare_s = time_left(task, self._lab.seen)[0] / repeats - round_s
+        return max(least, min(waves_for(task.search.window_s, screened), least + math.floor(spare_s / wave_s)))
+
     def _contest(self, finalist: Finalist) -> Contest:
         contest, repeats = Contest(finalist.setting), self._repeats(finalist)
         self.contests.append(contest)
         series = f"confirm {digest(finalist.setting)[:8]}"
-        screened = self._lab.journal.find(self._order(finalist.setting, 0))
-        waves = waves_for(self._lab.task.search.window_s, screened) if screened else self._baseline.waves
+        waves = self._waves(finalist, repeats)
         sides = [({}, contest.baseline_runs), (finalist.setting, contest.candidate_runs)]
         for repeat in range(repeats):
             for setting, runs in reversed(sides) if repeat % 2 else sides:

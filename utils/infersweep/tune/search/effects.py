@@ -49,6 +49,11 @@ class Effects:
             self._reweigh()
         self._solve()
 
+    @property
+    def influential(self) -> list[str]:
+        """The parameters by the size of their effects, the largest first."""
+        return sorted(self._moved, key=lambda name: -self._scales[self._moved[name]])
+
     def predict(self, settings: Sequence[Setting], against: Setting | None = None) -> Belief:
         """Each setting's value without noise, or its difference from `against`."""
         x = self._encode([*settings, against or {}])

@@ -1,8 +1,8 @@
 """The search: known bundles, then one factor at a time, then combinations of what helped."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import count, zip_longest
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, pairwise, product, zip_longest
 
 from infersweep.tune.search.baseline import Baseline
 from infersweep.tune.search.budget import Stop, StopReason, confirmation_reserve
@@ -14,22 +14,21 @@ from infersweep.tune.search.space import Setting, Value, identity
 from infersweep.tune.search.trials import Order, Stage, Trial
 
 _OPENING_PAIRS = 2
-_PARENTS = 2
+_MOST_IMAGINED = 400
 _MOST_RUNS_OF_ONE = 3
 _LEAST_PROMISE = 0.01  # of the keep threshold
 _MOST_DENIALS = 20
 _MOST_HEALTH_CHECKS = 3
 _SAFE_CHANCE = 0.99
-_ROUND_TRIALS = 4
+_ROUND_TRIALS = 6
 _PLATEAU_ROUNDS = 5
 _PLATEAU_GAIN_PCT = 0.5
 
 
-def on_plateau(leaders: Sequence[Setting], gain_pct: float) -> bool:
-    """`leaders` led after each round, and `gain_pct` is what the last five rounds gained together."""
-    recent = leaders[-_PLATEAU_ROUNDS - 1 :]
-    kept_nothing = len(recent) > _PLATEAU_ROUNDS and all(leader == recent[0] for leader in recent)
-    return kept_nothing and gain_pct < _PLATEAU_GAIN_PCT
+def on_plateau(gains_pct: Sequence[float], keep_pct: float) -> bool:
+    """`gains_pct` is what each round added to the leader, whether or not that was enough to count as a keep."""
+    recent = gains_pct[-_PLATEAU_ROUNDS:]
+    return len(recent) == _PLATEAU_ROUNDS and max(recent) < keep_pct and sum(recent) < _PLATEAU_GAIN_PCT
 
 
 def screening_plan(critic: Critic, bundles: Sequence[Setting]) -> list[Setting]:
@@ -135,9 +134,10 @@ class Search:
         return confirmation_reserve(task)
 
     def _plateaued(self, leaders: list[Setting], outlook: Outlook) -> bool:
+        """Earlier leaders are valued by what is known now, so that a lucky run which faded counts as no gain."""
         leaders.append(outlook.leader)
-        before, now = outlook.gains([leaders[-_PLATEAU_ROUNDS - 1 :][0], outlook.leader])
-        return on_plateau(leaders, percent(now - before))
+        gains_pct = [percent(after - before) for before, after in pairwise(outlook.gains(leaders))]
+        return on_plateau(gains_pct, self._lab.task.objective.min_improvement_pct)
 
     def _opening_pairs(self) -> list[Setting]:
         """The strongest winner with each of the next best."""
@@ -158,16 +158,23 @@ class Search:
         return open_ones[int(promise.argmax())] if worthwhile else None
 
     def _proposals(self, outlook: Outlook) -> Iterator[Setting]:
-        """What has been run, the best value of every parameter at once, and all that is one change from the best."""
+        """What has been run, all that is one change from the leader, and every mix of the parameters that matter."""
         yield from outlook.eligible
-        moves = list(dict.fromkeys(pair for setting in outlook.measured for pair in setting.items()))
-        for parent in [*(outlook.eligible or outlook.measured)[:_PARENTS], self._all_winners(outlook, moves)]:
-            yield parent
-            yield from (parent | {name: value} for name, value in moves)
-            yield from ({name: value for name, value in parent.items() if name != dropped} for dropped in parent)
+        values: dict[str, list[Value]] = defaultdict(list)
+        for name, value in dict.fromkeys(pair for setting in outlook.measured for pair in setting.items()):
+            values[name].append(value)
+        leader = outlook.leader
+        yield from (leader | {name: value} for name in values for value in values[name])
+        yield from ({name: value for name, value in leader.items() if name != dropped} for dropped in leader)
+        yield from _mixes({name: values[name] for name in outlook.influential}, leader)
 
-    def _all_winners(self, outlook: Outlook, moves: list[tuple[str, Value]]) -> Setting:
-        singles = outlook.ranked([dict([move]) for move in moves])
-        gains = outlook.gains(singles)
-        winners = [single for single, gain in zip(singles, gains, strict=True) if gain > self._lab.goal.threshold]
-        return {name: value for single in reversed(winners) for name, value in single.items()}
+
+def _mixes(values: Mapping[str, Sequence[Value]], leader: Setting) -> Iterator[Setting]:
+    """Only imagined, never all run. Under an SLO, the way up is often to trade two changes for two others."""
+    mixed, size = {}, 1
+    for name, options in values.items():
+        if size * (len(options) + 1) <= _MOST_IMAGINED:
+            mixed[name], size = [None, *options], size * (len(options) + 1)
+    rest = {name: value for name, value in leader.items() if name not in mixed}
+    for chosen in product(*mixed.values()):
+        yield rest | {name: value for name, value in zip(mixed, chosen, strict=True) if value is not None}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from infersweep.tune.search.baseline import Baseline
 from infersweep.tune.search.effects import Array, Effects
@@ -15,6 +15,7 @@ from infersweep.tune.search.trials import Measurement
 
 _FLAG_COST = 0.002  # what each change must earn, so that flags which do nothing stay out of the recipe
 _FAR_FROM_LIMIT = math.log(2)
+_NORMAL_QUANTILES = ndtri((np.arange(9) + 0.5) / 9)
 _LEAST_CHANCE = 0.1
 _MOST_REPEATS = 8
 _POWER_Z = 4.5  # a gain of this many standard errors passes the confirmation nine times in ten
@@ -49,8 +50,10 @@ class _Limit:
 
     def chance(self, settings: Sequence[Setting]) -> Array:
         belief = self.slack.predict(settings)
-        spread = np.hypot(belief.deviation, self.slack.noise if self.repeats else self.slack.noise / 2)
-        chance: Array = ndtr(belief.mean / spread) ** max(self.repeats, 1)
+        # The runs of a confirmation share the true slack, which is unsure, and each adds noise of its own.
+        slacks = belief.mean[:, None] + belief.deviation[:, None] * _NORMAL_QUANTILES
+        noise = self.slack.noise if self.repeats else self.slack.noise / 2
+        chance: Array = (ndtr(slacks / noise) ** max(self.repeats, 1)).mean(axis=1)
         return chance
 
 
@@ -66,13 +69,14 @@ class Outlook:
         measured = {identity(run.setting): run.setting for run in sound}
         self.rescuing = identity({}) in barred  # the baseline fails an SLO, so any setting that passes is a gain
         self._bonus = 1 + float(np.abs(self.gains(list(measured.values()))).max()) if self.rescuing else 0
-        self.eligible = self.ranked([setting for key, setting in measured.items() if key not in barred])
-        self.measured = self.ranked(list(measured.values()))
+        self.measured = self._ranked(list(measured.values()))
+        self.eligible = [setting for setting in self.measured if identity(setting) not in barred]
+        self.influential = self._gains.influential
 
     def gains(self, settings: Sequence[Setting]) -> Array:
         return self._gains.predict(settings, against={}).mean
 
-    def ranked(self, settings: list[Setting]) -> list[Setting]:
+    def _ranked(self, settings: list[Setting]) -> list[Setting]:
         """The best first."""
         worth = self._chances(settings) * np.maximum(self._worth(settings), 0)
         return [settings[index] for index in np.argsort(-worth, kind="stable")]
@@ -83,11 +87,13 @@ class Outlook:
 
     def promise(self, settings: Sequence[Setting]) -> Array:
         """What one more run of each setting is expected to add to the best that we can recommend."""
-        lead = self._chances([self.leader])[0] * self._worth([self.leader])[0] if self.eligible else 0
-        deviation = self._gains.predict(settings, against=self.leader).deviation
+        leads_by = self._worth([self.leader])[0]
+        lead = self._chances([self.leader])[0] * leads_by if self.eligible else 0
+        belief = self._gains.predict(settings, against=self.leader)
+        worth = belief.mean - _FLAG_COST * np.array([len(each) - len(self.leader) for each in settings]) + leads_by
         # A noisy run reveals only part of what is unknown.
-        shift = deviation**2 / np.hypot(deviation, self._gains.noise)
-        z = (self._worth(settings) - lead) / shift
+        shift = belief.deviation**2 / np.hypot(belief.deviation, self._gains.noise)
+        z = (worth - lead) / shift
         improvement = shift * (z * ndtr(z) + np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
         promise: Array = self._chances(settings) * improvement
         return promise
