@@ -49,7 +49,7 @@ def job_folder(root):
 @pytest.mark.slow
 def test_answers_are_told_apart_and_one_failed_concurrency_leaves_the_other(tmp_path):
     recipes = [GSM8K, {"when": "{{ conc == 32 }}", "evals": {"limit": 4}}]
-    data = problems("right", "thinks", "ponders", "stumbles", "wrong", "rambles", "fails", "right")
+    data = problems("right", "thinks", "ponders", "stumbles", "wrong", "rambles", "fails", "crowds")
     scripted(tmp_path, recipes, {}, concs=(16, 32))
     (tmp_path / "problems.jsonl").write_text(data.replace("\n{", "\r\n\r\n{"), encoding="utf-16")
     done = run_toy(tmp_path, "--all-evals", expect=1)

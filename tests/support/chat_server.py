@@ -17,6 +17,7 @@ REPLIES = {
     "patches": lambda n: ({"content": f"Here:\n```diff\n+fix {n}\n```\n"}, "stop"),
     "chooses": None,
     "fails": None,
+    "crowds": lambda n: ({"content": f"#### {n}"}, "stop"),
     "stumbles": lambda n: ({"content": f"#### {n}"}, "stop"),
 }
 stumbled = set()
@@ -32,11 +33,14 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(200, {})
 
     def do_POST(self):
-        messages = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        messages = body["messages"]
         question = messages[-1]["content"]
         how, number = re.search(rf"({'|'.join(REPLIES)}) (\d+)", question).groups()
         if how == "fails" or any(set(message) != {"role", "content"} for message in messages):
             return self.reply(400, {"error": "the prompt is too long"})
+        if how == "crowds" and "max_tokens" in body:
+            return self.reply(400, {"error": {"message": "This model's maximum context length is 2304 tokens."}})
         if how == "stumbles" and number not in stumbled:
             stumbled.add(number)
             return self.reply(503, {"error": "busy"})

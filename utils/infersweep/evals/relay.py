@@ -5,6 +5,7 @@ keeps failing. The relay hands it each answer as plain content, and notes how th
 """
 
 import json
+import re
 import secrets
 import threading
 from collections import Counter
@@ -22,6 +23,7 @@ from infersweep.core.stored import digest
 from infersweep.load.endpoint import Endpoint
 
 _RETRY_PAUSES_S = (0.5, 2.0)
+_OVER_THE_CONTEXT = re.compile(r"HTTP 400: .*(context|max_tokens)", re.DOTALL)
 _END_OF_THOUGHT = "</think>"
 
 
@@ -59,6 +61,9 @@ class Relay:
         messages = [{"role": each["role"], "content": each["content"]} for each in request["messages"]]
         body = request | {"messages": messages}
         answer = self._ask(body)
+        if _OVER_THE_CONTEXT.match(answer.error):  # with no limit, the answer gets what room the prompt leaves
+            body.pop("max_tokens", None)
+            answer = self._ask(body)
         for pause_s in _RETRY_PAUSES_S:
             if answer.worth_retrying and not self._closed.wait(pause_s):
                 answer = self._ask(body)

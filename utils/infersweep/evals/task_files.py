@@ -48,6 +48,11 @@ def _with_includes(path: Path, faults: list[Fault], seen: set[Path]) -> list[Doc
     return documents
 
 
+def task_name(path: Path) -> str | None:
+    """What results and thresholds call the task of a sound file."""
+    return next((str(each.data["task"]) for each in _with_includes(path, [], set()) if "task" in each.data), None)
+
+
 def task_faults(path: Path) -> list[Fault]:
     faults: list[Fault] = []
     try:
