@@ -8,6 +8,7 @@ import pytest
 
 from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point, Role
 from infersweep.results.eval_folder import meta_of
+from infersweep.results.eval_gate import Check
 from tests.support import ROOT, infersweep, shared, write_files
 
 META = {"infmax_model_prefix": "dsr1", "conc": 64, "hw": "h200", "framework": "vllm", "isl": "8192", "osl": "1024"}
@@ -110,3 +111,7 @@ def test_meta_env_equals_the_golden_multi_node_one():
     assert meta_of(point) == {
         key: value for key, value in json.loads(path.read_text()).items() if "eval_concs" not in key
     }
+
+
+def test_a_score_just_under_its_threshold_is_not_shown_as_equal():
+    assert str(Check("gsm8k", "exact_match", 0.90999, 0.91)).endswith("is 0.90999, under 0.91")

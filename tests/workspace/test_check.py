@@ -47,7 +47,9 @@ def test_the_task_and_the_problems_that_a_recipe_names_are_checked(tmp_path, eva
 
 def test_what_would_not_run_is_warned_of(tmp_path):
     write_configs(tmp_path, {"toy": config(fixed({"tp": 1, "conc-list": [1]}), runner="h10", framework="vlm")})
+    write_files(tmp_path, {"evals/thresholds.yaml": "models: {toy: {gsm8K: 0.95}}"})
     message = infersweep("check", cwd=tmp_path).stderr
+    assert '"gsm8K", which no file of evals/ defines; did you mean "gsm8k"' in message
     assert 'did you mean "h100"' in message
     assert '"toy" cannot be launched: no engine "vlm"' in message
 

@@ -51,7 +51,7 @@ class _Fingerprints:
     """Of one version of a repository."""
 
     def __init__(self, root: Path) -> None:
-        self._catalog, self._reach = Catalog.load(Repository(root)), Reach(Repository(root), None, None)
+        self._catalog, self._reach = Catalog.load(Repository(root)), Reach(Repository(root), fleet=None)
 
     def of(self, point: Point) -> str:
         rendered = self._catalog.render(point)
@@ -91,9 +91,8 @@ def _what_changed(
     rows = expand_configs(masters, [config], selection)
     if config.key not in before.configs:
         return "is new" if rows else None
-    if [each.row for each in rows] != [
-        each.row for each in expand_configs(before, [before.configs[config.key]], selection)
-    ]:
+    old_rows = expand_configs(before, [before.configs[config.key]], selection)
+    if [each.row for each in rows] != [each.row for each in old_rows]:
         return "changed"
     if versions and any(versions[0].of(point) != versions[1].of(point) for point in points_of(rows)):
         return "has a changed recipe, engine or fleet"

@@ -29,17 +29,15 @@ def _unknown_values(masters: Masters, selection: Selection) -> Iterator[str]:
             yield f'no config key starts with "{prefix}"; {suggestion(prefix, known)}'
 
 
+def _largest_fixed_ep(config: Config) -> int:
+    return max((entry.fields.get("ep") or 1 for entry in config.entries() if entry.scenario_type == FIXED), default=0)
+
+
 def _size_limits(selection: Selection, configs: Sequence[Config], expanded: Sequence[Expanded]) -> Iterator[str]:
     if selection.max_ep is not None:
-        lowered = {
-            config.key
-            for config in configs
-            for entry in config.entries()
-            if entry.scenario_type == FIXED and (entry.fields.get("ep") or 1) > selection.max_ep
-        } & {
-            each.config_key for each in expanded if not is_agentic(each.row) and each.row.get("ep") == selection.max_ep
-        }
-        if lowered:
+        above = {config.key for config in configs if _largest_fixed_ep(config) > selection.max_ep}
+        at_limit = (each for each in expanded if not is_agentic(each.row) and each.row.get("ep") == selection.max_ep)
+        if lowered := above.intersection(each.config_key for each in at_limit):
             yield f"--max-ep lowers ep to {selection.max_ep} in {count(len(lowered), 'config')}; it drops no entry"
     exempt = sum(is_agentic(each.row) or is_multinode(each.row) for each in expanded)
     if exempt and (selection.max_tp is not None or selection.max_ep is not None):
@@ -53,9 +51,8 @@ def _new_concs(selection: Selection, configs: Sequence[Config], expanded: Sequen
         config.key: {conc for entry in config.entries() for conc in written_concs(entry, selection.step_size)}
         for config in configs
     }
-    if new := sorted(
-        {conc for each in expanded for conc in concs_of(each.row) if conc not in written[each.config_key]}
-    ):
+    new = sorted({conc for each in expanded for conc in concs_of(each.row) if conc not in written[each.config_key]})
+    if new:
         yield f"--min-conc or --max-conc adds concurrencies that the configs do not list: {', '.join(map(str, new))}"
 
 

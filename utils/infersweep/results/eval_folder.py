@@ -114,7 +114,7 @@ class EvalFolder:
         """What was asked for and is not here, or is here twice. `expected` may be empty."""
         files = self.result_files
         if not files:
-            yield f"{self.path} holds no results*.json"
+            yield f"{self.path} holds no results*.json; give one eval job's folder, such as a run's jobs/JOB"
         if self.batched:
             yield from self._batch_problems(sorted(expected or self.meta["eval_concs"]))
         elif expected and [self.meta.get("conc")] != list(expected):

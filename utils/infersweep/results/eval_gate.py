@@ -31,6 +31,10 @@ class Thresholds:
     def of(cls, repository: Repository) -> "Thresholds":
         return cls.read(repository.eval_file("thresholds.yaml", "thresholds.json"))
 
+    @property
+    def tasks(self) -> set[str]:
+        return set(self.default).union(*self.models.values())
+
     def least(self, model_prefix: str, task: str) -> float:
         return self.models.get(model_prefix, {}).get(task, self.default.get(task, _FALLBACK_THRESHOLD))
 
@@ -51,9 +55,9 @@ class Check:
     def __str__(self) -> str:
         if self.score is None:
             return f"{self.task} {self.name} is missing or not a number"
-        return (
-            f"{self.task} {self.name} is {self.score:.4f}, {'at least' if self.passed else 'under'} {self.threshold:g}"
-        )
+        rounded = round(self.score, 4)
+        shown = f"{rounded:.4f}" if (rounded >= self.threshold) == self.passed else self.score
+        return f"{self.task} {self.name} is {shown}, {'at least' if self.passed else 'under'} {self.threshold:g}"
 
 
 def require_result(content: Any, path: Path) -> dict[str, Any]:

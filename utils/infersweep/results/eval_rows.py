@@ -1,5 +1,6 @@
 """The rows of `agg_eval_all.json`: one for each job, concurrency and task."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -69,18 +70,18 @@ def _row(meta: Mapping[str, Any], result: Mapping[str, Any], task: str, source: 
     samples = section(result, "n-samples", task).get("effective")
     answers = section(result, "infersweep", "answers", task)
     measured = {"task": task, **_scores(result, task), "n_eff": samples, "source": source}
-    return (
-        _labels(meta, result, task) | measured | {"infersweep": {"format_version": FORMAT_VERSION, **ours, **answers}}
-    )
+    nested = {"format_version": FORMAT_VERSION, **ours, **answers}
+    return _labels(meta, result, task) | measured | {"infersweep": nested}
 
 
 def deciding_repeats(results: Iterable[Result]) -> list[Result]:
     """One result for each eval point. A point passes only if every repeat does, so a failed repeat stands for it."""
-    evals = [result for result in results if result.planned.point.kind is Kind.EVAL]
-    deciding = {result.planned.fingerprint: result for result in evals}
-    for result in sorted(evals, key=lambda result: (result.raw is not None, not result.valid)):
-        deciding[result.planned.fingerprint] = result
-    return list(deciding.values())
+    repeats: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        if result.planned.point.kind is Kind.EVAL:
+            repeats[result.planned.fingerprint].append(result)
+    # One that has a score comes before one that has none.
+    return [min(each, key=lambda result: (result.raw is None, result.valid)) for each in repeats.values()]
 
 
 def eval_rows(results: Iterable[Result]) -> list[Row]:

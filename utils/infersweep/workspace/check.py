@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from infersweep.core.errors import Fault, InfersweepError, InputError
+from infersweep.core.errors import Fault, InfersweepError, InputError, suggestion
 from infersweep.core.messages import count
 from infersweep.core.point import Kind, Point
 from infersweep.core.repository import Repository
 from infersweep.engines.catalog import Catalog, catalog_faults
 from infersweep.engines.variables import point_variables
 from infersweep.evals.settings import EvalSettings
-from infersweep.evals.task_files import task_faults, task_files_in
+from infersweep.evals.task_files import task_faults, task_files_in, task_name
 from infersweep.evals.tasks import EvalTask
 from infersweep.launch.fleets import fleet_faults, srt_recipe_faults
 from infersweep.plan.changelog import read_changelog
@@ -121,6 +121,14 @@ def _chosen_task_faults(repository: Repository, points: list[Point]) -> list[Fau
     return faults
 
 
+def _idle_thresholds(repository: Repository) -> Iterator[str]:
+    """A misspelt task would be held to the fallback instead, and pass unnoticed."""
+    files = [path for folder in repository.eval_folders for path in task_files_in(folder)]
+    known = {name for path in files if (name := task_name(path))}
+    for task in sorted(Thresholds.of(repository).tasks - known):
+        yield f'a threshold names the task "{task}", which no file of evals/ defines; {suggestion(task, known)}'
+
+
 def check_repository(repository: Repository) -> Findings:
     if not repository.master_files:
         advice = "run this in a sweep repository, or make one with `infersweep init`"
@@ -137,6 +145,7 @@ def check_repository(repository: Repository) -> Findings:
     configs = list(masters.configs.values())
     points = points_of(expand_configs(masters, configs, Selection(evals=Evals.NONE)))
     warnings = [*unlisted_runners(masters, configs), *_unlaunchable(repository, masters, points)]
+    warnings += _idle_thresholds(repository)
     faults = srt_recipe_faults(repository, points) + _trace_faults(repository, points)
     faults += _chosen_task_faults(repository, points)
     return Findings(faults, warnings, len(configs), len(points))
