@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from tests.support import INFERSWEEP, eventually, write_files
-from tests.support.sweeps import RUN_TOY, dump, results_of, rows_of, run_toy, toy_config, toy_repository
+from tests.support.sweeps import RUN_TOY, dump, paced_engine, results_of, rows_of, run_toy, toy_config, toy_repository
 
 pytestmark = pytest.mark.slow
 CONCS = [1, 2, 3, 4]
@@ -79,16 +79,25 @@ def test_an_engine_that_dies_at_boot_fails_only_its_job(tmp_path, paced_binary):
 
 
 def test_an_engine_that_dies_mid_ladder_fails_one_point_and_boots_again(sweep):
-    write_files(sweep.root, {"benchmarks/z.yaml": dump({"when": "{{ conc == 2 }}", "load": {"requests-per-conc": 40}})})
+    endless = {"when": "{{ conc == 2 }}", "load": {"requests-per-conc": 2000}}
+    write_files(sweep.root, {"benchmarks/z.yaml": dump(endless)})
     run = sweep.start()
-    sweep.wait_for_a_result()
-    time.sleep(0.3)  # into the second point, which lasts over three seconds
+    next(line for line in run.stderr if line.startswith("[1/4]"))
+    eventually(lambda: len(sweep.engines()[0].net_connections()) > 2)  # its port, and the second point's two streams
     sweep.engines()[0].kill()
     run.communicate()
     assert run.returncode == 1
     assert [row["conc"] for row in rows_of(sweep.out)] == [1, 3, 4]
     assert results_of(sweep.out)[1]["reasons"][0]["code"] == "engine_exited"
     assert len(list(sweep.out.glob("jobs/**/server.log"))) == 2
+
+
+def test_an_engine_that_hangs_is_booted_again_for_the_rest(tmp_path, paced_binary):
+    script = 'if mkdir hung-once; then exec "$0" "$@" --ttft-ms 600000; fi; exec "$0" "$@"'
+    engine = paced_engine(paced_binary) | {"command": ["sh", "-c", script, str(paced_binary)]}
+    impatient = {"when": "{{ conc == 1 }}", "load": {"idle-timeout-s": 0.2, "requests-per-conc": 20}}
+    run_toy(toy_repository(tmp_path, paced_binary, None, [impatient], {"engines/paced.yaml": dump(engine)}), expect=1)
+    assert [row["conc"] for row in rows_of(tmp_path / "out")] == [2, 4]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -124,6 +133,7 @@ def test_a_full_disk_stops_the_run_with_a_message(sweep):
     said = run.communicate()[1]
     assert run.returncode == 1
     assert "cannot be written" in said
+    assert "--resume measures the rest" in said
     assert "Traceback" not in said
     assert not sweep.engines()
     sweep.assert_resumes_whole()

@@ -34,8 +34,7 @@ class AccuracyMeasurer:
 
     def measure(self, target: Target) -> Observation:
         def watch(answered: int) -> bool:
-            if self._settings.limit:
-                target.progress(answered, self._settings.limit)
+            target.progress(answered, self._settings.limit or 0)
             return target.alive()
 
         task, planned = self._task, self._task.planned

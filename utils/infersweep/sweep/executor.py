@@ -1,9 +1,11 @@
 """Executing a plan into a run folder. A laptop, a CI job and the tuner all come through here."""
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from infersweep.core.errors import StorageError
 from infersweep.core.files import sole_writer, write_json
 from infersweep.core.job import Plan
 from infersweep.core.result import Result
@@ -34,8 +36,12 @@ def execute(plan: Plan, out: Path, options: RunOptions) -> Outcome:
             for leftover in () if options.endpoint else remove_leftovers():
                 progress.say(f"removed a leftover of a killed run: {leftover}")
             _run_jobs(plan, Session(options, ledger, progress, threading.Event()))
-        finally:
-            _publish(folder, ledger.results_of(whole), options)
+        except BaseException:
+            with suppress(StorageError, OSError):  # on a full disk, the first failure is the one to report
+                _publish(folder, ledger.results_of(whole), options)
+            progress.say(f"the finished points are kept in {out}; --resume measures the rest")
+            raise
+        _publish(folder, ledger.results_of(whole), options)
     results = ledger.results_of(plan)
     return Outcome(results, shortfalls(plan, results, options.require_power))
 

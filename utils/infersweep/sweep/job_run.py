@@ -50,9 +50,10 @@ def _delegate(recorder: JobRecorder, delegate: Delegate, turns: list[Turn]) -> N
     job = replace(recorder.job, points=tuple(turn.planned for turn in turns))
     session.progress.say(f"{job.id}: handed to the fleet {recorder.environment.fleet}")
     try:
-        delivered = run_delegated(
-            job, delegate, recorder.new_site(), repeat=repeat, require_power=session.options.require_power
-        )
+        with session.progress.waiting(f"waiting for {recorder.environment.fleet}"):
+            delivered = run_delegated(
+                job, delegate, recorder.new_site(), repeat=repeat, require_power=session.options.require_power
+            )
     except StorageError:
         raise
     except InfersweepError as error:

@@ -1,8 +1,10 @@
 """Measuring a job's points on an engine that we boot ourselves."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +14,8 @@ from infersweep.core.messages import count
 from infersweep.core.point import Kind
 from infersweep.core.result import Observation, Reason
 from infersweep.launch.base import Cancelled, Launcher, Running
+from infersweep.load.outcome import Cause
+from infersweep.results.metrics import section
 from infersweep.sweep.kinds import measurer_for
 from infersweep.sweep.ledger import Turn, repeat_name
 from infersweep.sweep.measurer import Measurer, Target, Task
@@ -19,7 +23,7 @@ from infersweep.sweep.power import audit_power
 from infersweep.sweep.prefetch import Prefetch
 from infersweep.sweep.session import JobRecorder
 
-_BOOTS = 2  # an engine that dies mid-ladder gets one more
+_BOOTS = 2  # an engine that dies or hangs mid-ladder gets one more
 
 
 @dataclass(frozen=True)
@@ -58,20 +62,23 @@ class Ladder:
                 raise
             except InfersweepError as error:
                 self._fail_rest(Reason("launch_refused", str(error)))
-        self._fail_rest(Reason("not_measured", f"the engine died {_BOOTS} times before this point's turn"))
+        self._fail_rest(Reason("not_measured", f"the engine died or hung {_BOOTS} times before this point's turn"))
 
     def _fail_rest(self, reason: Reason) -> None:
         self._recorder.fail([work.turn for work in self._queue], reason)
         self._queue.clear()
 
     def _boot_and_measure(self) -> None:
-        """Work through the queue until it is empty or the engine dies."""
+        """Work through the queue until it is empty or the engine dies or hangs."""
         job, progress = self._recorder.job, self._session.progress
-        progress.say(f"{job.id}: starting, for {count(len(self._queue), 'measurement')}")
+        site = self._recorder.new_site()
+        progress.say(f"{os.path.relpath(site.folder)}: starting, for {count(len(self._queue), 'measurement')}")
         prefetch = Prefetch([work.measurer for work in self._queue])
-        with self._launcher.boot(job, self._recorder.new_site()) as running:
+        with ExitStack() as servers:
+            with progress.waiting(f"starting {job.deployment.framework}"):
+                running = servers.enter_context(self._launcher.boot(job, site))
             started = time.monotonic()  # after any wait in a queue, which costs no GPU time
-            with prefetch.running(), progress.step(f"waiting for {job.deployment.framework}"):
+            with prefetch.running(), progress.waiting(f"waiting for {job.deployment.framework}"):
                 not_ready = running.wait_ready()
             boot_share_s = (time.monotonic() - started) / len(self._queue)
             if not_ready:
@@ -80,12 +87,12 @@ class Ladder:
                 self._recorder.environment = self._launcher.environment(job)
                 prefetch.join()
             while self._queue:
-                self._measure(self._queue.popleft(), running, prefetch, boot_share_s)
-                if running.failure():
+                seen = self._measure(self._queue.popleft(), running, prefetch, boot_share_s)
+                if running.failure() or _hung(seen):
                     break
         prefetch.join()
 
-    def _measure(self, work: _Work, running: Running, prefetch: Prefetch, boot_share_s: float) -> None:
+    def _measure(self, work: _Work, running: Running, prefetch: Prefetch, boot_share_s: float) -> Observation:
         started, point = time.monotonic(), work.turn.planned.point
         seen = self._observe(work, running, prefetch)
         seconds = {"boot": boot_share_s, "measure": time.monotonic() - started}
@@ -96,6 +103,7 @@ class Ladder:
             if running.telemetry.nodes and not audit.valid and not seen.reasons:
                 self._session.progress.say(f"warning: {point} has no power figures: {audit.explanation}")
         self._recorder.record(work.turn, seen, power, seconds)
+        return seen
 
     def _observe(self, work: _Work, running: Running, prefetch: Prefetch) -> Observation:
         cancel = self._session.cancel
@@ -113,6 +121,13 @@ class Ladder:
         if death := _death(running, patient=bool(seen.reasons)):
             return replace(seen, reasons=(death, *(each for each in seen.reasons if each.code != death.code)))
         return seen
+
+
+def _hung(seen: Observation) -> bool:
+    """A replay says so itself. A fixed-length point abandons its other requests once every stream has stalled."""
+    codes = {reason.code for reason in seen.reasons}
+    causes = section(seen.raw or {}, "infersweep", "requests", "by_cause")
+    return "server_hung" in codes or (Cause.STALL in causes and Cause.ABANDONED in causes)
 
 
 def _death(running: Running, patient: bool) -> Reason | None:

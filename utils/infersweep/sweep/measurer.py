@@ -35,7 +35,7 @@ class Target:
 
     url: str
     alive: Callable[[], bool]  # ask about once a second, and give up at once when it says no
-    progress: Callable[[int, int], None]  # done and total, in any unit
+    progress: Callable[[int, int], None]  # done and total, in any unit; a total of 0 is unknown
 
 
 class Measurer(Protocol):

@@ -3,13 +3,17 @@
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from infersweep.core.messages import plain, say
 from infersweep.core.secrets import redact
 
-Advance = Callable[[int, int], None]  # done and total
+Advance = Callable[[int, int], None]  # done, and the total or 0 where it is unknown
+
+_TICK_S = 0.5
+_LOG_EVERY_S = 60
 
 
 class Progress:
@@ -20,12 +24,45 @@ class Progress:
 
     @contextmanager
     def step(self, title: str) -> Iterator[Advance]:
+        """Drawn only when advanced: a thread of its own would take the interpreter from the loop that times tokens."""
         yield lambda _done, _total: None
+
+    @contextmanager
+    def waiting(self, title: str) -> Iterator[None]:
+        """A step in which we time nothing, and that can only show how long it has lasted."""
+        over = threading.Event()
+        with self.step(title) as advance:
+
+            def tick() -> None:
+                while not over.wait(_TICK_S):
+                    advance(0, 0)
+
+            ticker = threading.Thread(target=tick, daemon=True)
+            ticker.start()
+            try:
+                yield
+            finally:
+                over.set()
+                ticker.join()
 
 
 class _Lines(Progress):
     def say(self, message: str) -> None:
         say(redact(message))
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[Advance]:
+        """A line a minute, so that a log tells a long step from a hung one."""
+        started = last_said = time.monotonic()
+
+        def advance(done: int, total: int) -> None:
+            nonlocal last_said
+            if (now := time.monotonic()) - last_said >= _LOG_EVERY_S:
+                last_said = now
+                how_far = f"{done / total:.0%} " if total else f"{done:,} done " if done else ""
+                self.say(f"  {title}: {how_far}after {(now - started) / 60:.0f} min")
+
+        yield advance
 
 
 class _Bars(_Lines):
@@ -33,7 +70,6 @@ class _Bars(_Lines):
         from rich import progress
         from rich.console import Console
 
-        # Drawn only when told to: a refreshing thread would take the interpreter from the loop that times tokens.
         self._bars = progress.Progress(
             progress.TextColumn("  {task.description}", markup=False),
             progress.BarColumn(),
@@ -52,7 +88,7 @@ class _Bars(_Lines):
             bar = self._bars.add_task(plain(title), total=None)
             self._bars.start()
         try:
-            yield lambda done, total: self._bars.update(bar, completed=done, total=total, refresh=True)
+            yield lambda done, total: self._bars.update(bar, completed=done, total=total or None, refresh=True)
         finally:
             with self._lock:
                 self._bars.remove_task(bar)
