@@ -3,9 +3,12 @@
 import json
 import shutil
 import statistics
+from dataclasses import replace
 
 import pytest
 
+from infersweep.results.aggregate import aggregate
+from infersweep.results.store import RunFolder, new_run_folder
 from tests.support import infersweep, write_files
 from tests.support.sweeps import RUN_TOY, dump, results_of, rows_of, run_toy, toy_config, toy_repository
 
@@ -88,6 +91,19 @@ def test_resume_measures_only_what_is_missing_or_damaged(root):
     assert len(rows_of(root / "out")) == 3
 
 
+def test_resume_restores_the_files_that_derive_from_a_finished_result(root):
+    before = snapshot(root / "out/jobs")
+    next(root.glob("out/jobs/*/agg_*conc2*")).unlink()
+    run_toy(root, "--resume")
+    assert snapshot(root / "out/jobs") == before
+
+
+def test_files_that_are_not_ours_are_left_alone(root):
+    write_files(root, {"out/notes/.download.partial": "mine"})
+    run_toy(root, "--resume")
+    assert (root / "out/notes/.download.partial").exists()
+
+
 def test_a_changed_recipe_or_environment_is_measured_again(root):
     write_files(root, {"benchmarks/slower.yaml": dump({"when": "{{ conc == 4 }}", "flags": {"--ttft-ms": 60}})})
     path = next(
@@ -120,6 +136,19 @@ def test_repeats_give_the_median_row_with_the_spread(root):
         assert row["tput_per_gpu"] == statistics.median(spread["tput_per_gpu"])
 
 
+def test_repeats_from_before_the_machine_changed_are_not_pooled(root):
+    first = RunFolder(root / "out").results()[0]
+    upgraded = replace(first.environment, driver="2.0")
+    second = replace(first, repeat=1, environment=upgraded, finished_at="2999-01-01T00:00:00+00:00")
+    (row,) = aggregate([first, second])
+    assert (row["infersweep"]["repeats"]["n"], row["infersweep"]["environment"]["driver"]) == (1, "2.0")
+
+
+def test_runs_that_start_together_get_a_folder_each(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert len({new_run_folder() for _ in range(3)}) == 3
+
+
 def test_reuse_from_another_run_boots_nothing(root):
     run_toy(root, "--reuse-from", "out", out="second")
     assert boots(root / "second") == 0
@@ -133,6 +162,13 @@ def test_an_invalid_point_keeps_its_files_and_stays_out_of_the_rows(tmp_path, pa
     assert [row["conc"] for row in rows_of(tmp_path / "out")] == [1, 4]
     row = json.loads(next(tmp_path.glob("out/jobs/*/agg_*conc2*")).read_text())
     assert (row["infersweep"]["valid"], row["infersweep"]["requests"]["completed"]) == (False, 4)
+
+
+def test_a_tokenizer_that_is_not_there_costs_no_boot(tmp_path, paced_binary):
+    recipe = {"load": {"prompt-format": "text", "tokenizer": "./gone"}}
+    said = run_toy(toy_repository(tmp_path, paced_binary, recipes=[recipe]), expect=1).stderr
+    assert boots(tmp_path / "out") == 0
+    assert said.partition("missing or invalid")[2].count("./gone") == 1
 
 
 def test_required_power_fails_the_run_and_leaves_throughput_standing(root):

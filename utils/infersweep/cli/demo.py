@@ -17,8 +17,10 @@ def command(out: Path | None, tune: bool) -> None:
     Example:
       infersweep demo --out results/demo
     """
-    from infersweep.cli.run import Request, new_run_folder, run
+    from infersweep.cli.running import run
     from infersweep.plan.selection import Evals, Selection
+    from infersweep.results.store import new_run_folder
+    from infersweep.sweep.request import Request
     from infersweep.workspace.demo import install_demo
 
     demo = install_demo()

@@ -50,8 +50,13 @@ def row_of(result: Result) -> Row:
 
 
 def point_row(repeats: Sequence[Result]) -> Row:
-    """The repeat with the median throughput (the lower of two), with the spread of all."""
-    rows = [row_of(result) for result in sorted(repeats, key=lambda result: result.repeat)]
+    """The repeat with the median throughput (the lower of two), with the spread of all.
+
+    Repeats from before the machine changed are left out; a run that was resumed only in part can hold them.
+    """
+    environment = max(repeats, key=lambda result: result.finished_at).environment
+    alike = (result for result in repeats if result.environment == environment)
+    rows = [row_of(result) for result in sorted(alike, key=lambda result: result.repeat)]
     median = sorted(rows, key=lambda row: row.get("tput_per_gpu", 0))[(len(rows) - 1) // 2]
     spread = {name: [row[name] for row in rows if name in row] for name in _SPREAD_METRICS if name in median}
     median["infersweep"]["repeats"] = {"n": len(rows), **spread}
@@ -75,10 +80,13 @@ class Shortfall:
     repeat: int
     reasons: tuple[Reason, ...]
 
+    @property
+    def subject(self) -> str:
+        return f"{self.planned.point} (repeat {self.repeat + 1})" if self.repeat else str(self.planned.point)
+
     def __str__(self) -> str:
-        repeat = f" (repeat {self.repeat + 1})" if self.repeat else ""
         first_lines = (str(reason).partition("\n")[0] for reason in self.reasons)
-        return f"{self.planned.point}{repeat}: {'; '.join(first_lines)}"
+        return f"{self.subject}: {'; '.join(first_lines)}"
 
 
 def objections(result: Result | None, require_power: bool = False) -> tuple[Reason, ...]:

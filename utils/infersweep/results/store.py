@@ -1,11 +1,14 @@
 """A run is a folder: the plan, each result as it finishes, logs and aggregates. This is its map."""
 
 import itertools
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from infersweep.core import stored
+from infersweep.core.files import write_atomic
 from infersweep.core.job import Plan
 from infersweep.core.names import safe_name
 from infersweep.core.result import Result
@@ -58,14 +61,14 @@ class RunFolder:
     def add(self, result: Result) -> None:
         """An earlier result of the same point and repeat is set aside, never lost."""
         path = self.path / "results" / safe_name(f"{result.planned.fingerprint[:16]}-r{result.repeat}.json")
-        if path.exists():
-            self.set_aside(path)
+        if path.exists():  # it stays in place until the new one is whole
+            write_atomic(_superseded(path), path.read_bytes())
         stored.save(path, "result", result)
 
     def set_aside(self, path: Path) -> None:
-        folder = path.parent / "superseded"
-        folder.mkdir(exist_ok=True)
-        path.rename(first_unused(folder / f"{path.stem}-{attempt}.json" for attempt in itertools.count(1)))
+        target = _superseded(path)
+        target.parent.mkdir(exist_ok=True)
+        path.rename(target)
 
     def new_boot_folder(self, job_id: str) -> Path:
         """The job's folder for its first boot, and one inside it for each later one, which keeps every log."""
@@ -74,6 +77,21 @@ class RunFolder:
             folder = first_unused(folder / f"boot-{boot}" for boot in itertools.count(2))
         folder.mkdir(parents=True, exist_ok=True)
         return folder
+
+
+def _superseded(path: Path) -> Path:
+    return first_unused(path.parent / "superseded" / f"{path.stem}-{attempt}.json" for attempt in itertools.count(1))
+
+
+def new_run_folder() -> Path:
+    """Made at once, so that two runs that start in the same second get one each."""
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    Path("results").mkdir(exist_ok=True)
+    while True:
+        with suppress(FileExistsError):
+            path = first_unused(Path("results", f"{stamp}-{n}" if n > 1 else stamp) for n in itertools.count(1))
+            path.mkdir()
+            return path
 
 
 def first_unused(paths: Iterator[Path]) -> Path:

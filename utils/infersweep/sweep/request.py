@@ -1,0 +1,103 @@
+"""What `infersweep run` was asked, and the plan and options that follow from it."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from infersweep.core.errors import UsageError
+from infersweep.core.job import Job, Plan
+from infersweep.core.messages import warn
+from infersweep.core.point import Point
+from infersweep.core.repository import Repository
+from infersweep.engines.recipes import Recipe
+from infersweep.launch.endpoint import EndpointLauncher
+from infersweep.launch.fleets import find_fleet
+from infersweep.plan.jobs import plan_jobs
+from infersweep.plan.matrix import expand
+from infersweep.plan.points import points_of
+from infersweep.plan.selection import Selection
+from infersweep.results.power import power_is_required
+from infersweep.sweep.options import RunOptions
+from infersweep.sweep.reuse import finished_in
+
+Planner = Callable[[Sequence[Point]], Sequence[Job]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The flags of `run` besides the selection."""
+
+    out: Path | None = None
+    dry_run: bool = False
+    as_json: bool = False
+    resume: bool = False
+    repeats: int = 1
+    fleet: str | None = None
+    endpoint: str | None = None
+    parallel: bool = False
+    require_power: bool = False
+    reuse_from: Path | None = None
+    eval_task: str | None = None
+    eval_limit: str | None = None
+    duration_override: int | None = None
+    agentx_fast: bool = False
+    traces: str | None = None
+    backend: str = "real"
+    anchors: tuple[Path, ...] = ()
+    max_tpot_ms: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.backend == "real" and (self.anchors or self.max_tpot_ms is not None):
+            raise UsageError("--anchors and --max-tpot-ms go with --backend projection")
+        if self.max_tpot_ms is not None and not self.max_tpot_ms > 0:
+            raise UsageError(f"--max-tpot-ms is {self.max_tpot_ms:g}; give a positive number of milliseconds")
+        if self.as_json and not self.dry_run:
+            raise UsageError("--json goes with --dry-run; a real run leaves agg_bmk.json in its folder")
+        if self.resume and not self.out:
+            raise UsageError("--resume needs --out, the folder of the run to continue")
+        if self.endpoint and (self.fleet or self.parallel):
+            raise UsageError("--endpoint starts nothing, so it takes neither --fleet nor --parallel")
+
+
+def _eval_overrides(request: Request) -> dict[str, object]:
+    overrides: dict[str, object] = {"task": request.eval_task} if request.eval_task else {}
+    if limit := request.eval_limit:
+        if limit != "full" and not (limit.isdecimal() and int(limit)):
+            raise UsageError(f'--eval-limit is "{limit}"; give a number of problems, or full')
+        overrides["limit"] = None if limit == "full" else int(limit)
+    return overrides
+
+
+def planner_for(selection: Selection, request: Request, repository: Repository) -> Planner:
+    find_fleet(repository, request.fleet, None)  # an unknown or faulty one is refused once, not for each job
+    overrides = {"evals": _eval_overrides(request), "agentic": {"traces": request.traces} if request.traces else {}}
+    recipes = [Recipe.of({name: section}, "the command line") for name, section in overrides.items() if section]
+    return partial(
+        plan_jobs,
+        repository=repository,
+        extra_recipes=recipes,
+        fleet=request.fleet,
+        repeats=request.repeats,
+        runners_file=selection.runner_config,
+    )
+
+
+def plan_for(selection: Selection, request: Request, planner: Planner) -> Plan:
+    if request.agentx_fast and request.duration_override:
+        warn("--agentx-fast sets the time itself, so --duration-override is ignored")
+    points = points_of(expand(selection), duration_s=request.duration_override, agentx_fast=request.agentx_fast)
+    return Plan(tuple(planner(points)), request.repeats)
+
+
+def options_for(plan: Plan, request: Request, repository: Repository) -> RunOptions:
+    return RunOptions(
+        repository=repository,
+        fleet=request.fleet,
+        endpoint=request.endpoint and EndpointLauncher(request.endpoint).url,
+        resume=request.resume,
+        reuse=finished_in(request.reuse_from, plan) if request.reuse_from else (),
+        require_power=request.require_power or power_is_required(os.environ),
+        parallel=request.parallel,
+    )
