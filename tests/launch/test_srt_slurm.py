@@ -139,6 +139,12 @@ def test_a_controller_that_never_answers_again_is_given_up_on(site, tmp_path, mo
     assert SrtJob("ours", "7", tmp_path, site).has_ended()
 
 
+def test_a_job_s_last_words_hold_no_secret(site, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_abcdef123")
+    write_files(tmp_path, {"sweep_7.log": "export HF_TOKEN=hf_abcdef123\n"})
+    assert SrtJob("ours", "7", tmp_path, site).last_words().endswith("export HF_TOKEN=[secret]")
+
+
 @pytest.fixture
 def srt_repository(enroot, tmp_path, paced_binary):
     """Makes a repository whose fleet has a pinned checkout of the srtctl stand-in."""

@@ -87,14 +87,20 @@ def measure(url, recipe, cluster):
         write_package(results, ["prefill"] * ctx + ["decode"] * gen, commit)
 
 
+def announce(port):
+    print(f"Frontend URL: http://{os.environ['SLURMD_NODENAME']}:{port}", flush=True)
+
+
 def job(server, recipe, cluster):
+    announce(1)  # as srt-slurm does, long before anything serves
     with subprocess.Popen(
         [server, "--port", "0", "--ttft-ms", "2", "--tpot-ms", "1"], stdout=subprocess.PIPE
     ) as engine:
         try:
             port = int(engine.stdout.readline())
             if recipe["benchmark"]["type"] == "manual":
-                print(f"Frontend URL: http://{os.environ['SLURMD_NODENAME']}:{port}", flush=True)
+                print("Benchmark type is 'manual' - server is ready for testing")
+                announce(port)
                 time.sleep(300)
             measure(f"http://127.0.0.1:{port}", recipe, cluster)
         finally:

@@ -20,6 +20,7 @@ from infersweep.core.messages import plain, say, warn
 from infersweep.core.point import FixedLength, Kind, MultiNode
 from infersweep.core.repository import Repository
 from infersweep.core.result import Environment, Reason
+from infersweep.core.secrets import redact
 from infersweep.engines.layers import merged
 from infersweep.engines.multinode import require_heeded_settings
 from infersweep.launch.base import Launcher, Running, Site, Telemetry
@@ -38,7 +39,8 @@ _TELEMETRY = {"enabled": True, "provider": "dcgm-power", "required": False, "sto
 _SUBMIT_TIMEOUT_S = 600
 _SLOWEST_POLL_S = 10.0
 _LONGEST_SILENCE_S = 1800  # a busy or restarting controller is no reason to give up hours of work
-_SERVING = re.compile(r"Frontend URL: http://([\w.-]+):(\d+)")
+# srt-slurm first prints the address while the workers are still loading, and again once all have registered.
+_SERVING = re.compile(r"server is ready for testing.*?Frontend URL: http://([\w.-]+):(\d+)\s", re.DOTALL)
 
 
 def _srt(fleet: Fleet) -> SrtSlurmSettings:
@@ -140,7 +142,7 @@ class SrtJob:
         return ""
 
     def last_words(self) -> str:
-        tail = "\n".join(self._log_text().splitlines()[-40:])
+        tail = redact("\n".join(self._log_text().splitlines()[-40:]))
         ended = f"srt-slurm's job {self.job_id} ended"
         return f"{ended}; its last lines follow (all in {self.log})\n{tail}" if tail else f"{ended}, and wrote no log"
 
@@ -148,7 +150,7 @@ class SrtJob:
         return Reason("engine_exited", self.last_words()) if self.has_ended() else None
 
     def wait_ready(self) -> Reason | None:
-        """srt-slurm prints the address once every worker has registered, and ends the job at its own deadline."""
+        """srt-slurm ends the job at its own deadline."""
         while not (failure := self.failure()):
             if serving := _SERVING.search(self._log_text()):
                 self.url = f"http://{address_of(serving[1])}:{serving[2]}"

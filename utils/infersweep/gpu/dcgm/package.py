@@ -38,14 +38,14 @@ def _essence(entry: dict[str, Any]) -> object:
 
 
 def _false_claims(manifest: dict[str, Any], package: Package, validations: list[dict[str, Any]]) -> Iterator[str]:
-    strays = [window for window in package.windows if window.key not in expected_windows(manifest)]
+    # A window that nobody expected must be among the errors, and errors need some faulty window behind them.
+    has_strays = any(window.key not in expected_windows(manifest) for window in package.windows)
     agreements = {
         "sample_row_count": manifest.get("sample_row_count") == sum(len(gpu.samples) for gpu in package.sampled),
         "observed_devices": manifest.get("observed_devices") == [gpu.as_in_manifest() for gpu in package.sampled],
         "scrape_count": all(manifest["scrape_count"] > max(gpu.scrapes) for gpu in package.sampled),
         "window_validations": [*map(_essence, manifest["window_validations"])] == [*map(_essence, validations)],
-        "artifact_errors": bool(manifest["artifact_errors"]) == bool(strays)
-        or (bool(manifest["artifact_errors"]) and bool(package.window_faults)),
+        "artifact_errors": bool(package.window_faults) if manifest["artifact_errors"] else not has_strays,
     }
     return (f"the manifest's {name} differs from the files" for name, agrees in agreements.items() if not agrees)
 
