@@ -161,7 +161,7 @@ def _solve_stack(problems: Sequence[Problem], constants: Constants) -> Iterator[
         flags = np.repeat(np.array(traits, dtype=float)[:, None], longest, axis=1)
         whole = whole._replace(features=np.concatenate([whole.features, flags], axis=-1))
     for row, problem in enumerate(problems):
-        yield Solution(*(array[row, : len(problem.targets)] for array in whole))
+        yield Solution._make(array[row, : len(problem.targets)] for array in whole)
 
 
 def solve(problems: Sequence[Problem], constants: Constants) -> list[Solution]:

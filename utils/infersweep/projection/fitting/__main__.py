@@ -20,7 +20,7 @@ from infersweep.projection.trials import HEADLINE_TASKS, trials_of
 
 # The other sources have thinned ladders, and mostly medians.
 FULL_LADDER_SOURCES = ("infx-db", "nv-lab", "")
-# No error of these pairs was looked at while the model's form and settings were chosen.
+# The model's form and settings were chosen by the errors of the other pairs, so these show what choosing has flattered.
 SEALED_PAIRS = ("gptoss on h100", "minimaxm2.5 on b300", "qwen3.5 on b200")
 
 
