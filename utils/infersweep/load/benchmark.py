@@ -43,6 +43,7 @@ class Benchmark:
         if isinstance(shape := settings.prompts, RandomPrompts):
             mean_len = shape.prefix_len + sum(shape.bounds(shape.input_len)) / 2
             require_room(mean_len * (settings.warmups + (settings.requests or 1)))
+            next(RandomSource(settings, shape).prompts(1, warmup=True))  # a missing tokenizer must not cost a boot
 
     def prepare(self) -> _Prepared:
         """Make the requests. It needs no server, may run in a thread, and does its work once."""
