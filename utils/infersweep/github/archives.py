@@ -1,8 +1,6 @@
 """Fetching an artifact and unpacking it: checked against its digest, inside its folder, within a size cap."""
 
 import hashlib
-import lzma
-import shutil
 import stat
 import tempfile
 import zipfile
@@ -12,21 +10,52 @@ from typing import IO
 
 from infersweep.core import limits
 from infersweep.core.errors import InfersweepError
+from infersweep.core.files import explained
 from infersweep.github.api import Artifact, GitHub
 
-_MOST_FILES = 500_000
-# RuntimeError is zipfile's word for an encrypted file or an unknown compression.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeError)
+# RuntimeError is zipfile's word for an encrypted file, and ValueError for an offset or a name that makes no sense.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+# zipfile unpacks only these piece by piece, and so stops at a member's stated size. GitHub uses no others.
+_BOUNDED_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+
+
+class _SmallReads:
+    """A file for zipfile, which reads an archive's whole index at once and then needs ten times that in memory."""
+
+    def __init__(self, file: IO[bytes], what: str) -> None:
+        self._file, self._what = file, what
+        self.seek, self.tell, self.seekable = file.seek, file.tell, file.seekable
+
+    def read(self, size: int = -1) -> bytes:
+        if size > limits.ZIP_INDEX_BYTES:
+            limit = f"{limits.ZIP_INDEX_BYTES // limits.MIB} MiB"
+            raise InfersweepError(f"{self._what} has so many files that their list is over {limit}; refused")
+        return self._file.read(size)
+
+
+def _objection(member: zipfile.ZipInfo) -> str | None:
+    path = PurePosixPath(member.filename.replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts or stat.S_ISLNK(member.external_attr >> 16):
+        return "a link or a path out of its folder"
+    if not 0 < len(path.parts) <= limits.NESTING_DEPTH:
+        return f"which has no name or lies over {limits.NESTING_DEPTH} folders deep"
+    return None if member.compress_type in _BOUNDED_METHODS else "which is packed by another method than deflate"
 
 
 def _check(members: list[zipfile.ZipInfo], what: str, limit: int) -> None:
-    # The stated sizes can be trusted: zipfile stops reading a member at its stated size.
-    if len(members) > _MOST_FILES or sum(member.file_size for member in members) > limit:
-        raise InfersweepError(f"{what} unpacks to over {limit // limits.MIB} MiB or {_MOST_FILES:,} files; refused")
+    if sum(member.file_size for member in members) > limit:
+        raise InfersweepError(f"{what} unpacks to over {limit // limits.MIB} MiB; refused")
     for member in members:
-        path = PurePosixPath(member.filename.replace("\\", "/"))
-        if path.is_absolute() or ".." in path.parts or stat.S_ISLNK(member.external_attr >> 16):
-            raise InfersweepError(f"{what} holds {member.filename!r}, a link or a path out of its folder; refused")
+        if objection := _objection(member):
+            raise InfersweepError(f"{what} holds {member.filename[:200]!r}, {objection}; refused")
+
+
+def _move_files(source: Path, target: Path) -> None:
+    for path in sorted(source.rglob("*")):
+        if path.is_file():
+            moved = target / path.relative_to(source)
+            moved.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(moved)
 
 
 def unzip(file: IO[bytes], folder: Path, what: str, limit: int = limits.ZIP_UNPACKED_BYTES) -> None:
@@ -34,16 +63,14 @@ def unzip(file: IO[bytes], folder: Path, what: str, limit: int = limits.ZIP_UNPA
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".unpacking-") as scratch:
         try:
-            with zipfile.ZipFile(file) as archive:
+            with zipfile.ZipFile(_SmallReads(file, what)) as archive:
                 _check(archive.infolist(), what, limit)
                 archive.extractall(scratch)
+            _move_files(Path(scratch), folder)
         except _DAMAGE as error:
             raise InfersweepError(f"{what} is not a sound zip file: {error}") from None
-        for path in sorted(Path(scratch).rglob("*")):
-            if path.is_file():
-                target = folder / path.relative_to(scratch)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(path, target)
+        except OSError as error:
+            raise InfersweepError(f"{what} cannot be unpacked into {folder}: {explained(error)}") from None
 
 
 def fetch(github: GitHub, artifact: Artifact, folder: Path) -> None:
