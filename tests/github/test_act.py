@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ from tests.github.standin.server import StandIn
 from tests.github.standin.state import REPO, TOKEN, git
 from tests.support import ROOT, infersweep, program
 from tests.support.sweeps import dump, paced_engine, toy_config
+from tests.support.traces import agentic_config, replay_files
 
 pytestmark = pytest.mark.slow
 shares_the_full_sweep = pytest.mark.xdist_group("act-full-sweep")
@@ -206,6 +208,18 @@ def test_gh_dispatches_a_command_and_downloads_results_that_jq_reads(hub, projec
     assert (tmp_path / "collected/agg_bmk.json").read_text() == (tmp_path / "agg_bmk.json").read_text()
 
 
+def test_an_agentic_job_alone_gives_rows_traces_and_run_stats(hub, project):
+    project.commit("main", replay_files(project.root) | {"configs/toy-master.yaml": dump({"a": agentic_config()})})
+    inputs = {"generate-cli-command": "full-sweep --config-files configs/toy-master.yaml --no-evals"}
+    run = hub.add_run("e2e-tests.yml", "workflow_dispatch", "main")
+    ran = act(hub, run, {"inputs": inputs | {"duration-override": "1"}}, hub.sha("main"))
+    assert run.conclusion == "success" and ran.read("run-stats", "run_stats.json")["local"]["n_success"] == 1
+    (row,), (name,) = ran.rows, ran.named("agentic_")
+    assert row["scenario_type"] == "agentic-coding" and row["num_requests_successful"] > 0
+    assert ran.read(f"bmk_{name}", f"{name.removeprefix('agentic_')}.json") == row
+    assert (run.folder / name / "aiperf_artifacts/profile_export.jsonl").is_file()
+
+
 def test_a_label_from_a_maintainer_sweeps_a_forks_merge_commit(hub, project):
     pull = project.open_pull(["agentx-fast", "sweep-enabled"], [SLOW], head_repo="stranger/sweeps")
     hub.test_merge(pull)
@@ -241,14 +255,19 @@ def test_an_eval_job_is_scored_by_lm_eval_within_the_dispatchs_limit(hub, projec
     assert ran.read(name, "meta_env.json")["conc"] == 16 and any((run.folder / name).glob("results*.json"))
 
 
-def test_a_new_scaffold_sweeps_the_real_llama_cpp(hub, tmp_path, llama):
+def test_a_new_scaffold_sweeps_the_real_llama_cpp_with_no_api_and_the_infersweep_on_path(hub, tmp_path, llama):
     infersweep("init", tmp_path / "repo")
     project = Project(hub, tmp_path / "repo")
     pull = project.open_pull(["sweep-enabled"], ["smollm2-*"])
     hub_cache = llama.tokenizer.parents[2]
-    env = {"INFERSWEEP_CACHE": cache_dir(), "HF_HUB_CACHE": hub_cache}
-    ran = act(hub, *project.pull_event(pull), env=env)
-    assert ran.run.conclusion == "success"
+    env = {"INFERSWEEP_CACHE": cache_dir(), "HF_HUB_CACHE": hub_cache, "INFERSWEEP_VENV": "", "PIP_NO_INDEX": 1}
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        env["GITHUB_API_URL"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        ran = act(hub, *project.pull_event(pull), env=env, path=f"{sys.prefix}/bin:/usr/bin:/bin")
+    assert ran.run.conclusion == "success" and "could not be installed" not in ran.log
+    assert ran.log.count("; waiting") == 4  # twice in planning and twice in collecting, for 3 s each
+    assert ran.read("run-stats", "run_stats.json")["local"]["n_success"] == 1
     (row,) = ran.rows
     assert (row["framework"], row["conc"]) == ("llamacpp", 1) and row["tput_per_gpu"] > 0
     assert ".gguf" in (ran.run.folder / ran.named("server_logs_")[0] / "server.log").read_text()

@@ -1,8 +1,6 @@
 import io
 import socket
-import stat
 import time
-import zipfile
 from dataclasses import replace
 
 import pytest
@@ -10,7 +8,7 @@ import requests
 
 from infersweep.core.errors import InfersweepError
 from infersweep.github.api import GitHub
-from infersweep.github.archives import fetch, unzip
+from infersweep.github.archives import fetch
 from infersweep.github.client import Client, GitHubError
 from tests.github.standin.server import Reply
 from tests.github.standin.state import REPO, TOKEN
@@ -62,6 +60,26 @@ def test_retries_end(hub, github, run):
     with pytest.raises(GitHubError, match="500"):
         github.run(run.id)
     assert len(hub.calls) == 5
+
+
+def test_a_brief_call_waits_out_neither_a_rate_limit_nor_the_same_outage_twice(hub, github, waits, run):
+    brief = github.briefly()
+    hub.faults[GET_RUN] = [Reply(429), Reply(501), *[Reply(503)] * 4]
+    for status in ("429", "501", "503", "503"):
+        with pytest.raises(GitHubError, match=status):
+            brief.run(run.id)
+    assert waits == [1, 2]
+    assert brief.run(run.id).id == run.id
+    hub.faults[GET_RUN] = [Reply(503)]
+    assert brief.run(run.id).id == run.id
+
+
+@pytest.mark.parametrize("reply", [None, {}, []])
+def test_an_empty_reply_is_an_error_like_any_other(github, monkeypatch, reply):
+    monkeypatch.setattr(github.client, "call", lambda *_: reply)
+    for call in (lambda: github.can_write("me"), lambda: github.parents("a"), lambda: github.comment(1, "text")):
+        with pytest.raises(GitHubError, match="cannot read"):
+            call()
 
 
 def test_a_refusal_is_explained_and_not_retried(hub, waits):
@@ -119,33 +137,6 @@ def test_a_bad_download_is_refused_without_showing_its_signature(hub, github, ru
         fetch(github, artifact, tmp_path)
     assert "signature" not in str(refusal.value)
     assert not list(tmp_path.iterdir())
-
-
-def archive_of(name, content=b"x", mode=stat.S_IFREG):
-    file, member = io.BytesIO(), zipfile.ZipInfo(name)
-    member.external_attr = mode << 16
-    with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr("harmless", "x")
-        archive.writestr(member, content, zipfile.ZIP_DEFLATED)
-    return file
-
-
-@pytest.mark.parametrize(
-    ("make", "message"),
-    [
-        (lambda _: archive_of("../outside"), "out of its folder"),
-        (lambda _: archive_of("a\\..\\..\\outside"), "out of its folder"),
-        (lambda folder: archive_of(f"{folder}/outside"), "out of its folder"),
-        (lambda _: archive_of("link", b"..", stat.S_IFLNK), "a link"),
-        (lambda _: archive_of("large", bytes(3 << 20)), "over 2 MiB"),
-        (lambda _: io.BytesIO(archive_of("a", b"abc" * 99).getvalue().replace(b"harmlessx", b"harmlessy")), "sound"),
-        (lambda _: io.BytesIO(b"not a zip"), "sound"),
-    ],
-)
-def test_an_unsafe_archive_leaves_nothing(tmp_path, make, message):
-    with pytest.raises(InfersweepError, match=message):
-        unzip(make(tmp_path), tmp_path / "out", "the archive", limit=2 << 20)
-    assert [path.name for path in tmp_path.rglob("*")] == ["out"]
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Plan
 from infersweep.core.point import Agentic, Kind, MultiNode, Parallelism, Role
 from infersweep.github.api import RunJob
 from infersweep.github.collecting import job_records
+from infersweep.github.job import run_job
 from infersweep.github.manifest import Manifest
 from infersweep.github.staging import stage
 from infersweep.plan.labels import Mode
@@ -17,6 +19,7 @@ from infersweep.results.run_stats import run_stats
 from tests.github.project import SLOW
 from tests.support import write_files
 from tests.support.stored_runs import plan_of, store
+from tests.support.sweeps import dump, toy_config
 
 NAME = "tiny_1k1k_fp8_vllm_tp1-pp1-dcp1-pcp1-ep1-dpafalse_disagg-false_spec-none_conc4x8_h100-lab_0"
 ROLE = Role(Parallelism(), 1)
@@ -58,6 +61,26 @@ def test_required_power_turns_the_job_and_the_collector_red_and_keeps_the_rows(p
         and "0 of 2 points valid" in step.summary
     )
     assert len(json.loads((project.work / "run/agg_bmk.json").read_text())) == 2
+
+
+@pytest.mark.slow
+def test_a_sites_script_gets_the_dispatchs_power_settings(project):
+    role = {"num-worker": 1, "tp": 1, "ep": 1, "dp-attn": False}
+    config = toy_config((2,), entry={"prefill": role, "decode": role}, multinode=True, disagg=True)
+    del config["scenarios"]["fixed-seq-len"][0]["search-space"][0]["tp"]
+    script = f'echo "$POWER_PRODUCER_SHA $REQUIRE_POWER" >{project.root.parent}/seen; exit 1\n'
+    files = {"configs/toy-master.yaml": dump({SLOW: config | {"kv-p2p-transfer": "nixl"}})}
+    project.commit("main", files | {"runners/launch_local.sh": script})
+    trigger, job = dispatched(project, **{"power-producer-sha": "a" * 40, "require-power": True})
+    project.ci(*trigger, "run", job, keep=True, expect=1)  # it leaves no result
+    assert (project.root.parent / "seen").read_text() == f"{'a' * 40} 1\n"
+
+
+def test_a_runner_that_measures_by_another_method_than_the_planner_refuses(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store(tmp_path / "sweep-work/plan", plan_of(4), (), Manifest("0" * 40, "dispatch", Mode(), method_version=99))
+    with pytest.raises(InfersweepError, match="the plan is for method version 99"):
+        run_job("job")
 
 
 @pytest.fixture

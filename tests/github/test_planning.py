@@ -15,6 +15,7 @@ from infersweep.github.matrices import matrices_of
 from infersweep.results.store import RunFolder
 from tests.github.project import CONFIGS, SLOW
 from tests.github.standin.server import Reply
+from tests.github.standin.state import REPO
 from tests.support import ROOT, shared
 from tests.support.stored_runs import finished_sweep, plan_of
 from tests.support.sweeps import dump, toy_config
@@ -56,6 +57,17 @@ def test_an_event_sweeps_and_cancels_by_the_policy(
     assert ("matrices" in step.outputs) == sweeps == ("No sweep" not in step.summary)
     assert (older.conclusion == "cancelled") == cancels
     assert namesake.conclusion is newer.conclusion is trigger[0].conclusion is None
+
+
+@pytest.mark.slow
+def test_a_short_event_without_a_token_or_the_base_branch_still_plans(hub, project):
+    pull = project.open_pull(["sweep-enabled"])
+    run, _, checkout = project.pull_event(pull)
+    head = {"ref": pull.branch, "sha": hub.sha(pull.branch), "repo": {"full_name": REPO}}
+    short = {"head": head, "base": {"ref": "unfetched", "sha": hub.sha("main")}, "labels": [{"name": "sweep-enabled"}]}
+    event = {"action": "synchronize", "number": 1, "pull_request": short}
+    step = project.ci(run, event, checkout, "plan", env={"GH_TOKEN": "", "GITHUB_TOKEN": ""})
+    assert len(step.job_ids) == 2 and "could not update" in step.log and "waiting" not in step.log
 
 
 @pytest.mark.slow

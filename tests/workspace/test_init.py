@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 import zipfile
@@ -57,6 +56,7 @@ def test_nothing_of_the_users_is_replaced_unless_they_ask_for_the_workflows(tmp_
         "git+https://example.org/x@main",
         "missing.whl",
         PINNED.replace("//", "//token@"),
+        f"https://example.org/i.whl?token=t#sha256={'d' * 64}",
     ],
 )
 def test_a_source_that_is_not_pinned_or_holds_a_login_is_refused(tmp_path, source):
@@ -85,12 +85,38 @@ def test_only_a_url_that_a_runner_can_fetch_is_taken_from_the_installation(tmp_p
     assert pin.installed_url() == expected
 
 
+def test_an_installation_knows_the_wheel_or_the_checkout_that_it_equals(tmp_path):
+    wheel = tmp_path / "infersweep.whl"
+    wheel.write_bytes(pin.installed_wheel().content)
+    assert pin.is_installed_from(str(wheel)) and pin.is_installed_from(str(ROOT))
+    with zipfile.ZipFile(wheel, "a") as archive:
+        archive.writestr("infersweep/newer.py", "")
+    assert not any(map(pin.is_installed_from, (str(wheel), str(tmp_path), PINNED)))
+
+
+def test_a_source_that_cannot_be_installed_falls_back_on_the_runners_own_with_a_warning(tmp_path):
+    write_files(tmp_path, {"bin/infersweep": "#!/bin/sh\nexit 1\n"})
+    env = {"GITHUB_PATH": str(tmp_path / "path"), "RUNNER_TEMP": str(tmp_path), "RUNNER_TOOL_CACHE": str(tmp_path)}
+
+    def install():
+        command = ["bash", ROOT / ".github/actions/infersweep/install.sh"]
+        path = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
+        return subprocess.run(command, cwd=tmp_path, env=env | path, capture_output=True, text=True)
+
+    (tmp_path / "bin/infersweep").chmod(0o755)
+    assert install().stdout.startswith("::warning::infersweep could not be installed from .")
+    assert Path((tmp_path / "path").read_text().strip(), "infersweep").resolve() == tmp_path / "bin/infersweep"
+    (tmp_path / "bin/infersweep").unlink()
+    assert install().returncode == 1
+
+
 @pytest.mark.slow
-def test_the_built_wheel_carries_the_workflows(tmp_path):
+def test_the_built_wheel_carries_the_workflows_and_every_data_file(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     assert {f"infersweep/shipped/.github/{name}" for name in content(ROOT / ".github")} <= set(names)
     assert "infersweep/workspace/scaffold_files/gitignore" in names
+    assert pin.is_installed_from(str(next(tmp_path.glob("*.whl"))))
 
 
 @pytest.mark.slow
@@ -103,7 +129,8 @@ def test_the_action_installs_the_scaffolds_wheel_once_and_that_scaffolds_the_sam
     git(root, "commit", "--quiet", "-m", "Start")
     (tmp_path / "libraries").mkdir()
     (tmp_path / "libraries/click").symlink_to(Path(click.__file__).parent)
-    env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "PYTHONPATH": str(tmp_path / "libraries")}
+    (tmp_path / "libraries/python3").symlink_to(sys.executable)
+    env = {"PATH": f"{tmp_path}/libraries:/usr/bin:/bin", "PYTHONPATH": str(tmp_path / "libraries")}
     env |= {"PIP_NO_INDEX": "1", "PIP_NO_DEPS": "1", "GITHUB_PATH": str(tmp_path / "path")}
     env |= {"RUNNER_TEMP": str(tmp_path), "RUNNER_TOOL_CACHE": str(tmp_path / "tools")}
 

@@ -6,6 +6,8 @@ set -euo pipefail
 extra=${1:-}
 source=$(tr -d '\r\n' <"$(dirname "$0")/source.txt")
 venv=${INFERSWEEP_VENV:-$RUNNER_TOOL_CACHE/infersweep}
+program=$venv/bin/infersweep
+runners_own=$(command -v infersweep || true)
 
 find_python() {
   for name in python3 python3.14 python3.13 python3.12 python3.11; do
@@ -15,25 +17,35 @@ find_python() {
   return 1
 }
 
+# It is called as a condition, where `set -e` does not hold.
 install() {
   local wanted=$source requirement="infersweep${extra:+[$extra]} @ $source" python
   if [[ $source != *://* ]]; then
-    wanted=$(git rev-parse "HEAD:./$source")
+    [[ -f $source || -d $source/utils/infersweep ]] || return
+    wanted=$(git rev-parse "HEAD:./$source") || return
     requirement="./$source${extra:+[$extra]}"
   fi
   if [[ $(cat "$venv/installed" 2>/dev/null) != "$wanted" ]]; then
-    python=$(find_python)
-    "$python" -m venv --clear "$venv"
+    python=$(find_python) && "$python" -m venv --clear "$venv" || return
   elif [[ -e $venv/installed-$extra ]]; then
-    return
+    return 0
   fi
-  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$requirement"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$requirement" || return
   echo "$wanted" | tee "$venv/installed-" "$venv/installed-$extra" >"$venv/installed"
 }
 
-[[ -n ${INFERSWEEP_VENV:-} ]] || install
+if [[ -n ${INFERSWEEP_VENV:-} ]]; then
+  [[ -x $program ]] || { echo "error: INFERSWEEP_VENV is set, but there is no $program" >&2; exit 1; }
+elif [[ -n $runners_own && -z $extra ]] && "$runners_own" ci is-from "$source" 2>/dev/null; then
+  program=$runners_own
+elif ! install; then
+  problem="infersweep could not be installed from $source, which source.txt names"
+  [[ -n $runners_own ]] || { echo "error: $problem; see above, or run infersweep init . --workflows-only" >&2; exit 1; }
+  echo "::warning::$problem; using this runner's own $runners_own, which may be another version"
+  program=$runners_own
+fi
 
 # The command alone: an engine that runs as `python3 -m ...` must keep the machine's own Python.
 bin=$(mktemp -d "$RUNNER_TEMP/infersweep.XXXXXX")
-ln -s "$venv/bin/infersweep" "$bin"
+ln -s "$program" "$bin"
 echo "$bin" >>"$GITHUB_PATH"

@@ -1,17 +1,17 @@
-"""Runs a workflow file under act, in a network namespace where the stand-in is all there is to reach."""
+"""Runs a workflow file under act, where the stand-in is all there is to reach."""
 
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-
-import pytest
 
 from tests.github.standin.state import DASHBOARD_TOKEN, GIT_ENV, REPO, WORKFLOW_TOKEN, Run, git
 from tests.support import program
@@ -65,9 +65,9 @@ def _command(tree, scratch, run, variables):
     ]
 
 
-def _job_env(hub, run, checkout):
+def _job_env(hub, run, checkout, api_url):
     return GIT_ENV | {
-        "GITHUB_API_URL": f"http://127.0.0.1:{PORT}",
+        "GITHUB_API_URL": api_url,
         "GITHUB_RUN_ID": run.id,
         "GITHUB_RUN_ATTEMPT": run.attempt,
         "INFERSWEEP_VENV": sys.prefix,
@@ -80,22 +80,42 @@ def _job_env(hub, run, checkout):
     }
 
 
+@cache
+def _unshare():
+    """The command for a network namespace. A container, or a system that denies them to users, has none."""
+    command = [shutil.which("unshare"), "--net", *(["--map-root-user"] if os.geteuid() else [])]
+    return command if command[0] and not subprocess.run([*command, "true"], capture_output=True).returncode else None
+
+
 @contextmanager
-def _isolated(hub, command, env):
-    unshare = [program("unshare"), "--net", *(["--map-root-user"] if os.geteuid() else [])]
-    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
-        (pytest.fail if os.environ.get("INFERSWEEP_REQUIRE_PROGRAMS") else pytest.skip)("needs network namespaces")
-    ours, theirs = socket.socketpair()
-    argv = list(map(str, [*unshare, sys.executable, HERE / "isolate.py", theirs.fileno(), PORT, *command]))
-    options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with ours, theirs, subprocess.Popen(argv, env=env, pass_fds=[theirs.fileno()], **options) as process:
-        theirs.close()
+def _running(argv, **options):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(list(map(str, argv)), **pipes, **options) as process:
         try:
-            with hub.serving(socket.socket(fileno=socket.recv_fds(ours, 16, 1)[1][0])):
-                yield process
-                process.wait()
+            yield process
+            process.wait()
         finally:
             process.terminate()
+
+
+@contextmanager
+def _in_a_namespace(hub, command_for, env):
+    ours, theirs = socket.socketpair()
+    argv = [*_unshare(), sys.executable, HERE / "isolate.py", theirs.fileno(), PORT]
+    command = command_for(f"http://127.0.0.1:{PORT}")
+    with ours, theirs, _running([*argv, *command], env=env, pass_fds=[theirs.fileno()]) as process:
+        theirs.close()
+        with hub.serving(socket.socket(fileno=socket.recv_fds(ours, 16, 1)[1][0])):
+            yield process
+
+
+@contextmanager
+def _behind_a_proxy(hub, command_for, env):
+    """The stand-in is the proxy too, and passes nothing on."""
+    with hub.serving() as url:
+        proxy = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": "127.0.0.1,localhost"}
+        with _running(command_for(url), env=env | proxy) as process:
+            yield process
 
 
 def _record_job(ran, entry, leg, conclusion):
@@ -121,7 +141,7 @@ def _follow(process, ran):
             _record_job(ran, entry, leg, "failure" if job in failed else "success")
 
 
-def act(hub, run, event, checkout, env=None, variables=None):
+def act(hub, run, event, checkout, env=None, variables=None, path="/usr/bin:/bin"):
     """`checkout` is the commit that holds the workflow, and that actions/checkout takes by default."""
     ran, run.conclusion = Ran(run), None
     with tempfile.TemporaryDirectory() as text:
@@ -131,15 +151,19 @@ def act(hub, run, event, checkout, env=None, variables=None):
         git(tree, "remote", "set-url", "origin", f"https://github.com/{REPO}.git")
         repository = {"repository": {"full_name": REPO, "default_branch": "main"}}
         (scratch / "event.json").write_text(json.dumps(repository | event))
-        job_env = _job_env(hub, run, checkout) | (env or {})
-        (scratch / "env").write_text("".join(f"{name}={value}\n" for name, value in job_env.items()))
+
+        def command_for(api_url):
+            job_env = _job_env(hub, run, checkout, api_url) | (env or {})
+            (scratch / "env").write_text("".join(f"{name}={value}\n" for name, value in job_env.items()))
+            return _command(tree, scratch, run, variables or {})
+
         own = {
-            "PATH": "/usr/bin:/bin",
+            "PATH": path,
             "HOME": text,
             "ACT_DISABLE_VERSION_CHECK": "1",
             "DOCKER_HOST": f"unix://{text}/none",
         }
-        with _isolated(hub, _command(tree, scratch, run, variables or {}), own) as process:
+        with (_in_a_namespace if _unshare() else _behind_a_proxy)(hub, command_for, own) as process:
             _follow(process, ran)
     run.conclusion = "failure" if process.returncode else "success"
     print(ran.log)  # pytest shows it if the test fails

@@ -2,7 +2,7 @@
 
 import click
 
-from infersweep.core.errors import UsageError
+from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.messages import say
 
 _JOB = click.argument("job")
@@ -18,6 +18,21 @@ def command() -> None:
     """
 
 
+@command.command("is-from")
+@click.argument("source")
+def is_from(source: str) -> None:
+    """Exit 0 if this infersweep is what installing SOURCE would give: a pinned URL, a wheel or a checkout.
+
+    \b
+    Example:
+      infersweep ci is-from "$(cat .github/actions/infersweep/source.txt)"
+    """
+    from infersweep.workspace.pin import is_installed_from
+
+    if not is_installed_from(source):
+        raise InfersweepError(f"this infersweep is not the one at {source}")
+
+
 @command.command()
 def plan() -> None:
     """Apply the label policy to a push or a pull request, check the changelog, and plan.
@@ -27,12 +42,12 @@ def plan() -> None:
       infersweep ci plan
     """
     from infersweep.github import actions, planning
-    from infersweep.github.connect import connect
+    from infersweep.github.connect import connect_workflow
 
     planners = {"push": planning.plan_push, "pull_request": planning.plan_pull_request}
     if (event := actions.variable("GITHUB_EVENT_NAME")) not in planners:
         raise UsageError(f"the event is {event}; this plans a push or a pull_request")
-    planners[event](connect())
+    planners[event](connect_workflow())
 
 
 @command.command("plan-dispatch")
@@ -119,9 +134,9 @@ def collect() -> None:
       infersweep ci collect
     """
     from infersweep.github.collecting import collect_run
-    from infersweep.github.connect import connect
+    from infersweep.github.connect import connect_workflow
 
-    collect_run(connect())
+    collect_run(connect_workflow())
 
 
 @command.command()
@@ -134,10 +149,10 @@ def publish(merge_run_id: int, source_run_id: int | None) -> None:
     Example:
       infersweep ci publish 123456789
     """
-    from infersweep.github.connect import connect
+    from infersweep.github.connect import connect_workflow
     from infersweep.github.publish import publish
 
-    publish(connect(), merge_run_id, source_run_id)
+    publish(connect_workflow(), merge_run_id, source_run_id)
 
 
 @command.command("approve-fork")
@@ -148,7 +163,7 @@ def approve_fork() -> None:
     Example:
       infersweep ci approve-fork
     """
-    from infersweep.github.connect import connect
+    from infersweep.github.connect import connect_workflow
     from infersweep.github.forks import approve_fork
 
-    approve_fork(connect())
+    approve_fork(connect_workflow())

@@ -25,14 +25,12 @@ def command(folder: Path, out: Path, require_power: bool) -> None:
       gh run download 123456789 --dir artifacts
       infersweep collect artifacts --out collected
     """
-    from infersweep.core.schema import read_checked
     from infersweep.results.artifacts import find_artifacts
     from infersweep.results.collect import collect, require_none
-    from infersweep.results.run_stats import clusters_of
+    from infersweep.results.run_stats import read_clusters
 
     gc.disable()  # results hold no cycles, and the search for some takes a fifth of the time
-    runners = Repository().runners_file
-    clusters = clusters_of(read_checked(runners, "runners").data) if runners.exists() else {}
+    clusters = read_clusters(Repository())
     collected = collect(find_artifacts(folder), require_power)
     if not (collected.rows or collected.eval_rows or collected.problems):
         raise InfersweepError(f"{folder} holds no results; expected measured_*, bmk_* or eval_* artifacts in it")

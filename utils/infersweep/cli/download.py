@@ -26,7 +26,10 @@ def follow(github: "GitHub", run_id: int, out: Path | None, patterns: Sequence[s
     """Watch a run to its end. What a failed run did finish is still fetched."""
     from infersweep.github.dispatch import watch
 
-    run = watch(github, run_id)
+    try:
+        run = watch(github, run_id)
+    except InfersweepError as error:
+        raise InfersweepError(f"{error}\nTo go on watching: infersweep download {run_id} --watch") from None
     if out:
         _fetch(github, run_id, out, patterns)
     if run.conclusion != "success":
@@ -52,9 +55,14 @@ def command(run: str, repo: str | None, out: Path | None, patterns: tuple[str, .
       infersweep download 123456789 --name 'server_logs_*' --out logs
     """
     from infersweep.github.connect import connect
-    from infersweep.github.download import parse_run
+    from infersweep.github.download import parse_run, require_no_run
 
     named_repo, run_id = parse_run(run)
-    (follow if watch else _fetch)(
-        connect(named_repo or repo), run_id, out or Path("results", f"run-{run_id}"), patterns
-    )
+    out = out or Path("results", f"run-{run_id}")
+    if not patterns:
+        require_no_run(out)  # before a wait that may take hours
+    github = connect(named_repo or repo)
+    if watch:
+        follow(github, run_id, out, patterns)
+    else:
+        _fetch(github, run_id, out, patterns)

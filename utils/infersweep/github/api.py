@@ -1,7 +1,7 @@
 """The part of GitHub's REST API that we use, for one repository, with typed replies."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any, TypeVar
 from urllib.parse import quote
 
@@ -16,7 +16,10 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class User:
     login: str
-    type: str = "User"
+
+    @property
+    def is_bot(self) -> bool:
+        return self.login.endswith("[bot]")
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class RepoName:
 @dataclass(frozen=True)
 class Branch:
     ref: str
-    sha: str
+    sha: str = ""
     repo: RepoName | None = None  # None once a fork is deleted
 
 
@@ -39,11 +42,10 @@ class Label:
 @dataclass(frozen=True)
 class Pull:
     number: int
-    state: str
     head: Branch
     base: Branch
-    labels: tuple[Label, ...]
-    title: str = ""
+    labels: tuple[Label, ...] = ()
+    state: str = "open"
     draft: bool = False
     merged_at: str | None = None
     merge_commit_sha: str | None = None
@@ -60,7 +62,7 @@ class Pull:
 @dataclass(frozen=True)
 class Comment:
     id: int
-    created_at: str
+    created_at: str = ""
     user: User | None = None
     body: str = ""
 
@@ -70,9 +72,9 @@ class Run:
     id: int
     event: str
     path: str
-    html_url: str
-    display_title: str
     head_sha: str
+    html_url: str = ""
+    display_title: str = ""
     run_attempt: int = 1
     head_branch: str | None = None
     head_repository: RepoName | None = None
@@ -115,7 +117,7 @@ class RunId:
 class Artifact:
     id: int
     name: str
-    expired: bool
+    expired: bool = False
     digest: str | None = None
     workflow_run: RunId | None = None
 
@@ -126,17 +128,47 @@ class Dispatched:
     html_url: str
 
 
+@dataclass(frozen=True)
+class _Access:
+    permission: str
+
+
+@dataclass(frozen=True)
+class _Sha:
+    sha: str
+
+
+@dataclass(frozen=True)
+class _Commit:
+    parents: tuple[_Sha, ...]
+
+
 def typed(plain: Any, kind: type[T]) -> T:
+    what = f"GitHub sent a {kind.__name__.lstrip('_')} that we cannot read"
+    if not isinstance(plain, dict):
+        raise GitHubError(f"{what}: it is no JSON object")
     try:
         return from_plain(plain, kind)
     except BaseValidationError as error:
-        raise GitHubError(f"GitHub sent a {kind.__name__} that we cannot read: {transform_error(error)[0]}") from None
+        raise GitHubError(f"{what}: {transform_error(error)[0]}") from None
+
+
+def pull_of_event(event: Mapping[str, Any], repo: str) -> Pull:
+    """An event that was written by hand, as for act, may leave out what it says elsewhere."""
+    pull = typed({"number": event.get("number")} | event.get("pull_request", {}), Pull)
+    if pull.head.repo and not pull.base.repo:
+        return replace(pull, base=replace(pull.base, repo=RepoName(repo)))
+    return pull
 
 
 @dataclass(frozen=True)
 class GitHub:
     client: Client
     repo: str  # owner/name
+
+    def briefly(self) -> "GitHub":
+        """For calls that a sweep can do without: they wait out neither an outage nor a rate limit."""
+        return replace(self, client=self.client.brief())
 
     def _call(self, method: str, path: str, body: Any = None) -> Any:
         return self.client.call(method, f"repos/{self.repo}/{path}", body)
@@ -145,16 +177,17 @@ class GitHub:
         return (typed(item, kind) for item in self.client.pages(f"repos/{self.repo}/{path}", key, **params))
 
     def can_write(self, login: str) -> bool:
-        """Neither an author's association nor the right to label proves it. Maintainers are reported as `write`."""
+        """Neither an author's association nor the right to label proves it."""
         try:
-            return self._call("GET", f"collaborators/{quote(login)}/permission")["permission"] in ("write", "admin")
+            access = typed(self._call("GET", f"collaborators/{quote(login)}/permission"), _Access)
         except GitHubError as error:
             if error.status == 404:
                 return False
             raise
+        return access.permission in ("write", "maintain", "admin")
 
     def parents(self, sha: str) -> list[str]:
-        return [parent["sha"] for parent in self._call("GET", f"git/commits/{sha}")["parents"]]
+        return [parent.sha for parent in typed(self._call("GET", f"git/commits/{sha}"), _Commit).parents]
 
     def checks(self, sha: str) -> list[Check]:
         return list(self._list(Check, f"commits/{sha}/check-runs", "check_runs"))
@@ -167,7 +200,7 @@ class GitHub:
 
     def squash(self, number: int, head_sha: str) -> str:
         """Merge, unless the head has moved. Gives the new commit."""
-        return str(self._call("PUT", f"pulls/{number}/merge", {"merge_method": "squash", "sha": head_sha})["sha"])
+        return typed(self._call("PUT", f"pulls/{number}/merge", {"merge_method": "squash", "sha": head_sha}), _Sha).sha
 
     def comments(self, number: int) -> list[Comment]:
         return list(self._list(Comment, f"issues/{number}/comments"))

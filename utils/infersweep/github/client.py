@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import IO, Any
 from urllib.parse import urlsplit
 
@@ -13,16 +14,25 @@ from infersweep.core.errors import InfersweepError
 from infersweep.core.limits import MIB
 from infersweep.core.messages import warn
 
-_TRIES = 5
-_TIMEOUT_S = (10, 60)  # to connect, and between two pieces of a reply
 _SECONDARY_LIMIT_WAIT_S = 60
-_LONGEST_WAIT_S = 3700  # the primary limit resets every hour
+_PASSING_FAULTS = (500, 502, 503, 504)
 _MOST_PAGES = 1000
 _ADVICE = {
     401: "; set GH_TOKEN to a valid token, or run `gh auth login`",
     403: "; the token lacks a permission for this",
     404: "; check the name, and that the token can see the repository",
 }
+
+
+@dataclass(frozen=True)
+class _Patience:
+    tries: int
+    longest_wait_s: float
+    timeout_s: tuple[float, float]  # to connect, and between two pieces of a reply
+
+
+_PATIENT = _Patience(tries=5, longest_wait_s=3700, timeout_s=(10, 60))  # the primary rate limit resets every hour
+_BRIEF = _Patience(tries=3, longest_wait_s=10, timeout_s=(3, 15))
 
 
 class GitHubError(InfersweepError):
@@ -80,6 +90,8 @@ class Client:
         self.api_url = api_url.rstrip("/")
         self._token = token
         self._sleep = sleep
+        self._patience = _PATIENT
+        self._is_down = False  # the last request used up its tries, so the next gets only one
         self._session = requests.Session()
         self._session.headers.update(
             {
@@ -88,6 +100,12 @@ class Client:
                 "User-Agent": f"infersweep/{__version__}",
             }
         )
+
+    def brief(self) -> "Client":
+        """A client that gives up within seconds."""
+        client = Client(self.api_url, self._token, self._sleep)
+        client._patience = _BRIEF
+        return client
 
     def call(self, method: str, path: str, body: Any = None) -> Any:
         return _json(self._send(method, f"{self.api_url}/{path}", json=body))
@@ -108,7 +126,7 @@ class Client:
 
     def download(self, path: str, file: IO[bytes], limit: int) -> None:
         """Write what `path` redirects to. A transfer that breaks starts again, at a fresh address."""
-        for tried in range(_TRIES):
+        for tried in range(self._patience.tries):
             file.seek(0)
             file.truncate()
             with suppress(requests.RequestException), self._redirected(f"{self.api_url}/{path}") as reply:
@@ -118,7 +136,7 @@ class Client:
                     file.write(piece)
                 return
             self._pause(2.0**tried, f"the download of {path} broke off")
-        raise GitHubError(f"the download of {path} broke off {_TRIES} times")
+        raise GitHubError(f"the download of {path} broke off {self._patience.tries} times")
 
     def _redirected(self, url: str) -> requests.Response:
         reply = self._send("GET", url, allow_redirects=False, stream=True)
@@ -132,20 +150,24 @@ class Client:
         parts = urlsplit(url)
         what = f"{method} {parts.path}"  # a storage address carries its signature in the query
         auth = _bearer(self._token if signed and parts[:2] == urlsplit(self.api_url)[:2] else None)
-        for tried in range(_TRIES):
+        tries = 1 if self._is_down else self._patience.tries
+        self._is_down = False
+        for tried in range(tries):
             wait_s = None if method == "POST" else 2.0**tried
             try:
-                reply = self._session.request(method, url, auth=auth, timeout=_TIMEOUT_S, **options)
+                reply = self._session.request(method, url, auth=auth, timeout=self._patience.timeout_s, **options)
             except requests.RequestException as error:
                 failure = GitHubError(f"{parts.netloc or url} could not be reached for {what}: {type(error).__name__}")
             else:
                 if reply.ok:
                     return reply
                 failure = _refusal(what, reply)
-                wait_s = wait_s if reply.status_code >= 500 else _rate_limit_wait_s(reply, tried)
-            if wait_s is None or wait_s > _LONGEST_WAIT_S or tried == _TRIES - 1:
-                break
-            self._pause(wait_s, str(failure))
+                wait_s = wait_s if reply.status_code in _PASSING_FAULTS else _rate_limit_wait_s(reply, tried)
+            if wait_s is None or wait_s > self._patience.longest_wait_s:
+                raise failure
+            if tried < tries - 1:
+                self._pause(wait_s, str(failure))
+        self._is_down = failure.status in (None, *_PASSING_FAULTS)
         raise failure
 
     def _pause(self, seconds: float, why: str) -> None:

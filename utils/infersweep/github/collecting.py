@@ -24,13 +24,24 @@ from infersweep.results.store import RunFolder
 _BENCH = "bench "  # how sweep.yml starts the name of a job that measures
 
 
-def _fetch_the_rest(github: GitHub) -> None:
-    """download-artifact costs no rate limit, but it may see only the first 1,000 artifacts of a run."""
+def _fetch_the_rest(github: GitHub) -> bool:
+    """Whether there was any. download-artifact costs no rate limit, but may see only 1,000 artifacts of a run."""
+    fetched = False
     with actions.optional("list this run's artifacts"):
         for name, artifact in github.artifacts(actions.run_id()).items():
             if name.startswith(MEASURED_PREFIX) and not (MEASURED / name).is_dir():
                 with actions.optional(f"fetch {name}"):
                     fetch(github, artifact, MEASURED)
+                    fetched = True
+    return fetched
+
+
+def _collect_measured(github: GitHub, require_power: bool) -> Collected:
+    MEASURED.mkdir(exist_ok=True)
+    collected = collect(find_artifacts(PLANNED, MEASURED), require_power)
+    if collected.shortfalls and _fetch_the_rest(github):
+        return collect(find_artifacts(PLANNED, MEASURED), require_power)
+    return collected
 
 
 def job_records(jobs: Iterable[RunJob]) -> list[JobRecord]:
@@ -66,11 +77,10 @@ def _results_text(github: GitHub, manifest: Manifest, plan: Plan, collected: Col
 def collect_run(github: GitHub) -> None:
     manifest, run = Manifest.load(PLANNED), RunFolder(RUN)
     (RUN / "results").mkdir(parents=True, exist_ok=True)
-    MEASURED.mkdir(exist_ok=True)
-    _fetch_the_rest(github)
-    collected = collect(find_artifacts(PLANNED, MEASURED), manifest.require_power)
+    collected = _collect_measured(github, manifest.require_power)
+    github = github.briefly()
     with actions.optional("list this run's jobs, so run-stats lacks those that uploaded nothing"):
-        collected.jobs = job_records(github.jobs(actions.run_id(), attempts="all"))
+        collected.jobs = job_records(github.jobs(actions.run_id(), attempts="all")) or collected.jobs
     collected.write(RUN, manifest.clusters)
     shutil.copytree(PLANNED, RUN, dirs_exist_ok=True)
     for path in collected.results:

@@ -17,7 +17,7 @@ def update_comment(github: GitHub, pull_number: int, markdown: str) -> None:
         body = body[:_CHARACTERS].rpartition("\n")[0] + _CUT
     with actions.optional("update the pull request's comment"):
         for comment in github.comments(pull_number):
-            if comment.user and comment.user.type == "Bot" and (mark := _MARK.match(comment.body)):
+            if comment.user and comment.user.is_bot and (mark := _MARK.match(comment.body)):
                 # A cancelled run still collects, perhaps after the run that replaced it has posted its plan.
                 if int(mark[1]) <= actions.run_id():
                     github.edit_comment(comment, body)

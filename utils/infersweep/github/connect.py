@@ -7,6 +7,7 @@ from pathlib import Path
 
 from infersweep.core.children import run
 from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.github import actions
 from infersweep.github.api import GitHub
 from infersweep.github.client import Client
 from infersweep.github.git import git_or_none
@@ -19,12 +20,12 @@ def _host() -> str:
     return os.environ.get("GH_HOST") or "github.com"
 
 
-def api_url() -> str:
+def _api_url() -> str:
     by_host = "https://api.github.com" if _host() == "github.com" else f"https://{_host()}/api/v3"
     return os.environ.get("GITHUB_API_URL") or by_host
 
 
-def checked_repo(repo: str) -> str:
+def _checked_repo(repo: str) -> str:
     if not re.fullmatch(_REPO, repo):
         raise UsageError(f'"{repo}" is not a repository; write it as owner/name')
     return repo
@@ -50,5 +51,11 @@ def _token() -> str:
 
 
 def connect(repo: str | None = None, token: str | None = None) -> GitHub:
-    repo = checked_repo(repo or _repo_here())
-    return GitHub(Client(api_url(), token or _token()), repo)
+    repo = _checked_repo(repo or _repo_here())
+    return GitHub(Client(_api_url(), token or _token()), repo)
+
+
+def connect_workflow() -> GitHub:
+    """With the step's token, never a login that the runner happens to have. Without one, calls fail one by one."""
+    token = os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN")
+    return GitHub(Client(_api_url(), token), actions.variable("GITHUB_REPOSITORY"))

@@ -60,8 +60,10 @@ def watch(github: GitHub, run_id: int) -> Run:
     for _ in polls():
         run = github.run(run_id)
         states = Counter(job.conclusion or job.status for job in github.jobs(run_id) if job.conclusion != "skipped")
-        if (line := ", ".join(f"{jobs} {state.replace('_', ' ')}" for state, jobs in sorted(states.items()))) != told:
-            say(f"jobs: {(told := line)}")
+        line = ", ".join(f"{jobs} {state.replace('_', ' ')}" for state, jobs in sorted(states.items()))
+        if line != told:
+            say(f"jobs: {line}")
+            told = line
         if run.completed:
             break
     return run

@@ -47,7 +47,6 @@ def download(github: GitHub, run_id: int, out: Path, patterns: Sequence[str] = (
         for artifact in _matching(github, run_id, patterns):
             fetch(github, artifact, out / safe_name(artifact.name, 255))
         return
-    require_no_run(out)
     for artifact in _results(github, run_id):
         fetch(github, artifact, out)
 

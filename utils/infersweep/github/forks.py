@@ -5,7 +5,7 @@ import json
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import say
 from infersweep.github import actions
-from infersweep.github.api import GitHub, Pull, typed
+from infersweep.github.api import GitHub, Pull, pull_of_event
 from infersweep.github.comment import update_comment
 from infersweep.github.inputs import Inputs
 from infersweep.plan.labels import PRIMARY, Mode, mode_of, primary_labels
@@ -46,7 +46,7 @@ def _inputs(pull: Pull) -> Inputs:
 
 def approve_fork(github: GitHub) -> None:
     event = actions.event()
-    labelled, label = typed(event["pull_request"], Pull), event["label"]["name"]
+    labelled, label = pull_of_event(event, github.repo), event["label"]["name"]
     if label not in PRIMARY or not labelled.from_fork:
         say("Nothing to approve: this is not a sweep label on a fork's pull request.")
         return
@@ -57,4 +57,4 @@ def approve_fork(github: GitHub) -> None:
     link = f"[The sweep]({started.html_url})" if started else "The sweep"
     text = f"{link} of `{pull.head.sha[:12]}` has started. To approve a later push, {_AGAIN}."
     say(text)
-    update_comment(github, pull.number, text)
+    update_comment(github.briefly(), pull.number, text)

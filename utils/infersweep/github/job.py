@@ -3,7 +3,7 @@
 import os
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.job import Job, Plan
+from infersweep.core.job import METHOD_VERSION, Job, Plan
 from infersweep.core.messages import say
 from infersweep.github import actions
 from infersweep.github.manifest import MEASURED, PLANNED, RUN, Manifest, measured_artifact
@@ -21,9 +21,9 @@ def planned_job(job_id: str) -> tuple[Job, Manifest]:
 def recall(job_id: str) -> None:
     """Fetch what earlier attempts at the job measured."""
     from infersweep.github.archives import fetch
-    from infersweep.github.connect import connect
+    from infersweep.github.connect import connect_workflow
 
-    github = connect()
+    github = connect_workflow()
     for attempt in range(1, actions.attempt()):
         with actions.optional(f"fetch the results of attempt {attempt}"):
             for artifact in github.artifacts(actions.run_id(), name=measured_artifact(job_id, attempt)).values():
@@ -37,6 +37,11 @@ def run_job(job_id: str) -> None:
     from infersweep.sweep.options import RunOptions
 
     job, manifest = planned_job(job_id)
+    if manifest.method_version != METHOD_VERSION:
+        raise InfersweepError(
+            f"the plan is for method version {manifest.method_version}, and this runner's infersweep measures by "
+            f"version {METHOD_VERSION}; install what .github/actions/infersweep/source.txt names"
+        )
     if manifest.power_producer_sha:
         os.environ["POWER_PRODUCER_SHA"] = manifest.power_producer_sha
     earlier = [result for folder in sorted(MEASURED.glob("*/")) for result in RunFolder(folder).results()]

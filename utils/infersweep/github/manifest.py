@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from infersweep.core import stored
-from infersweep.core.job import Job, Plan
+from infersweep.core.job import METHOD_VERSION, Job, Plan
 from infersweep.plan.labels import Mode
 
 # In the checkout, since Slurm's nodes and a script's container may see nothing else of the runner.
@@ -64,6 +64,7 @@ class Manifest:
     power_producer_sha: str = ""
     clusters: dict[str, list[str]] = field(default_factory=dict)
     reuse: Reuse | None = None
+    method_version: int = METHOD_VERSION  # the planner's, which is in every fingerprint
 
     def save(self, folder: Path) -> None:
         stored.save(folder / _MANIFEST_FILE, "sweep", self)

@@ -1,7 +1,7 @@
 """A run's first job: decide, check, plan, and hand the plan to the jobs that follow."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from decimal import Decimal
 
 from infersweep.core.errors import InfersweepError
@@ -10,9 +10,8 @@ from infersweep.core.job import Plan
 from infersweep.core.messages import say, warn
 from infersweep.core.names import flag
 from infersweep.core.repository import Repository
-from infersweep.core.schema import read_checked
 from infersweep.github import actions, summary
-from infersweep.github.api import GitHub, Pull, typed
+from infersweep.github.api import GitHub, Pull, pull_of_event, typed
 from infersweep.github.approval import find_approval, runs_of
 from infersweep.github.comment import update_comment
 from infersweep.github.git import git_or_none
@@ -30,10 +29,16 @@ from infersweep.plan.labels import Decision, Event, Mode, decide
 from infersweep.plan.points import points_of
 from infersweep.plan.priority import Queue, read_policy
 from infersweep.plan.rows import Expanded
-from infersweep.results.run_stats import clusters_of
+from infersweep.results.run_stats import read_clusters
 from infersweep.results.store import RunFolder
 
 _HERE = Repository()
+
+
+@dataclass(frozen=True)
+class _Push:
+    before: str
+    after: str
 
 
 def _by_priority(rows: Sequence[Expanded], event: str, labels: Sequence[str]) -> Sequence[Expanded]:
@@ -58,8 +63,7 @@ def plan_of_inputs(inputs: Inputs, parse: SelectionParser) -> Plan:
 
 
 def _manifest(event: str, mode: Mode) -> Manifest:
-    runners = read_checked(_HERE.runners_file, "runners").data if _HERE.runners_file.exists() else {"labels": {}}
-    return Manifest(Git(_HERE.root).commit("HEAD"), event, mode, clusters=clusters_of(runners))
+    return Manifest(Git(_HERE.root).commit("HEAD"), event, mode, clusters=read_clusters(_HERE))
 
 
 def _hand_over(plan: Plan, manifest: Manifest) -> str:
@@ -87,28 +91,29 @@ def plan_dispatch(inputs: Inputs, parse: SelectionParser) -> None:
 
 
 def plan_push(github: GitHub) -> None:
-    push = actions.event()
-    plan = _plan_of_delta(plan_delta(_HERE.root, push["before"], push["after"]), Mode(), "push")
+    push = typed(actions.event(), _Push)
+    plan = _plan_of_delta(plan_delta(_HERE.root, push.before, push.after), Mode(), "push")
     if not plan.jobs:
         _tell("No sweep: no new changelog entry asks for a measurement.")
         return
-    reuse, results = reuse_on_merge(github, push["after"], plan)
+    reuse, results = reuse_on_merge(github, push.after, plan)
     for result in results:
         RunFolder(MEASURED / "measured_reused").add(result)
     actions.set_output("reuse-enabled", flag(bool(results)))
-    for name, value in asdict(reuse.source).items() if reuse.source and results else ():
-        actions.set_output(f"reuse-source-{name.replace('_', '-')}", str(value))
+    if reuse.source and results:
+        for name, value in asdict(reuse.source).items():
+            actions.set_output(f"reuse-source-{name.replace('_', '-')}", str(value))
     _hand_over(plan, replace(_manifest("push", Mode()), reuse=reuse))
 
 
 def _decision(github: GitHub, pull: Pull) -> Decision:
     payload, approved = actions.event(), False
-    if payload["action"] == "synchronize":
+    if payload.get("action") == "synchronize":
         with actions.optional("look for a reuse comment"):
             approved = find_approval(github, pull.number) is not None
     event = Event(
         name="pull_request",
-        action=payload["action"],
+        action=payload.get("action", ""),
         label=payload.get("label", {}).get("name"),
         labels=frozenset(pull.label_names),
         draft=pull.draft,
@@ -129,8 +134,14 @@ def _cancel_older_runs(github: GitHub, pull: Pull) -> None:
                     say(f"Cancelled the outdated run {run.html_url}")
 
 
+def _base_of(pull: Pull) -> str:
+    """The branch as it is now. The event's commit can be older, and serves where the branch was not fetched."""
+    branch = f"origin/{pull.base.ref}"
+    return branch if Git(_HERE.root).find(branch) else pull.base.sha or branch
+
+
 def plan_pull_request(github: GitHub) -> None:
-    pull = typed(actions.event()["pull_request"], Pull)
+    github, pull = github.briefly(), pull_of_event(actions.event(), github.repo)
     decision = _decision(github, pull)
     if decision.cancel and not pull.from_fork:  # a fork's token can only read
         _cancel_older_runs(github, pull)
@@ -140,7 +151,7 @@ def plan_pull_request(github: GitHub) -> None:
         _tell(f"No sweep: {decision.reason}")
         return
     mode, asked_by = decision.mode or Mode(), PullRequest(github.repo, pull.number)
-    checked = check_changelog(_HERE.root, f"origin/{pull.base.ref}", pull.head.sha, mode, pull=asked_by)
+    checked = check_changelog(_HERE.root, _base_of(pull), pull.head.sha, mode, pull=asked_by)
     for warning in checked.warnings:
         warn(warning)
     plan = _plan_of_delta(checked.delta, mode, "pull_request", pull.label_names)

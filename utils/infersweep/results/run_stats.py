@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from infersweep.core.point import fleet_of
+from infersweep.core.repository import Repository
+from infersweep.core.schema import read_checked
 
 SUCCESS = "success"
 JOB_RECORD_FILE = "job.json"
@@ -22,8 +24,11 @@ class JobRecord:
     status: str  # GitHub's word: success, failure, cancelled, queued...
 
 
-def clusters_of(runners: Mapping[str, Any]) -> dict[str, list[str]]:
+def read_clusters(repository: Repository) -> dict[str, list[str]]:
     """The `cluster:` labels of runners.yaml, or where it has none the keys of its `hardware`."""
+    if not repository.runners_file.exists():
+        return {}
+    runners = read_checked(repository.runners_file, "runners").data
     labels = runners["labels"]
     names = [label for label in labels if label.startswith(_CLUSTER)] or runners.get("hardware", ())
     return {name.removeprefix(_CLUSTER): list(labels.get(name, ())) for name in names}

@@ -6,15 +6,16 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.core.repository import shipped_folder
 
-PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[1]
+_SHIPPED = (".github", "evals")  # the top-level folders that pyproject.toml adds to the wheel
 _PINNED = re.compile(r"git\+\w+://\S+@[0-9a-f]{40}(#subdirectory=\S+)?|https?://\S+#sha256=[0-9a-f]{64}")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: infersweep\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
@@ -25,20 +26,25 @@ class Wheel:
     content: bytes
 
 
+def files_under(folder: Path, prefix: str = "") -> dict[str, bytes]:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return {f"{prefix}{path.relative_to(folder).as_posix()}": path.read_bytes() for path in paths}
+
+
 def _has_password(url: str) -> bool:
-    """Over HTTP a user name alone can be a token; over SSH it is `git`."""
+    """Over HTTP a query or a user name alone can be a token; over SSH the name is `git`."""
     parts = urlsplit(url)
-    return bool(parts.password or (parts.username and "ssh" not in parts.scheme))
+    return bool(parts.password or parts.query or (parts.username and "ssh" not in parts.scheme))
 
 
 def given_source(text: str) -> str | Wheel:
-    if "://" not in text and text.endswith(".whl") and Path(text).is_file():
+    if re.fullmatch(r"infersweep-[\w.+!-]+\.whl", Path(text).name) and zipfile.is_zipfile(text):
         return Wheel(Path(text).name, Path(text).read_bytes())
     if not _PINNED.fullmatch(text):
         forms = "git+https://HOST/PATH@<40 hex digits>, https://HOST/FILE#sha256=<64 hex digits>, or a wheel's path"
-        raise UsageError(f"--source is not pinned, or is no such file; give {forms}")
+        raise UsageError(f"--source is not pinned, or is no wheel of infersweep; give {forms}")
     if _has_password(text):
-        raise UsageError("--source holds a login, which would be committed; give a wheel's path instead")
+        raise UsageError("--source holds a login or a query, which would be committed; give a wheel's path instead")
     return text
 
 
@@ -49,15 +55,40 @@ def _distribution() -> metadata.Distribution:
         raise InfersweepError("this infersweep was not installed by pip or uv; give --source") from None
 
 
-def installed_url() -> str | None:
-    """The pinned URL that this infersweep came from, if a runner could fetch it too."""
+def _origin() -> str:
+    """Where pip or uv got this infersweep, with the commit or the checksum that they noted."""
     origin = json.loads(_distribution().read_text("direct_url.json") or "{}")
     url = origin.get("url", "")
     if commit := origin.get("vcs_info", {}).get("commit_id"):
-        pinned = f"git+{url}@{commit}" + (f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else "")
-    else:
-        pinned = f"{url}#sha256={origin.get('archive_info', {}).get('hashes', {}).get('sha256')}"
-    return pinned if url.startswith("https://") and _PINNED.fullmatch(pinned) and not _has_password(url) else None
+        return f"git+{url}@{commit}" + (f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else "")
+    return f"{url}#sha256={origin.get('archive_info', {}).get('hashes', {}).get('sha256')}"
+
+
+def installed_url() -> str | None:
+    """The pinned URL that this infersweep came from, if a runner could fetch it too."""
+    url = _origin()
+    is_public = url.startswith(("https://", "git+https://")) and not _has_password(url)
+    return url if is_public and _PINNED.fullmatch(url) else None
+
+
+def _installed_files() -> dict[str, bytes]:
+    """By their names in a wheel."""
+    files = files_under(_PACKAGE, "infersweep/")
+    for name in _SHIPPED:
+        files |= files_under(shipped_folder(name), f"infersweep/shipped/{name}/")
+    return dict(sorted(files.items()))
+
+
+def is_installed_from(source: str) -> bool:
+    """Whether this infersweep is the one that a pinned URL, a wheel or a checkout of this project holds."""
+    if "://" in source:
+        return source == _origin()
+    if zipfile.is_zipfile(source):
+        with zipfile.ZipFile(source) as wheel:
+            names = (name for name in wheel.namelist() if name.startswith("infersweep/"))
+            return {name: wheel.read(name) for name in names} == _installed_files()
+    code = {name: content for name, content in files_under(_PACKAGE).items() if not name.startswith("shipped/")}
+    return files_under(Path(source, "utils/infersweep")) == code
 
 
 def _record_line(name: str, content: bytes) -> str:
@@ -65,13 +96,11 @@ def _record_line(name: str, content: bytes) -> str:
     return f"{name},sha256={checksum},{len(content)}\n"
 
 
-def installed_wheel(more: Mapping[str, bytes]) -> Wheel:
-    """This very installation, packed again, with `more` files under its package."""
+def installed_wheel() -> Wheel:
+    """This very installation, packed again."""
     distribution = _distribution()
     info = f"infersweep-{distribution.version}.dist-info"
-    paths = (path for path in PACKAGE.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-    package = {path.relative_to(PACKAGE).as_posix(): path.read_bytes() for path in paths} | dict(more)
-    files = {f"infersweep/{name}": content for name, content in sorted(package.items())}
+    files = _installed_files()
     for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
         files[f"{info}/{name}"] = (distribution.read_text(name) or "").encode()
     files[f"{info}/WHEEL"] = _WHEEL.encode()

@@ -10,23 +10,15 @@ from infersweep.workspace import pin
 _HERE = Path(__file__).parent
 _ACTION = ".github/actions/infersweep"
 SOURCE_FILE = f"{_ACTION}/source.txt"
+_SHARED = (".github/workflows/", ".github/actions/")
 _OURS_ALONE = (".github/workflows/test.yml", SOURCE_FILE)
 _KEPT = ("README.md", ".gitignore")  # a new repository on GitHub often has its own
 
 
-def _files(folder: Path, prefix: str = "") -> dict[str, bytes]:
-    paths = sorted(path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-    return {f"{prefix}{path.relative_to(folder).as_posix()}": path.read_bytes() for path in paths}
-
-
 def _workflows(source: str | None) -> dict[str, bytes]:
-    folder = shipped_folder(".github")
-    files = _files(folder / "workflows", ".github/workflows/") | _files(folder / "actions", ".github/actions/")
-    files = {name: content for name, content in files.items() if name not in _OURS_ALONE}
-    pinned = pin.given_source(source) if source else pin.installed_url()
-    pinned = pinned or pin.installed_wheel(
-        _files(folder, "shipped/.github/") | _files(shipped_folder("evals"), "shipped/evals/")
-    )
+    files = pin.files_under(shipped_folder(".github"), ".github/")
+    files = {name: content for name, content in files.items() if name.startswith(_SHARED) and name not in _OURS_ALONE}
+    pinned = pin.given_source(source) if source else pin.installed_url() or pin.installed_wheel()
     if isinstance(pinned, pin.Wheel):
         files[f"{_ACTION}/{pinned.name}"] = pinned.content
         pinned = f"{_ACTION}/{pinned.name}"
@@ -34,7 +26,7 @@ def _workflows(source: str | None) -> dict[str, bytes]:
 
 
 def _examples() -> dict[str, bytes]:
-    files = _files(_HERE / "demo_files") | _files(_HERE / "scaffold_files")
+    files = pin.files_under(_HERE / "demo_files") | pin.files_under(_HERE / "scaffold_files")
     files["evals/thresholds.yaml"] = (shipped_folder("evals") / "thresholds.yaml").read_bytes()
     files[".gitignore"] = files.pop("gitignore")  # under its real name it would apply to our own tree
     return files
