@@ -16,6 +16,8 @@ from tests.support.launches import WEB_SERVER, job_of, kill_with_wardens, point_
 from tests.support.stand_ins.docker import docker_daemon
 from tests.support.sweeps import RUN_TOY, dump, paced_engine, results_of, rows_of, run_toy, toy_config, toy_repository
 
+pytestmark = pytest.mark.slow
+
 IMAGE = "example/engine:1"
 FLEET = Fleet("box", "docker", min_free_gb=0)
 
@@ -40,7 +42,6 @@ def repository(tmp_path, binary, configs=None, **files):
     return toy_repository(tmp_path / "repo", binary, configs, files=fleet | files)
 
 
-@pytest.mark.slow
 def test_a_parallel_sweep_gives_each_container_its_own_gpus(docker, neighbour, tmp_path, paced_binary):
     gpus = FakeGpus(tmp_path, count=4)
     configs = {f"tp{tp}": toy_config([2], entry={"tp": tp}) for tp in (1, 2)}
@@ -105,7 +106,6 @@ def test_a_short_command_runs_in_the_image(docker):
     assert (len(docker.history), docker.containers) == (1, {})
 
 
-@pytest.mark.slow
 def test_a_container_that_ignores_sigterm_is_removed(docker, site):
     stubborn = python_server("import signal; signal.signal(15, signal.SIG_IGN)" + WEB_SERVER)
     with DockerLauncher(FLEET).boot(job_of(stubborn), site) as running:
@@ -113,7 +113,6 @@ def test_a_container_that_ignores_sigterm_is_removed(docker, site):
     assert (docker.containers, docker.history[0].process.poll()) == ({}, -signal.SIGKILL)
 
 
-@pytest.mark.slow
 def test_after_sigkill_only_our_own_container_is_removed(docker, neighbour, tmp_path, paced_binary):
     slow_engine = dump(paced_engine(paced_binary) | {"flags": {"--port": "{{ port }}", "--tpot-ms": 9000}})
     root = repository(tmp_path, paced_binary, **{"engines/paced.yaml": slow_engine})

@@ -181,5 +181,6 @@ def test_a_fault_of_our_own_voids_power_rather_than_the_point(audit, monkeypatch
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(0, len(CLEAN)), st.integers(0, 60), st.text('0123456789 ,;.:/-+eW"\n\0', max_size=12))
+@pytest.mark.slow
 def test_any_damage_ends_in_a_verdict(audit, at, cut, inserted):
     assert "aggregation_internal_error" not in audit(CLEAN[:at] + inserted + CLEAN[at + cut :]).reasons

@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import infersweep, shared
 
+pytestmark = pytest.mark.slow
+
 UNCHANGED = [
     "single_nvidia_valid",
     "single_amd_valid",
