@@ -6,6 +6,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from infersweep.results.flat import flat_csv, flatten
+from infersweep.results.sources import of_rows
 from tests.support import infersweep
 from tests.support.browser import chromium, drawn
 from tests.support.rows import row, save
@@ -31,6 +33,14 @@ def full_rows(number):
         yield made | {"infersweep": ours | {"finished_at": f"{2026 + day // 12}-{1 + day % 12:02}-01T00:00:00Z"}}
 
 
+def wide_csv(path, number):
+    """Every column that we export. The first day's lines stand for every day's, under other dates."""
+    header, *lines = flat_csv(list(map(flatten, of_rows(full_rows(2000)).records))).splitlines(keepends=True)
+    days = ("".join(lines).replace("2026-01-01", f"{2026 + day}-01-01") for day in range(number // len(lines)))
+    path.write_text(header + "".join(days))
+    return path
+
+
 def timed(action):
     start = time.perf_counter()
     action()
@@ -41,8 +51,10 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         many, some = (save(folder / f"{number}.json", list(full_rows(number))) for number in (100_000, 10_000))
+        table = wide_csv(folder / "wide.csv", 100_000)
         figures = [
             ("100,000 rows into history", timed(lambda: infersweep("history", "add", folder / "h.db", many)), 20),
+            ("as many from a CSV", timed(lambda: infersweep("history", "add", folder / "c.db", table)), 20),
             ("a report of 10,000 points built", timed(lambda: infersweep("report", some, "-o", folder / "r.html")), 5),
         ]
         with chromium() as browser:

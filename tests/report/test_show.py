@@ -5,7 +5,7 @@ import json
 import pytest
 
 from infersweep.core.errors import InfersweepError
-from infersweep.report.document import Code, Items, as_markdown, escape
+from infersweep.report.document import Code, Items, as_markdown, escape, figure
 from infersweep.report.markdown import comparison_markdown, results_markdown
 from infersweep.results import history
 from infersweep.results.compare import compare
@@ -101,3 +101,8 @@ def test_a_real_run_ends_in_a_table_and_enters_history(tmp_path, paced_binary):
         path.unlink()
     assert "1 missing point" in infersweep("show", out).stdout
     assert [each.identity.conc for each in compare(load(tmp_path / "h.db"), load(out)).broken] == [rows[0]["conc"]]
+
+
+def test_small_figures_keep_three_digits():
+    values = (12345.6, 47.51, 0.4734, 0.04234, 0.004216, 0)
+    assert list(map(figure, values)) == ["12,346", "47.5", "0.473", "0.0423", "0.00422", "0"]

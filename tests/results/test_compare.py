@@ -112,6 +112,10 @@ def test_slower_first_tokens_alone_are_worse_but_do_not_outweigh_throughput():
     assert verdicts([row()], [row(speed=1.3, median_ttft=0.3)]) == ["better"]
 
 
+def test_a_throughput_that_vanished_is_not_unchanged():
+    assert verdicts([row()], [row(tput_per_gpu=None)]) == ["cannot tell"]
+
+
 def test_a_mean_is_never_compared_with_a_median():
     before = row(median_tpot=None, mean_tpot=0.02)
     [point] = judge([before], [row(mean_tpot=0.02)]).points

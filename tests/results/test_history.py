@@ -77,6 +77,13 @@ def test_swapped_arguments_and_damage_are_named(tmp_path):
         load(tmp_path / "h.db")
 
 
+def test_a_page_never_replaces_a_history_or_other_results(tmp_path):
+    add(tmp_path / "h.db", ladder())
+    for out in (tmp_path / "h.db", save(tmp_path / "monday.json", ladder())):
+        infersweep("report", save(tmp_path / "tuesday.json", [row()]), "-o", out, expect=2)
+        assert len(load(out).records) == 3
+
+
 @pytest.mark.slow
 def test_list_names_the_entry_behind_a_step_and_export_comes_back(tmp_path):
     save(tmp_path / "3/changelog_metadata.json", {"entries": [ENTRY, ENTRY | {"config-keys": ["other"]}]})

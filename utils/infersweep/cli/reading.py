@@ -94,8 +94,12 @@ def prices_of(values: Iterable[str], records: Iterable["Record"]) -> dict[str, f
 
 
 def refuse_to_overwrite(out: Path, inputs: Iterable[Path]) -> None:
+    from infersweep.results.history import is_history
+
     if out.resolve() in {path.resolve() for path in inputs}:
         raise UsageError(f"{out} is one of the inputs; choose another --out")
+    if is_history(out):
+        raise UsageError(f"{out} is a history file, which would be lost; choose another --out")
 
 
 def echo_json(value: object) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from infersweep.cli import reading
+from infersweep.core.errors import UsageError
 from infersweep.core.files import write_atomic
 from infersweep.core.messages import count, say, warn
 
@@ -29,6 +30,8 @@ def command(inputs: tuple[Path, ...], out: Path, title: str | None, prices: tupl
     from infersweep.results.sources import load
 
     reading.refuse_to_overwrite(out, inputs)
+    if out.is_file() and out.suffix.lower() in (".json", ".jsonl", ".csv", ".gz"):
+        raise UsageError(f"{out} holds data, which the page would replace; give --out a name that ends in .html")
     loaded = reading.filters_of(options).apply(load(*inputs))
     for caveat in loaded.caveats:
         warn(caveat)

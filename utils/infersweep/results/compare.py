@@ -77,7 +77,10 @@ class PointComparison:
 
     @property
     def verdict(self) -> Verdict:
-        return self.lead.verdict if self.lead else Verdict.CANNOT_TELL
+        """A throughput that was published, and is no longer, cannot be called unchanged."""
+        verdict = self.lead.verdict if self.lead else Verdict.CANNOT_TELL
+        vanished = THROUGHPUT.name not in self.findings and self.before.values("tput_per_gpu")
+        return Verdict.CANNOT_TELL if vanished and verdict is Verdict.UNCHANGED else verdict
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A record as one flat line, with latencies in milliseconds: the form of our CSVs and of the DataFrame."""
 
 import zlib
+from array import array
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -111,10 +112,10 @@ def record_of_csv(line: Row) -> Record:
 
 def _seal(record: Record) -> str:
     """A checksum of what a CSV keeps of a row. While it holds, the line is a copy of the row that `row_id` names."""
-    # Rounding twice undoes the change of unit, and then what a spreadsheet cuts off.
-    figures = [f"{float(f'{record.metrics[name]:.14g}'):.9g}" for name in sorted(_FIGURES & record.metrics.keys())]
-    facts = (record.identity, record.date, record.image, record.config_key, record.verdict, *figures)
-    return f"{zlib.crc32(ascii(facts).encode()):08x}"
+    # Single precision hides the change of unit, and the last digits that a spreadsheet cuts off.
+    figures = array("f", [value for name, value in record.metrics.items() if name in _FIGURES])
+    labels = (*record.identity, record.date, record.image, record.config_key, record.verdict)
+    return f"{zlib.crc32(ascii(labels).encode() + figures.tobytes()):08x}"
 
 
 def _sizes(sizes: Parallelism | None, prefix: str = "") -> dict[str, Any]:

@@ -110,13 +110,6 @@ def add(path: Path, records: Sequence[Record], results: Iterable[Result] = (), d
     return Added(new, len(rows) - new, len(records) - len(rows))
 
 
-def add_results(path: Path, results: Sequence[Result]) -> Added:
-    """Add the results of one run, and its rows."""
-    from infersweep.results.aggregate import aggregate
-
-    return add(path, [record_of(row, str(path)) for row in aggregate(results)], results)
-
-
 def read_records(path: Path) -> list[Record]:
     """Every row, in the order in which they were added."""
     with _transaction(path, write=False) as database:

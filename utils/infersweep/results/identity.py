@@ -108,7 +108,7 @@ def topology_of(row: Mapping[str, Any]) -> Parallelism | MultiNode:
 
 
 def _hardware(row: Mapping[str, Any]) -> str:
-    prefill, decode = (hardware_of(_name_in(row, key)) for key in ("prefill_hw", "decode_hw"))
+    prefill, decode = (row.get(key) and hardware_of(_name_in(row, key)) for key in ("prefill_hw", "decode_hw"))
     return f"{prefill}+{decode}" if prefill and decode and prefill != decode else hardware_of(_name_in(row, "hw"))
 
 

@@ -48,7 +48,9 @@ function labelsOf(chart) {
   const sets = chart.data.datasets.map((dataset, place) => ({ ...dataset, drawn: chart.getDatasetMeta(place).data }));
   const fronts = sets.filter((set) => set.isFrontier);
   if (fronts.length > MOST_CURVES) return [];
-  if (fronts.length > 1) return fronts.map((set) => ({ text: set.label, at: set.drawn[0] }));
+  const measured = fronts.filter((set) => !set.curve.projected);
+  const oneSeries = measured.length === 1 && fronts.every((set) => set.curve.colour === measured[0].curve.colour);
+  if (fronts.length > 1 && !oneSeries) return fronts.map((set) => ({ text: set.label, at: set.drawn[0] }));
   const all = sets.flatMap((set) => set.data.map(({ point }, place) => ({ point, at: set.drawn[place] })));
   const layouts = new Set(all.map(({ point }) => point.layout)).size;
   const text = (point) => (layouts > 1 ? setupText(point) : `conc ${point.conc}`);

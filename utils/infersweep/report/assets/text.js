@@ -8,14 +8,15 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
-const FORMATS = [0, 1, 2, 3].map(
+const FORMATS = [0, 1, 2, 3, 4, 5].map(
   (decimals) => new Intl.NumberFormat("en-US", { minimumFractionDigits: decimals, maximumFractionDigits: decimals }),
 );
 const tickText = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 4 }).format;
 
 function figure(value) {
   if (!Number.isFinite(value)) return "";
-  return FORMATS[value >= 999.5 ? 0 : value >= 9.995 ? 1 : value >= 0.9995 ? 2 : 3].format(value);
+  const decimals = [999.5, 9.995, 0.9995, 0.09995, 0.009995].filter((least) => value < least).length;
+  return FORMATS[decimals].format(value);
 }
 
 const counted = (number, noun) => `${FORMATS[0].format(number)} ${noun}${number === 1 ? "" : "s"}`;
