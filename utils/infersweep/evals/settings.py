@@ -1,8 +1,10 @@
 """What a recipe's `evals` section says."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
+from infersweep.core.errors import UsageError
 from infersweep.core.job import LoadSettings
 from infersweep.core.stored import from_plain
 from infersweep.engines.engine import snake_keys
@@ -10,6 +12,13 @@ from infersweep.engines.engine import snake_keys
 SWEBENCH = "swebench_lite"
 _PROMPT_ALLOWANCE_TOKENS = 4096
 _MOST_ANSWER_TOKENS = _UNKNOWN_CONTEXT_TOKENS = 16384
+
+
+def parse_limit(text: str) -> int | None:
+    """What a flag or a dispatch gives for `limit`."""
+    if not re.fullmatch(r"[1-9][0-9]{0,8}|full", text):
+        raise UsageError(f'eval-limit is "{text}"; give a number of instances, or full')
+    return None if text == "full" else int(text)
 
 
 @dataclass(frozen=True)

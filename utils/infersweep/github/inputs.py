@@ -12,6 +12,7 @@ from infersweep.core.errors import InfersweepError, UsageError, suggestion
 from infersweep.core.names import flag
 from infersweep.core.repository import Repository
 from infersweep.engines.recipes import Recipe
+from infersweep.evals.settings import parse_limit
 from infersweep.plan.delta import plan_delta
 from infersweep.plan.git import Git
 from infersweep.plan.labels import Mode
@@ -23,7 +24,6 @@ SelectionParser = Callable[[Sequence[str]], Selection]
 
 _FORMS = {
     "duration-override": (r"[1-9]\d{0,8}", "a whole number of seconds"),
-    "eval-limit": (r"[1-9]\d{0,8}|full", "a number of instances, or full"),
     "swebench-gen-mode": ("single-shot|agentic", "single-shot or agentic"),
     "power-producer-sha": ("[0-9a-f]{40}", "a commit's 40 hex digits"),
 }
@@ -66,6 +66,8 @@ class Inputs:
         for name, (form, words) in _FORMS.items():
             if name in given and not re.fullmatch(form, given[name], re.ASCII):
                 raise UsageError(f'{name} is "{given[name]}"; give {words}')
+        if self.eval_limit:
+            parse_limit(self.eval_limit)
         if not _is_list_of_text(self.pr_labels_json):
             raise UsageError(f'pr-labels-json is {self.pr_labels_json}; give a JSON list such as ["skip_queue"]')
         if bool(self.changelog_base_ref) != bool(self.changelog_head_ref):
@@ -115,7 +117,7 @@ class Inputs:
     def recipes(self) -> list[Recipe]:
         evals: dict[str, object] = {"swebench-gen-mode": self.swebench_gen_mode} if self.swebench_gen_mode else {}
         if self.eval_limit:
-            evals["limit"] = None if self.eval_limit == "full" else int(self.eval_limit)
+            evals["limit"] = parse_limit(self.eval_limit)
         return [Recipe.of({"evals": evals}, "the dispatch's inputs")] if evals else []
 
     def rows(self, repository: Repository, parse: SelectionParser) -> list[Expanded]:

@@ -12,6 +12,7 @@ from infersweep.core.messages import warn
 from infersweep.core.point import Point
 from infersweep.core.repository import Repository
 from infersweep.engines.recipes import Recipe
+from infersweep.evals.settings import parse_limit
 from infersweep.launch.endpoint import EndpointLauncher
 from infersweep.launch.fleets import find_fleet
 from infersweep.plan.jobs import plan_jobs
@@ -63,10 +64,8 @@ class Request:
 
 def _eval_overrides(request: Request) -> dict[str, object]:
     overrides: dict[str, object] = {"task": request.eval_task} if request.eval_task else {}
-    if limit := request.eval_limit:
-        if limit != "full" and not (limit.isdecimal() and int(limit)):
-            raise UsageError(f'--eval-limit is "{limit}"; give a number of problems, or full')
-        overrides["limit"] = None if limit == "full" else int(limit)
+    if request.eval_limit:
+        overrides["limit"] = parse_limit(request.eval_limit)
     return overrides
 
 
