@@ -64,7 +64,8 @@ def test_inferencexs_artifacts_give_one_row_a_point_and_run_stats_by_node(tmp_pa
     }
     write_files(tmp_path / "in", files)
     write_files(tmp_path, {"configs/runners.yaml": "labels:\n  cluster:cw: [h100-cw_00, h100-cw_01]\n"})
-    assert "left out 1 row" in infersweep("collect", "in", cwd=tmp_path).stderr
+    log = infersweep("collect", "in", cwd=tmp_path).stderr
+    assert "left out 1 row" in log and "1 job failed" in log
     rows = read(tmp_path / "agg_bmk.json")
     assert sorted(row["conc"] for row in rows) == [4, 4, 8] and agentic in rows
     assert read(tmp_path / "run_stats.json") == {

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.messages import count, say
+from infersweep.core.messages import count, say, warn
 from infersweep.core.repository import Repository
 
 
@@ -27,7 +27,7 @@ def command(folder: Path, out: Path, require_power: bool) -> None:
     """
     from infersweep.results.artifacts import find_artifacts
     from infersweep.results.collect import collect, require_none
-    from infersweep.results.run_stats import read_clusters
+    from infersweep.results.run_stats import SUCCESS, read_clusters
 
     gc.disable()  # results hold no cycles, and the search for some takes a fifth of the time
     clusters = read_clusters(Repository())
@@ -36,4 +36,6 @@ def command(folder: Path, out: Path, require_power: bool) -> None:
         raise InfersweepError(f"{folder} holds no results; expected measured_*, bmk_* or eval_* artifacts in it")
     collected.write(out, clusters)
     say(f"Collected {count(len(collected.rows), 'row')} and {count(len(collected.eval_rows), 'eval row')} into {out}")
+    if not collected.plan and (failed := sum(job.status != SUCCESS for job in collected.jobs)):
+        warn(f"{count(failed, 'job')} failed (see run_stats.json); with no plan here, the missing points are unknown")
     require_none(collected.problems)

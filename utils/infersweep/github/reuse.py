@@ -54,14 +54,15 @@ def _take(source: SourceRun, offered: Mapping[tuple[str, int], Result], plan: Pl
             else:
                 taken.append(replace(offered[planned.fingerprint, 0], planned=planned, job_id=job.id))
     environments = {", ".join(filter(None, astuple(result.environment))) for result in taken}
-    return Reuse(
+    reuse = Reuse(
         notes=tuple(f"{count(points, 'point')}: {objection}" for objection, points in objections.items()),
         source=source,
         fingerprints=frozenset(result.planned.fingerprint for result in taken),
         gpu_hours=sum(result.gpu_hours for result in taken),
         environments=tuple(sorted(environments)),
         whole=len(taken) == len(plan.points) == len(offered),
-    ), taken
+    )
+    return reuse, taken
 
 
 def reuse_on_merge(github: GitHub, sha: str, plan: Plan) -> tuple[Reuse, list[Result]]:

@@ -31,12 +31,11 @@ def listed(heading: str, items: Sequence[str]) -> str:
 
 def _configs(jobs: Sequence[Job]) -> list[Block]:
     boots = Counter((job.first.config_key, job.first.runner) for job in jobs)
-    points = [planned.point for job in jobs for planned in job.points]
-    kinds = Counter((point.config_key, point.runner, point.kind is Kind.EVAL) for point in points)
-    rows = [
-        [*config, *(str(number) for number in (boots[config], kinds[*config, False], kinds[*config, True]))]
-        for config in dict.fromkeys(kind[:2] for kind in kinds)
-    ]
+    points, evals = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for point in (planned.point for job in jobs for planned in job.points):
+        (evals if point.kind is Kind.EVAL else points)[point.config_key, point.runner] += 1
+    configs = dict.fromkeys([*boots, *points, *evals])
+    rows = [[*config, str(boots[config]), str(points[config]), str(evals[config])] for config in configs]
     more = [f"and {count(len(rows) - _MOST_CONFIGS, 'more config')}"] if len(rows) > _MOST_CONFIGS else []
     return [Grid(["config", "runner", "boots", "points", "evals"], rows[:_MOST_CONFIGS]), *more]
 
