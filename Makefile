@@ -4,16 +4,20 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 TEST_PROGRAMS := act actionlint gh jq shellcheck zizmor
 
-.PHONY: demo test quick lint pins
+.PHONY: demo test quick lint pins bytecode
 
 demo: .venv/.base
 	$(BIN)/infersweep demo
 
-test: .venv/.dev .tools/.installed
+test: bytecode .tools/.installed
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
-quick: .venv/.dev
+quick: bytecode
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow" $(ARGS)
+
+# The tests start the command hundreds of times. Under PYTHONDONTWRITEBYTECODE each start would compile it anew.
+bytecode: .venv/.dev
+	$(BIN)/python -m compileall -q utils/infersweep
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
