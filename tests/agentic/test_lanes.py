@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from infersweep.load.agentic.lanes import Lanes, Place, plan_warmup
+from infersweep.load.agentic.lanes import Lanes, Place, froze, plan_warmup
 from infersweep.load.agentic.settings import ReplaySettings
 from infersweep.load.agentic.traces import read_sessions
 from infersweep.load.loop import Timer
@@ -129,3 +129,18 @@ def test_a_warm_up_joins_midway_primes_each_live_agent_and_advances(plays):
         joined.add((tuple(numbers[:-10]), first := numbers[-10]))
         assert [*numbers[-10:], place.next_call] == [(first + step) % 9 for step in range(11)]
     assert joined == {((1,), 2), ((1, 2), 3), ((1, 2, 3), 4), ((1, 3), 5), ((1,), 6)}
+
+
+@pytest.mark.parametrize(
+    ("first_text", "last_token", "slowest_ttft_s", "hung"),
+    [
+        (101, 102, 1, True),
+        (101, 199, 1, False),  # a long reply, still being written
+        (None, None, 1, False),  # a long prefill
+        (101, 102, 60, False),  # a reply that such a prefill may be holding up
+    ],
+)
+def test_a_server_that_froze_in_the_last_minutes_is_hung(first_text, last_token, slowest_ttft_s, hung):
+    completed = Outcome(started=0, first_text=slowest_ttft_s, last_token=90, ended=90)
+    unfinished = Outcome(started=100, first_text=first_text, last_token=last_token, ended=200, cause=Cause.ABANDONED)
+    assert froze([completed, unfinished], grace_s=30) == hung

@@ -252,3 +252,18 @@ def test_the_name_of_a_chats_limit(scripted, fields, name):
 def test_one_completion(paced, scripted):
     assert complete(paced(ttft_ms=1, tpot_ms=0).url, "m", "Hi", 3, Dialect()).text == " the and for"
     assert complete(scripted(lambda _: plain(503, "busy")).url, "m", [{}], 3, Dialect()).error == "HTTP 503: busy"
+
+
+def test_an_opening_wave_that_is_all_in_flight_at_once_was_not_late(scripted, measure):
+    everyone = threading.Barrier(4)
+    raw = measure(scripted(lambda body: [0 * everyone.wait(), *answer(body)]), requests=4, concurrency=None)
+    assert (raw["infersweep"]["valid"], raw["infersweep"]["client"]["max_send_lag_ms"]) == (True, 0)
+
+
+def test_failed_warm_ups_and_overlong_replies_are_warnings(scripted, measure):
+    numbers = count()
+    raw = measure(
+        scripted(lambda body: answer(body | {"max_tokens": 9}) if next(numbers) else plain(503, "")), warmups=2
+    )
+    assert (codes(raw), raw["total_output_tokens"]) == ([], 8 * 9)
+    assert {"warmup_failed", "outputs_too_long"} <= set(codes(raw, "warnings"))

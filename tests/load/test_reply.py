@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from infersweep.load.mould import Mould
 from infersweep.load.outcome import Outcome
 from infersweep.load.reply import Reply
+from infersweep.load.verdict import buffered_streams
 from tests.load.scripted import END, HEAD, chunk, delta, event, plain, stream, text, usage
 
 CAPTURES = {path.stem: path.read_bytes() for path in sorted(Path(__file__).with_name("streams").glob("*.http"))}
@@ -254,3 +255,22 @@ BODY = event(text("a", "length")) + event(usage(1))
 )
 def test_framings_and_faults(pieces, cause):
     assert read(pieces).cause == cause
+
+
+def test_an_empty_choice_after_the_finish_is_no_token():
+    counted = text("", usage={"completion_tokens": 8})
+    outcome = timed((1, text("a b c d")), (2, text(" e f g h", "length")), (5, counted))
+    assert (outcome.e2el_s, list(outcome.gaps_s), outcome.output_tokens) == (2, [1], 8)
+
+
+@pytest.mark.parametrize("ping", [b": ping\n\n", b"data:\n\n", b"data: {}\n\n", event({"choices": []})])
+def test_a_keep_alive_of_any_kind_is_no_progress(ping):
+    reply = Reply(Outcome())
+    reply.feed([HEAD, chunk(event(text("a"))), chunk(ping)], [1, 2, 3])
+    assert (reply.outcome.ok, reply.event_at, reply.heard_at) == (True, 2, 3)
+
+
+@pytest.mark.parametrize(("head_at", "burst_at", "buffered"), [(0.5, 0.5, True), (0.001, 0.5, False), (0.001, 9, True)])
+def test_a_burst_is_a_proxys_if_the_head_came_with_it_or_the_wait_was_long(head_at, burst_at, buffered):
+    head, *rest = stream(*[text(" a")] * 32, usage(32), "[DONE]")
+    assert bool(buffered_streams([read([head, b"".join(rest)], [head_at, burst_at])])) == buffered

@@ -147,6 +147,8 @@ def _prompts(flags: dict[str, Any]) -> "RandomPrompts | FilePrompts":
         raise UsageError("--dataset-path goes with --dataset-name custom, and not with random")
     if flags["dataset_path"]:
         return FilePrompts(flags["dataset_path"], flags["custom_output_len"])
+    if flags["random_range_ratio"] == 0:
+        warn("--random-range-ratio 0 draws lengths from 1 token up, as in InferenceX; for vLLM's fixed lengths give 1")
     return RandomPrompts(
         *(flags[f"random_{name}"] for name in ("input_len", "output_len", "range_ratio", "prefix_len"))
     )

@@ -98,8 +98,8 @@ class Benchmark:
                 warn(f"{endpoint.url}: POST /stop_profile failed, so the trace may be missing")
         watch(total, total)
         after = scrape(endpoint, settings.dialect.metrics_path if before and not delivery.cancelled else None)
-        counters = Counters(before, after)
-        return Measurement(settings, prepared.measured.input_lens, prepared.shared_tokens, warmup, delivery, counters)
+        lengths = prepared.measured.input_lens, prepared.measured.max_tokens
+        return Measurement(settings, *lengths, prepared.shared_tokens, warmup, delivery, Counters(before, after))
 
     def _deliver(self, endpoint: Endpoint, spool: Spool, watch: Callable[[int], bool]) -> Delivery:
         settings = self._settings

@@ -57,6 +57,7 @@ class Endpoint:
     def head(self) -> bytes:
         """A request's head, up to the value of its Content-Length."""
         headers = self._headers() | {"Content-Type": "application/json", "Accept": "text/event-stream"}
+        headers["Accept-Encoding"] = "identity"  # or a proxy is free to compress the stream
         if not self.keep_alive:
             headers["Connection"] = "close"
         lines = [

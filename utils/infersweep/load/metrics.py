@@ -121,6 +121,7 @@ class ClientReport:
     queue_share: float
     merged_share: float  # of chunks, those read together with the one before
     first_merged_share: float  # of requests, those whose TTFT is the second chunk's
+    mean_gap_ms: float | None  # between a stream's chunks
     mean_read_lag_ms: float | None
     kernel_stamped_share: float
     busy_share: float  # of the busiest worker
@@ -148,6 +149,7 @@ class ClientReport:
             queue_share=_share(float(queue.sum()), in_flight_s + float(queue.sum())),
             merged_share=_share(len(gaps) - int(np.count_nonzero(gaps)), len(gaps)),
             first_merged_share=_share(sum(o.gaps_s[0] == 0 for o in outcomes if o.gaps_s), len(outcomes)),
+            mean_gap_ms=1000 * float(gaps.mean()) if len(gaps) else None,
             mean_read_lag_ms=1000 * sum(read_lags) / len(read_lags) if read_lags else None,
             kernel_stamped_share=_share(max(0, reads - sum(effort.unstamped_reads for effort in efforts)), reads),
             busy_share=min(1.0, max(effort.busy_s for effort in efforts) / delivery.duration_s),

@@ -29,6 +29,7 @@ class Outcome:
     queue_s: float = 0.0  # due, but held back by the limit on concurrency
     send_lag_s: float = 0.0  # free to leave, but the client was busy
     read_lag_s: float | None = None  # from the first text's arrival until the client saw it
+    responded: float | None = None  # the response's head had arrived
     first_text: float | None = None
     last_token: float | None = None
     gaps_s: "array[float]" = field(default_factory=lambda: array("d"))  # between chunks, from the first text on

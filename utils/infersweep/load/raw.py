@@ -31,6 +31,7 @@ from infersweep.load.workers import Delivery
 class Measurement:
     settings: Settings
     input_lens: Sequence[int | None]
+    max_tokens: Sequence[int]
     shared_tokens: int | None  # of each prompt, by design; None where that is unknown
     warmup: Delivery | None
     delivery: Delivery
@@ -74,6 +75,7 @@ def _our_part(measurement: Measurement) -> dict[str, Any]:
     requests, client = Requests.of(delivery.outcomes), ClientReport.of(delivery)
     tokens = verdict.Tokens.of(delivery.outcomes, measurement.input_lens, measurement.counters)
     good = [outcome for outcome in delivery.outcomes if outcome.ok]
+    warmup = Requests.of(measurement.warmup.outcomes) if measurement.warmup else None
     found = [
         Reason("server_died", "the server ended while it was being measured") if delivery.cancelled else None,
         verdict.failures(requests, settings.max_failed_share),
@@ -83,24 +85,38 @@ def _our_part(measurement: Measurement) -> dict[str, Any]:
         verdict.buffered_streams(good),
         verdict.client_limit(client, delivery.duration_s) if requests.completed else None,
     ]
+    cautions = [
+        verdict.tolerated_failures(requests, settings.max_failed_share),
+        verdict.warmup_failures(warmup) if warmup else None,
+        verdict.merged_chunks(client),
+        verdict.long_outputs(good, measurement.max_tokens),
+        verdict.untemplated_speculation(settings, tokens),
+    ]
     return observed(
         format_version=FORMAT_VERSION,
         method_version=METHOD_VERSION,
         valid=not any(found),
         reasons=[asdict(reason) for reason in found if reason],
-        warnings=[asdict(caution) for caution in verdict.cautions(settings, requests, tokens, client)],
+        warnings=[asdict(caution) for caution in cautions if caution],
         requests=asdict(requests),
-        warmup=asdict(Requests.of(measurement.warmup.outcomes)) if measurement.warmup else None,
+        warmup=warmup and asdict(warmup),
         prompts=_prompts(settings),
         tokens=observed(**asdict(tokens)),
-        samples={name: len(latencies_s(good, name)) for name in LATENCIES if name in settings.latencies},
-        corrected_tpot_ms=summary_ms(latencies_s(good, "corrected_tpot"), settings.percentiles) or None,
-        corrected_tpot_estimated=sum(outcome.first_tokens_estimated for outcome in good),
-        std_intvty=summarize([interactivity(tpot_s) for tpot_s in latencies_s(good, "tpot") if tpot_s], ()).get("std"),
+        **_further_figures(good, settings),
         goodput=_goodput(measurement) if settings.slos_ms else None,
         client=observed(**asdict(client)),
         per_request=_per_request(delivery.outcomes, delivery.began) if settings.detailed else None,
     )
+
+
+def _further_figures(good: Sequence[Outcome], settings: Settings) -> dict[str, Any]:
+    interactivities = [interactivity(tpot_s) for tpot_s in latencies_s(good, "tpot") if tpot_s]
+    return {
+        "samples": {name: len(latencies_s(good, name)) for name in LATENCIES if name in settings.latencies},
+        "corrected_tpot_ms": summary_ms(latencies_s(good, "corrected_tpot"), settings.percentiles) or None,
+        "corrected_tpot_estimated": sum(outcome.first_tokens_estimated for outcome in good),
+        "std_intvty": summarize(interactivities, ()).get("std"),
+    }
 
 
 def _prompts(settings: Settings) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from infersweep.load.outcome import Cause, Outcome
 from infersweep.load.sse import EventDecoder, EventTooLargeError
 
 _EXCERPT_BYTES = 4096
+_MOST_FRAMING_BYTES = limits.MIB  # of a head or a trailer, which the HTTP parser would gather without end
+_MOST_CHUNKS_A_TOKEN, _SPARE_CHUNKS = 10, 100_000  # past these a server is not going to stop
 _FAILED_FINISHES = ("error", "abort")
 
 
@@ -35,6 +37,7 @@ class Reply:
         self._mould: Mould | None = None
         self._plain: tuple[bytes, str] | None = None  # the last piece of body, if it said nothing but some text
         self.chunked = self._sized = False
+        self._framing_bytes = 0  # since the last piece of body
         self._excerpt: bytes | None = b""  # the start of a body that has shown no event
         self._texts: list[str] | None = [] if keep_text else None
         self._done = False
@@ -64,9 +67,19 @@ class Reply:
                 self.heard_at = times[place]
                 self._parse(reads[place])
             place += 1
+        if self._framing_bytes > _MOST_FRAMING_BYTES:
+            self._refuse(f"the response has over {_MOST_FRAMING_BYTES // limits.MIB} MiB of headers")
+        if self._max_tokens and len(self.outcome.gaps_s) > _MOST_CHUNKS_A_TOKEN * self._max_tokens + _SPARE_CHUNKS:
+            self._refuse(f"the stream runs on far past its limit of {self._max_tokens} tokens")
+
+    def _refuse(self, why: str) -> None:
+        """Read no further."""
+        self._fail(Cause.MALFORMED_STREAM, why)
+        self.ended, self.reusable = True, False
 
     def _parse(self, data: bytes) -> None:
         self._mould, self._plain = None, None
+        self._framing_bytes += len(data)
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade) as error:
@@ -113,7 +126,7 @@ class Reply:
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
         if status >= 200 and self.outcome.status is None:  # a 1xx is followed by the real response
-            self.outcome.status = status
+            self.outcome.status, self.outcome.responded = status, self.heard_at
             if status != 200:
                 self._fail(Cause.HTTP_STATUS, "")
 
@@ -124,7 +137,7 @@ class Reply:
     def on_body(self, piece: bytes) -> None:
         if self._excerpt is not None:
             self._excerpt = (self._excerpt + piece)[:_EXCERPT_BYTES]
-        self._plain = None
+        self._plain, self._framing_bytes = None, 0
         if self._done or self.outcome.cause:
             return
         whole = self._decoder.between_events
@@ -133,8 +146,7 @@ class Reply:
                 text = self._on_event(kind, data)
                 self._plain = (piece, text) if text and whole else None
         except EventTooLargeError:
-            self._fail(Cause.MALFORMED_STREAM, f"an event is over {limits.STREAM_EVENT_BYTES // limits.MIB} MiB")
-            self.ended = True
+            self._refuse(f"an event is over {limits.STREAM_EVENT_BYTES // limits.MIB} MiB")
 
     def _on_event(self, kind: bytes, data: bytes) -> str | None:
         """Gives the event's text, if that is all it said."""
@@ -143,9 +155,10 @@ class Reply:
             self._fail(Cause.ERROR_EVENT, _server_message(data))
         if self._done or kind not in (b"", b"message"):
             return None
-        self.event_at = self.heard_at
         try:
             event = self._read_json(data)
+            if self._done or event.get("choices") or event.get("usage"):  # any other event is a keep-alive
+                self.event_at = self.heard_at
             text = self._on_chunk(event["choices"][0], event) if event.get("choices") else None
             if event.get("error") or event.get("object") == "error":
                 self._fail(Cause.ERROR_EVENT, _server_message(data))
@@ -167,10 +180,11 @@ class Reply:
 
     def _on_chunk(self, choice: dict[str, Any], event: dict[str, Any]) -> str:
         text = str(choice.get("text") or _delta_text(choice.get("delta")))
-        if finish := choice.get("finish_reason"):
-            self._finish_reason = finish
-            if finish in _FAILED_FINISHES:
-                self._fail(Cause.ERROR_EVENT, f'the server finished the request with "{finish}"')
+        if (finish := choice.get("finish_reason")) in _FAILED_FINISHES:
+            self._fail(Cause.ERROR_EVENT, f'the server finished the request with "{finish}"')
+        if self._finish_reason and not text:  # some gateways send their usage with an empty choice
+            return text
+        self._finish_reason = finish or self._finish_reason
         if self.outcome.first_text is not None and (text or not finish):
             self._on_later_texts([text], [self.heard_at])
         elif text:

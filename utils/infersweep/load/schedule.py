@@ -31,6 +31,7 @@ class Schedule:
         self._free_since: deque[float] = deque()  # one entry a free slot
         self._waiting = False  # for the next request to be due
         self._stalls = self._peak = 0
+        self._ramped_up: bool | None = None  # whether the opening wave had all left before any of it ended
 
     def start(self, at: float, slots: int) -> None:
         self._began = at
@@ -60,9 +61,13 @@ class Schedule:
             self._client.call_at(0, self._resume)
 
     def _ended(self, due: float, free_since: float, outcome: Outcome) -> None:
+        if self._ramped_up is None:
+            self._ramped_up = not self._waiting
         outcome.send_lag_s = outcome.sent - max(due, free_since)
         if self._arrivals_s:
             outcome.started, outcome.queue_s = due, max(0, free_since - due)
+        elif self._ramped_up and free_since == self._began:
+            outcome.send_lag_s = 0  # a wave can only leave one request at a time
         self._on_end(outcome)
         self._stalls = self._stalls + 1 if outcome.cause is Cause.STALL else 0
         if self._stalls >= max(_FEWEST_STALLS_OF_A_HANG, 2 * self._peak):

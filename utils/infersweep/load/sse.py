@@ -19,7 +19,7 @@ class EventDecoder:
 
     def __init__(self) -> None:
         self._line = bytearray()  # the start of a line that has not ended
-        self._data: list[bytes] = []
+        self._data = bytearray()  # each of its lines with a line feed
         self._type = b""
         self._size = 0
         self._at_start = True
@@ -53,12 +53,12 @@ class EventDecoder:
 
     def _take(self, line: bytes) -> tuple[bytes, bytes] | None:
         if not line:
-            event = (self._type, b"\n".join(self._data)) if self._data else None
-            self._data, self._type, self._size = [], b"", 0
+            event = (self._type, bytes(self._data[:-1])) if self._data else None
+            self._data, self._type, self._size = bytearray(), b"", 0
             return event
         name, _, value = line.partition(b":")  # a comment has an empty name
         if name == b"data":
-            self._data.append(value.removeprefix(b" "))
+            self._data += value.removeprefix(b" ") + b"\n"
             self._size += len(line)
         elif name == b"event":
             self._type = value.removeprefix(b" ")

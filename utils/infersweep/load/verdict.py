@@ -15,10 +15,13 @@ _SERVER_TEMPLATE_TOKENS = 128  # what a chat route may add to a prompt that we d
 _CACHED_SHARE, _CACHED_SLACK_TOKENS = 0.05, 2
 _LOST_SHARE = 0.05
 _BLURRING_MERGED_SHARE, _MOST_MERGED_SHARE = 0.10, 0.50
-_BUFFERED_CHUNKS, _BUFFERED_S, _FASTEST_TOKEN_S = 8, 0.1, 0.001
+_BUFFERED_CHUNKS, _BUFFERED_S, _FASTEST_TOKEN_S, _INSTANT_SHARE = 8, 0.1, 0.001, 0.01
+_BUFFERED_AFTER_HEAD_S = 2
+_SHORTEST_TIMED_GAP_MS = 0.2  # no engine is faster, and no client could read such chunks apart
 # A client that waits a few milliseconds for a shared core has not limited anything. One that never rests has.
 _SCHEDULER_LAG_MS = 50
 _SATURATED_SHARE, _SATURATED_S = 0.8, 1.0
+_STARVED_SHARE, _STARVED_S = 0.5, 5.0  # or one that, whatever held it up, delivered under half the load for this long
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ def _uncounted_template_tokens(settings: Settings) -> int:
 
 
 def buffered_streams(good: Sequence[Outcome]) -> Reason | None:
-    buffered = sum(map(_came_at_once, good))
+    buffered = sum(_came_at_once(each) and _was_held_back(each) for each in good)
     if 2 * buffered <= len(good):
         return None
     seen = f"{buffered} of {len(good)} replies arrived whole, so their TTFT and TPOT mean nothing"
@@ -103,23 +106,29 @@ def buffered_streams(good: Sequence[Outcome]) -> Reason | None:
 
 def _came_at_once(outcome: Outcome) -> bool:
     """Many chunks in one burst, after a wait in which they could all have been generated."""
-    gaps_s = outcome.gaps_s
-    if len(gaps_s) < _BUFFERED_CHUNKS or (ttft_s := outcome.ttft_s or 0) < max(
-        _BUFFERED_S, _FASTEST_TOKEN_S * len(gaps_s)
-    ):
+    gaps_s, ttft_s = outcome.gaps_s, outcome.ttft_s or 0
+    if len(gaps_s) < _BUFFERED_CHUNKS or ttft_s < max(_BUFFERED_S, _FASTEST_TOKEN_S * len(gaps_s)):
         return False
-    return sum(gaps_s) < 0.01 * ttft_s and gaps_s.count(0) >= len(gaps_s) / 2
+    return sum(gaps_s) < _INSTANT_SHARE * ttft_s and gaps_s.count(0) >= len(gaps_s) / 2
+
+
+def _was_held_back(outcome: Outcome) -> bool:
+    """Most proxies hold back the response's head too. After an early head, a short wait may be a fast server's."""
+    since_head_s = (outcome.first_text or 0) - (outcome.responded or 0)
+    return since_head_s < _INSTANT_SHARE * (outcome.ttft_s or 0) or since_head_s > _BUFFERED_AFTER_HEAD_S
 
 
 def client_limit(client: ClientReport, duration_s: float) -> Reason | None:
     saturated = client.busy_share >= _SATURATED_SHARE and client.busy_share * duration_s >= _SATURATED_S
+    starved = client.send_lag_share > _STARVED_SHARE and duration_s >= _STARVED_S
+    blurred = client.merged_share > _MOST_MERGED_SHARE or client.first_merged_share > _LOST_SHARE
     advice = "give the client more workers or cores of its own"
     if client.queue_share > _LOST_SHARE:
         seen = f"the limit on concurrency held requests back by {client.mean_queue_ms:,.0f} ms on average"
         advice = "raise the limit or lower the rate"
-    elif client.send_lag_share > _LOST_SHARE and (saturated or client.mean_send_lag_ms > _SCHEDULER_LAG_MS):
+    elif client.send_lag_share > _LOST_SHARE and (saturated or starved or client.mean_send_lag_ms > _SCHEDULER_LAG_MS):
         seen = f"requests left {client.mean_send_lag_ms:,.1f} ms late on average"
-    elif saturated and (client.merged_share > _MOST_MERGED_SHARE or client.first_merged_share > _LOST_SHARE):
+    elif saturated and blurred and (client.mean_gap_ms or 0) >= _SHORTEST_TIMED_GAP_MS:
         seen = (
             f"the client was {client.busy_share:.0%} busy and read {client.merged_share:.0%} of chunks too late to time"
         )
@@ -128,17 +137,35 @@ def client_limit(client: ClientReport, duration_s: float) -> Reason | None:
     return Reason("client_limited", f"{seen}; {advice}")
 
 
-def cautions(settings: Settings, requests: Requests, tokens: Tokens, client: ClientReport) -> list[Reason]:
-    """What a reader should know of a point, valid or not."""
-    found = []
-    if requests.failed and (some := failures(requests, 0)) and not failures(requests, settings.max_failed_share):
-        found.append(some)
-    if client.merged_share > _BLURRING_MERGED_SHARE:
-        seen = f"{client.merged_share:.0%} of chunks were read together with the one before"
-        found.append(Reason("chunks_merged", f"{seen}, which blurs the percentiles of ITL"))
+def tolerated_failures(requests: Requests, most_share: float) -> Reason | None:
+    return None if failures(requests, most_share) else failures(requests, 0)
+
+
+def warmup_failures(warmup: Requests) -> Reason | None:
+    failed = failures(warmup, 0)
+    return failed and Reason("warmup_failed", f"in the warm-up, {failed.detail}")
+
+
+def merged_chunks(client: ClientReport) -> Reason | None:
+    if client.merged_share <= _BLURRING_MERGED_SHARE:
+        return None
+    seen = f"{client.merged_share:.0%} of chunks were read together with the one before, which blurs ITL"
+    if client.first_merged_share > _MOST_MERGED_SHARE:
+        seen += "; most first chunks were too, so if a proxy buffers the streams TTFT reads high and TPOT low"
+    return Reason("chunks_merged", seen)
+
+
+def long_outputs(good: Sequence[Outcome], max_tokens: Sequence[int]) -> Reason | None:
+    if not (over := sum((each.output_tokens or 0) > max_tokens[each.index] for each in good)):
+        return None
+    seen = f"{over} of {len(good)} replies had more tokens than asked for"
+    return Reason("outputs_too_long", f"{seen}; check that the server honours the request's limit")
+
+
+def untemplated_speculation(settings: Settings, tokens: Tokens) -> Reason | None:
     templated = settings.chat_template or settings.route == "chat"
     speculative = settings.speculative or tokens.acceptance_length
-    if speculative and isinstance(settings.prompts, RandomPrompts) and not templated:
-        seen = "drafts are accepted more often after bare random prompts than after users' own"
-        found.append(Reason("speculation_without_template", f"{seen}; use the chat template"))
-    return found
+    if templated or not speculative or not isinstance(settings.prompts, RandomPrompts):
+        return None
+    seen = "drafts are accepted more often after bare random prompts than after users' own"
+    return Reason("speculation_without_template", f"{seen}; use the chat template")

@@ -3,7 +3,7 @@
 import heapq
 import random
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
@@ -17,6 +17,7 @@ from infersweep.load.outcome import Cause, Outcome
 
 _EARLIEST_START, _LATEST_START = 0.25, 0.75  # as shares of a session's calls
 _FEWEST_FAILURES_OF_A_LOST_RUN = 100
+_SHORTEST_HANG_S = 5
 
 Compose = Callable[[Play, int, int], Request]  # given a play, a call's number and the tokens to ask for
 
@@ -86,6 +87,19 @@ class Warmup:
             self._client.stop()
         if not self._client.stopped:
             self._advance(calls)
+
+
+def froze(outcomes: Sequence[Outcome], grace_s: float) -> bool:
+    """Whether a run ended with a reply half written, on a server that had long sent no token to anyone.
+
+    The idle timeout is too long to show a hang in a run's last minutes. A prefill can hold up other replies, so the
+    silence must far outlast the slowest one seen.
+    """
+    interrupted = [each for each in outcomes if each.cause is Cause.ABANDONED and each.first_text]
+    if not interrupted:
+        return False
+    silence_s = interrupted[0].ended - max(each.last_token or 0 for each in outcomes)
+    return silence_s > max(_SHORTEST_HANG_S, grace_s, 2 * max(each.ttft_s or 0 for each in outcomes))
 
 
 class _Tree:

@@ -9,7 +9,7 @@ from time import monotonic
 
 from infersweep.core.launch import Dialect
 from infersweep.core.result import Reason
-from infersweep.load.agentic.lanes import Lanes, Place, Turn, Warmup, plan_warmup
+from infersweep.load.agentic.lanes import Lanes, Place, Turn, Warmup, froze, plan_warmup
 from infersweep.load.agentic.prompts import Corpus, Play
 from infersweep.load.agentic.scrapes import Scrapes, Span
 from infersweep.load.agentic.sessions import Session
@@ -104,7 +104,8 @@ class Replay:
         scrapes.look()
         replayed.measured = [turn for turn in lanes.turns if turn.outcome.cause is not Cause.ABANDONED]
         replayed.unfinished, replayed.spans = len(lanes.turns) - len(replayed.measured), scrapes.spans
-        replayed.reasons += self._early_end(elapsed_s, gone.is_set(), lanes.hung)
+        hung = lanes.hung or froze(outcomes, self.settings.grace_s)
+        replayed.reasons += self._early_end(elapsed_s, gone.is_set(), hung)
         if outcomes:
             delivery = Delivery(outcomes, [client.effort], began, began + wall_clock_offset(), elapsed_s, gone.is_set())
             replayed.client = ClientReport.of(delivery)
