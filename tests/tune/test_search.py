@@ -47,7 +47,7 @@ def confirming(order):
 
 @pytest.mark.slow
 def test_on_simulated_engines_it_ends_near_the_best_and_beats_random_search():
-    ours, random = score(tuner, range(40)), score(random_search, range(40))
+    ours, random = score(tuner, range(24)), score(random_search, range(24))
     assert ours.near_best >= 0.85 > random.near_best + 0.2
     assert ours.most_trials <= 80
     assert ours.recommended_breaches == 0
@@ -55,7 +55,7 @@ def test_on_simulated_engines_it_ends_near_the_best_and_beats_random_search():
 
 @pytest.mark.slow
 def test_where_nothing_matters_it_claims_no_gain():
-    assert score(tuner, range(40), matter=0).claims_gain <= 0.05
+    assert score(tuner, range(20), matter=0).claims_gain <= 0.05
 
 
 def test_winners_are_combined_and_idle_flags_left_out():

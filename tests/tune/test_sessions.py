@@ -99,7 +99,7 @@ class TestAKilledSession:
             shutil.copytree(killed.root / folder, tmp_path / folder, dirs_exist_ok=True)
         assert "warning" not in infersweep("check", cwd=tmp_path).stderr
         dry_run = ["run", "full-sweep", "--config-files", "configs/tuned-master.yaml", "--no-evals", "--dry-run"]
-        assert "--turbo --graphs full" in infersweep(*dry_run, cwd=tmp_path).stdout
+        assert "--graphs full --turbo" in infersweep(*dry_run, cwd=tmp_path).stdout
 
     def test_report_rebuilds_the_decision_and_nothing_private_is_shown(self, killed):
         before = killed.decision()

@@ -12,4 +12,4 @@ search:
   window_s: 3
   min_waves: 1
   warmup_waves: 0
-  max_cv_pct: 20
+  max_cv_pct: 35

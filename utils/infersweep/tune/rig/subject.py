@@ -153,7 +153,7 @@ class Subject:
 
     def recipe(self, setting: Setting) -> dict[str, Any]:
         """What a sweep needs in order to launch this setting."""
-        flags = {name: typed(value) for name, value in setting.items() if name.startswith("-")}
+        flags = {name: typed(value) for name, value in sorted(setting.items()) if name.startswith("-")}
         if QUANTIZE in setting and (wanted := self.task.model.quantize):
             how = self.tuning["quantize"]
             templates = how.get("flags", {}) | (how.get("kv-flags", {}) if wanted.kv_dtype else {})
