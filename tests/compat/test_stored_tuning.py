@@ -1,4 +1,4 @@
-"""`h100_session` holds the records of a real session, in format version 1. Every later version must open them."""
+"""`v1/tuning` holds the records of a real session, in format version 1. Every later version must open them."""
 
 import json
 import shutil
@@ -15,7 +15,7 @@ from tests.support import ROOT
 
 @pytest.fixture
 def folder(tmp_path):
-    return TuningFolder(shutil.copytree(Path(__file__).with_name("h100_session"), tmp_path / "session"))
+    return TuningFolder(shutil.copytree(Path(__file__).parent / "v1/tuning", tmp_path / "session"))
 
 
 def test_a_version_1_session_gives_the_report_that_the_manual_shows(folder, monkeypatch):

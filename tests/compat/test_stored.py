@@ -1,0 +1,66 @@
+"""What a release stored opens, whole, in every later one. Never regenerate a `v<N>` folder: add the next.
+
+`v1/run` is a real sweep on an H100, without its logs and page.
+"""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import infersweep as package
+from infersweep.core.stored import FORMAT_VERSION
+from infersweep.results.history import read_results
+from infersweep.results.store import RunFolder
+from tests.support import infersweep
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(request, tmp_path):
+    return shutil.copytree(Path(__file__).with_name(f"v{request.param}"), tmp_path / "stored")
+
+
+def holds(new, old):
+    """A later version may add to a row."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    return new == old
+
+
+def test_a_run_folder_gives_the_rows_that_it_published(stored):
+    infersweep("collect", "run", "--out", "again", cwd=stored)
+    again, published = (json.loads((stored / name / "agg_bmk.json").read_text()) for name in ("again", "run"))
+    assert len(published) == 4
+    assert all(holds(new, old) for new, old in zip(again, published, strict=True))
+
+
+@pytest.mark.parametrize("source", ["run", "run/agg_bmk.json", "history.db"])
+def test_every_store_gives_the_published_figures(stored, source):
+    frame = package.load_results(stored / source).sort_values("conc")
+    rows = json.loads((stored / "run/agg_bmk.json").read_text())
+    for column in ("conc", "tput_per_gpu", "joules_per_output_token"):
+        assert list(frame[column]) == [row[column] for row in rows]
+
+
+def test_history_still_offers_whole_results_for_reuse(stored):
+    in_history, in_run = read_results(stored / "history.db"), RunFolder(stored / "run").results()
+    assert len(in_run) == 4
+    assert sorted(in_history, key=lambda result: result.planned.point.conc) == in_run
+
+
+def test_its_configs_and_recipes_still_pass(stored):
+    infersweep("check", cwd=stored)
+
+
+def test_files_of_a_later_version_are_refused(stored):
+    later = {"format_version": FORMAT_VERSION + 1}
+    plan, rows = stored / "run/plan.json", stored / "run/agg_bmk.json"
+    plan.write_text(json.dumps(json.loads(plan.read_text()) | later))
+    rows.write_text(json.dumps([row | {"infersweep": later} for row in json.loads(rows.read_text())]))
+    with closing(sqlite3.connect(stored / "history.db")) as database:
+        database.execute(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
+    for source in ("run", "run/agg_bmk.json", "history.db"):
+        assert "upgrade infersweep" in infersweep("show", source, cwd=stored, expect=1).stderr

@@ -1,0 +1,3 @@
+labels:
+  h100:
+  - local_0
