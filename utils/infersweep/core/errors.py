@@ -56,13 +56,18 @@ def refuse(faults: Iterable[Fault]) -> None:
         raise InputError(*ordered)
 
 
+def _spelling(name: str) -> str:
+    return name.lower().replace("_", "-")
+
+
 def suggestion(seen: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, else the choices."""
     import difflib
 
     choices = sorted(known)
-    if near := difflib.get_close_matches(str(seen).lower().replace("_", "-"), choices, n=1):
-        return f'did you mean "{near[0]}"?'
+    by_spelling = {_spelling(choice): choice for choice in choices}
+    if near := difflib.get_close_matches(_spelling(str(seen)), by_spelling, n=1):
+        return f'did you mean "{by_spelling[near[0]]}"?'
     if not choices:
         return "there is nothing to choose from"
     return "choose from " + ", ".join(choices[:20]) + (", ..." if len(choices) > 20 else "")
