@@ -16,7 +16,7 @@ from infersweep.load import client, loop
 from infersweep.load.api import benchmark_endpoint
 from infersweep.load.complete import complete
 from infersweep.load.settings import RandomPrompts
-from tests.load.scripted import CLOSE, HEAD, answer, chunk, plain, stream, text
+from tests.load.scripted import CLOSE, HEAD, answer, chunk, plain, stream, text, usage
 from tests.support import program
 
 
@@ -267,3 +267,8 @@ def test_failed_warm_ups_and_overlong_replies_are_warnings(scripted, measure):
     )
     assert (codes(raw), raw["total_output_tokens"]) == ([], 8 * 9)
     assert {"warmup_failed", "outputs_too_long"} <= set(codes(raw, "warnings"))
+
+
+def test_replies_without_text_are_a_warning(scripted, measure):
+    raw = measure(scripted(lambda _: stream(text("", "length"), usage(4, 100), "[DONE]")))
+    assert (codes(raw), codes(raw, "warnings"), "mean_ttft_ms" in raw) == ([], ["text_missing"], False)

@@ -88,6 +88,7 @@ def test_the_clients_report():
         ({"busy_share": 0.9, "merged_share": 0, "send_lag_share": 0.1}, 10, True),
         ({"send_lag_share": 0.1, "mean_send_lag_ms": 200}, 10, True),
         ({"queue_share": 0.1}, 10, True),
+        ({"send_lag_share": 0.4, "mean_send_lag_ms": 13, "max_send_lag_ms": 2000}, 5, True),  # it was stopped a while
         ({"busy_share": 0.9, "merged_share": 0.9, "mean_gap_ms": 0.01}, 10, False),  # a server with no pace at all
         ({"send_lag_share": 0.7, "mean_send_lag_ms": 5}, 10, True),
         ({"send_lag_share": 0.7, "mean_send_lag_ms": 5}, 1, False),

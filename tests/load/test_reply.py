@@ -274,3 +274,9 @@ def test_a_keep_alive_of_any_kind_is_no_progress(ping):
 def test_a_burst_is_a_proxys_if_the_head_came_with_it_or_the_wait_was_long(head_at, burst_at, buffered):
     head, *rest = stream(*[text(" a")] * 32, usage(32), "[DONE]")
     assert bool(buffered_streams([read([head, b"".join(rest)], [head_at, burst_at])])) == buffered
+
+
+def test_chunks_in_named_events_and_counts_written_as_floats():
+    events = [text("a"), text("b", "length"), usage(2.0), "[DONE]"]
+    outcome = read([HEAD, *(chunk(b"event: completion\n" + event(each)) for each in events), END], range(6))
+    assert (outcome.ok, outcome.text, outcome.tpot_s, repr(outcome.output_tokens)) == (True, "ab", 1, "2")

@@ -89,6 +89,7 @@ def _our_part(measurement: Measurement) -> dict[str, Any]:
         verdict.tolerated_failures(requests, settings.max_failed_share),
         verdict.warmup_failures(warmup) if warmup else None,
         verdict.merged_chunks(client),
+        verdict.missing_text(good),
         verdict.long_outputs(good, measurement.max_tokens),
         verdict.untemplated_speculation(settings, tokens),
     ]

@@ -1,6 +1,7 @@
 """Reading one streamed completion: HTTP framing, then events, then what they say."""
 
 import json
+import re
 from operator import sub
 from time import monotonic
 from typing import Any
@@ -9,6 +10,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from orjson import JSONDecodeError, loads
 
 from infersweep.core import limits
+from infersweep.core.stats import finite
 from infersweep.load.mould import Mould, cut_into_chunks
 from infersweep.load.outcome import Cause, Outcome
 from infersweep.load.sse import EventDecoder, EventTooLargeError
@@ -16,6 +18,7 @@ from infersweep.load.sse import EventDecoder, EventTooLargeError
 _EXCERPT_BYTES = 4096
 _MOST_FRAMING_BYTES = limits.MIB  # of a head or a trailer, which the HTTP parser would gather without end
 _MOST_CHUNKS_A_TOKEN, _SPARE_CHUNKS = 10, 100_000  # past these a server is not going to stop
+_COMPLETION_DATA = re.compile(rb'"(?:choices|usage|error)"\s*:|^\[DONE\]')  # counts in an event of any type
 _FAILED_FINISHES = ("error", "abort")
 
 
@@ -153,7 +156,7 @@ class Reply:
         self._excerpt = None
         if kind == b"error" and not self._done:
             self._fail(Cause.ERROR_EVENT, _server_message(data))
-        if self._done or kind not in (b"", b"message"):
+        if self._done or not (kind in (b"", b"message") or _COMPLETION_DATA.search(data)):
             return None
         try:
             event = self._read_json(data)
@@ -260,7 +263,8 @@ def _delta_text(delta: dict[str, Any] | None) -> str:
 
 
 def _count(value: object) -> int | None:
-    return value if type(value) is int and 0 <= value < 1 << 40 else None
+    number = finite(value)
+    return int(number) if number is not None and number.is_integer() and 0 <= number < 1 << 40 else None
 
 
 def _quote(data: bytes) -> str:

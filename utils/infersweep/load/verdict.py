@@ -19,7 +19,7 @@ _BUFFERED_CHUNKS, _BUFFERED_S, _FASTEST_TOKEN_S, _INSTANT_SHARE = 8, 0.1, 0.001,
 _BUFFERED_AFTER_HEAD_S = 2
 _SHORTEST_TIMED_GAP_MS = 0.2  # no engine is faster, and no client could read such chunks apart
 # A client that waits a few milliseconds for a shared core has not limited anything. One that never rests has.
-_SCHEDULER_LAG_MS = 50
+_SCHEDULER_LAG_MS, _FROZEN_MS = 50, 1000
 _SATURATED_SHARE, _SATURATED_S = 0.8, 1.0
 _STARVED_SHARE, _STARVED_S = 0.5, 5.0  # or one that, whatever held it up, delivered under half the load for this long
 
@@ -120,14 +120,17 @@ def _was_held_back(outcome: Outcome) -> bool:
 
 def client_limit(client: ClientReport, duration_s: float) -> Reason | None:
     saturated = client.busy_share >= _SATURATED_SHARE and client.busy_share * duration_s >= _SATURATED_S
+    held_up = client.mean_send_lag_ms > _SCHEDULER_LAG_MS or client.max_send_lag_ms > _FROZEN_MS
     starved = client.send_lag_share > _STARVED_SHARE and duration_s >= _STARVED_S
     blurred = client.merged_share > _MOST_MERGED_SHARE or client.first_merged_share > _LOST_SHARE
     advice = "give the client more workers or cores of its own"
     if client.queue_share > _LOST_SHARE:
         seen = f"the limit on concurrency held requests back by {client.mean_queue_ms:,.0f} ms on average"
         advice = "raise the limit or lower the rate"
-    elif client.send_lag_share > _LOST_SHARE and (saturated or starved or client.mean_send_lag_ms > _SCHEDULER_LAG_MS):
-        seen = f"requests left {client.mean_send_lag_ms:,.1f} ms late on average"
+    elif client.send_lag_share > _LOST_SHARE and (saturated or starved or held_up):
+        seen = (
+            f"requests left {client.mean_send_lag_ms:,.1f} ms late on average ({client.max_send_lag_ms:,.0f} at most)"
+        )
     elif saturated and blurred and (client.mean_gap_ms or 0) >= _SHORTEST_TIMED_GAP_MS:
         seen = (
             f"the client was {client.busy_share:.0%} busy and read {client.merged_share:.0%} of chunks too late to time"
@@ -153,6 +156,13 @@ def merged_chunks(client: ClientReport) -> Reason | None:
     if client.first_merged_share > _MOST_MERGED_SHARE:
         seen += "; most first chunks were too, so if a proxy buffers the streams TTFT reads high and TPOT low"
     return Reason("chunks_merged", seen)
+
+
+def missing_text(good: Sequence[Outcome]) -> Reason | None:
+    textless = sum(each.first_text is None for each in good)
+    if textless <= _LOST_SHARE * len(good):
+        return None
+    return Reason("text_missing", f"{textless} of {len(good)} replies held no text, so they have no TTFT or TPOT")
 
 
 def long_outputs(good: Sequence[Outcome], max_tokens: Sequence[int]) -> Reason | None:

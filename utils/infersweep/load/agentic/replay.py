@@ -113,7 +113,7 @@ class Replay:
             replayed.reasons += filter(None, (client_limit(replayed.client, elapsed_s), buffered_streams(good)))
 
     def _early_end(self, elapsed_s: float, gone: bool, hung: bool) -> Iterator[Reason]:
-        when = f"after {elapsed_s:,.0f} of {self.duration_s:,} s"
+        when = f"after {min(elapsed_s, self.duration_s):,.0f} of {self.duration_s:,} s"
         if gone:
             yield Reason("server_died", f"the server went away {when}")
         if hung:
