@@ -23,10 +23,10 @@ def one_store(draw):
     return anchors, [query(draw.randint(1, 128), **draw.choice(setups), **each) for each in sizes]
 
 
-def cases(draw, models=MODELS):
+def cases(draw, models=MODELS, gpus=GPUS):
     """2,500 cases of three anchors and four queries."""
     setups = [
-        {"case": case, "model": draw.choice(models), "hardware": draw.choice(GPUS)} for case in range(QUERIES // 4)
+        {"case": case, "model": draw.choice(models), "hardware": draw.choice(gpus)} for case in range(QUERIES // 4)
     ]
     steps = ({"conc": 8}, {"conc": 32}, {"tp": 8}, {"isl": 8192})
     anchors = [row for setup in setups for row in ladder(slowdown=draw.uniform(0.8, 1.2), **setup)]
@@ -45,6 +45,7 @@ def seconds(folder, anchors, queries):
 def main():
     draw = random.Random(0)
     inputs = {"one store": one_store(draw), "cases": cases(draw), "cases of unknown models": cases(draw, ["in-house"])}
+    inputs["cases of unknown models and GPUs"] = cases(draw, ["in-house"], ["xpu"])
     with tempfile.TemporaryDirectory() as folder:
         times = {name: seconds(Path(folder), *files) for name, files in inputs.items()}
     for name, elapsed in times.items():

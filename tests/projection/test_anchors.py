@@ -50,6 +50,11 @@ def test_cases_are_independent_and_all_see_the_anchors_of_no_case(ask):
     assert common["anchors"]
 
 
+def test_a_query_in_the_wrong_case_is_told_so(ask):
+    other, none = ask(ladder(case="a"), query(case="b"), query())
+    assert 'engine in case "b"' in other["notes"] and "engine outside the cases" in none["notes"]
+
+
 def test_a_numbered_case_may_be_written_as_a_float(ask):
     assert ask(ladder(case=1.0), query(8, case=1))["anchors"].count(";") == 2
 
@@ -73,6 +78,12 @@ def test_a_query_without_an_engine_does_not_mix_two(ask):
 
 def test_a_query_silent_on_speculation_prefers_none(ask):
     assert ask(ladder(spec="mtp", slowdown=SLOW) + ladder(spec="none"), query())["mean_tpot_ms"] == tpot()
+
+
+def test_an_unlabelled_anchor_gives_speculation_no_interval(ask):
+    speculating, plain = ask(ladder(), query(32, spec="mtp"), query(32, spec="none"))
+    assert "unverified: speculation" in speculating["notes"] and speculating["mean_tpot_ms_low"] is None
+    assert plain["mean_tpot_ms_low"]
 
 
 def test_real_weights_outrank_served_which_outranks_the_nearest_layout(ask):
@@ -119,6 +130,27 @@ def test_repeats_give_their_median_and_the_newest_build_stands(ask):
     assert [row["mean_tpot_ms"] for row in (newest, old, future)] == [tpot(), tpot(slowdown=2), tpot()]
     assert (newest["step"], future["step"]) == ("repeat", "rerun")
     assert future["mean_tpot_ms_high"] > newest["mean_tpot_ms_high"]
+
+
+def test_a_versions_own_ladder_outranks_another_versions_point(ask):
+    new = ladder((4, 64), version="2", date="2026-02-01")
+    old = ladder((16, 128), slowdown=2, version="1", date="2026-01-01")
+    newest, named, beyond = ask(new + old, query(), query(version="1"), query(128, version="2"))
+    assert (newest["mean_tpot_ms"], newest["step"]) == (tpot(), "conc-between")
+    assert (named["mean_tpot_ms"], named["step"]) == (tpot(slowdown=2), "repeat")
+    assert beyond["step"] == "rerun"
+
+
+def test_a_unit_may_follow_a_latency_on_any_line(ask):
+    with_units = [row | {"mean_tpot_ms": f"{row['mean_tpot_ms']} ms"} for row in ladder()]
+    assert ask(with_units, query(32)) == ask(ladder(), query(32))
+
+
+@pytest.mark.parametrize("text", ["", '{"hw"', "[1]"])
+def test_a_corrupt_file_that_was_named_leaves_pure_analysis(ask, tmp_path, text):
+    row = ask(write_files(tmp_path, {"pinned.json": text}) / "pinned.json", query())
+    assert "rejected anchor" in ask.warnings and "pinned.json" in ask.warnings
+    assert row["mean_tpot_ms"] > 0 and "pure analysis" in row["notes"]
 
 
 def test_a_folder_may_hold_anything(ask, tmp_path):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from infersweep.core.launch import Launch, Server
 from infersweep.projection.question import Regime
-from infersweep.projection.regime import difference, settings_of_command, settings_of_launch, transports, with_launch
+from infersweep.projection.regime import difference, settings_of_command, settings_of_launch, with_launch
 
 LABELLED = Regime(("dsr1",), "vllm", "h200", "fp8", "none")
 
@@ -62,7 +62,6 @@ def test_transported_flags_keep_the_regime():
         "--chunked-prefill-size",
         "--max-running-requests",
     ]
-    assert all(map(transports, flags)) and not transports("--kv-cache-dtype")
     command = "serve --kv-cache-dtype auto --cuda-graph-max-bs 64 " + " ".join(f"{flag} 8" for flag in flags)
     assert launched(command) == launched("serve")
 

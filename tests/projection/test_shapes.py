@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from infersweep.core.errors import InfersweepError
 from infersweep.core.point import Parallelism
 from infersweep.projection.gpus import CATALOGUE, bits_of, find_gpu
-from infersweep.projection.memory import kv_bytes_per_token, legal_tp_sizes, memory_fit, weight_bytes
+from infersweep.projection.memory import kv_bytes_per_request, legal_tp_sizes, memory_fit, weight_bytes
 from infersweep.projection.models import find_shape, same_model
 from infersweep.projection.shapes import shape_from_config
 from tests.support import shared
@@ -21,8 +21,8 @@ def test_a_dense_config_is_counted_by_hand():
     shape = shape_from_config({"text_config": TINY})
     attention, feed_forward = 2 * 64 * 64 + 2 * 64 * 32, 3 * 64 * 128
     assert shape.params == 2 * (attention + feed_forward) + 2 * 100 * 64
-    assert kv_bytes_per_token(shape) == 2 * 2 * 32 * 2
-    assert kv_bytes_per_token(shape, "fp8_e4m3") == 2 * 2 * 32
+    assert kv_bytes_per_request(shape, Parallelism(tp=1), 1) == 2 * 2 * 32 * 2
+    assert kv_bytes_per_request(shape, Parallelism(tp=1), 1, "fp8_e4m3") == 2 * 2 * 32
 
 
 def test_presets_have_the_published_sizes():

@@ -31,7 +31,8 @@ SCOPES = (
 _ROUNDS = 4
 _START = np.array(Factors())
 _NUDGE = 1e-4
-_NUDGES = np.exp(_NUDGE * np.eye(len(FACTORS), len(FACTORS) + 1, 1))[..., None, None]  # none, then each factor alone
+# Factors are nudged a group at a time, so that the parts of the roofline that a group has no say in are computed once.
+_GROUPS = np.split(np.arange(len(FACTORS)), [FACTORS.index(name) for name in ("step_overhead", "prefill", "capacity")])
 _LEVEL, _CAPACITY = FACTORS.index("level"), FACTORS.index("capacity")
 _USUAL_LEVEL_ERROR = 0.5
 _NOISE_FREEDOM = 2.0  # of a Student's t: real ladders have spikes
@@ -62,9 +63,17 @@ class Spread:
 def evaluate(sites: Sites, log_factors: Array) -> tuple[Array, Array]:
     """All log TPOTs followed by all log TTFTs, and their slopes by each factor."""
     # Problems go on the last axis here: NumPy is slow along a short one, and most problems have few points.
-    factors = Factors(*(_NUDGES * np.ascontiguousarray((_START * np.exp(log_factors)).T)[:, None, None]))
-    values = np.concatenate(log_latencies(Terms(*np.ascontiguousarray(sites.terms.T)), factors), axis=1)
-    return values[0].T, np.ascontiguousarray(((values[1:] - values[0]) / _NUDGE).T)
+    terms = Terms(*np.ascontiguousarray(sites.terms.T))
+    factors = np.ascontiguousarray((_START * np.exp(log_factors)).T)
+    values = np.concatenate(log_latencies(terms, Factors(*factors)))
+    nudged = np.empty((len(FACTORS), *values.shape))
+    tpot, ttft = np.split(nudged, 2, axis=1)
+    for group in _GROUPS:
+        varied = list(factors)
+        for index in group:
+            varied[index] = factors[index] * np.exp(_NUDGE * (group == index))[:, None, None]
+        tpot[group], ttft[group] = log_latencies(terms, Factors(*varied))
+    return values.T, np.ascontiguousarray(((nudged - values) / _NUDGE).T)
 
 
 def likeness(first: Sites, second: Sites) -> list[Array]:

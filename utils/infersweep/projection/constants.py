@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ CONSTANTS_FILE = Path(__file__).with_name("constants.json")
 _GENERATIONS = {"h": "hopper", "b": "blackwell", "m": "instinct"}
 
 
+@lru_cache(maxsize=4096)
 def traits_of(regime: Regime, machine: Machine) -> tuple[str, ...]:
     """What a regime has in common with others. Each trait shifts the factors that are expected of it."""
     shape = machine.shape
@@ -31,7 +32,7 @@ def traits_of(regime: Regime, machine: Machine) -> tuple[str, ...]:
         f"bits:{bits_of(machine.precision)}",
         "ffn:moe" if shape.is_moe else "ffn:dense",
         *["attention:mla"] * shape.mla,
-        *["serving:speculative"] * (regime.speculation not in (None, "none")),
+        *["serving:speculative"] * regime.speculates,
         *["serving:disaggregated"] * regime.disaggregated,
         *(f"model:{model_key(name)}" for name in regime.models[:1]),
     ]

@@ -84,9 +84,8 @@ def _fill(group: Sequence[Forecast], anchors: Sequence[Anchor], solution: Soluti
     ratios = np.stack([np.exp(solution.log_tput_ratio), solution.capacity_factor], axis=1)
     table = np.hstack([np.exp(solution.log_latencies), np.sqrt(solution.variances), ratios]).tolist()
     for each, row, nearest, features in zip(group, table, solution.nearest.tolist(), solution.features, strict=True):
-        each.tpot_ms, each.ttft_ms, each.tpot_deviation, each.ttft_deviation, each.tput_ratio, each.capacity_factor = (
-            row
-        )
+        each.tpot_ms, each.ttft_ms, each.tpot_deviation, each.ttft_deviation = row[:4]
+        each.tput_ratio, each.capacity_factor = row[4:]
         if not anchors:
             continue
         each.nearest, each.features = [anchors[index] for index in nearest], features

@@ -27,11 +27,6 @@ def weight_bytes(shape: ModelShape, precision: str) -> float:
     return dense + shape.expert_params * bytes_per_weight(precision) + shape.embedding_params * 2
 
 
-def kv_bytes_per_token(shape: ModelShape, kv_dtype: str = "bf16") -> float:
-    """For the whole model, before it is spread over GPUs."""
-    return shape.kv_elements * bits_of(kv_dtype) / 8
-
-
 def kv_bytes_per_request(shape: ModelShape, layout: Parallelism, tokens: float, kv_dtype: str = "bf16") -> float:
     """On each GPU. TP splits a cache by KV heads only, so every rank holds all of an MLA cache."""
     shards = layout.tp if layout.dp_attention else min(layout.tp, shape.kv_heads * layout.dcp)

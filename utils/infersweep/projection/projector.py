@@ -45,9 +45,12 @@ def _kind(numbers: Forecast) -> str:
 
 def backtest_keys(numbers: Forecast) -> list[str]:
     """The backtests that cover a step, the most alike first."""
-    if not numbers.nearest or numbers.step is Step.OTHER_LAYOUT or too_far(numbers.query, numbers.nearest[0].at):
+    if not numbers.nearest or numbers.step is Step.OTHER_LAYOUT:
         return []
-    if extrapolations(numbers.query, numbers.nearest[0].at, numbers.candidates.gpu):
+    query, anchor = numbers.query, numbers.nearest[0].at
+    if too_far(query, anchor) or extrapolations(query, anchor, numbers.candidates.gpu):
+        return []
+    if query.regime.speculates and not anchor.regime.speculates:  # an unlabelled anchor most likely ran without
         return []
     kind = _kind(numbers)
     if not numbers.candidates.known and not numbers.step.is_repeat:

@@ -25,6 +25,10 @@ class Regime(NamedTuple):
     kernel_switches: str | None = None
 
     @property
+    def speculates(self) -> bool:
+        return self.speculation not in (None, "none")
+
+    @property
     def series(self) -> tuple[object, ...]:
         """The axes that a result's labels show."""
         return self.models, self.engine, self.gpu, self.precision, self.speculation
@@ -63,6 +67,9 @@ class Build(NamedTuple):
 
     version: str = ""
     date: str = ""  # ISO 8601
+
+    def is_other_version(self, other: "Build") -> bool:
+        return bool(self.version and other.version) and self.version != other.version
 
 
 class Query(NamedTuple):

@@ -59,15 +59,22 @@ class _Alike:
             self._queries[self._key(line)] = query
         return query
 
+    def _metrics(self, line: Row) -> dict[str, float]:
+        """Named and scaled as in a result row, which is in seconds."""
+        metrics = {}
+        for column in self._figures:
+            if (value := line.number(column)) is not None:
+                metrics[column.removesuffix("_ms")] = value / 1000 if column.endswith("_ms") else value
+        return metrics
+
     def _anchor_like(self, earlier: Anchor, line: Row) -> Anchor | None:
         """None for a line with anything unusual in it."""
-        numbers = ((name, line.number(name)) for name in self._figures)
-        metrics = {n.removesuffix("_ms"): x / 1000 if n.endswith("_ms") else x for n, x in numbers if x is not None}
-        if not (query := self._moved(earlier.at, line)) or min(metrics.values(), default=0) <= 0:
-            return None
         try:
+            metrics = self._metrics(line)
             figures = figures_in(metrics)
-        except UnfitError:
+        except (InputError, UnfitError):
+            return None
+        if not (query := self._moved(earlier.at, line)) or min(metrics.values()) <= 0:
             return None
         name = f"{self._table.path}:{line.line}"
         return Anchor(query, name, *figures, earlier.dummy_weights, earlier.offline, earlier.source)
@@ -98,7 +105,11 @@ def _add_table(offered: Offered, path: Path) -> None:
 
 def _add_rows_one_by_one(offered: Offered, path: Path) -> None:
     """One bad row must not cost a file its others."""
-    content = read_json(path)
+    try:
+        content = read_json(path)
+    except InputError as error:
+        offered.refuse(error)
+        return
     for number, row in enumerate(content if isinstance(content, list) else [content], start=1):
         try:
             named = {"model": UNNAMED} | row if isinstance(row, dict) and "hw" in row else row
@@ -135,7 +146,7 @@ def _sources_in(folder: Path) -> Iterator[Path]:
 
 
 def read_anchors(paths: Iterable[Path]) -> Offered:
-    """A file that cannot be read is an error if it was named, and a rejection if it only lay in a named folder."""
+    """Corrupt JSON is a rejection, as is any stray file in a folder. A named table that cannot be read is an error."""
     offered = Offered()
     for path in paths:
         if not path.is_dir() or (path / "plan.json").is_file():

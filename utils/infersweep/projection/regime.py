@@ -21,12 +21,6 @@ LAUNCH_AXES = {
     "graph_mode": r"enforce-eager|(disable|enable)-(\w+-)?(cuda-graph|torch-compile)|.*cuda-?graph-(mode|backend).*",
     "kernel_switches": r".*aiter.*|.*use-(flashinfer|deep-gemm|trtllm).*|.*(moe|gemm|all2all)(-\w+)?[-.]backend",
 }
-_TRANSPORTED = re.compile(
-    r"(tensor|pipeline|data|expert)-parallel-size|(tp|pp|dp|ep|attn-dp)(-size)?|enable-(expert-parallel|dp-attention)"
-    r"|enable-attention-dp|max-(num-seqs|running-requests|batch-size|num-batched-tokens|num-tokens|prefill-tokens)"
-    r"|(no-)?(enable-)?chunked-prefill(-size)?|max-(model|seq)-len|context-length|ctx-size|parallel|u?batch-size"
-    r"|gpu-memory-utilization|mem-fraction-static|.*free-gpu-memory-fraction"
-)
 _SPECULATION = re.compile(r"speculative-(config(\..*)?|algorithm|algo|model)|spec-type|num-speculative-tokens")
 _DRAFT_TOKENS = re.compile(
     r"(.*\.)?(num-speculative-tokens|num-nextn-predict-layers|max-draft-len)|speculative-num-steps|spec-draft-n-max"
@@ -38,11 +32,6 @@ _AXES = tuple(axis for axis in Regime._fields if axis != "models")
 
 def _name(text: str) -> str:
     return text.lstrip("-").lower().replace("_", "-")
-
-
-def transports(flag: str) -> bool:
-    """Whether an anchor is reused across values of this launch flag."""
-    return bool(_TRANSPORTED.fullmatch(_name(flag)))
 
 
 def _flattened(name: str, value: object) -> Iterator[tuple[str, str]]:

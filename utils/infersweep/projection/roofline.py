@@ -5,7 +5,7 @@ each other request in flight: before its first token if they arrived together, b
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,8 +23,12 @@ Array: TypeAlias = NDArray[np.float64]
 UNBOUNDED = 1e9
 
 
-class Machine(NamedTuple):
-    """A model on a GPU. Where either is a stand-in for an unknown one, memory is not reckoned with."""
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """A model on a GPU. Where either is a stand-in for an unknown one, memory is not reckoned with.
+
+    It keys the caches below, by identity, which is far quicker than by value: `of` gives equal machines one object.
+    """
 
     shape: ModelShape
     gpu: Gpu
@@ -32,12 +36,15 @@ class Machine(NamedTuple):
     kv_dtype: str
     known: bool
 
-    @classmethod
-    def of(cls, regime: Regime, shape: ModelShape, gpu: Gpu, known: bool) -> "Machine":
+    @staticmethod
+    def of(regime: Regime, shape: ModelShape, gpu: Gpu, known: bool) -> "Machine":
         precision = regime.precision or "bf16"
         # Published benchmarks of quantised models nearly all quantise the cache too; an engine's default does not.
         usual = "fp8" if bits_of(precision) <= 8 else "bf16"
-        return cls(shape, gpu, precision, regime.kv_dtype or usual, known)
+        return _one_machine(shape, gpu, precision, regime.kv_dtype or usual, known)
+
+
+_one_machine = lru_cache(maxsize=4096)(Machine)
 
 
 class Terms(NamedTuple):
@@ -201,7 +208,7 @@ def _step_ms(t: Terms, f: Factors, batch: Array) -> Any:
     sharded = f.kv_read * t.kv_read + f.attend * t.attend + f.multiply * t.multiply
     per_request = sharded * f.batch_per_hop**t.hops + f.exchange * f.exchange_per_hop**t.hops * t.exchange
     step = f.step_overhead + t.layers * per_layer + f.dense_read * t.dense_read + experts
-    step += batch * (per_request + f.token_overhead)
+    step = step + batch * (per_request + f.token_overhead)
     return step * (1 + (f.expert_parallel - 1) * t.expert_parallel) * (1 + (f.dp_attention - 1) * t.dp_attention)
 
 
@@ -231,5 +238,5 @@ def log_latencies(t: Terms, f: Factors) -> tuple[Array, Array]:
     own = lone_pass * (1 + f.first_token_passes * np.log1p(batch)) * (1 + (f.dp_first_token - 1) * t.dp_attention)
     host = f.first_token_overhead + f.tokenize * t.isl + f.admit * batch
     ttft = host + f.first_token_steps * step + own + burst
-    ttft += np.maximum(offered / running - 1, 0) * (ttft + t.osl * tpot)
-    return np.log(f.level * f.tpot_level * tpot), np.log(f.level * f.ttft_level * ttft)
+    queue = np.maximum(offered / running - 1, 0) * (ttft + t.osl * tpot)
+    return np.log(f.level * f.tpot_level * tpot), np.log(f.level * f.ttft_level * (ttft + queue))

@@ -16,8 +16,9 @@ from infersweep.projection.store import implied_tput_per_gpu
 
 Indexes = NDArray[np.intp]
 NAMED_ANCHORS = 3
-_CELLS = 60_000  # in one stack, to keep its arrays in the processor's cache
+_CELLS = 120_000  # in one stack, to keep its arrays in the processor's cache
 _TARGETS_AT_ONCE = 128
+_OTHER_LADDER = 30  # the distance that another layout adds, and that other lengths add
 _MEDIAN = Terms._fields.index("median")
 _SHARES = [
     FACTORS.index(name) for name in ("dense_read", "expert_read", "kv_read", "prefill", "exchange", "pass_stall")
@@ -86,8 +87,8 @@ def _distances(targets: Sites, anchors: Sites) -> Array:
     other_layout = targets.layout[:, :, None] != anchors.layout[:, None, :]
     lengths = gap("isl") + gap("osl") / 2
     layout = 2 * gap("hops", False) + gap("expert_parallel", False) + 3 * gap("dp_attention", False) + 3 * gap("stages")
-    distance: Array = gap("conc") + layout + lengths + 30 * other_layout + 30 * (lengths > 0)
-    return distance + 1e-4 * np.arange(distance.shape[2])
+    distance: Array = gap("conc") + layout + lengths + _OTHER_LADDER * other_layout + _OTHER_LADDER * (lengths > 0)
+    return distance + 1e-4 * np.arange(distance.shape[2])  # a tie goes to the fresher anchor
 
 
 def _log_tput_ratios(problems: Sequence[Problem], calibration: Calibration) -> Array:
@@ -122,6 +123,14 @@ def _features(calibration: Calibration, targets: Sites, nearest: Indexes, values
     return np.concatenate([np.stack([sign, *changes, *middles, *levels], axis=-1), shares], axis=-1)
 
 
+def _nearby_mean(of_anchors: Array, distances: Array) -> Array:
+    """For each target, weighted by inverse squared distance within the nearest ladders. 0 if all values are NaN."""
+    within = distances - distances.min(axis=2, keepdims=True) // _OTHER_LADDER * _OTHER_LADDER
+    weights = ~np.isnan(of_anchors)[:, None] / (within + 0.05) ** 2
+    mean: Array = (weights * np.nan_to_num(of_anchors)[:, None]).sum(axis=2) / np.maximum(weights.sum(axis=2), 1e-30)
+    return mean
+
+
 def _by_target(values: Array) -> Array:
     return np.stack(np.split(values, 2, axis=1), axis=-1)
 
@@ -139,8 +148,7 @@ def _predict(calibration: Calibration, targets: Sites, ratios: Array, evidence: 
     targets.build[:] = np.take_along_axis(calibration.sites.build, order[..., 0], axis=1)
     targets.terms[..., _MEDIAN] = np.take_along_axis(calibration.sites.terms[..., _MEDIAN], order[..., 0], axis=1)
     values, variances, slopes = calibration.predict(targets)
-    pull = ~np.isnan(ratios)[:, None] / (distances - distances.min(axis=2, keepdims=True) // 30 * 30 + 0.05) ** 2
-    ratio = (pull * np.nan_to_num(ratios)[:, None]).sum(axis=2) / np.maximum(pull.sum(axis=2), 1e-30)
+    ratio = _nearby_mean(ratios, distances)
     features = _features(calibration, targets, order[..., 0], values, slopes)
     return Solution(_by_target(values), _by_target(variances), *whole, ratio, order, features)
 

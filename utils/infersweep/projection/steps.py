@@ -60,7 +60,7 @@ class Reach:
 
 def _same_software(query: Query, anchor: Query) -> bool:
     ours, theirs = query.build, anchor.build
-    if ours.version and theirs.version and ours.version != theirs.version:
+    if ours.is_other_version(theirs):
         return False
     if not (ours.date and theirs.date):
         return True

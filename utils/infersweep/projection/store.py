@@ -56,7 +56,7 @@ def _days_apart(first: str, second: str) -> int:
     return abs(date.fromisoformat(first or "0001-01-01") - date.fromisoformat(second or "9999-01-01")).days
 
 
-def staleness(measured: Build, asked: Build) -> tuple[bool, int]:
+def _staleness(measured: Build, asked: Build) -> tuple[bool, int]:
     """Sorts measurements, best first."""
     return bool(asked.version) and measured.version != asked.version, _days_apart(measured.date, asked.date)
 
@@ -121,20 +121,35 @@ class AnchorStore:
         ours = [why for items in rejected for theirs, why in items if _may_be_same(regime, theirs, exactly=True)]
         notes = [f"rejected anchor {why}" for why in ours[:1]]
         if not related:
-            return Pool((), (*notes, "no anchor of this model and engine; measure one"))
+            where = f' in case "{case}"' if case else " outside the cases" if any(self._shelves) else ""
+            return Pool((), (*notes, f"no anchor of this model and engine{where}; measure one"))
         best = min(related, key=lambda shelf: _rank(regime, shelf))
         mismatched, unverified = difference(regime, best[0])
         if mismatched:
             return Pool((), (*notes, f"the nearest anchor differs in {_spoken(mismatched)}; measure a new anchor"))
         # One model may go by several names, which are then several shelves.
         peers = [a for shelf, anchors in related.items() if _same_but_for_names(shelf, best) for a in anchors]
-        freshest: dict[object, Anchor] = {}
-        for anchor in sorted(peers, key=lambda anchor: staleness(anchor.at.build, build)):
-            freshest.setdefault(anchor.at.spot, anchor)
         notes += [f"unverified: {_spoken(unverified)}"] * bool(unverified)
         notes += ["the anchors ran with dummy weights, which flatter MoE decoding"] * best[1]
         notes += ["the anchors ran offline, not served"] * best[2]
-        return Pool(tuple(freshest.values()), tuple(notes))
+        return Pool(_freshest(peers, build), tuple(notes))
+
+
+def _freshest(anchors: Iterable[Anchor], asked: Build) -> tuple[Anchor, ...]:
+    """One anchor for each spot, the freshest first.
+
+    Another version's anchor is left out where fresher ones lie on both sides of it: the step between two
+    concurrencies misses by far less than the step between two versions.
+    """
+    kept: dict[object, Anchor] = {}
+    ladders: dict[object, list[Query]] = defaultdict(list)
+    for anchor in sorted(anchors, key=lambda anchor: _staleness(anchor.at.build, asked)):
+        at, ladder = anchor.at, ladders[anchor.at.spot[:-1]]
+        fresher = [other.conc for other in ladder if other.build.is_other_version(at.build)]
+        if at.spot not in kept and not (fresher and min(fresher) < at.conc < max(fresher)):
+            kept[at.spot] = anchor
+            ladder.append(at)
+    return tuple(kept.values())
 
 
 def _may_be_same(ours: Regime, theirs: Regime, exactly: bool = False) -> bool:
@@ -147,8 +162,7 @@ def _may_be_same(ours: Regime, theirs: Regime, exactly: bool = False) -> bool:
 def _rank(regime: Regime, shelf: _Shelf) -> tuple[int, ...]:
     """Regime distance, then real weights, then served. A question silent on speculation most likely means none."""
     mismatched, unverified = difference(regime, shelf[0])
-    speculates = shelf[0].speculation not in (None, "none")
-    return len(mismatched), len(unverified), regime.speculation is None and speculates, *shelf[1:]
+    return len(mismatched), len(unverified), regime.speculation is None and shelf[0].speculates, *shelf[1:]
 
 
 def _same_but_for_names(first: _Shelf, second: _Shelf) -> bool:

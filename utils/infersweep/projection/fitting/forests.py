@@ -17,7 +17,6 @@ from infersweep.projection.steps import Step
 from infersweep.projection.trials import NEXT_TP, Trial, posed
 
 _TASKS = {NEXT_TP: 1.0, "further TP": 0.3}  # and their weights
-_STEPS = (Step.TP,)
 _LARGEST_MISS = 0.15  # beyond it a miss is mostly a spike in the measurement
 _TREES = {"n_estimators": 40, "min_samples_leaf": 6, "max_features": 0.4, "random_state": 0}
 
@@ -38,15 +37,13 @@ def with_forests(constants: Constants, trials: Sequence[Trial]) -> Constants:
     trials = [trial for trial in trials if trial.task in _TASKS]
     hidden = [(trial.task, anchor) for trial in trials for anchor in trial.hidden]
     forecasts = forecast(*posed(trials), Machines(), constants)
-    forests = {}
-    for step in _STEPS:
-        rows = [(*truth, each) for truth, each in zip(hidden, forecasts, strict=True) if each.step is step]
-        if not rows:
-            continue
-        features = np.array([each.features for _, _, each in rows])
-        misses = features[:, 0] * np.log([truth.tpot_ms / each.tpot_ms for _, truth, each in rows])
-        sizes = Counter(pair_of(truth.at.regime) for _, truth, _ in rows)
-        weights = np.array([_TASKS[task] * sizes[pair_of(truth.at.regime)] ** -0.5 for task, truth, _ in rows])
-        features[:, 0] = 0  # the direction is applied to the prediction, and is no feature
-        forests[str(step)] = _forest(features, misses.clip(-_LARGEST_MISS, _LARGEST_MISS), weights)
-    return replace(constants, forests=forests)
+    rows = [(*truth, each) for truth, each in zip(hidden, forecasts, strict=True) if each.step is Step.TP]
+    if not rows:
+        return constants
+    features = np.array([each.features for _, _, each in rows])
+    misses = features[:, 0] * np.log([truth.tpot_ms / each.tpot_ms for _, truth, each in rows])
+    sizes = Counter(pair_of(truth.at.regime) for _, truth, _ in rows)
+    weights = np.array([_TASKS[task] * sizes[pair_of(truth.at.regime)] ** -0.5 for task, truth, _ in rows])
+    features[:, 0] = 0  # the direction is applied to the prediction, and is no feature
+    forest = _forest(features, misses.clip(-_LARGEST_MISS, _LARGEST_MISS), weights)
+    return replace(constants, forests={str(Step.TP): forest})
