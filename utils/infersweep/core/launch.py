@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 # What only a launcher knows stands in a launch as @@NAME@@, which keeps ports and paths out of fingerprints.
@@ -57,7 +58,7 @@ class Server:
             files={name: fill(text) for name, text in self.files.items()},
         )
 
-    @property
+    @cached_property
     def command(self) -> str:
         """The command as a person would paste it into a shell."""
         return " ".join([*(f"{name}={shlex.quote(value)}" for name, value in self.env.items()), shlex.join(self.argv)])

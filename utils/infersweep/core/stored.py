@@ -2,12 +2,14 @@
 
 import hashlib
 import json
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from infersweep.core.errors import Fault, InputError, NewerFormatError
 from infersweep.core.files import read_json, write_json
+from infersweep.core.launch import Launch
+from infersweep.core.point import Deployment
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -18,6 +20,15 @@ T = TypeVar("T")
 FORMAT_VERSION = 1
 
 
+def _read_once(converter: "Converter", kind: type) -> None:
+    """The points of a job repeat this frozen value, so those that are read in a row share one object."""
+    import orjson
+
+    build = converter.get_structure_hook(kind)
+    from_text = lru_cache(maxsize=16)(lambda text: build(orjson.loads(text), kind))
+    converter.register_structure_hook(kind, lambda plain, _: from_text(orjson.dumps(plain)))
+
+
 @cache
 def _converter() -> "Converter":
     from cattrs.preconf.json import make_converter
@@ -25,6 +36,8 @@ def _converter() -> "Converter":
     converter = make_converter()
     # The general hook for tuples is slow, and every stored result holds a command line.
     converter.register_structure_hook_func(lambda kind: kind == tuple[str, ...], lambda items, _: (*map(str, items),))
+    for kind in (Deployment, Launch):
+        _read_once(converter, kind)
     return converter
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from infersweep.core.names import flag
@@ -95,18 +96,27 @@ def _throughput_fields(raw: Mapping[str, Any], gpus: GpuCounts) -> dict[str, flo
     }
 
 
-def _latency_fields(raw: Mapping[str, Any]) -> dict[str, float]:
-    fields = {}
-    for key, value in raw.items():
-        if not key.endswith("_ms") or (milliseconds := finite(value)) is None:
-            continue
+@lru_cache(maxsize=16)  # the results of a sweep have the same keys
+def _latency_names(keys: tuple[str, ...]) -> list[tuple[str, str, str, str | None]]:
+    """Each latency's key in a raw result, its name in a row, the key of its mean, and the name of its inverse."""
+    names = []
+    for key in (key for key in keys if key.endswith("_ms")):
         name = key.removesuffix("_ms")
         statistic, _, metric = name.rpartition("_")
-        if raw.get(f"mean_{metric}_ms") == 0:  # other clients write zeros for a latency that they never observed
+        inverse = f"{statistic}_intvty" if metric == "tpot" and statistic != "std" else None
+        names.append((key, name, f"mean_{metric}_ms", inverse))
+    return names
+
+
+def _latency_fields(raw: Mapping[str, Any]) -> dict[str, float]:
+    fields = {}
+    for key, name, mean_key, intvty_name in _latency_names(tuple(raw)):
+        # Other clients write zeros for a latency that they never observed.
+        if (milliseconds := finite(raw[key])) is None or raw.get(mean_key) == 0:
             continue
         fields[name] = milliseconds / 1000
-        if metric == "tpot" and statistic != "std" and fields[name] > 0:
-            fields[f"{statistic}_intvty"] = interactivity(fields[name])
+        if intvty_name and fields[name] > 0:
+            fields[intvty_name] = interactivity(fields[name])
     if (spread := _interactivity_spread(raw, fields)) is not None:
         fields["std_intvty"] = spread
     return fields
