@@ -63,12 +63,14 @@ def cost(folder):
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
     assert status == 0 and len(orjson.loads((folder.parent / "out/agg_bmk.json").read_bytes())) == JOBS * len(LADDER)
+    print(f"{folder.name}: {usage.ru_utime:.1f} s of user time, {usage.ru_stime:.1f} s of system time")
     return seconds, usage.ru_maxrss / 1024
 
 
 def main():
     with tempfile.TemporaryDirectory() as text:
         write_artifacts(Path(text))
+        os.sync()  # or the command's own fsync would wait for these files too
         figures = {name: cost(Path(text, name)) for name in ("ours", "theirs")}
     for name, (seconds, mib) in figures.items():
         print(f"{name}: {seconds:.1f} s, target {SECONDS}; {mib:.0f} MiB, target {MIB}")
