@@ -113,7 +113,12 @@ class TestAKilledSession:
         assert "--model $MODEL" in before["recommended_configuration"]["command"]
 
     @pytest.mark.parametrize(
-        ("flags", "message"), [([], "--resume"), (["--resume", "--isl", "9"], "`workload` differs")]
+        ("flags", "message"),
+        [
+            ([], "--resume"),
+            (["--resume", "--isl", "9"], "`workload` differs"),
+            (["--resume", "--trials", "9"], "resume it with a larger one"),
+        ],
     )
     def test_its_folder_takes_no_other_session(self, killed, flags, message):
         assert message in killed.tune("run", "task.yaml", "--out", "out", "--yes", *flags, expect=1).stderr

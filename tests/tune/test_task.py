@@ -2,18 +2,20 @@
 
 import json
 import shlex
+import socket
 
 import pytest
 import yaml
 
-from infersweep.core.errors import InfersweepError
+from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.repository import Repository
 from infersweep.core.schema import SCHEMAS
 from infersweep.tune.front import subject_of
 from infersweep.tune.preview import proposal
 from infersweep.tune.privacy import scrub
-from infersweep.tune.rig.preflight import Preflight
+from infersweep.tune.rig.preflight import Preflight, require
 from infersweep.tune.search.goal import ENERGIES, LATENCIES, THROUGHPUTS
+from infersweep.tune.taskfile import write_task
 from tests.support import write_files
 from tests.support.gpus import FakeGpus
 from tests.support.sweeps import dump, toy_config
@@ -53,6 +55,7 @@ def subject(workshop, **overrides):
         ({"budget": {"trials": 8}}, "take 9 trials"),
         ({"hardware": {"compare_against_gpu": "h20"}}, 'no GPU "h20"'),
         ({"engine": {"nodes": 2}}, "multi-node config"),
+        ({"engine": {"external_url": "ftp://127.0.0.1"}}, r"task.yaml:\d+: the external URL .* not an address"),
     ],
 )
 def test_a_bad_task_is_refused_with_its_cause(workshop, groups, message):
@@ -70,6 +73,27 @@ def test_flags_override_the_file_and_its_paths_are_its_own(workshop):
     task = subject(workshop, workload={"conc": 7}).task
     assert (task.workload.ladder, task.workload.isl) == ([7], 8)
     assert (task.model.path, task.search.history) == (str(workshop.root / "weights"), str(workshop.root / "h.db"))
+
+
+def test_a_flag_supplies_the_objective_that_a_file_lacks(workshop):
+    task = subject(workshop.task(objective=None), objective={"metric": "p99_ttft_ms"}).task
+    assert task.objective.metric == "p99_ttft_ms"
+
+
+def test_a_flags_fault_is_not_blamed_on_the_file(workshop):
+    with pytest.raises(UsageError, match=r"^max_model_len 15 is below"):
+        subject(workshop, model={"max_model_len": 15})
+
+
+def test_init_writes_no_password_no_detected_gpu_and_no_unused_conc(tmp_path):
+    path, flags = tmp_path / "task.yaml", {"model": {"path": "a/b"}, "workload": {"conc_sweep_concs": [1, 2]}}
+    with pytest.raises(UsageError, match="takes no credentials") as refused:
+        write_task(path, flags | {"engine": {"external_url": "http://me:hunter2@127.0.0.1"}}, Repository(tmp_path))
+    assert "hunter2" not in str(refused.value)
+    write_task(path, flags, Repository(tmp_path))
+    written = yaml.safe_load(path.read_text())
+    assert written["hardware"] == {"tp": 1}
+    assert written["workload"] == {"isl": 1024, "osl": 1024, "conc_sweep_concs": [1, 2]}
 
 
 def test_a_config_key_gives_the_deployment_and_with_slos_its_ladder(workshop):
@@ -105,7 +129,7 @@ def test_private_paths_become_variables_that_a_shell_expands(monkeypatch):
 
 
 def faults(found):
-    return {check.name: check.detail for check in Preflight(found).checks(idle=True) if check.status == "fault"}
+    return {check.name: check.detail for check in Preflight(found, for_doctor=True).checks() if check.status == "fault"}
 
 
 def test_preflight_names_what_is_missing(workshop, monkeypatch):
@@ -117,6 +141,22 @@ def test_preflight_names_what_is_missing(workshop, monkeypatch):
     assert "PATH, CUDA_VISIBLE_DEVICES" in found["GPUs"]
     assert "q.jsonl:1" in found["quality set"]
     assert "secret" not in found["quality set"]
+
+
+def test_preflight_refuses_a_silent_external_server_and_power_that_nobody_measures(workshop):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        engine = {"external_url": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
+        found = faults(subject(workshop.task(engine=engine, scope=None, slo={"avg_power_w": 300})))
+    assert list(found) == ["server", "power"]
+    assert "start the server first" in found["server"]
+
+
+def test_a_run_warns_of_a_budget_too_short_for_any_gain(workshop, capsys):
+    require(subject(workshop.task(search={"window_s": 30}, budget={"max_hours": 0.07})))
+    assert "0.07 h is less than the 9 windows of 30 s" in capsys.readouterr().err
+    require(subject(workshop, budget={"max_hours": 0.08}))
+    assert capsys.readouterr().err == ""
 
 
 @pytest.mark.slow

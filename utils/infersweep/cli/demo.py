@@ -27,7 +27,7 @@ def command(out: Path | None, tune: bool) -> None:
     if tune:
         from infersweep.tune.demo import tune_demo
 
-        tune_demo(demo, out or new_run_folder())
+        tune_demo(demo.gguf, demo.tokenizer, out or new_run_folder())
         return
     repository = demo.repository
     selection = Selection(tuple(repository.master_files), repository.runners_file, evals=Evals.NONE)

@@ -36,7 +36,7 @@ _TASK_FLAGS: dict[str, tuple[str, Any, str]] = {
     "--nodes": ("engine.nodes", _COUNT, "Default: 1."),
     "--compare-against-gpu": ("hardware.compare_against_gpu", str, "Also size and project for this GPU."),
     "--external-url": ("engine.external_url", str, "Load this server, and start none."),
-    "--objective": ("objective.metric", str, "Such as tput_per_gpu or p99_ttft_ms."),
+    "--objective": ("objective.metric", str, "Such as p99_ttft_ms. Without a task file: tput_per_gpu."),
     "--max-hours": ("budget.max_hours", _HOURS, "Wall time. Default: 2."),
     "--trials": ("budget.trials", _COUNT, "Boots, repeats included. Default: 80."),
     "--gpu-hours": ("budget.gpu_hours", _HOURS, "Default: no limit."),

@@ -6,33 +6,37 @@ from dataclasses import fields, replace
 from datetime import UTC, datetime
 from functools import partial
 
-from infersweep.core.errors import InfersweepError
+from infersweep.core.errors import InfersweepError, InputError
 from infersweep.core.files import sole_writer
 from infersweep.core.messages import count, say
 from infersweep.launch.leftovers import remove_leftovers
 from infersweep.tune.privacy import private_paths
 from infersweep.tune.progress import Progress
 from infersweep.tune.rig import preflight
-from infersweep.tune.rig.diagnosis import family_order
+from infersweep.tune.rig.capture import trace_folder
+from infersweep.tune.rig.diagnosis import diagnose, family_order
 from infersweep.tune.rig.discovery import discover
 from infersweep.tune.rig.forecast import Forecaster, on_gpu
 from infersweep.tune.rig.knowledge import Knowledge
+from infersweep.tune.rig.logs import missing_moe_configs
 from infersweep.tune.rig.options import Option
+from infersweep.tune.rig.profiles import Profile, read_profile
 from infersweep.tune.rig.quantize import run_prelude
 from infersweep.tune.rig.runner import SweepRunner
 from infersweep.tune.rig.subject import Subject
 from infersweep.tune.search.baseline import Baseline, establish_baseline
-from infersweep.tune.search.budget import Stop, StopReason
+from infersweep.tune.search.budget import Spent, Stop, StopReason, overrun
 from infersweep.tune.search.campaign import Outcome, search_and_confirm
 from infersweep.tune.search.confirm import Verdict
 from infersweep.tune.search.critic import Critic
 from infersweep.tune.search.goal import Goal
 from infersweep.tune.search.lab import Lab
 from infersweep.tune.search.space import Setting
-from infersweep.tune.search.trials import Order
+from infersweep.tune.search.trials import PROFILE, Order, Stage
 from infersweep.tune.session import Ending, Findings, Recommendation, Session, TuningFolder
-from infersweep.tune.survey import examine
 from infersweep.tune.winner import winner_files
+
+_PROFILED_WAVES = 2
 
 
 def tune(subject: Subject, *, resume: bool = False) -> None:
@@ -72,6 +76,11 @@ def _session(subject: Subject, folder: TuningFolder) -> Session:
             f"{folder.path} cannot be resumed, since its trials would not compare with new ones: "
             f"{'; '.join(changes)}. Only the budget may change; start again with another --out"
         )
+    # Under a budget that is already overspent, the search would stop early and overturn what it has confirmed.
+    spent = Spent.on(folder.journal().trials)
+    if (stop := overrun(new.task, spent)) and not overrun(old.task, spent):
+        used = f"{count(spent.trials, 'trial')}, {spent.seconds / 3600:.3g} h and {spent.gpu_hours:.3g} GPU-hours"
+        raise InfersweepError(f"{folder.path} has used {used}, so {stop.detail}; resume it with a larger one")
     return replace(new, id=old.id, started_at=old.started_at)
 
 
@@ -124,9 +133,8 @@ class _Conductor:
         prelude = run_prelude(subject, lab)
         findings.notes += filter(None, [prelude.note])
         findings.baseline = baseline = establish_baseline(lab, prelude.setting, prelude.original)
-        examine(subject, lab, baseline, findings)
-        for finding in findings.diagnosis[:1]:
-            self._progress.note(f"Bottleneck: {finding.bottleneck}, since {finding.evidence}")
+        findings.profile = self._profile(baseline) if subject.task.scope.profile else None
+        self._diagnose(baseline)
         order = family_order(findings.diagnosis, subject.task.search.search_depth == "thorough")
         space = discover(subject, self._options, baseline.setting, order)
         findings.audit = space.audit
@@ -140,6 +148,32 @@ class _Conductor:
         outcome = search_and_confirm(lab, baseline, critic, knowledge.bundles(space.parameters))
         findings.forecasts = forecaster.forecasts
         return outcome
+
+    def _profile(self, baseline: Baseline) -> Profile | None:
+        """A boot of its own, since profiled latency must decide nothing."""
+        order = Order(baseline.setting, min(baseline.waves, _PROFILED_WAVES), series=PROFILE)
+        trial = self._lab.measure(Stage.PROFILE, order)
+        self._progress(Stage.PROFILE, 0, 0, trial)
+        try:
+            if profile := read_profile(trace_folder(self._folder.trials_folder / trial.name)):
+                return profile
+            cause = str(trial.measured.failure or "it holds no GPU kernel")
+        except InputError as error:
+            cause = str(error)
+        self._findings.degraded.append(f"the profile is of no use, so the diagnosis rests on metrics and logs: {cause}")
+        return None
+
+    def _diagnose(self, baseline: Baseline) -> None:
+        subject, findings, run = self._subject, self._findings, baseline.runs[0]
+        point, variables = subject.point_for(baseline.setting), subject.variables(baseline.setting)
+        expected = on_gpu(subject, baseline.setting, point.runner).estimates if variables["vendor"] else {}
+        findings.diagnosis = diagnose(
+            baseline.metrics, run.measured.signals, point.conc, findings.profile, expected.get("mean_tpot_ms")
+        )
+        folder = self._folder.trials_folder / run.name
+        findings.moe_configs = missing_moe_configs(folder, subject.tuning.get("moe-tuner", {}), variables)
+        for finding in findings.diagnosis[:1]:
+            self._progress.note(f"Bottleneck: {finding.bottleneck}, since {finding.evidence}")
 
     def _infeasible(self, baseline: Baseline, forecaster: Forecaster, setting: Setting) -> str | None:
         subject, whole = self._subject, baseline.setting | setting

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from infersweep.core.errors import InfersweepError
+from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.repository import Repository
 from infersweep.core.stored import from_plain, to_plain
 from infersweep.engines.layers import merged
@@ -19,11 +19,13 @@ from infersweep.tune.rig.subject import Subject
 from infersweep.tune.search.confirm import Status
 from infersweep.tune.session import TuningFolder
 from infersweep.tune.task import TuneTask
-from infersweep.tune.taskfile import Data, checked_flags, read_data, resolve
+from infersweep.tune.taskfile import Data, checked_flags, read_task
 
 
 def subject_of(task_file: Path | None, overrides: Data, fleet: str | None, repository: Repository) -> Subject:
-    task, point = resolve(*read_data(task_file, overrides), repository)
+    task, point = read_task(task_file, overrides, repository)
+    if fleet and task.engine.external_url:
+        raise UsageError("nothing is started for an external server, so leave out --fleet")
     return Subject(task, point, repository, fleet)
 
 

@@ -29,7 +29,7 @@ def _memory(sizing: Sizing) -> Data:
 
 
 def examination(subject: Subject) -> Data:
-    checks, other = list(Preflight(subject).checks(idle=True)), subject.task.hardware.compare_against_gpu
+    checks, other = list(Preflight(subject, for_doctor=True).checks()), subject.task.hardware.compare_against_gpu
     sizings = [sizing_of(subject), other and sizing_of(subject, other)]
     return {
         "format_version": FORMAT_VERSION,
@@ -76,25 +76,28 @@ def _options(subject: Subject) -> list[Option]:
 
 def proposal(subject: Subject) -> Data:
     check_names(subject)
-    task, start = (
-        subject.task,
-        Setting({"conc": str(subject.point.conc)} if subject.task.workload.conc_sweep_concs else {}),
-    )
+    task = subject.task
+    start = Setting({"conc": str(subject.point.conc)} if task.workload.conc_sweep_concs else {})
     space = discover(subject, _options(subject), start, list(Family))
     critic = Critic(task, space.parameters)
     candidates = [critic.review(setting).setting for setting in screening_plan(critic, ())]
     rungs = 0 if task.unconstrained else len(task.workload.conc_sweep_concs)
     before = (1 if task.unconstrained else 2) + rungs + bool(task.scope.profile) + bool(task.model.quantize)
     reserve = confirmation_reserve(task)
-    screening = min(len(candidates), max(0, task.budget.trials - before - reserve))
-    combining = max(0, task.budget.trials - before - reserve - screening)
+    searching = max(0, task.budget.trials - before - reserve) if candidates else 0
+    screening = min(len(candidates), searching)
     return {
         "format_version": FORMAT_VERSION,
         "point": str(subject.point),
         "task": to_plain(task),
         "baseline": _launch(subject, start),
         "candidates": [{"setting": setting, **_launch(subject, start | setting)} for setting in candidates],
-        "trials": {"baseline": before, "screening": screening, "combining": combining, "confirmation": reserve},
+        "trials": {
+            "baseline": before,
+            "screening": screening,
+            "combining": searching - screening,
+            "confirmation": reserve,
+        },
         "exploring_hours": exploring_seconds(task) / 3600,
         "audit": [to_plain(entry) for entry in space.audit],
     }
@@ -113,9 +116,12 @@ def proposal_blocks(data: Data) -> Iterator[Block]:
     slos = ", ".join(f"{name} {limit:g}" for name, limit in task["slo"].items()) or "none"
     yield Heading(f"{data['point']}: the best {task['objective']['metric']}; SLOs: {slos}")
     yield Code(data["baseline"]["command"] or f"the external server at {task['engine']['external_url']}")
-    yield Heading(f"{count(len(data['candidates']), 'candidate')} to screen, in an order that the diagnosis will set")
-    yield Items([spell(candidate["setting"]) for candidate in data["candidates"]])
+    if candidates := data["candidates"]:
+        yield Heading(f"{count(len(candidates), 'candidate')} to screen, in an order that the diagnosis will set")
+        yield Items([spell(candidate["setting"]) for candidate in candidates])
+    else:
+        yield "There is no candidate to screen, so a run only confirms the baseline."
     gpu_hours = f", {budget['gpu_hours']:g} GPU-hours" if budget["gpu_hours"] else ""
     hours = f"{budget['max_hours']:.3g} h (the search ends by {data['exploring_hours']:.3g} h)"
     yield Heading(f"Budget: {count(budget['trials'], 'trial')}{gpu_hours}, {hours}")
-    yield Grid(["stage", "trials"], [[stage, str(trials)] for stage, trials in data["trials"].items()])
+    yield Grid(["stage", "most trials"], [[stage, str(trials)] for stage, trials in data["trials"].items()])

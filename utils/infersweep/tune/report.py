@@ -52,7 +52,8 @@ def publish(folder: TuningFolder) -> Decision:
 
 
 def summary(decision: Decision) -> Iterator[Block]:
-    yield Heading(f"{decision['point']}: {decision['recommendation_status']}")
+    status = decision["recommendation_status"] if decision["state"] == "finished" else decision["state"]
+    yield Heading(f"{decision['point']}: {status}")
     yield Items(list(_headlines(decision)))
     if (configuration := decision["recommended_configuration"]) and configuration["command"]:
         yield Heading(f"Launch (for conc {configuration['conc']})")
@@ -97,7 +98,8 @@ def _headlines(decision: Decision) -> Iterator[str]:
         yield f"Gain {gain['median']:+.1f}% ({interval}; {runs} a side, {spread})"
     elif baseline is not None:
         yield f"Baseline {metric} {figure(baseline)}; no gain is confirmed"
-    yield f"Verdict: {decision['reason']}"
+    if decision["state"] == "finished" and decision["reason"] != decision["stop_detail"]:
+        yield f"Verdict: {decision['reason']}"
     if decision["stop_reason"]:
         yield f"Stopped by {decision['stop_reason']}: {decision['stop_detail']}"
     gpu_hours = f" and {spent['gpu_hours']:.2f} GPU-hours" if spent["gpu_hours"] else ""
@@ -165,7 +167,9 @@ def _risks(decision: Decision) -> Iterator[str]:
     stack, search = decision["environment"], decision["task"]["search"]
     engine = f"{decision['task']['engine']['framework']} {stack['engine_version'] or '(version unknown)'}"
     where = f"{engine} on {stack['hardware'] or 'an external server'}"
-    yield f"This is the best found within this search space, workload and SLOs, for {where}. It is no global optimum."
+    if decision["recommended_configuration"]:
+        scope = f"within this search space, workload and SLOs, for {where}"
+        yield f"This is the best found {scope}. It is no global optimum."
     if search["window_s"] < 30 or search["max_cv_pct"] > 5:
         yield f"Windows of {search['window_s']:g} s and a CV limit of {search['max_cv_pct']:g}% are not the standard."
     if abs(drift := decision["baseline_drift"] or 0) > _NOTABLE_DRIFT_PCT:

@@ -134,3 +134,8 @@ class TuneTask:
     def repetitions(self) -> int:
         """The least number of runs a side in a confirmation."""
         return self.search.repetitions or (1 if self.unconstrained else 3)
+
+    @property
+    def least_trials(self) -> int:
+        """What a baseline, one candidate and its confirmation take."""
+        return 3 * self.repetitions

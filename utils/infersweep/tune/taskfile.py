@@ -13,12 +13,13 @@ from infersweep.core.errors import Fault, InfersweepError, UsageError, refuse, s
 from infersweep.core.files import write_atomic
 from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point
 from infersweep.core.repository import Repository
-from infersweep.core.schema import read_checked, schema_faults
+from infersweep.core.schema import schema_faults
 from infersweep.core.secrets import is_secret
 from infersweep.core.stored import from_plain, to_plain
-from infersweep.core.yamlfile import Document, Location
+from infersweep.core.yamlfile import Document, Location, read_yaml
 from infersweep.engines.layers import merged
 from infersweep.gpu.devices import detect
+from infersweep.launch.endpoint import EndpointLauncher
 from infersweep.plan.matrix import expand
 from infersweep.plan.points import points_of
 from infersweep.plan.selection import FIXED, Evals, Selection
@@ -66,13 +67,15 @@ def _nan_faults(document: Document, value: object, location: Location = ()) -> I
         yield document.fault(location, f"{location[-1]} is not a number; give one")
 
 
-def read_data(path: Path | None, overrides: Data) -> tuple[Data, Document]:
+def _read_data(path: Path | None, overrides: Data) -> tuple[Data, Document]:
     """The task as it was written, with the flags on top. Paths in a file are relative to that file."""
     flags = checked_flags(overrides)
     if path is None:
         return _anchored(flags.data, Path()), flags
-    document = read_checked(path, "tune")
-    refuse(_nan_faults(document, document.data))
+    document = read_yaml(path, defer_faults=True)
+    if "objective" in overrides and isinstance(document.data, dict):  # the flag may supply what a file must have
+        document.data.update(merged(document.data, {"objective": overrides["objective"]}))
+    refuse(schema_faults(document, "tune") or _nan_faults(document, document.data))
     data = merged(_anchored(document.data, path.parent), _anchored(overrides, Path()))
     if "conc" in overrides.get("workload", {}) and "conc_sweep_concs" not in overrides["workload"]:
         data["workload"].pop("conc_sweep_concs", None)
@@ -96,7 +99,8 @@ def _anchored(data: Data, folder: Path) -> Data:
     return data | ({"output_dir": absolute(data["output_dir"])} if "output_dir" in data else {})
 
 
-def resolve(data: Data, document: Document, repository: Repository) -> tuple[TuneTask, Point]:
+def read_task(path: Path | None, overrides: Data, repository: Repository) -> tuple[TuneTask, Point]:
+    data, document = _read_data(path, overrides)
     points = _config_points(data, repository) if "config_key" in data else []
     data = merged(_data_of(points, data), data) if points else data
     if "path" not in data.get("model", {}):
@@ -107,19 +111,30 @@ def resolve(data: Data, document: Document, repository: Repository) -> tuple[Tun
     data["hardware"]["gpu_type"] = data["hardware"]["gpu_type"] or _detected_gpu()
     task = from_plain(data, TuneTask)
     _refuse_unsupported(task, bool(points) and isinstance(points[0].deployment.topology, MultiNode))
-    refuse(document.fault(location, message) for location, message in _faults(task))
+    faults = list(_faults(task))
+    if of_flags := [message for location, message in faults if path is None or _has(overrides, location)]:
+        raise UsageError("\n".join(of_flags))
+    refuse(document.fault(location, message) for location, message in faults)
     return task, _point_of(task, points[0] if points else None)
 
 
+def _has(data: Data, location: Location) -> bool:
+    group, name = location[0], location[-1]
+    return name in _group(data, str(group))
+
+
 def write_task(path: Path, overrides: Data, repository: Repository) -> None:
-    """What was asked, with the defaults that people most often change written out."""
+    """What was asked, with the defaults that people most often change written out.
+
+    A detected GPU type is not among them, since a task is often written on another machine than it runs on.
+    """
     if path.exists():
         raise InfersweepError(f"{path} exists; edit it, or name another file")
-    data, document = read_data(None, overrides)
-    plain = to_plain(resolve(data, document, repository)[0])
+    data, plain = _read_data(None, overrides)[0], to_plain(read_task(None, overrides, repository)[0])
     shown = {"search": ["deployment_mode"], "objective": ["min_improvement_pct"], "budget": ["trials", "max_hours"]}
     if "config_key" not in data:
-        shown |= {"engine": ["framework"], "hardware": ["gpu_type", "tp"], "workload": ["isl", "osl", "conc"]}
+        load = "conc_sweep_concs" if plain["workload"]["conc_sweep_concs"] else "conc"
+        shown |= {"engine": ["framework"], "hardware": ["tp"], "workload": ["isl", "osl", load]}
     defaults = {group: {name: plain[group][name] for name in names} for group, names in shown.items()}
     whole = merged({"name": plain["name"], "slo": {}, **defaults}, data)
     text = yaml.safe_dump({name: whole[name] for name in _WRITTEN_ORDER if name in whole}, sort_keys=False)
@@ -218,7 +233,7 @@ def _faults(task: TuneTask) -> Iterator[tuple[Location, str]]:
         yield ("engine", "external_url"), "an external server cannot be quantised, profiled or given other flags"
     if task.repetitions < 3 and not (task.unconstrained and task.repetitions == 1):
         yield ("search", "repetitions"), "a confirmation needs at least 3 repetitions; offline without SLOs, 1 will do"
-    if task.budget.trials < (least := 3 * task.repetitions) and task.mode == "execute":
+    if task.budget.trials < (least := task.least_trials) and task.mode == "execute":
         yield ("budget", "trials"), f"a baseline, one candidate and its confirmation take {least} trials; allow more"
     if task.hardware.tp % task.hardware.ep and not task.config_key:
         yield ("hardware", "ep"), f"ep {task.hardware.ep} does not divide tp {task.hardware.tp}; change one of them"
@@ -226,6 +241,11 @@ def _faults(task: TuneTask) -> Iterator[tuple[Location, str]]:
 
 
 def _name_faults(task: TuneTask) -> Iterator[tuple[Location, str]]:
+    if task.engine.external_url:
+        try:
+            EndpointLauncher(task.engine.external_url)
+        except UsageError as error:
+            yield ("engine", "external_url"), str(error).replace("--endpoint", "the external URL", 1)
     if (other := task.hardware.compare_against_gpu) and not find_gpu(other):
         yield ("hardware", "compare_against_gpu"), f'no GPU "{other}"; {suggestion(other, CATALOGUE)}'
     for name in task.env:

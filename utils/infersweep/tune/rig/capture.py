@@ -1,8 +1,6 @@
 """A short profile from the middle of a warm window."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,30 +39,11 @@ class Capture:
         servers = tuple(replace(server, argv=(*nsys, *server.argv)) for server in launch.servers)
         return replace(job, launch=replace(launch, servers=servers))
 
-    @contextmanager
-    def during(self, url: str, warm: threading.Event) -> Iterator[None]:
-        """Capture once `warm` is set, for two seconds or until the block ends."""
-        ended, errors = threading.Event(), list[InfersweepError]()
-
-        def work() -> None:
-            warm.wait()
-            try:
-                if not ended.is_set():
-                    self._switch(url, "start")
-                    ended.wait(_CAPTURE_S)
-                    self._switch(url, "stop")
-            except InfersweepError as error:
-                errors.append(error)
-
-        (thread := threading.Thread(target=work, daemon=True)).start()
-        try:
-            yield
-        finally:
-            ended.set()
-            warm.set()
-        thread.join()
-        if errors:
-            raise errors[0]
+    def record(self, url: str, ended: threading.Event) -> None:
+        """For two seconds, or until the window has `ended`."""
+        self._switch(url, "start")
+        ended.wait(_CAPTURE_S)
+        self._switch(url, "stop")
 
     def _switch(self, url: str, verb: str) -> None:
         if self._nsys:

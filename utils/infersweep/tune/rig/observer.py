@@ -1,12 +1,14 @@
 """A trial's measurer: the sweep's own, with the correctness probes before it and the engine's metrics around it."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
+from infersweep.core.errors import InfersweepError
 from infersweep.core.result import Observation
 from infersweep.load.counters import parse_samples
 from infersweep.load.endpoint import Endpoint
@@ -53,9 +55,9 @@ class Observer:
 
         with ExitStack() as stack:
             if brief.capture:
-                stack.enter_context(brief.capture.during(target.url, warm))
+                stack.enter_context(_once_warm(warm, partial(brief.capture.record, target.url)))
             if brief.scrape and launch.dialect.metrics_path and "metrics" in brief.subject.tuning:
-                stack.enter_context(_scraping(target.url, launch.dialect.metrics_path, warm, pages))
+                stack.enter_context(_once_warm(warm, partial(_scrape, target.url, launch.dialect.metrics_path, pages)))
             seen = self._measurer.measure(replace(target, progress=progress))
         found["signals"] = _signals(pages, brief.subject.tuning.get("metrics", {})) | self._temperature()
         return replace(seen, raw=seen.raw and seen.raw | {"tuning": found})
@@ -68,22 +70,34 @@ class Observer:
 
 
 @contextmanager
-def _scraping(url: str, path: str, warm: threading.Event, pages: list[str]) -> Iterator[None]:
-    """Pages are only fetched here. Parsing them would hold up the thread that stamps tokens."""
-    endpoint, ended = Endpoint.parse(url, path), threading.Event()
+def _once_warm(warm: threading.Event, work: Callable[[threading.Event], None]) -> Iterator[None]:
+    """Run `work` in a thread once the warm-up is over. The event that it is given is set when the block ends."""
+    ended, errors = threading.Event(), list[InfersweepError]()
 
-    def work() -> None:
+    def run() -> None:
         warm.wait()
-        while not ended.wait(_SCRAPE_EVERY_S if pages else _FIRST_SCRAPE_S) and len(pages) < _MOST_PAGES:
-            pages.append(endpoint.ask("GET", path) or "")
+        try:
+            if not ended.is_set():
+                work(ended)
+        except InfersweepError as error:
+            errors.append(error)
 
-    (thread := threading.Thread(target=work, daemon=True)).start()
+    (thread := threading.Thread(target=run, daemon=True)).start()
     try:
         yield
     finally:
         ended.set()
         warm.set()
     thread.join()
+    if errors:
+        raise errors[0]
+
+
+def _scrape(url: str, path: str, pages: list[str], ended: threading.Event) -> None:
+    """Pages are only fetched here. Parsing them would hold up the thread that stamps tokens."""
+    endpoint = Endpoint.parse(url, path)
+    while not ended.wait(_SCRAPE_EVERY_S if pages else _FIRST_SCRAPE_S) and len(pages) < _MOST_PAGES:
+        pages.append(endpoint.ask("GET", path) or "")
 
 
 def _signals(pages: Sequence[str], names: dict[str, str]) -> dict[str, float]:

@@ -3,22 +3,27 @@
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from typing import Literal
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.messages import count
+from infersweep.core.messages import count, warn
 from infersweep.core.point import Parallelism, hardware_of
 from infersweep.gpu.idle import occupant
+from infersweep.launch.endpoint import EndpointLauncher
+from infersweep.launch.health import ask
 from infersweep.launch.process import ProcessLauncher
 from infersweep.load.tokenizer import load_tokenizer
 from infersweep.projection.gpus import GIB, bits_of, find_gpu
+from infersweep.tune.privacy import private_paths, scrub
 from infersweep.tune.rig.discovery import check_names, read_options
 from infersweep.tune.rig.options import Option
 from infersweep.tune.rig.probes import read_questions
 from infersweep.tune.rig.quantize import quantize_argv
 from infersweep.tune.rig.sizing import sizing_of
 from infersweep.tune.rig.subject import Subject
+from infersweep.tune.search.goal import ENERGIES
 
 _Status = Literal["ok", "warning", "fault"]
 _Answer = tuple[_Status, str] | None  # None where the check does not apply
@@ -32,19 +37,22 @@ class Check:
 
 
 class Preflight:
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, *, for_doctor: bool = False) -> None:
         check_names(subject)
-        self._subject, self._task = subject, subject.task
+        self._subject, self._task, self._for_doctor = subject, subject.task, for_doctor
         self._on_this_host = isinstance(subject.launcher, ProcessLauncher)
+        self._on_cpu = hardware_of(subject.point.runner) == "cpu"
         self.options: list[Option] = []
 
-    def checks(self, *, idle: bool = False) -> Iterator[Check]:
-        """A run leaves `idle` to the launcher, which waits for GPUs that are just being freed, before every boot."""
+    def checks(self) -> Iterator[Check]:
         steps: dict[str, Callable[[], _Answer]] = {"model": self._model, "tokenizer": self._tokenizer}
-        if not self._task.engine.external_url:
+        if self._task.engine.external_url:
+            steps |= {"server": self._server}
+        else:
             steps |= {"GPUs": self._gpus, "memory": self._memory, "engine": self._engine}
-            steps |= {"profiler": self._profiler, "quantiser": self._quantizer} | ({"idle": self._idle} if idle else {})
-        for name, step in (steps | {"quality set": self._quality}).items():
+            steps |= {"profiler": self._profiler, "quantiser": self._quantizer, "idle": self._idle}
+        steps |= {"quality set": self._quality, "power": self._power, "budget": self._budget}
+        for name, step in steps.items():
             try:
                 answer = step()
             except InfersweepError as error:
@@ -56,6 +64,8 @@ class Preflight:
         weights, shape = self._subject.weights, self._subject.shape
         if self._on_this_host and Path(weights).is_absolute() and not Path(weights).exists():
             return "fault", f"{weights} does not exist; check --model or model.path"
+        if not shape and (self._task.engine.external_url or self._on_cpu):
+            return None  # there is no GPU memory of ours to check
         if not shape:
             return "warning", "its config.json is not on this host, so its memory is not checked"
         experts = f", {shape.experts} experts" if shape.is_moe else ""
@@ -72,10 +82,20 @@ class Preflight:
             return "fault", f"{offline}{error}"
         return "ok", "it loads"
 
+    def _server(self) -> _Answer:
+        url = EndpointLauncher(self._task.engine.external_url or "").url
+        answer = ask(f"{url}/v1/models")
+        if answer.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            return "fault", f"{url} gives {answer}; set OPENAI_API_KEY to its key"
+        return ("ok", f"{url} answers") if answer.status else ("fault", f"{url} gives {answer}; start the server first")
+
     def _gpus(self) -> _Answer:
         subject, asked = self._subject, self._subject.point.runner
-        if hardware_of(asked) == "cpu":
-            return "warning", "tuning on the CPU; if this host has GPUs, check PATH and the *_VISIBLE_DEVICES variables"
+        if self._on_cpu and not self._on_this_host:
+            return "warning", "the task is for the CPU, and counts no GPU-hours; if the fleet has GPUs, pass --gpu-type"
+        if self._on_cpu:
+            advice = "if this host has GPUs, check PATH and the *_VISIBLE_DEVICES variables"
+            return ("warning", f"tuning on the CPU; {advice}") if self._for_doctor else None
         if not (gpus := subject.gpus):
             if self._on_this_host and find_gpu(asked):
                 return "fault", (
@@ -92,7 +112,8 @@ class Preflight:
         return "ok", seen
 
     def _idle(self) -> _Answer:
-        if not (gpus := self._subject.gpus):
+        """A run leaves this to the launcher, which waits for GPUs that are just being freed, before every boot."""
+        if not self._for_doctor or not (gpus := self._subject.gpus):
             return None
         devices = gpus.devices[: self._subject.point.deployment.gpus]
         busy = [f"{device} is busy: {found}" for device in devices if (found := occupant(device))]
@@ -149,10 +170,29 @@ class Preflight:
         quality = self._task.search.quality
         return ("ok", count(len(read_questions(Path(quality.set))), "question")) if quality else None
 
+    def _power(self) -> _Answer:
+        """An SLO that is not measured is not met, so the whole budget would buy nothing."""
+        asked = [name for name in (self._task.objective.metric, *self._task.slo) if name in ENERGIES]
+        if asked and (self._task.engine.external_url or self._on_cpu):
+            return "fault", f"{asked[0]} is measured only on the GPUs of an engine that the tuner starts; remove it"
+        return None
+
+    def _budget(self) -> _Answer:
+        task = self._task
+        least_s = task.least_trials * task.search.window_s
+        if task.mode == "shadow" or least_s <= task.budget.max_hours * 3600:
+            return None
+        windows = f"{count(task.least_trials, 'window')} of {task.search.window_s:g} s"
+        return "warning", f"{task.budget.max_hours:g} h is less than the {windows} that a gain takes; raise --max-hours"
+
 
 def require(subject: Subject) -> list[Option]:
     """The installed engine's flags, once nothing stands in the way."""
     preflight = Preflight(subject)
-    if faults := [f"{check.name}: {check.detail}" for check in preflight.checks() if check.status == "fault"]:
+    checks = list(preflight.checks())
+    if faults := [f"{check.name}: {check.detail}" for check in checks if check.status == "fault"]:
         raise InfersweepError("\n".join(faults))
+    for check in checks:
+        if check.status == "warning":
+            warn(scrub(f"{check.name}: {check.detail}", private_paths(subject.task, subject.weights)))
     return preflight.options

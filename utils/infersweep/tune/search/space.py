@@ -51,4 +51,4 @@ def spell(setting: Setting) -> str:
 
 
 def spell_value(value: Value) -> str:
-    return value if isinstance(value, str) else "given" if value else "taken away"
+    return value if isinstance(value, str) else "switched on" if value else "switched off"
