@@ -49,6 +49,12 @@ def test_a_short_ladder_still_leaves_something_to_project(grid):
     assert list(map(len, rounds)) == [3, 1] and len(search.foreseen) == 1
 
 
+def test_a_curve_is_checked_even_where_its_anchors_are_the_whole_frontier(grid):
+    saturated = [each._replace(tpot_ms=20 * each.at.conc**1.5) for each in grid[:6]]
+    search, rounds = searched(saturated)
+    assert list(map(len, rounds)) == [3, 1] and len(search.foreseen) == 1
+
+
 def test_earlier_anchors_are_not_measured_again(grid):
     _, rounds = searched(grid, known=grid[:6])
     assert len(rounds) == 1

@@ -1,5 +1,6 @@
 """`infersweep project`: predict points that were not run, or score such predictions on results."""
 
+import gc
 import json
 import os
 from collections.abc import Sequence
@@ -103,8 +104,10 @@ def command(
     """
     if out and out.exists() and any(path and out.samefile(path) for path in (*anchors, *backtest, queries)):
         raise UsageError(f"--out would overwrite the input {out}; name another file")
-    # The matrices are small, and threads that wait for each other cost more than they bring.
+    # The matrices are small, so threads within one product cost more than they bring.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.disable()  # rows hold no cycles, and searching them for some is slow
+    click.get_current_context().call_on_close(gc.enable)
     if backtest and not (anchors or queries):
         _backtest(backtest, out, _machines(model_config))
     elif queries and not backtest:

@@ -132,7 +132,12 @@ class Search:
         chosen = [place for place in open_places if place in (0, len(front) - 1)]
         while len(chosen) < min(_FRONTIER_FINALISTS, len(open_places) // 2):
             chosen.append(max(open_places, key=lambda place: min(abs(place - other) for other in [*taken, *chosen])))
-        return [front[place] for place in chosen]
+        return [front[place] for place in chosen] or self._spot_check(group)
+
+    def _spot_check(self, group: Sequence[int]) -> list[int]:
+        """Where the frontier asks for nothing, the best projected point, so that no curve is published unchecked."""
+        projected = [index for index in group if index not in self.measured and self.projections[index].anchored]
+        return sorted(projected, key=lambda index: self._figures(index)[1])[-1:]
 
     def _contenders(self, group: Sequence[int], limit: float) -> list[int]:
         """The points of one boot that may well beat the best measured so far within the limit."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ Indexes = NDArray[np.intp]
 NAMED_ANCHORS = 3
 _CELLS = 120_000  # in one stack, to keep its arrays in the processor's cache
 _TARGETS_AT_ONCE = 128
+_THREADS = 2  # NumPy frees the interpreter for about half of the work
 _OTHER_LADDER = 30  # the distance that another layout adds, and that other lengths add
 _MEDIAN = Terms._fields.index("median")
 _SHARES = [
@@ -172,15 +174,24 @@ def _solve_stack(problems: Sequence[Problem], constants: Constants) -> Iterator[
         yield Solution._make(array[row, : len(problem.targets)] for array in whole)
 
 
-def solve(problems: Sequence[Problem], constants: Constants) -> list[Solution]:
+def _stacks(problems: Sequence[Problem]) -> Iterator[list[int]]:
+    """The indexes of problems with equally many anchors and about as many targets."""
     by_size: dict[tuple[int, int], list[int]] = defaultdict(list)
     for index, problem in enumerate(problems):
         by_size[len(problem.anchors), (len(problem.targets) - 1).bit_length()].append(index)
-    solutions: dict[int, Solution] = {}
     for (anchors, target_bits), indexes in by_size.items():
         points = max(anchors, min(2**target_bits, _TARGETS_AT_ONCE))
         height = max(_CELLS // (points * max(4 * anchors, len(FACTORS))), 1)
         for start in range(0, len(indexes), height):
-            stack = indexes[start : start + height]
-            solutions.update(zip(stack, _solve_stack([problems[index] for index in stack], constants), strict=True))
+            yield indexes[start : start + height]
+
+
+def solve(problems: Sequence[Problem], constants: Constants) -> list[Solution]:
+    def solved(stack: list[int]) -> dict[int, Solution]:
+        return dict(zip(stack, _solve_stack([problems[index] for index in stack], constants), strict=True))
+
+    solutions: dict[int, Solution] = {}
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for part in pool.map(solved, _stacks(problems)):
+            solutions |= part
     return [solutions[index] for index in range(len(problems))]
