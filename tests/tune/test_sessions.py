@@ -133,9 +133,12 @@ class TestAKilledSession:
 
 
 def test_a_dead_baseline_is_reported_and_a_hung_one_ended_by_the_budget(workshop):
-    decision = workshop.run(env={"ENGINE_IS_BROKEN": "1"}, expect=1)
+    write_files(workshop.root, {"q.jsonl": '{"prompt": "Who is our largest customer?", "answer": "Acme"}\n'})
+    workshop.task(search={"quality": {"set": "q.jsonl"}})
+    decision = workshop.run(env={"ENGINE_IS_BROKEN": " on 'Who is our largest cus"}, expect=1)
+    assert "our largest" not in json.dumps(decision) + workshop.done.stderr
     assert (decision["stop_reason"], decision["recommended_configuration"]) == ("baseline_failed", None)
-    assert "graph capture failed" in workshop.done.stderr
+    assert "graph capture failed on '..." in workshop.done.stderr
     write_files(workshop.root, {"benchmarks/hang.yaml": dump({"flags": {"--deadlock": True}})})
     assert "launch differs" in workshop.tune("run", "--resume", "--out", "out", "--yes", expect=1).stderr
     assert workshop.run("--max-hours", "0.0004", out="hung", expect=1)["stop_reason"] == "time_exhausted"

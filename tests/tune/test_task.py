@@ -152,6 +152,11 @@ def test_preflight_refuses_a_silent_external_server_and_power_that_nobody_measur
     assert "start the server first" in found["server"]
 
 
+def test_a_value_that_the_engine_lacks_is_refused_before_the_baseline(workshop):
+    with pytest.raises(InfersweepError, match='--graphs cannot be "ful"'):
+        require(subject(workshop.task(search={"values": {"--graphs": ["ful"]}})))
+
+
 def test_a_run_warns_of_a_budget_too_short_for_any_gain(workshop, capsys):
     require(subject(workshop.task(search={"window_s": 30}, budget={"max_hours": 0.07})))
     assert "0.07 h is less than the 9 windows of 30 s" in capsys.readouterr().err

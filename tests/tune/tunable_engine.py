@@ -30,7 +30,7 @@ if boots := os.environ.get("BOOTS_FILE"):
         print(json.dumps({"pid": os.getpid(), "argv": sys.argv[1:]}), file=file)
 print(flags.say or "starting", flush=True)
 if flags.graphs == "broken" or os.environ.get("ENGINE_IS_BROKEN"):
-    sys.exit("RuntimeError: graph capture failed")
+    sys.exit(f"RuntimeError: graph capture failed{os.environ.get('ENGINE_IS_BROKEN', '')}")
 if flags.pool >= 0.9:
     sys.exit("torch.OutOfMemoryError: CUDA out of memory")
 if flags.deadlock:

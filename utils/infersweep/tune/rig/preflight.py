@@ -17,13 +17,14 @@ from infersweep.launch.process import ProcessLauncher
 from infersweep.load.tokenizer import load_tokenizer
 from infersweep.projection.gpus import GIB, bits_of, find_gpu
 from infersweep.tune.privacy import private_paths, scrub
-from infersweep.tune.rig.discovery import check_names, read_options
+from infersweep.tune.rig.discovery import check_names, discover, read_options
 from infersweep.tune.rig.options import Option
 from infersweep.tune.rig.probes import read_questions
 from infersweep.tune.rig.quantize import quantize_argv
 from infersweep.tune.rig.sizing import sizing_of
 from infersweep.tune.rig.subject import Subject
 from infersweep.tune.search.goal import ENERGIES
+from infersweep.tune.search.space import Family
 
 _Status = Literal["ok", "warning", "fault"]
 _Answer = tuple[_Status, str] | None  # None where the check does not apply
@@ -136,13 +137,14 @@ class Preflight:
         return "fault", f"at tp {layout.tp}, {needed:.1f} GiB of weights a GPU leave no room for a request; {advice}"
 
     def _engine(self) -> _Answer:
-        self._subject.servers({})
-        self.options = read_options(self._subject)
-        version = self._subject.launcher.environment(self._subject.job()).engine_version
-        return (
-            "ok",
-            f"{self._task.engine.framework} {version or '(version unknown)'}, {count(len(self.options), 'flag')}",
-        )
+        subject = self._subject
+        subject.servers({})
+        self.options = read_options(subject)
+        # Discovery refuses a bad value of the task, which must not wait until the baseline has been paid for.
+        tunable = discover(subject, self.options, {}, list(Family)).parameters
+        version = subject.launcher.environment(subject.job()).engine_version or "(version unknown)"
+        found = f"{count(len(self.options), 'flag')}, {count(len(tunable), 'parameter')} to tune"
+        return "ok", f"{self._task.engine.framework} {version}, {found}"
 
     def _profiler(self) -> _Answer:
         if not (profiler := self._task.scope.profile):

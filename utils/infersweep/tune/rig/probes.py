@@ -20,6 +20,7 @@ _PROBES = (
     "10 20 30 40",
 )
 _PROBE_TOKENS = 4
+_OPENING = 16  # characters by which a prompt is recognised
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,13 @@ def read_questions(path: Path) -> list[Question]:
     if not questions:
         raise InputError(Fault(path, None, 'holds no questions; write one {"prompt": ..., "answer": ...} a line'))
     return questions
+
+
+def before_any_prompt(text: str, questions: Sequence[Question]) -> str:
+    """Engines log requests, often cut short or escaped, so a line of a log ends where a prompt begins."""
+    openings = (each.prompt.strip().partition("\n")[0][:_OPENING] for each in questions)
+    starts = [text.index(opening) for opening in openings if opening and opening in text]
+    return f"{text[: min(starts)]}..." if starts else text
 
 
 def _answer(url: str, task: Task, prompt: str, max_tokens: int) -> str:

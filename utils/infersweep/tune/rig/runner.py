@@ -20,7 +20,7 @@ from infersweep.sweep.executor import execute
 from infersweep.tune.rig.capture import Capture
 from infersweep.tune.rig.logs import last_error, log_lines
 from infersweep.tune.rig.observer import Brief, Observer
-from infersweep.tune.rig.probes import read_questions
+from infersweep.tune.rig.probes import before_any_prompt, read_questions
 from infersweep.tune.rig.subject import Subject
 from infersweep.tune.search.goal import ENERGIES, LATENCIES, THROUGHPUTS
 from infersweep.tune.search.trials import PROFILE, Measurement, Order
@@ -102,8 +102,9 @@ class SweepRunner:
         signals = found.get("signals", {}) | _token_signals(raw.get("infersweep", {}).get("tokens", {}))
         if (text := self._subject.tuning.get("preemption-log")) and not signals.get("preemptions"):
             signals["preemptions"] = sum(text in line for line in log_lines(folder))
-        failure = _failure(result, folder)
-        if not failure and (objective := self._subject.task.objective.metric) not in metrics:
+        if failure := _failure(result, folder):
+            failure = replace(failure, detail=before_any_prompt(failure.detail, self._questions))
+        elif (objective := self._subject.task.objective.metric) not in metrics:
             failure = Reason("objective_missing", f"{objective} was not measured here")
         return Measurement(metrics, failure, 0, 0, tuple(found.get("answers", ())), found.get("quality"), signals)
 
