@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point, Role
-from infersweep.results.eval_folder import meta_of
-from infersweep.results.eval_gate import Check
+from infersweep.results.evals.folder import meta_of
+from infersweep.results.evals.gate import Check
 from tests.support import ROOT, infersweep, shared, write_files
 
 META = {"infmax_model_prefix": "dsr1", "conc": 64, "hw": "h200", "framework": "vllm", "isl": "8192", "osl": "1024"}

@@ -14,7 +14,7 @@ from infersweep.github.manifest import Manifest
 from infersweep.github.publish import publish
 from infersweep.plan.labels import Mode
 from infersweep.results.aggregate import aggregate
-from infersweep.results.identity import identity_of_point
+from infersweep.results.reading.identity import identity_of_point
 from tests.github.standin.routes import pull_json
 from tests.github.standin.state import DASHBOARD_TOKEN
 from tests.support.stored_runs import plan_of, result_of, store

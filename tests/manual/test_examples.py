@@ -77,6 +77,7 @@ def test_the_manuals_files_pass_check(tmp_path):
     shutil.copytree(ROOT / "configs", tmp_path / "configs")
     shutil.copytree(ROOT / "benchmarks", tmp_path / "benchmarks")
     assert len(files) >= 3
+    files |= {f"data/gsm8k-{split}.jsonl": '{"question": "1 + 1?", "answer": "#### 2"}' for split in ("test", "train")}
     infersweep("check", cwd=write_files(tmp_path, files))
 
 

@@ -3,8 +3,8 @@
 import random
 import sys
 
-from infersweep.results.compare import compare
-from infersweep.results.sources import of_rows
+from infersweep.results.changes.compare import compare
+from infersweep.results.reading.sources import of_rows
 from tests.support.rows import noisy_sweep
 
 

@@ -6,8 +6,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from infersweep.results.flat import flat_csv, flatten
-from infersweep.results.sources import of_rows
+from infersweep.results.reading.flat import flat_csv, flatten
+from infersweep.results.reading.sources import of_rows
 from tests.support import infersweep
 from tests.support.browser import chromium, drawn
 from tests.support.rows import row, save

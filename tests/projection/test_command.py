@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from infersweep.results.sources import load
+from infersweep.results.reading.sources import load
 from tests.support import infersweep
 from tests.support.projections import anchor, ladder, parse_csv, query, write_csv
 

@@ -4,7 +4,7 @@ import pytest
 
 from infersweep.report.page import write_report
 from infersweep.results.frontier import by_series, frontier
-from infersweep.results.sources import load
+from infersweep.results.reading.sources import load
 from tests.support import infersweep, shared
 from tests.support.browser import chromium, drawn
 from tests.support.rows import eval_row, invalid, ladder, row, save

@@ -8,9 +8,9 @@ from infersweep.core.errors import InfersweepError
 from infersweep.report.document import Code, Items, as_markdown, escape, figure
 from infersweep.report.markdown import comparison_markdown, results_markdown
 from infersweep.results import history
-from infersweep.results.compare import compare
-from infersweep.results.query import Filters, Limits, best
-from infersweep.results.sources import load, of_rows
+from infersweep.results.changes.compare import compare
+from infersweep.results.reading.query import Filters, Limits, best
+from infersweep.results.reading.sources import load, of_rows
 from tests.support import infersweep
 from tests.support.rows import eval_row, invalid, ladder, row, save
 from tests.support.sweeps import rows_of, run_toy, toy_repository

@@ -4,8 +4,8 @@ import random
 import pytest
 
 from infersweep.report.markdown import comparison_markdown
-from infersweep.results.compare import compare
-from infersweep.results.sources import load, of_rows
+from infersweep.results.changes.compare import compare
+from infersweep.results.reading.sources import load, of_rows
 from tests.support import infersweep
 from tests.support.rows import invalid, ladder, noisy_sweep, row, save
 

@@ -7,9 +7,9 @@ import pytest
 
 from infersweep.core.errors import InputError
 from infersweep.results import history
-from infersweep.results.compare import compare
-from infersweep.results.flat import flat_csv, flatten
-from infersweep.results.sources import load, of_rows
+from infersweep.results.changes.compare import compare
+from infersweep.results.reading.flat import flat_csv, flatten
+from infersweep.results.reading.sources import load, of_rows
 from tests.support import INFERSWEEP, infersweep
 from tests.support.rows import invalid, ladder, row, save
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from infersweep.results import power_logs
-from infersweep.results.power_logs import audit_log
+from infersweep.results.power import logs as power_logs
+from infersweep.results.power.logs import audit_log
 from tests.support.telemetry import START, nvidia_smi_csv, raw_result
 
 CLEAN = nvidia_smi_csv()

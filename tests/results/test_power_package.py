@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from infersweep.results.power_package import audit_package
+from infersweep.results.power.package import audit_package
 from infersweep.results.rows import GpuCounts
 from tests.support.telemetry import PIN, write_package
 

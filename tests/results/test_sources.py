@@ -4,9 +4,9 @@ import warnings
 import pytest
 
 from infersweep.core.errors import InputError
-from infersweep.results.flat import COLUMNS, flat_csv, flatten
-from infersweep.results.frame import load_results
-from infersweep.results.sources import load, of_rows
+from infersweep.results.reading.flat import COLUMNS, flat_csv, flatten
+from infersweep.results.reading.frame import load_results
+from infersweep.results.reading.sources import load, of_rows
 from tests.support import ROOT, shared
 from tests.support.rows import eval_row, invalid, ladder, row, save
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from infersweep.projection.api import project_points
-from infersweep.results.sources import load
+from infersweep.results.reading.sources import load
 from infersweep.results.store import RunFolder
 from infersweep.sweep.reuse import finished_in
 from tests.support import infersweep, write_files

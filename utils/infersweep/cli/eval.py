@@ -41,8 +41,8 @@ def check(folder: Path, thresholds: Path | None, model_prefix: str, expected_con
     Example:
       infersweep eval check eval_dsr1_8k1k --thresholds evals/thresholds.yaml
     """
-    from infersweep.results.eval_folder import EvalFolder, read_result
-    from infersweep.results.eval_gate import Thresholds, checks_of, gate_reasons, own_reasons
+    from infersweep.results.evals.folder import EvalFolder, read_result
+    from infersweep.results.evals.gate import Thresholds, checks_of, gate_reasons, own_reasons
 
     limits = Thresholds.read(thresholds) if thresholds else Thresholds.of(Repository())
     job = EvalFolder.read(folder)
@@ -76,7 +76,7 @@ def collect(folder: Path, name: str) -> None:
     from infersweep.report.markdown import results_markdown
     from infersweep.results import collect as collecting
     from infersweep.results.artifacts import find_artifacts
-    from infersweep.results.sources import of_rows
+    from infersweep.results.reading.sources import of_rows
 
     collected = collecting.collect(find_artifacts(folder))
     if not (collected.eval_rows or collected.faults):

@@ -37,8 +37,8 @@ def add(file: Path, inputs: tuple[Path, ...], date: str | None) -> None:
       infersweep history add history.db results/run-1 agg_bmk.json
     """
     from infersweep.results import history
-    from infersweep.results.records import utc_date
-    from infersweep.results.sources import load
+    from infersweep.results.reading.records import utc_date
+    from infersweep.results.reading.sources import load
 
     try:
         date = date and utc_date(date)
@@ -66,8 +66,8 @@ def list_(file: Path, form: str, **options: Any) -> None:
     """
     from infersweep.report import over_time
     from infersweep.report.document import as_markdown, as_text
+    from infersweep.results.changes.trends import trends
     from infersweep.results.history import read_records
-    from infersweep.results.trends import trends
 
     records = reading.filters_of(options).select(read_records(file))
     found = trends(records)
@@ -94,9 +94,9 @@ def export(file: Path, out: Path | None, latest: bool, form: str, **options: Any
     Example:
       infersweep history export history.db --latest -o agg_bmk.json
     """
-    from infersweep.results import records
-    from infersweep.results.flat import flat_csv, flatten
     from infersweep.results.history import read_records
+    from infersweep.results.reading import records
+    from infersweep.results.reading.flat import flat_csv, flatten
 
     kept = reading.filters_of(options).select(read_records(file))
     kept = records.latest(kept) if latest else kept

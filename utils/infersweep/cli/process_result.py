@@ -26,7 +26,7 @@ def command(require_power: bool) -> None:
         ISL=1024 OSL=1024 TP=1 EP_SIZE=1 DP_ATTENTION=false infersweep process-result
     """
     from infersweep.results.agentic.process import describes_a_replay, process_replay
-    from infersweep.results.power import power_is_required
+    from infersweep.results.power.audit import power_is_required
     from infersweep.results.process import process_result
 
     done = (process_replay if describes_a_replay(os.environ) else process_result)(os.environ)

@@ -12,8 +12,8 @@ from infersweep.core.messages import warn
 from infersweep.core.point import hardware_of
 
 if TYPE_CHECKING:
-    from infersweep.results.query import Filters
-    from infersweep.results.records import Record
+    from infersweep.results.reading.query import Filters
+    from infersweep.results.reading.records import Record
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,7 +57,7 @@ def filter_options(command: F) -> F:
 
 
 def filters_of(options: Mapping[str, Sequence[str]]) -> "Filters":
-    from infersweep.results.query import Filters
+    from infersweep.results.reading.query import Filters
 
     patterns = {name: [part.strip() for value in options[name] for part in value.split(",")] for name in _FILTERS}
     return Filters({name: values for name, values in patterns.items() if values})

@@ -27,7 +27,7 @@ def command(inputs: tuple[Path, ...], out: Path, title: str | None, prices: tupl
       infersweep report results/run-1 history.db --price h200=3.50 -o report.html
     """
     from infersweep.report.page import render
-    from infersweep.results.sources import load
+    from infersweep.results.reading.sources import load
 
     reading.refuse_to_overwrite(out, inputs)
     if out.is_file() and out.suffix.lower() in (".json", ".jsonl", ".csv", ".gz"):

@@ -10,15 +10,15 @@ from infersweep.cli import reading
 from infersweep.core.messages import count, warn
 
 if TYPE_CHECKING:
-    from infersweep.results.records import Record
-    from infersweep.results.sources import Loaded
+    from infersweep.results.reading.records import Record
+    from infersweep.results.reading.sources import Loaded
 
 _STATISTICS = ("median", "mean", "p75", "p90", "p95", "p99", "p99.9")
 
 
 def _admitted(records: Sequence["Record"], options: Mapping[str, Any]) -> list["Record"]:
     """Invalid and projected rows are shown only on request, and never dropped without a word."""
-    from infersweep.results.records import admit, latest
+    from infersweep.results.reading.records import admit, latest
 
     kept, left_out = admit(records, invalid=options["invalid"], projected=options["projected"])
     for kind, number in left_out.items():
@@ -27,8 +27,8 @@ def _admitted(records: Sequence["Record"], options: Mapping[str, Any]) -> list["
 
 
 def _print_data(records: Sequence["Record"], loaded: "Loaded", prices: Mapping[str, float], form: str) -> None:
-    from infersweep.results.flat import flat_csv, flatten
-    from infersweep.results.metrics import cost_per_million
+    from infersweep.results.reading.flat import flat_csv, flatten
+    from infersweep.results.reading.metrics import cost_per_million
 
     lines = [flatten(record) for record in records]
     for line, record in zip(lines, records, strict=True) if prices else ():
@@ -68,9 +68,9 @@ def command(inputs: tuple[Path, ...], form: str, **options: Any) -> None:
     """
     from infersweep.report import listing
     from infersweep.report.document import as_markdown, as_text
-    from infersweep.results import query
-    from infersweep.results.records import TYPICAL
-    from infersweep.results.sources import load
+    from infersweep.results.reading import query
+    from infersweep.results.reading.records import TYPICAL
+    from infersweep.results.reading.sources import load
 
     loaded = reading.filters_of(options).apply(load(*inputs))
     for caveat in loaded.caveats:

@@ -16,8 +16,8 @@ from infersweep.evals.programs import Sitting, require_module, run_module
 from infersweep.evals.relay import Relay, conversation_key
 from infersweep.evals.settings import EvalSettings
 from infersweep.evals.tasks import EvalTask
-from infersweep.results.eval_folder import read_result
-from infersweep.results.eval_gate import score_names
+from infersweep.results.evals.folder import read_result
+from infersweep.results.evals.gate import score_names
 
 _NEVER_S = 30 * 24 * 3600  # the relay times each request; lm-eval's own limit must not end the whole run
 

@@ -9,8 +9,8 @@ from infersweep.github import actions
 from infersweep.github.api import Artifact, GitHub
 from infersweep.github.archives import fetch
 from infersweep.github.manifest import ROWS_ARTIFACT
-from infersweep.results.identity import Identity
-from infersweep.results.sources import Loaded, load
+from infersweep.results.reading.identity import Identity
+from infersweep.results.reading.sources import Loaded, load
 
 # A workflow's token has 1,000 requests an hour: this is at most 20 for the lists, and one a run.
 _LISTED = 1000

@@ -11,7 +11,7 @@ from infersweep.github.api import GitHub, Run
 from infersweep.github.archives import fetch
 from infersweep.github.connect import connect
 from infersweep.github.manifest import EVAL_ROWS_ARTIFACT, PLAN_ARTIFACT, ROWS_ARTIFACT, RUN_ARTIFACT, Manifest, Reuse
-from infersweep.results.sources import load
+from infersweep.results.reading.sources import load
 from infersweep.results.store import RunFolder
 
 

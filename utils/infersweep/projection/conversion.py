@@ -11,7 +11,7 @@ from infersweep.projection import regime as regimes
 from infersweep.projection.gpus import find_gpu
 from infersweep.projection.question import Anchor, Build, Layout, Query, Regime, Rejection, Statistic
 from infersweep.results.aggregate import aggregate
-from infersweep.results.records import Record, record_of
+from infersweep.results.reading.records import Record, record_of
 from infersweep.results.rows import identity_fields
 
 # The columns of a table that mean something here, beyond those of any results table.

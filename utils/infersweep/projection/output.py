@@ -8,8 +8,8 @@ from infersweep.core.stats import interactivity
 from infersweep.core.stored import FORMAT_VERSION
 from infersweep.core.tables import Table
 from infersweep.projection.question import Estimate, Projection, Query
-from infersweep.results.flat import FIGURE_COLUMNS, has_figures
-from infersweep.results.metrics import MEAN_LENGTH_SHARE
+from infersweep.results.reading.flat import FIGURE_COLUMNS, has_figures
+from infersweep.results.reading.metrics import MEAN_LENGTH_SHARE
 from infersweep.results.rows import identity_fields
 
 _ESTIMATES = ("mean_tpot_ms", "mean_ttft_ms", "tput_per_gpu", "output_tput_per_gpu")

@@ -18,9 +18,9 @@ from infersweep.projection.conversion import (
     query_of_record,
 )
 from infersweep.projection.question import Anchor, Query, Rejection
-from infersweep.results import sources
-from infersweep.results.flat import has_figures, record_of_csv
-from infersweep.results.records import Record
+from infersweep.results.reading import sources
+from infersweep.results.reading.flat import has_figures, record_of_csv
+from infersweep.results.reading.records import Record
 
 REQUIRED_COLUMNS = ("model", "hardware", "framework", "precision", "tp", "isl", "osl", "conc")
 _SIZES = ("isl", "osl", "conc")

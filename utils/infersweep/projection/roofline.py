@@ -17,7 +17,7 @@ from infersweep.projection import memory
 from infersweep.projection.gpus import Gpu, bits_of
 from infersweep.projection.question import Layout, Regime
 from infersweep.projection.shapes import ModelShape
-from infersweep.results.metrics import MEAN_LENGTH_SHARE
+from infersweep.results.reading.metrics import MEAN_LENGTH_SHARE
 
 Array: TypeAlias = NDArray[np.float64]
 UNBOUNDED = 1e9

@@ -10,7 +10,7 @@ from infersweep.core.messages import warn
 from infersweep.projection.models import same_model
 from infersweep.projection.question import Anchor, Build, Query, Regime, Rejection
 from infersweep.projection.regime import difference
-from infersweep.results.metrics import closed_loop_tput
+from infersweep.results.reading.metrics import closed_loop_tput
 
 _ALLOWED_FALL = 0.15
 _REJECTIONS_SHOWN = 30

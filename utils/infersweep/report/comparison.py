@@ -7,10 +7,10 @@ from typing import Any
 from infersweep.core.messages import count
 from infersweep.core.stored import FORMAT_VERSION
 from infersweep.report.document import Block, Grid, Heading, Items, percent, shortened
-from infersweep.results.compare import MEASURES, Comparison, Finding, PointComparison, Shift
-from infersweep.results.frontier_change import FrontierComparison
-from infersweep.results.records import Record
-from infersweep.results.significance import Change, Verdict
+from infersweep.results.changes.compare import MEASURES, Comparison, Finding, PointComparison, Shift
+from infersweep.results.changes.frontier_change import FrontierComparison
+from infersweep.results.changes.significance import Change, Verdict
+from infersweep.results.reading.records import Record
 
 _BASES = {
     "repeats": "repeats",

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 from infersweep.core.messages import count
 from infersweep.report.document import Block, Grid, Heading, Items, figure, shortened
+from infersweep.results.changes.matching import group
+from infersweep.results.changes.significance import repeat_noise
 from infersweep.results.frontier import by_series, frontier, throughput_at
-from infersweep.results.gaps import Gap
-from infersweep.results.identity import Identity
-from infersweep.results.matching import group
-from infersweep.results.metrics import cost_per_million
-from infersweep.results.query import Limits
-from infersweep.results.records import TYPICAL, Record
-from infersweep.results.scores import Score
-from infersweep.results.significance import repeat_noise
+from infersweep.results.reading.gaps import Gap
+from infersweep.results.reading.identity import Identity
+from infersweep.results.reading.metrics import cost_per_million
+from infersweep.results.reading.query import Limits
+from infersweep.results.reading.records import TYPICAL, Record
+from infersweep.results.reading.scores import Score
 
 _LONGEST_REASON = 300
 

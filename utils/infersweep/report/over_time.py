@@ -5,8 +5,8 @@ from typing import Any
 
 from infersweep.core.tables import format_csv
 from infersweep.report.document import Block, Grid, Heading, Items, figure, percent
-from infersweep.results.identity import Identity, Series
-from infersweep.results.trends import Sample, Trend
+from infersweep.results.changes.trends import Sample, Trend
+from infersweep.results.reading.identity import Identity, Series
 
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARK_RUNS = 16

@@ -12,7 +12,7 @@ from infersweep.core.files import write_atomic
 from infersweep.core.messages import count, plain
 from infersweep.core.secrets import redact
 from infersweep.report.payload import payload
-from infersweep.results.sources import Loaded, load
+from infersweep.results.reading.sources import Loaded, load
 
 _SCRIPTS = ("text.js", "data.js", "charts.js", "overlays.js", "details.js", "tables.js", "controls.js", "main.js")
 _MOST_NAMES = 3

@@ -6,12 +6,12 @@ from typing import Any
 import orjson
 
 from infersweep.core.secrets import redact
-from infersweep.results.identity import Series
-from infersweep.results.metrics import INTERACTIVITY_FIELDS, LATENCY_FIELDS, POWER_FIELDS, number_in, section
-from infersweep.results.records import Record, encode, latest, texts_in
-from infersweep.results.scores import Score
-from infersweep.results.sources import Loaded
-from infersweep.results.trends import trends
+from infersweep.results.changes.trends import trends
+from infersweep.results.reading.identity import Series
+from infersweep.results.reading.metrics import INTERACTIVITY_FIELDS, LATENCY_FIELDS, POWER_FIELDS, number_in, section
+from infersweep.results.reading.records import Record, encode, latest, texts_in
+from infersweep.results.reading.scores import Score
+from infersweep.results.reading.sources import Loaded
 
 _METRICS = (*INTERACTIVITY_FIELDS, *LATENCY_FIELDS, *POWER_FIELDS)
 _PROJECTION_NOTES = {"anchors": "Anchors", "extrapolates": "Extrapolates along", "notes": "Notes"}

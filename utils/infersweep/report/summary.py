@@ -9,7 +9,7 @@ from infersweep.core.result import Result
 from infersweep.core.secrets import redact
 from infersweep.report import listing
 from infersweep.report.document import as_text
-from infersweep.results.sources import of_run
+from infersweep.results.reading.sources import of_run
 
 
 def print_run_table(plan: Plan, results: Sequence[Result]) -> None:

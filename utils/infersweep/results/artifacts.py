@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from infersweep.core.errors import Fault, InputError
-from infersweep.results.eval_folder import META_FILE
+from infersweep.results.evals.folder import META_FILE
 from infersweep.results.run_stats import JOB_RECORD_FILE, SUCCESS, JobRecord
 from infersweep.results.store import RunFolder
 

@@ -14,10 +14,10 @@ from infersweep.core.repository import Repository
 from infersweep.core.result import Result
 from infersweep.results.aggregate import Row, Shortfall, aggregate, objections, shortfalls
 from infersweep.results.artifacts import ALL_ROWS_FILE, Artifacts
-from infersweep.results.eval_folder import META_FILE
-from infersweep.results.eval_gate import Thresholds
-from infersweep.results.eval_rows import eval_rows, rows_of_folder
-from infersweep.results.records import Record, record_of
+from infersweep.results.evals.folder import META_FILE
+from infersweep.results.evals.gate import Thresholds
+from infersweep.results.evals.rows import eval_rows, rows_of_folder
+from infersweep.results.reading.records import Record, record_of
 from infersweep.results.run_stats import Clusters, JobRecord, run_stats
 from infersweep.results.store import RunFolder
 

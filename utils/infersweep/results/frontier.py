@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from infersweep.results.identity import Series
-from infersweep.results.records import Record
+from infersweep.results.reading.identity import Series
+from infersweep.results.reading.records import Record
 
 T = TypeVar("T")
 Curve = Sequence[tuple[float, float]]  # (interactivity, throughput), by rising interactivity

@@ -17,7 +17,7 @@ from infersweep.core import stored
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.files import parse_json
 from infersweep.core.result import Result
-from infersweep.results.records import Record, encode, record_of
+from infersweep.results.reading.records import Record, encode, record_of
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _APPLICATION_ID = int.from_bytes(b"ISWP")

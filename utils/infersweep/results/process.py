@@ -9,9 +9,9 @@ from typing import Any
 from infersweep.core.errors import InfersweepError, InputError
 from infersweep.core.files import write_json
 from infersweep.core.point import FixedLength, MultiNode, Point
-from infersweep.results.power import PowerAudit, audit_file, derived_name
-from infersweep.results.power_logs import audit_log, visible_numbers
-from infersweep.results.power_package import audit_package
+from infersweep.results.power.audit import PowerAudit, audit_file, derived_name
+from infersweep.results.power.logs import audit_log, visible_numbers
+from infersweep.results.power.package import audit_package
 from infersweep.results.raw import read_raw, verdict_of
 from infersweep.results.rows import GpuCounts, fixed_row
 from infersweep.results.variables import Variables, described_point, result_filename

@@ -10,7 +10,7 @@ from infersweep.evals.lm_eval import Graded, LmEval
 from infersweep.evals.programs import Sitting
 from infersweep.evals.settings import SWEBENCH, EvalSettings
 from infersweep.evals.swebench import SweBench
-from infersweep.results.eval_gate import Thresholds, gate_reasons
+from infersweep.results.evals.gate import Thresholds, gate_reasons
 from infersweep.sweep.measurer import Target, Task
 
 

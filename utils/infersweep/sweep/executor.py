@@ -11,7 +11,7 @@ from infersweep.core.job import Plan
 from infersweep.core.result import Result
 from infersweep.launch.leftovers import remove_leftovers
 from infersweep.results.aggregate import Shortfall, aggregate, shortfalls
-from infersweep.results.eval_rows import eval_rows
+from infersweep.results.evals.rows import eval_rows
 from infersweep.results.store import RunFolder
 from infersweep.sweep.claim import claim
 from infersweep.sweep.job_run import launcher_of, run_job

@@ -12,8 +12,8 @@ from infersweep.core.messages import warn
 from infersweep.core.point import Kind
 from infersweep.core.result import Environment, Result
 from infersweep.results.aggregate import objections, point_row, row_of
-from infersweep.results.eval_folder import write_eval_folder
-from infersweep.results.eval_rows import deciding_repeats, eval_rows
+from infersweep.results.evals.folder import write_eval_folder
+from infersweep.results.evals.rows import deciding_repeats, eval_rows
 from infersweep.results.store import RunFolder
 from infersweep.sweep.options import RunOptions
 from infersweep.sweep.progress import Progress

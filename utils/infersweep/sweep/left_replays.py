@@ -14,8 +14,8 @@ from infersweep.results.agentic.export import FOLDER
 from infersweep.results.agentic.left import has_export, read_replay
 from infersweep.results.agentic.rows import MEASURED_FIELDS
 from infersweep.results.agentic.verdict import verdict
-from infersweep.results.metrics import section
 from infersweep.results.raw import too_many_failures
+from infersweep.results.reading.metrics import section
 
 _SERVER_FIELDS = ("server_metrics", "kv_cache_pool_tokens", "warnings")
 

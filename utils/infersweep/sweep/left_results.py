@@ -14,8 +14,8 @@ from infersweep.core.job import PlannedPoint
 from infersweep.core.point import FixedLength, Kind, MultiNode
 from infersweep.core.repository import Repository
 from infersweep.core.result import Observation, Reason
-from infersweep.results.eval_folder import EvalFolder, read_result
-from infersweep.results.eval_gate import Thresholds, gate_reasons
+from infersweep.results.evals.folder import EvalFolder, read_result
+from infersweep.results.evals.gate import Thresholds, gate_reasons
 from infersweep.results.raw import require_throughputs, verdict_of
 from infersweep.results.rows import GpuCounts
 from infersweep.sweep.left_replays import judge_replay

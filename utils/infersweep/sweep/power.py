@@ -12,8 +12,8 @@ from infersweep.core.result import Reason
 from infersweep.gpu.energy import MAX_GAP_S, Trace
 from infersweep.gpu.telemetry import read_log
 from infersweep.launch.base import Telemetry
-from infersweep.results.power import PowerAudit, audit_file, window_of
-from infersweep.results.power_logs import NodeLog, audit_log, audit_nodes, visible_numbers
+from infersweep.results.power.audit import PowerAudit, audit_file, window_of
+from infersweep.results.power.logs import NodeLog, audit_log, audit_nodes, visible_numbers
 from infersweep.results.rows import GpuCounts
 
 __all__ = ["PowerAudit", "audit_left_files", "audit_power"]
@@ -44,7 +44,7 @@ def audit_left_files(
     """Judge the folder's `gpu_metrics.csv`, or for several nodes the package under its `LOGS`."""
     gpus = GpuCounts.of(point.deployment)
     if isinstance(point.deployment.topology, MultiNode):
-        from infersweep.results.power_package import audit_package
+        from infersweep.results.power.package import audit_package
 
         return _filed(audit_package(raw, folder / "LOGS/power", folder / "LOGS", gpus, producer_sha), folder, name)
     beside_replay = point.kind is Kind.AGENTIC and (folder / "results" / "gpu_metrics.csv").exists()

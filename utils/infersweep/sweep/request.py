@@ -19,7 +19,7 @@ from infersweep.plan.jobs import plan_jobs
 from infersweep.plan.matrix import expand
 from infersweep.plan.points import points_of
 from infersweep.plan.selection import Selection
-from infersweep.results.power import power_is_required
+from infersweep.results.power.audit import power_is_required
 from infersweep.sweep.options import RunOptions
 from infersweep.sweep.reuse import finished_in
 

@@ -23,7 +23,7 @@ from infersweep.plan.reach import Reach
 from infersweep.plan.rows import dram_budget_gb
 from infersweep.plan.selection import Evals, Selection
 from infersweep.plan.surprises import unlisted_runners
-from infersweep.results.eval_gate import Thresholds
+from infersweep.results.evals.gate import Thresholds
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import orjson
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.files import read_json, read_jsonl, write_atomic, write_json
 from infersweep.core.stats import finite
-from infersweep.results.metrics import section
+from infersweep.results.reading.metrics import section
 
 FOLDER = "aiperf_artifacts"
 RECORDS_FILE = "profile_export.jsonl"

@@ -12,7 +12,7 @@ from infersweep.core.point import Point
 from infersweep.core.result import Reason
 from infersweep.results.agentic.export import FOLDER, RECORDS_FILE, SUMMARY_FILE, Export
 from infersweep.results.agentic.rows import power_window, raw_result
-from infersweep.results.metrics import section
+from infersweep.results.reading.metrics import section
 
 _ZONE_FILE = "agentic_power_timezone_offset.txt"
 

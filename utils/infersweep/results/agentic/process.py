@@ -10,7 +10,7 @@ from infersweep.core.job import AGENTIC_MAX_FAILED_SHARE
 from infersweep.core.point import Agentic, Component, Kind, KvOffload, MultiNode, Point
 from infersweep.results.agentic.left import read_replay
 from infersweep.results.agentic.rows import MEASURED_FIELDS, agentic_row
-from infersweep.results.power_logs import audit_log, visible_numbers
+from infersweep.results.power.logs import audit_log, visible_numbers
 from infersweep.results.process import Processed
 from infersweep.results.variables import Variables, described_deployment, result_filename
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from infersweep.core.stats import finite, interactivity, summarize
 from infersweep.results.agentic.export import MEASURED, Export, Record
-from infersweep.results.metrics import section
+from infersweep.results.reading.metrics import section
 
 _PERCENTILES = (50, 75, 90, 95)
 _BLOCK = ("mean", *(f"p{percent}" for percent in _PERCENTILES), "std")

@@ -12,7 +12,7 @@ from infersweep.results.agentic.export import SERVER_FILE, Export
 from infersweep.results.agentic.requests import accounting, request_metrics, slow_tails, span_s, token_totals
 from infersweep.results.agentic.server import server_metrics
 from infersweep.results.agentic.verdict import failures_in, faults_in, verdict
-from infersweep.results.metrics import replay_fields, section
+from infersweep.results.reading.metrics import replay_fields, section
 from infersweep.results.rows import identity_fields
 
 _DECIMALS = 5

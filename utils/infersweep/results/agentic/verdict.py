@@ -12,8 +12,8 @@ from infersweep.core.stats import exceeds_share
 from infersweep.core.stored import FORMAT_VERSION
 from infersweep.results.agentic.export import RECORDS_FILE, Export
 from infersweep.results.agentic.requests import span_s
-from infersweep.results.identity import SHORTEST_FULL_REPLAY_S
 from infersweep.results.raw import too_many_failures
+from infersweep.results.reading.identity import SHORTEST_FULL_REPLAY_S
 
 _IDLE_ENDS_S = 60  # lanes may be thinking as a run begins and ends, which shortens its window
 _MOST_OVERFLOWING_SHARE = 0.01

@@ -7,7 +7,7 @@ from enum import StrEnum
 from statistics import fmean, median, stdev
 
 from infersweep.core.stored import digest
-from infersweep.results.significance import estimate_change
+from infersweep.results.changes.significance import estimate_change
 from infersweep.tune.search.baseline import Baseline, waves_for
 from infersweep.tune.search.budget import COST_MARGIN, time_left
 from infersweep.tune.search.explore import Search

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, geometric_mean
 
+from infersweep.results.changes.matching import Side
+from infersweep.results.changes.significance import Change, Noise, combined
 from infersweep.results.frontier import pareto, throughput_at
-from infersweep.results.identity import Series
-from infersweep.results.matching import Side
-from infersweep.results.significance import Change, Noise, combined
+from infersweep.results.reading.identity import Series
 
 _STEPS = 9
 

@@ -8,9 +8,9 @@ from typing import Literal
 from infersweep.core.job import Plan, PlannedPoint
 from infersweep.core.point import Kind
 from infersweep.core.result import Result
-from infersweep.results.identity import Identity, identity_of_point
-from infersweep.results.records import Record
-from infersweep.results.scores import Score
+from infersweep.results.reading.identity import Identity, identity_of_point
+from infersweep.results.reading.records import Record
+from infersweep.results.reading.scores import Score
 
 # "incomplete" is a point that has a valid repeat, but not all that were planned.
 GapKind = Literal["missing", "invalid", "incomplete"]

@@ -14,11 +14,11 @@ from infersweep.core.messages import count
 from infersweep.core.result import Result
 from infersweep.core.tables import parse_table
 from infersweep.results import history
-from infersweep.results.entries import attach_changelog
-from infersweep.results.flat import has_figures, is_results_header, record_of_csv
-from infersweep.results.gaps import Gap, gap_of, gaps_of_rows, gaps_of_run
-from infersweep.results.records import Record, record_of
-from infersweep.results.scores import Score, is_eval_row, score_of
+from infersweep.results.reading.entries import attach_changelog
+from infersweep.results.reading.flat import has_figures, is_results_header, record_of_csv
+from infersweep.results.reading.gaps import Gap, gap_of, gaps_of_rows, gaps_of_run
+from infersweep.results.reading.records import Record, record_of
+from infersweep.results.reading.scores import Score, is_eval_row, score_of
 
 _ACCEPTED = "give a run folder, an agg_bmk.json, a result row, a results CSV or a history file"
 # A key that gives away another kind of JSON file, and what to say of it.
@@ -94,7 +94,7 @@ def of_rows(rows: Iterable[dict[str, Any]], origin: str = "results") -> Loaded:
 
 def of_run(plan: Plan, results: Sequence[Result], origin: str = "run") -> Loaded:
     from infersweep.results.aggregate import aggregate
-    from infersweep.results.eval_rows import eval_rows
+    from infersweep.results.evals.rows import eval_rows
 
     loaded = of_rows([*aggregate(results), *eval_rows(results)], origin)
     loaded.shortfalls, loaded.results = gaps_of_run(plan, results), list(results)

@@ -8,15 +8,15 @@ from typing import Any
 
 from infersweep.core.point import MultiNode, Parallelism
 from infersweep.core.tables import Row, format_csv
-from infersweep.results.identity import SHORT_REPLAY, whole_in
-from infersweep.results.metrics import (
+from infersweep.results.reading.identity import SHORT_REPLAY, whole_in
+from infersweep.results.reading.metrics import (
     COMPARABLE_POWER_SCHEMA,
     INTERACTIVITY_FIELDS,
     LATENCY_FIELDS,
     POWER_FIELDS,
     THROUGHPUT_FIELDS,
 )
-from infersweep.results.records import Record, record_of, utc_date
+from infersweep.results.reading.records import Record, record_of, utc_date
 
 _SIZES = ("tp", "ep", "pp", "dcp_size", "pcp_size")
 _ROLES = ("prefill", "decode")

@@ -11,9 +11,9 @@ from infersweep.core.point import Kind
 from infersweep.core.result import Result
 from infersweep.core.stored import FORMAT_VERSION
 from infersweep.results.aggregate import Row, provenance
-from infersweep.results.eval_folder import META_FILE, EvalFolder, meta_of, read_result, result_file_name
-from infersweep.results.eval_gate import Thresholds, checks_of, own_reasons, score_in, score_names, tasks_of
-from infersweep.results.metrics import section
+from infersweep.results.evals.folder import META_FILE, EvalFolder, meta_of, read_result, result_file_name
+from infersweep.results.evals.gate import Thresholds, checks_of, own_reasons, score_in, score_names, tasks_of
+from infersweep.results.reading.metrics import section
 
 _FILTER_WORDS = {"em_strict": ("strict", "resolved"), "em_flexible": ("flex", "extract")}
 

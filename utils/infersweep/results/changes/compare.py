@@ -8,14 +8,14 @@ from statistics import fmean, geometric_mean
 from typing import Literal
 
 from infersweep.core.messages import count
-from infersweep.results import significance
-from infersweep.results.frontier_change import FrontierComparison, Measured, compare_frontiers
-from infersweep.results.identity import Identity, Series, text_in
-from infersweep.results.matching import Pair, Side, group, match
-from infersweep.results.metrics import section
-from infersweep.results.records import Record, in_time_order
-from infersweep.results.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, Change, Noise, Verdict
-from infersweep.results.sources import Loaded
+from infersweep.results.changes import significance
+from infersweep.results.changes.frontier_change import FrontierComparison, Measured, compare_frontiers
+from infersweep.results.changes.matching import Pair, Side, group, match
+from infersweep.results.changes.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, Change, Noise, Verdict
+from infersweep.results.reading.identity import Identity, Series, text_in
+from infersweep.results.reading.metrics import section
+from infersweep.results.reading.records import Record, in_time_order
+from infersweep.results.reading.sources import Loaded
 
 Basis = Literal["repeats", "history", "scatter", "noise floor"]
 _SHIFT_RISK = 0.02  # if a series truly moved by just the tolerance; next to none if it did not move

@@ -14,8 +14,8 @@ import orjson
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.point import MultiNode, Parallelism
 from infersweep.core.stored import require_known_version
-from infersweep.results.identity import Identity, folded, identity_of, text_in, topology_of, whole_in
-from infersweep.results.metrics import closed_loop_tput, metrics_of, number_in, power_problem, section
+from infersweep.results.reading.identity import Identity, folded, identity_of, text_in, topology_of, whole_in
+from infersweep.results.reading.metrics import closed_loop_tput, metrics_of, number_in, power_problem, section
 
 TYPICAL = "typical"  # as a statistic: the median, else the mean
 _LEAST_FIGURE, _MOST_FIGURE = 1e-15, 1e15

@@ -10,7 +10,7 @@ from infersweep.core.repository import Repository
 from infersweep.core.result import Reason
 from infersweep.core.schema import read_checked
 from infersweep.core.stats import finite
-from infersweep.results.metrics import section
+from infersweep.results.reading.metrics import section
 
 _FALLBACK_THRESHOLD = 0.85
 _METRIC = "exact_match"

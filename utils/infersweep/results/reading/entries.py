@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core.errors import Fault, InputError
-from infersweep.results.identity import text_in
-from infersweep.results.records import Record, texts_in
+from infersweep.results.reading.identity import text_in
+from infersweep.results.reading.records import Record, texts_in
 
 
 def _selects(entry: dict[str, Any], record: Record) -> bool:

@@ -8,8 +8,8 @@ from infersweep.core.stored import digest
 from infersweep.gpu.dcgm.manifest import ExpectedGpu
 from infersweep.gpu.dcgm.package import Package, read_package
 from infersweep.gpu.dcgm.windows import WindowFile, read_object
-from infersweep.results.power import PowerAudit, window_of
-from infersweep.results.power_logs import check_roles, take_energies
+from infersweep.results.power.audit import PowerAudit, window_of
+from infersweep.results.power.logs import check_roles, take_energies
 from infersweep.results.rows import GpuCounts
 
 

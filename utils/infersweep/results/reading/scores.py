@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from infersweep.core.errors import Fault, InputError
-from infersweep.results.identity import Identity, identity_of, text_in, topology_of
-from infersweep.results.metrics import number_in, section
+from infersweep.results.reading.identity import Identity, identity_of, text_in, topology_of
+from infersweep.results.reading.metrics import number_in, section
 
 _ANSWER_COUNTS = ("wrong", "truncated", "errored")
 

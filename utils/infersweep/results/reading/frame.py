@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from infersweep.core.messages import count
-from infersweep.results.flat import COLUMNS, FIGURE_COLUMNS, flatten
-from infersweep.results.records import admit
-from infersweep.results.sources import load
+from infersweep.results.reading.flat import COLUMNS, FIGURE_COLUMNS, flatten
+from infersweep.results.reading.records import admit
+from infersweep.results.reading.sources import load
 
 if TYPE_CHECKING:
     from pandas import DataFrame

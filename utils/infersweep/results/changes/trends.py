@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from infersweep.results.identity import Identity
-from infersweep.results.matching import group
-from infersweep.results.records import Record, in_time_order
-from infersweep.results.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, history_noise
+from infersweep.results.changes.matching import group
+from infersweep.results.changes.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, history_noise
+from infersweep.results.reading.identity import Identity
+from infersweep.results.reading.records import Record, in_time_order
 
 _STEP_SDS = 3
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from infersweep.core.point import Agentic, FixedLength, MultiNode, Parallelism, Point, Role, hardware_of
-from infersweep.results.metrics import number_in, section
+from infersweep.results.reading.metrics import number_in, section
 
 # A fast or short trace replay is a workload of its own, so that it never shares a curve or a baseline with a full one.
 SHORT_REPLAY = "agentic-short"

@@ -11,7 +11,7 @@ from infersweep.core.stats import finite
 from infersweep.gpu.accumulator import accumulator_check
 from infersweep.gpu.energy import Energy
 from infersweep.gpu.telemetry import Log, read_log
-from infersweep.results.power import PowerAudit, Window, window_of
+from infersweep.results.power.audit import PowerAudit, Window, window_of
 from infersweep.results.rows import GpuCounts
 
 

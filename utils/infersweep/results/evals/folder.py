@@ -11,7 +11,7 @@ from infersweep.core.files import read_json, write_json
 from infersweep.core.job import Job
 from infersweep.core.point import FixedLength, MultiNode, Parallelism, Point, Role
 from infersweep.core.result import Result
-from infersweep.results.eval_gate import require_result
+from infersweep.results.evals.gate import require_result
 
 META_FILE = "meta_env.json"
 _CONC_SUFFIX = re.compile(r"_conc(\d+)(?:_\d+)?$")

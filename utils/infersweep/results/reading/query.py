@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 
 from infersweep.core.errors import InfersweepError, suggestion
 from infersweep.results.frontier import by_series, pareto
-from infersweep.results.identity import Identity, folded
-from infersweep.results.records import TYPICAL, Record
-from infersweep.results.sources import Loaded
+from infersweep.results.reading.identity import Identity, folded
+from infersweep.results.reading.records import TYPICAL, Record
+from infersweep.results.reading.sources import Loaded
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from infersweep.results.identity import Identity
-from infersweep.results.records import Record, in_time_order
+from infersweep.results.reading.identity import Identity
+from infersweep.results.reading.records import Record, in_time_order
 
 K = TypeVar("K", bound=Hashable)
 

@@ -1,0 +1,1 @@
+"""What changed between results, and how sure that is."""

@@ -1,0 +1,1 @@
+"""Eval scores: their files, their rows and their gate."""

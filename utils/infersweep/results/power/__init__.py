@@ -1,0 +1,1 @@
+"""Energy in a row, and its audit."""

@@ -1,0 +1,1 @@
+"""Results of any origin and age, read into one kind of record."""
