@@ -8,6 +8,8 @@ import yaml
 from tests.support import ROOT, infersweep, write_files
 from tests.support.sweeps import RUN_TOY, dump, toy_config
 
+pytestmark = pytest.mark.slow
+
 
 def plan(root, configs, recipes=None, files=None, flags=()):
     write_files(root, {"configs/toy-master.yaml": dump(configs), "configs/runners.yaml": "labels: {local: [local_0]}"})

@@ -11,6 +11,7 @@ from infersweep.results.evals.folder import meta_of
 from infersweep.results.evals.gate import Check
 from tests.support import ROOT, infersweep, shared, write_files
 
+pytestmark = pytest.mark.slow
 META = {"infmax_model_prefix": "dsr1", "conc": 64, "hw": "h200", "framework": "vllm", "isl": "8192", "osl": "1024"}
 BATCH = META | {"eval_concs": [16, 64], "completed_eval_concs": [16, 64], "failed_eval_concs": []}
 

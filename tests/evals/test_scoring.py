@@ -11,6 +11,7 @@ from infersweep.workspace.demo import REPOSITORY
 from tests.support import ROOT, SHARED_DATA, infersweep, write_files
 from tests.support.sweeps import dump, run_toy, toy_config
 
+pytestmark = pytest.mark.slow
 GSM8K = {"evals": {"data": "problems.jsonl"}}
 
 
@@ -46,7 +47,6 @@ def job_folder(root):
     return folder
 
 
-@pytest.mark.slow
 def test_answers_are_told_apart_and_one_failed_concurrency_leaves_the_other(tmp_path):
     recipes = [GSM8K, {"when": "{{ conc == 32 }}", "evals": {"limit": 4}}]
     data = problems("right", "thinks", "ponders", "stumbles", "wrong", "rambles", "fails", "crowds")
@@ -72,7 +72,6 @@ def test_answers_are_told_apart_and_one_failed_concurrency_leaves_the_other(tmp_
     assert json.loads((tmp_path / "collected/agg_eval_all.json").read_text()) == [mixed, clean]
 
 
-@pytest.mark.slow
 def test_gpqa_asks_each_question_twice_and_has_a_score(tmp_path):
     options = {"Correct Answer": "yes", **{f"Incorrect Answer {n}": f"no {n}" for n in (1, 2, 3)}}
     data = jsonl({"Question": f"chooses {n}", **options} for n in range(4))
@@ -100,7 +99,6 @@ def gsm8k_files():
     return {"problems.jsonl": jsonl(sums[:2]), "examples.jsonl": jsonl(sums[2:])}
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("llama")
 def test_the_real_engine_is_scored_and_the_gate_follows_its_threshold(tmp_path):
     shutil.copytree(REPOSITORY.root, tmp_path, dirs_exist_ok=True)
@@ -160,7 +158,6 @@ out = pathlib.Path(flags["--output"])
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["agentic", "single-shot"])
 def test_swebench_goes_to_its_harness_and_counts_what_was_not_submitted(tmp_path, mode):
     instances = (

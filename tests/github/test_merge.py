@@ -14,6 +14,7 @@ from tests.github.standin.state import GIT_ENV, REPO, git
 from tests.support import ROOT
 from tests.support.stored_runs import finished_sweep, plan_of
 
+pytestmark = pytest.mark.slow
 GATE = {"name": "check-changelog", "status": "completed", "conclusion": "success"}
 
 

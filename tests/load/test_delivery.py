@@ -19,6 +19,8 @@ from infersweep.load.settings import RandomPrompts
 from tests.load.scripted import CLOSE, HEAD, answer, chunk, plain, stream, text, usage
 from tests.support import program
 
+pytestmark = pytest.mark.slow
+
 
 def codes(raw, kind="reasons"):
     """Without `client_limited`, which a machine that is busy with other tests can rightly earn."""
@@ -29,7 +31,6 @@ def causes(raw):
     return raw["infersweep"]["requests"]["by_cause"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 3])
 def test_a_closed_loop_agrees_with_the_servers_truth(paced, measure, workers):
     server = paced(ttft_ms=300, tpot_ms=100)
@@ -125,7 +126,6 @@ def test_a_hung_server_costs_only_a_few_idle_timeouts(paced, measure):
     assert causes(raw)["stall"] + causes(raw)["abandoned"] == 1000
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "warmups"), [(1, 0), (2, 0), (1, 4)])
 def test_it_gives_up_when_the_server_is_gone(paced, measure, workers, warmups):
     server = paced(ttft_ms=1e6)
@@ -133,7 +133,6 @@ def test_it_gives_up_when_the_server_is_gone(paced, measure, workers, warmups):
     assert (codes(raw), causes(raw)) == (["server_died", "requests_failed"], {"abandoned": 8})
 
 
-@pytest.mark.slow
 def test_pings_keep_a_request_alive_but_not_for_ever(scripted, measure):
     pings = [chunk(b": ping\n\n"), 0.02]
     patient = scripted(lambda body: [HEAD, *pings * 40, *answer(body)[1:]])
@@ -141,7 +140,6 @@ def test_pings_keep_a_request_alive_but_not_for_ever(scripted, measure):
     assert causes(measure(scripted(lambda _: [HEAD, *pings * 9999]), requests=1, idle_timeout_s=0.05)) == {"stall": 1}
 
 
-@pytest.mark.slow
 def test_a_response_that_stays_open_after_done_is_complete(scripted, measure):
     assert measure(scripted(lambda body: answer(body)[:-1]), requests=2)["completed"] == 2
 
@@ -168,7 +166,6 @@ def certificate(tmp_path_factory):
     return crt, key
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("tls", [False, True])
 @pytest.mark.parametrize("keep_alive", [False, True])
 def test_bodies_larger_than_the_sockets_buffer(scripted, measure, certificate, monkeypatch, tls, keep_alive):

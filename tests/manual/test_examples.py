@@ -13,6 +13,7 @@ from infersweep import __version__
 from tests.support import ROOT, infersweep, write_files
 from tests.support.commands import all_commands
 
+pytestmark = pytest.mark.slow
 PAGES = [
     ROOT / "README.md",
     ROOT / "evals/EVALS.md",

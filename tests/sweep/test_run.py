@@ -12,6 +12,8 @@ from infersweep.results.store import RunFolder, new_run_folder
 from tests.support import infersweep, write_files
 from tests.support.sweeps import RUN_TOY, dump, results_of, rows_of, run_toy, toy_config, toy_repository
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, paced_binary):

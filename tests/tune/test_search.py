@@ -17,6 +17,7 @@ from infersweep.tune.search.space import Family, Parameter
 from infersweep.tune.search.trials import Journal, Measurement
 from tests.support.tuning_simulation import TASK, SimulatedEngine, random_search, score, tune, tuner, with_changes
 
+pytestmark = pytest.mark.slow
 CRASH = Measurement(failure=Reason("engine_exited", "code 1"), seconds=1)
 OFFLINE = with_changes(slo={}, search={"deployment_mode": "offline_throughput"})
 
@@ -45,7 +46,6 @@ def confirming(order):
     return order.series.startswith("confirm")
 
 
-@pytest.mark.slow
 def test_on_simulated_engines_it_ends_near_the_best_and_beats_random_search():
     ours, random = score(tuner, range(24)), score(random_search, range(24))
     assert ours.near_best >= 0.85 > random.near_best + 0.2
@@ -53,7 +53,6 @@ def test_on_simulated_engines_it_ends_near_the_best_and_beats_random_search():
     assert ours.recommended_breaches == 0
 
 
-@pytest.mark.slow
 def test_where_nothing_matters_it_claims_no_gain():
     assert score(tuner, range(20), matter=0).claims_gain <= 0.05
 

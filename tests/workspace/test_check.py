@@ -5,12 +5,13 @@ import pytest
 from tests.plan.support import config, fixed, four_kinds, write_configs
 from tests.support import ROOT, infersweep, shared, write_files
 
+pytestmark = pytest.mark.slow
+
 
 def test_this_repository_is_clean():
     assert infersweep("check", cwd=ROOT).stderr.startswith("no faults")
 
 
-@pytest.mark.slow
 def test_an_inferencex_checkout_passes(tmp_path):
     shutil.copytree(shared("inferencex/configs"), tmp_path / "configs")
     shutil.copy(shared("inferencex/perf-changelog.yaml"), tmp_path)
