@@ -8,7 +8,7 @@ of a stream wait in their connection's backlog and are decoded a few dozen at a 
 """
 
 import gc
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -35,6 +35,7 @@ _LINGER_S = 1  # for the end of a response whose stream has said its last word
 _PING_PATIENCE = 10  # keep-alive comments stretch the idle timeout by at most this factor
 _BACKLOG_BYTES = 5000  # and up to as many again, so that streams in step are not all decoded at once
 _DECODING_S = 0.001  # at a stretch, between two looks at the sockets
+_READS_TO_FIRST_TEXT = 3  # the response's head, a chat's role, then the text
 _MID_STREAM = (b"\n\n\r\n", b"\r\n\r\n\r\n")  # the end of an event and of its chunk, which cannot end a response
 
 
@@ -76,7 +77,9 @@ class Client:
         self._head = endpoint.head()
         self._loop = Loop()
         self._pool = Pool(endpoint, self._loop)
-        self._due: deque[Connection] = deque()  # their backlog cannot wait
+        # Whose backlog to decode next. Each stands once in a queue, or it would be decoded in costly little pieces.
+        self._pressing: OrderedDict[Connection, None] = OrderedDict()  # the start or the end of a stream
+        self._full: OrderedDict[Connection, None] = OrderedDict()
         self._clock_offset = wall_clock_offset()
 
     def __enter__(self) -> "Client":
@@ -141,10 +144,10 @@ class Client:
 
     def _serve(self, until: float) -> None:
         """One round: read what is ready, then decode for a short while."""
-        self._read(self._loop.wait(0 if self._due else until))
+        self._read(self._loop.wait(0 if self._pressing or self._full else until))
         enough = monotonic() + _DECODING_S
-        while self._due and (now := monotonic()) < enough:
-            self._digest(self._due.popleft(), now)
+        while (queue := self._pressing or self._full) and (now := monotonic()) < enough:
+            self._digest(queue.popitem(last=False)[0], now)
 
     def _read(self, ready: list[tuple[int, int]]) -> None:
         """The hot path."""
@@ -165,9 +168,14 @@ class Client:
             else:
                 connection.backlog += data, own_stamp()
                 self.effort.unstamped_reads += bool(data)
-            connection.room -= len(data)
-            if connection.room < 0 or not data.endswith(_MID_STREAM):
-                self._due.append(connection)
+            if connection.room is None or not data.endswith(_MID_STREAM):
+                self._pressing[connection] = None
+                if len(connection.backlog) == 2 * _READS_TO_FIRST_TEXT:  # reading more ahead would starve the decoding
+                    self._loop.hurry(fd, False)
+            else:
+                connection.room -= len(data)
+                if connection.room < 0:
+                    self._full[connection] = None
 
     def _digest(self, connection: Connection, now: float) -> None:
         """Decode a connection's backlog, and act on what it says."""
@@ -185,9 +193,9 @@ class Client:
             self._deliver(exchange, reply.heard_at)
         elif closed or connection.error or (not exchange and any(pieces)):
             self._lose(connection, connection.why_lost())
-        elif exchange and exchange.reply.outcome.first_text:
-            self._loop.hurry(connection.fd, False)
-            if exchange.reply.chunked and not connection.tls:
+        elif exchange:
+            self._loop.hurry(connection.fd, not exchange.reply.outcome.first_text)
+            if exchange.reply.outcome.first_text and exchange.reply.chunked and not connection.tls:
                 connection.room = _BACKLOG_BYTES * (32 + connection.fd % 32) // 32
 
     def _unseal(self, connection: Connection, tls: Tls, pieces: list[bytes]) -> list[bytes]:
@@ -248,7 +256,7 @@ class Client:
             patience_s = linger_s if reply.decided else self._idle_timeout_s
             overdue = now - reply.heard_at > patience_s or now - reply.event_at > patience_s * _PING_PATIENCE
             if connection.backlog:
-                self._due.append(connection)
+                self._full[connection] = None
             elif overdue and not connection.has_news():
                 self._give_up(connection, Cause.STALL, f"nothing came for {now - reply.event_at:.1f} s")
 

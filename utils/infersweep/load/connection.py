@@ -103,7 +103,7 @@ class Connection:
         self.watching_writes = True  # a socket turns writable once it is connected
         self.exchange: Exchange | None = None
         self.backlog: list[bytes] = []  # reads that are not decoded yet: the bytes of each, then its stamp
-        self.room = 0  # for more of them, in bytes
+        self.room: int | None = None  # for more of them, in bytes; None where none may wait
         self.error: OSError | None = None
         self.streams = 0
         self.idle_since = monotonic()
@@ -128,7 +128,7 @@ class Connection:
 
     def take_backlog(self) -> tuple[list[bytes], list[bytes]]:
         """The bytes of each read, which are empty where the connection ended, and the stamps."""
-        backlog, self.backlog, self.room = self.backlog, [], 0
+        backlog, self.backlog, self.room = self.backlog, [], None
         return backlog[::2], backlog[1::2]
 
     def why_lost(self) -> str:
