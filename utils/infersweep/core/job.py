@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from infersweep.core.launch import Launch
-from infersweep.core.point import Deployment, Kind, Point
+from infersweep.core.point import Agentic, Deployment, Kind, MultiNode, Point
 
 # Raise it when a change to prompts, timing or metrics makes older results incomparable: it is in every fingerprint.
 METHOD_VERSION = 1
@@ -66,6 +66,13 @@ class Job:
     @property
     def kind(self) -> Kind:
         return self.first.kind
+
+    @property
+    def time_limit_min(self) -> int:
+        """When a workflow, or the launcher of a site's script, gives up on it."""
+        if not isinstance(self.deployment.topology, MultiNode):
+            return 500
+        return 780 if isinstance(self.first.workload, Agentic) else 480
 
 
 @dataclass(frozen=True)

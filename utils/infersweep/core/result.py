@@ -1,5 +1,6 @@
 """A result is a point's raw observations, verdict and provenance. Every published figure derives from one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,13 @@ class Reason:
 
     def __str__(self) -> str:
         return f"{self.code}: {self.detail}"
+
+
+def reasons_in(verdict: Mapping[str, Any]) -> tuple[Reason, ...]:
+    """The reasons of an `infersweep` object read from a file, which may hold anything."""
+    listed = verdict.get("reasons")
+    found = (each for each in listed if isinstance(each, dict)) if isinstance(listed, list) else ()
+    return tuple(Reason(str(each.get("code")), str(each.get("detail"))) for each in found)
 
 
 @dataclass(frozen=True)

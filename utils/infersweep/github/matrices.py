@@ -23,15 +23,9 @@ def _family(job: Job) -> tuple[bool, Kind, str]:
     return isinstance(job.deployment.topology, MultiNode), job.kind, str(workload) if own_matrix else ""
 
 
-def _minutes(job: Job) -> int:
-    if not isinstance(job.deployment.topology, MultiNode):
-        return 500
-    return 780 if isinstance(job.first.workload, Agentic) else 480
-
-
 def _leg(job: Job) -> dict[str, Any]:
     extra = {"extra": "evals"} if job.kind is Kind.EVAL else {}
-    return {"id": job.id, "runner": job.first.runner, "minutes": _minutes(job), **extra}
+    return {"id": job.id, "runner": job.first.runner, "minutes": job.time_limit_min, **extra}
 
 
 def _cut(jobs: Sequence[Job]) -> list[Sequence[Job]]:

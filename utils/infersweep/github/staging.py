@@ -15,6 +15,7 @@ from infersweep.github import actions
 from infersweep.github.job import planned_job
 from infersweep.github.manifest import PLANNED, RUN, UPLOAD, measured_artifact
 from infersweep.launch.base import Telemetry
+from infersweep.launch.script_env import result_filename
 from infersweep.results.agentic.export import replay_folder
 from infersweep.results.aggregate import aggregate, shortfalls
 from infersweep.results.run_stats import JOB_RECORD_FILE, SUCCESS, JobRecord
@@ -32,15 +33,11 @@ def _matching(files: Iterable[Path], patterns: Sequence[str]) -> list[Path]:
     return [path for path in files if any(map(path.match, patterns))]
 
 
-def _ladder_name(job: Job, runner_name: str) -> str:
-    return result_name(job.first, runner_name, [planned.point.conc for planned in job.points])
-
-
 def _job_name(job: Job, runner_name: str) -> str:
     """InferenceX's name leaves out much that tells jobs apart; where two would share it, each gains its id's hash."""
-    name = _ladder_name(job, runner_name)
+    name = result_filename(job, runner_name)
     others = (other for other in RunFolder(PLANNED).plan().jobs if other.id != job.id and other.kind is job.kind)
-    return f"{name}_{job.id[-10:]}" if any(_ladder_name(other, runner_name) == name for other in others) else name
+    return f"{name}_{job.id[-10:]}" if any(result_filename(other, runner_name) == name for other in others) else name
 
 
 def _contents(job: Job, name: str, files: list[Path]) -> dict[str, tuple[str, list[Path]]]:

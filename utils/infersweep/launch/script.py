@@ -16,7 +16,7 @@ from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
 from infersweep.core.messages import warn
 from infersweep.core.names import safe_name
-from infersweep.core.point import Agentic, Kind, MultiNode, hardware_of
+from infersweep.core.point import Kind, MultiNode, hardware_of
 from infersweep.core.stored import digest
 from infersweep.gpu.devices import detect
 from infersweep.gpu.idle import require_idle
@@ -88,12 +88,6 @@ def _require_idle_host(job: Job) -> None:
         require_idle(gpus.devices[: job.deployment.gpus])
 
 
-def _time_limit_min(job: Job) -> int:
-    if not isinstance(job.deployment.topology, MultiNode):
-        return 500
-    return 780 if isinstance(job.first.workload, Agentic) else 480
-
-
 def run_script(job: Job, script: Path, root: Path, site: Site, require_power: bool) -> ScriptRun:
     """Run it in the checkout, one at a time, and move what it wrote into the site's folder."""
     children.require_program("bash")
@@ -107,7 +101,7 @@ def run_script(job: Job, script: Path, root: Path, site: Site, require_power: bo
             _require_idle_host(job)
         argv = ["bash", str(script)]
         child = stack.enter_context(Child(argv, site.folder / "script.log", env=env, inherit_env=False, cwd=root))
-        succeeded = site.wait_for(child, _time_limit_min(job) * 60) == 0
+        succeeded = site.wait_for(child, job.time_limit_min * 60) == 0
         last_words = f"{script.name} {child.obituary()}"
         if succeeded:
             children.wait_until(checkout.has_result, _LATE_FILE_S)

@@ -8,7 +8,7 @@ from typing import Any
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.files import read_json
 from infersweep.core.job import LoadSettings
-from infersweep.core.result import Reason
+from infersweep.core.result import Reason, reasons_in
 from infersweep.core.stats import exceeds_share, finite
 from infersweep.core.stored import FORMAT_VERSION, require_known_version
 
@@ -107,8 +107,7 @@ def verdict_of(
     Where our own client made the result, it saw more than the counts show, so its findings come first.
     """
     own, requests = _own_verdict(raw), _requests(raw, shortest_reply)
-    said = own["reasons"] if isinstance(own.get("reasons"), list) else []
-    found = [Reason(str(each.get("code")), str(each.get("detail"))) for each in said if isinstance(each, dict)]
+    found = list(reasons_in(own))
     for reason in (*_faults(raw, shortest_reply, max_failed_share), *also):
         if reason.code not in {each.code for each in found}:
             found.append(reason)

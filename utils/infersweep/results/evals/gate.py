@@ -7,7 +7,7 @@ from typing import Any
 
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.repository import Repository
-from infersweep.core.result import Reason
+from infersweep.core.result import Reason, reasons_in
 from infersweep.core.schema import read_checked
 from infersweep.core.stats import finite
 from infersweep.results.reading.metrics import section
@@ -107,6 +107,4 @@ def gate_reasons(result: Mapping[str, Any], thresholds: Thresholds, model_prefix
 
 def own_reasons(result: Mapping[str, Any]) -> tuple[Reason, ...]:
     """What voided the result when we measured it, whatever the threshold."""
-    listed = section(result, "infersweep").get("reasons")
-    found = (each for each in listed if isinstance(each, dict)) if isinstance(listed, list) else ()
-    return tuple(Reason(str(each.get("code")), str(each.get("detail"))) for each in found)
+    return reasons_in(section(result, "infersweep"))
