@@ -43,7 +43,7 @@ def repository(tmp_path, binary, configs=None, **files):
 
 
 def test_a_parallel_sweep_gives_each_container_its_own_gpus(docker, neighbour, tmp_path, paced_binary):
-    gpus = FakeGpus(tmp_path, count=4)
+    gpus = FakeGpus(tmp_path, count=4, counters=False)
     configs = {f"tp{tp}": toy_config([2], entry={"tp": tp}) for tp in (1, 2)}
     root = repository(tmp_path, paced_binary, configs)
     run_toy(root, "--parallel", env=gpus.env | {"RUNNER_NAME": "box_01"})

@@ -18,15 +18,19 @@ _NAMES = {"nvidia": "NVIDIA H100 80GB HBM3", "amd": "AMD Instinct MI300X"}
 
 
 class FakeGpus:
-    """GPU `n` draws `watts + 10 n`. `host` keeps the UUIDs of two fake nodes apart."""
+    """GPU `n` draws `watts + 10 n`. `host` keeps the UUIDs of two fake nodes apart.
 
-    def __init__(self, folder, count=1, vendor="nvidia", watts=300, host=0):
+    A test that tells GPUs apart by their watts passes `counters=False`. Samples of a steady draw are exact, whereas a
+    counter that is read 2 ms late is 2% off over a toy point's tenth of a second.
+    """
+
+    def __init__(self, folder, count=1, vendor="nvidia", watts=300, host=0, counters=True):
         self.path = Path(folder) / f"fake-gpus-{host}.json"
         self.vendor = vendor
-        self.boards = [self._board(host, index, watts + 10 * index) for index in range(count)]
+        self.boards = [self._board(host, index, watts + 10 * index, counters) for index in range(count)]
         self._save()
 
-    def _board(self, host, index, watts):
+    def _board(self, host, index, watts, counter):
         tail = "-0000-4000-8000-00000000c0de" if self.vendor == "nvidia" else "0000c0de"
         return {
             "uuid": f"GPU-{0xA0 + index:02x}{host:06x}{tail}",
@@ -34,7 +38,7 @@ class FakeGpus:
             "watts": watts,
             "since": time.time(),
             "joules": 1e6,
-            "counter_gain": 1,  # None: no counter; 0: a frozen one; anything else: a wrong one
+            "counter_gain": 1 if counter else None,  # None: no counter; 0: a frozen one; anything else: a wrong one
             "sensors": ["instant", "average"],
             "celsius": 45,
             "used_mib": 0,

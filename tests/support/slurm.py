@@ -75,7 +75,7 @@ class Cluster:
 
     def fake_drivers(self, folder, vendor="nvidia"):
         """Each node's own fake GPUs, and a Python for `slurm.python` that sees them."""
-        gpus = {name: FakeGpus(folder, 4, vendor, watts=100 * n, host=n) for n, name in enumerate(NODES, start=1)}
+        gpus = {name: FakeGpus(folder, 4, vendor, 100 * n, n, counters=False) for n, name in enumerate(NODES, start=1)}
         env = gpus["n1"].env | {"FAKE_GPUS": f"{folder}/fake-gpus-${{SLURMD_NODENAME#n}}.json"}
         settings = " ".join(f'{name}="{value}"' for name, value in env.items())
         return gpus, write_program(folder / "node-python", f'#!/bin/sh\n{settings} exec {sys.executable} "$@"\n')

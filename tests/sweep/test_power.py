@@ -31,9 +31,9 @@ def point_of(topology):
     )
 
 
-def just_measured():
+def just_measured(seconds=0.3):
     start = time.time()
-    time.sleep(0.3)
+    time.sleep(seconds)
     return raw_result(start, time.time() - start)
 
 
@@ -55,7 +55,7 @@ def test_a_job_s_own_gpus_are_measured_by_their_counters(tmp_path, sample, vendo
     fake.change(3, counter_gain=None)
     log = sample(fake, tmp_path / "gpu_metrics.csv", TZ="Asia/Kolkata", **{variable: f"{fake.uuids[1]},3"})
     audit = audit_power(
-        point_of(Parallelism(tp=2)), just_measured(), Telemetry((NodeTelemetry("a", log),)), tmp_path, "r"
+        point_of(Parallelism(tp=2)), just_measured(1), Telemetry((NodeTelemetry("a", log),)), tmp_path, "r"
     )
     assert audit.reasons == ()
     assert audit.fields["avg_power_w"] == pytest.approx(320, rel=0.1)
@@ -65,7 +65,8 @@ def test_a_job_s_own_gpus_are_measured_by_their_counters(tmp_path, sample, vendo
 
 
 def test_every_node_is_sampled_and_energy_is_split_by_role(tmp_path, sample):
-    first, second = FakeGpus(tmp_path, 2, watts=200), FakeGpus(tmp_path, 1, watts=600, host=1)
+    first = FakeGpus(tmp_path, 2, watts=200, counters=False)
+    second = FakeGpus(tmp_path, 1, watts=600, host=1, counters=False)
     nodes = (
         NodeTelemetry("a", sample(first, tmp_path / "1.csv", "--gpus", first.uuids[0]), "prefill"),
         NodeTelemetry("a", sample(first, tmp_path / "2.csv", "--gpus", first.uuids[1]), "decode"),
@@ -73,8 +74,8 @@ def test_every_node_is_sampled_and_energy_is_split_by_role(tmp_path, sample):
     )
     raw = just_measured()
     audit = audit_power(point_of(DISAGG), raw, Telemetry(nodes), tmp_path, "r")
-    assert audit.fields["prefill_avg_power_w"] == pytest.approx(200, rel=0.1)
-    assert audit.fields["decode_avg_power_w"] == pytest.approx(405, rel=0.1)
+    assert audit.fields["prefill_avg_power_w"] == pytest.approx(200)
+    assert audit.fields["decode_avg_power_w"] == pytest.approx(405)
     assert audit.roles[f"b/{second.uuids[0]}"] == "decode"
     silent = Telemetry((*nodes[:2], NodeTelemetry("b", tmp_path / "none.csv", "decode")))
     reasons = audit_power(point_of(DISAGG), raw, silent, tmp_path, "r").reasons
@@ -150,11 +151,11 @@ def test_what_a_script_or_srt_slurm_left(tmp_path):
 
 @pytest.mark.slow
 def test_a_run_publishes_power_and_can_require_it(tmp_path, paced_binary):
-    fake = FakeGpus(tmp_path, 4)
+    fake = FakeGpus(tmp_path, 4, counters=False)
     config = toy_config(concs=[1, 2], osl=64, entry={"tp": 2})
     root = toy_repository(tmp_path / "repository", paced_binary, {"toy-fp8-gpu-paced": config})
     run_toy(root, "--require-power", env=fake.env | {"CUDA_VISIBLE_DEVICES": "2,3"})
-    assert [row["avg_power_w"] for row in rows_of(root / "out")] == pytest.approx([325, 325], rel=0.1)
+    assert [row["avg_power_w"] for row in rows_of(root / "out")] == pytest.approx([325, 325])
 
     fake.change(1, sensors=[])
     done = run_toy(root, out="blind", env=fake.env | {"REQUIRE_POWER": "true"}, expect=1)
