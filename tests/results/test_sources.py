@@ -68,14 +68,25 @@ def test_the_frame_mixes_nothing_in_silently(tmp_path):
     assert frame.verdict.tolist() == ["unchecked", "unchecked", "invalid", "projected"]
 
 
-def test_a_csv_of_ours_reads_back_the_same(tmp_path):
+@pytest.mark.parametrize(("name", "write"), [("t.csv", flat_csv), ("t.json", json.dumps)])
+def test_a_table_of_ours_reads_back_the_same(tmp_path, name, write):
     rows = [row(1, ours={"command": "=serve", "finished_at": "2026-01-02T03:04:05Z"}, **POWER), invalid(4)]
     rows += [row(8, ours={"projected": True}), row(**DISAGGREGATED), AGENTIC | {"tput_per_gpu": 9.0}]
     rows.append(rows[-1] | {"infersweep": {"fast": True}})
     lines = [flatten(record) | {"origin": ""} for record in of_rows(rows).records]
-    (tmp_path / "t.csv").write_text(flat_csv(lines))
-    again = [flatten(record) | {"origin": ""} for record in load(tmp_path / "t.csv").records]
+    (tmp_path / name).write_text(write(lines))
+    again = [flatten(record) | {"origin": ""} for record in load(tmp_path / name).records]
     assert again == [pytest.approx(line) for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("change", "said"), [({"conc": "many"}, 't.json row 2: conc is "many"'), ({"tp": ...}, "t.json row 2: names no tp")]
+)
+def test_a_bad_row_of_a_table_in_json_is_named(tmp_path, change, said):
+    good = {"model": "toy", "hardware": "h200", "tp": 2, "conc": 8, "mean_tpot_ms": 10}
+    bad = {name: value for name, value in (good | change).items() if value is not ...}
+    with pytest.raises(InputError, match=said):
+        load(save(tmp_path / "t.json", [good, bad]))
 
 
 def test_a_csv_keeps_its_own_columns_and_estimates_only_what_it_lacks(tmp_path):

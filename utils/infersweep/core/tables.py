@@ -5,7 +5,7 @@ import io
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property, lru_cache
@@ -28,6 +28,7 @@ _SPELLINGS = {
 }
 
 
+@lru_cache(maxsize=4096)
 def column_name(title: str) -> str:
     """A column's title as we look it up: `Mean TTFT ms` gives `mean_ttft_ms`, `Power [W]` gives `power [w]`."""
     name = " ".join(title.replace("\ufeff", "").lower().split())
@@ -62,7 +63,7 @@ def _marks_in(cells: Iterable[str]) -> set[str]:
 @dataclass(slots=True)
 class Row:
     table: "Table"
-    line: int
+    line: int  # 0 for a row that came from no text
     cells: list[str]  # stripped; there may be fewer than the header has
 
     def text(self, column: str) -> str:
@@ -107,6 +108,10 @@ class Row:
             return day
         problem = ", which could start with the day or the month" if len(readings) > 1 else ""
         raise InputError(self.fault(f'{column} is "{text[:40]}"{problem}; write it year first, as in 2026-01-31'))
+
+    @property
+    def where(self) -> str:
+        return f"{self.table.path}:{self.line}" if self.line else str(self.table.path)
 
     def fault(self, message: str) -> Fault:
         return Fault(self.table.path, self.line, message)
@@ -243,6 +248,12 @@ def _cell(value: object) -> object:
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def row_of_values(values: Mapping[str, object], where: str) -> Row:
+    """A table's row that was saved as a JSON object."""
+    cells = ["" if (cell := _cell(value)) is None else str(cell).strip() for value in values.values()]
+    return Row(Table(Path(where), list(values), ",", ""), 0, cells)
 
 
 def format_csv(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:

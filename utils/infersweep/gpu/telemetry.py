@@ -139,7 +139,7 @@ def _log_of(table: Table, columns: dict[str, str]) -> Log:
         moment, local = _moment(row, columns["timestamp"])
         if moment is None:
             seen = row.text(columns["timestamp"])[:40]
-            log.reasons[:] = [Reason("invalid_timestamp_sample", f'{table.path}:{row.line} has the time "{seen}"')]
+            log.reasons[:] = [Reason("invalid_timestamp_sample", f'{row.where} has the time "{seen}"')]
             continue
         log.local_time |= local
         gpu, unit = row.text(columns["gpu_identity"]), _WATTS.findall(row.text(columns["power"]))[0]

@@ -76,7 +76,7 @@ class _Alike:
             return None
         if not (query := self._moved(earlier.at, line)) or min(metrics.values()) <= 0:
             return None
-        name = f"{self._table.path}:{line.line}"
+        name = line.where
         return Anchor(query, name, *figures, earlier.dummy_weights, earlier.offline, earlier.source)
 
     def offer(self, line: Row, offered: Offered) -> None:

@@ -103,7 +103,7 @@ def record_of_csv(line: Row) -> Record:
         decode = {f"decode_{name}": row.pop(name) for name in (*_SIZES, "dp_attention") if name in row}
         row = {"prefill_tp": decode.get("decode_tp", 1), "is_multinode": True} | decode | row
     row["infersweep"] = _own_fields(line)
-    record = record_of(row, f"{line.table.path}:{line.line}")
+    record = record_of(row, line.where)
     original, _, seal = line.text("row_id").partition("-")
     if seal and seal == _seal(record):
         row["infersweep"]["copy_of"] = original

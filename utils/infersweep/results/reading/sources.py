@@ -12,7 +12,7 @@ from infersweep.core.files import parse_json, read_json, read_text
 from infersweep.core.job import Plan
 from infersweep.core.messages import count
 from infersweep.core.result import Result
-from infersweep.core.tables import parse_table
+from infersweep.core.tables import Table, parse_table, row_of_values
 from infersweep.results import history
 from infersweep.results.reading.entries import attach_changelog
 from infersweep.results.reading.flat import has_figures, is_results_header, record_of_csv
@@ -84,6 +84,10 @@ def of_rows(rows: Iterable[dict[str, Any]], origin: str = "results") -> Loaded:
             loaded.scores.append(score_of(row, where))
         elif "hw" not in row and (clue := next((key for key in _OTHER_JSON if key in row), None)):
             raise InputError(Fault(origin, None, _OTHER_JSON[clue]))
+        elif "hw" not in row and "hardware" in row:  # as `show` and `project` write JSON
+            line = row_of_values(row, where)
+            _require_columns(line.table)
+            loaded.records.append(record_of_csv(line))
         elif "hw" not in row and "conc" not in row:
             keys = ", ".join(list(row)[:5]) or "none"
             raise InputError(Fault(where, None, f"is not a result row (its keys: {keys}); {_ACCEPTED}"))
@@ -109,6 +113,16 @@ def _without_copies(records: Iterable[Record]) -> list[Record]:
     return list(first.values())
 
 
+def _require_columns(table: Table) -> None:
+    path = table.path
+    if not (is_results_header(table.header) and {"hardware", "hw"} & {*table.header} and has_figures(table.header)):
+        needs = "model, hardware, conc, and a figure such as tput_per_gpu or mean_tpot_ms"
+        seen = ", ".join(title[:30] for title in table.titles[:8])
+        raise InputError(Fault(path, None, f"is not a results table: it needs the columns {needs}, and has: {seen}"))
+    if not {"tp", "prefill_tp", "gpus", "num_gpus"} & {*table.header}:
+        raise InputError(Fault(path, None, "names no tp and no gpus; add one of these columns, for figures per GPU"))
+
+
 def _table(text: str, path: Path) -> Loaded:
     try:
         table = parse_table(text, path, is_header=is_results_header)
@@ -116,12 +130,7 @@ def _table(text: str, path: Path) -> Loaded:
         if "conc" in text[:10_000].lower() or not error.faults[0].line:  # a results table, or no text at all
             raise
         raise InputError(Fault(path, None, f"is neither JSON nor a results table; {_ACCEPTED}")) from error
-    if not (is_results_header(table.header) and {"hardware", "hw"} & {*table.header} and has_figures(table.header)):
-        needs = "model, hardware, conc, and a figure such as tput_per_gpu or mean_tpot_ms"
-        seen = ", ".join(title[:30] for title in table.titles[:8])
-        raise InputError(Fault(path, None, f"is not a results table: it needs the columns {needs}, and has: {seen}"))
-    if not {"tp", "prefill_tp", "gpus", "num_gpus"} & {*table.header}:
-        raise InputError(Fault(path, None, "names no tp and no gpus; add one of these columns, for figures per GPU"))
+    _require_columns(table)
     return Loaded([record_of_csv(line) for line in table.rows])
 
 
