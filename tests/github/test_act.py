@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from infersweep.core.files import cache_dir
+from infersweep.results.consistency import inconsistencies
 from tests.github.project import FAST, SLOW, Project, recipe, toy_project
 from tests.github.standin.act import act
 from tests.github.standin.routes import pull_json
@@ -206,6 +207,7 @@ def test_gh_dispatches_a_command_and_downloads_results_that_jq_reads(hub, projec
     gh("run", "download", run.id, "--repo", REPO, "--dir", "all")
     infersweep("collect", "all", "--out", "collected", cwd=tmp_path)
     assert (tmp_path / "collected/agg_bmk.json").read_text() == (tmp_path / "agg_bmk.json").read_text()
+    infersweep("check", "--artifacts-dir", "all", cwd=tmp_path)
 
 
 def test_an_agentic_job_alone_gives_rows_traces_and_run_stats(hub, project):
@@ -218,6 +220,7 @@ def test_an_agentic_job_alone_gives_rows_traces_and_run_stats(hub, project):
     assert row["scenario_type"] == "agentic-coding" and row["num_requests_successful"] > 0
     assert ran.read(f"bmk_{name}", f"{name.removeprefix('agentic_')}.json") == row
     assert (run.folder / name / "aiperf_artifacts/profile_export.jsonl").is_file()
+    assert inconsistencies(run.folder) == []
 
 
 def test_a_label_from_a_maintainer_sweeps_a_forks_merge_commit(hub, project):
@@ -253,6 +256,7 @@ def test_an_eval_job_is_scored_by_lm_eval_within_the_dispatchs_limit(hub, projec
     assert (row["task"], row["score"], row["n_eff"]) == ("gsm8k", 1, 3) and "100.0%" in ran.summary
     (name,) = ran.named("eval_toy_8k1k_toy_8k1k")
     assert ran.read(name, "meta_env.json")["conc"] == 16 and any((run.folder / name).glob("results*.json"))
+    assert inconsistencies(run.folder) == []
 
 
 def test_a_new_scaffold_sweeps_the_real_llama_cpp_with_no_api_and_the_infersweep_on_path(hub, tmp_path, llama):

@@ -6,6 +6,11 @@ from collections.abc import Sequence
 from infersweep.core.point import MultiNode, Parallelism, Point
 from infersweep.core.stored import digest
 
+ROWS_ARTIFACT = "results_bmk"
+EVAL_ROWS_ARTIFACT = "eval_results_all"
+RUN_STATS_ARTIFACT = "run-stats"
+CHANGELOG_ARTIFACT = "changelog-metadata"
+
 # A file name holds 255 bytes; this leaves room for `power_validation_`, a repeat mark and an extension.
 _LONGEST_NAME = 220
 _LONGEST_LADDER = 24

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from infersweep.core.names import ROWS_ARTIFACT
 from infersweep.github import actions
 from infersweep.github.api import Artifact, GitHub
 from infersweep.github.archives import fetch
-from infersweep.github.manifest import ROWS_ARTIFACT
 from infersweep.results.reading.identity import Identity
 from infersweep.results.reading.sources import Loaded, load
 

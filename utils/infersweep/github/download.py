@@ -6,12 +6,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError, UsageError, suggestion
-from infersweep.core.names import safe_name
+from infersweep.core.names import CHANGELOG_ARTIFACT, EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT, RUN_STATS_ARTIFACT, safe_name
 from infersweep.github.api import Artifact, GitHub
 from infersweep.github.archives import fetch
-from infersweep.github.manifest import EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT, RUN_ARTIFACT
+from infersweep.github.manifest import RUN_ARTIFACT
 
-_AGGREGATES = (ROWS_ARTIFACT, EVAL_ROWS_ARTIFACT, "run-stats", "changelog-metadata")
+_AGGREGATES = (ROWS_ARTIFACT, EVAL_ROWS_ARTIFACT, RUN_STATS_ARTIFACT, CHANGELOG_ARTIFACT)
 _RUN = re.compile(r"(?:https?://[^/]+/(?P<repo>[^/]+/[^/]+)/actions/runs/)?(?P<id>[0-9]{1,19})(?:[/?#].*)?")
 
 

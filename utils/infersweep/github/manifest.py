@@ -16,8 +16,6 @@ UPLOAD = WORK / "upload"
 
 PLAN_ARTIFACT = "sweep-plan"
 RUN_ARTIFACT = "sweep-run"
-ROWS_ARTIFACT = "results_bmk"
-EVAL_ROWS_ARTIFACT = "eval_results_all"
 MEASURED_PREFIX = "measured_"
 CHANGELOG_METADATA_FILE = "changelog_metadata.json"
 _MANIFEST_FILE = "sweep.json"

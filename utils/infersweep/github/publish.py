@@ -5,12 +5,13 @@ from pathlib import Path
 
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.messages import count, say
+from infersweep.core.names import EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT
 from infersweep.core.point import Kind
 from infersweep.github import actions
 from infersweep.github.api import GitHub, Run
 from infersweep.github.archives import fetch
 from infersweep.github.connect import connect
-from infersweep.github.manifest import EVAL_ROWS_ARTIFACT, PLAN_ARTIFACT, ROWS_ARTIFACT, RUN_ARTIFACT, Manifest, Reuse
+from infersweep.github.manifest import PLAN_ARTIFACT, RUN_ARTIFACT, Manifest, Reuse
 from infersweep.results.reading.sources import load
 from infersweep.results.store import RunFolder
 

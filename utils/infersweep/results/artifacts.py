@@ -42,6 +42,11 @@ class Artifacts:
         return list(jobs.values())
 
 
+def is_raw_eval(name: str) -> bool:
+    """Whether an artifact holds an eval job's scores, rather than its logs or a whole run's."""
+    return bool(re.match(r"eval_(?!results_all$|gpu_metrics_|(multinode_)?server_logs_)", name))
+
+
 def _holds_rows(name: str, within: str) -> bool:
     """With one match, download-artifact unpacks it without a folder of its name."""
     if not within:

@@ -18,7 +18,7 @@ from infersweep.results.evals.folder import META_FILE
 from infersweep.results.evals.gate import Thresholds
 from infersweep.results.evals.rows import eval_rows, rows_of_folder
 from infersweep.results.reading.records import Record, record_of
-from infersweep.results.run_stats import Clusters, JobRecord, run_stats
+from infersweep.results.run_stats import RUN_STATS_FILE, Clusters, JobRecord, run_stats
 from infersweep.results.store import RunFolder
 
 
@@ -53,7 +53,7 @@ class Collected:
             write_json(folder.eval_rows_file, self.eval_rows)
         if self.rows or self.eval_rows:
             write_json(out / ALL_ROWS_FILE, [*self.rows, *({"eval": row} for row in self.eval_rows)])
-        write_json(out / "run_stats.json", run_stats(self.jobs, clusters))
+        write_json(out / RUN_STATS_FILE, run_stats(self.jobs, clusters))
 
 
 def require_none(problems: Sequence[object]) -> None:
@@ -125,7 +125,7 @@ def _record(row: object, path: Path) -> Record:
     return record
 
 
-def _records(collected: Collected, files: Iterable[Path]) -> Iterator[Record]:
+def records_in(collected: Collected, files: Iterable[Path]) -> Iterator[Record]:
     for path in files:
         with collected.tolerating():
             content = read_json(path)
@@ -139,7 +139,7 @@ def _add_rows(collected: Collected, files: Iterable[Path]) -> None:
     have = {result.planned.fingerprint for result in collected.results.values()}
     best: dict[object, Record] = {}
     retried = 0
-    for record in _records(collected, files):
+    for record in records_in(collected, files):
         if record.fingerprint in have:
             continue
         recipe = str(record.row.get("recipe_fingerprint"))

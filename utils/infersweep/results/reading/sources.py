@@ -11,6 +11,7 @@ from infersweep.core.errors import Fault, InputError
 from infersweep.core.files import parse_json, read_json, read_text
 from infersweep.core.job import Plan
 from infersweep.core.messages import count
+from infersweep.core.names import CHANGELOG_ARTIFACT, EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT
 from infersweep.core.result import Result
 from infersweep.core.tables import Table, parse_table, row_of_values
 from infersweep.results import history
@@ -160,18 +161,18 @@ def _file(path: Path) -> Loaded:
 def _beside(folder: Path, name: str, artifact: str) -> Path | None:
     """A companion file: in the folder, or in its own artifact's folder as `gh run download` lays them out."""
     places = [folder / name, folder / artifact / name]
-    if folder.absolute().name == "results_bmk":
+    if folder.absolute().name == ROWS_ARTIFACT:
         places.append(folder.absolute().parent / artifact / name)
     return next((place for place in places if place.is_file()), None)
 
 
 def _add_changelog(loaded: Loaded, folder: Path) -> None:
-    if not loaded.from_history and (metadata := _beside(folder, "changelog_metadata.json", "changelog-metadata")):
+    if not loaded.from_history and (metadata := _beside(folder, "changelog_metadata.json", CHANGELOG_ARTIFACT)):
         attach_changelog(loaded.records, read_json(metadata), metadata)
 
 
 def _add_scores(loaded: Loaded, folder: Path) -> None:
-    if scores := _beside(folder, "agg_eval_all.json", "eval_results_all"):
+    if scores := _beside(folder, "agg_eval_all.json", EVAL_ROWS_ARTIFACT):
         loaded.extend(_file(scores))
 
 
@@ -191,7 +192,7 @@ def _row_files(folder: Path) -> list[Path]:
 
 def _loose_rows(folder: Path) -> Loaded:
     """A folder that is not one run: its merged rows, else the runs inside it, else every row file below it."""
-    if merged := _beside(folder, "agg_bmk.json", "results_bmk"):
+    if merged := _beside(folder, "agg_bmk.json", ROWS_ARTIFACT):
         return load(merged)
     return load(
         *sorted(plan.parent for plan in folder.glob("*/plan.json"))
