@@ -75,7 +75,10 @@ class Ledger:
                 self.folder.set_aside(path)
 
     def results_of(self, plan: Plan) -> list[Result]:
-        keys = ((planned.fingerprint, repeat) for planned in plan.points for repeat in range(plan.repeats))
+        return [result for planned in plan.points for result in self._repeats_of(planned, plan.repeats)]
+
+    def _repeats_of(self, planned: PlannedPoint, repeats: int) -> list[Result]:
+        keys = (Turn(planned, repeat).key for repeat in range(repeats))
         return [self._results[key] for key in keys if key in self._results]
 
     def pending(self, job: Job, environment: Environment | None) -> list[Turn]:
@@ -118,9 +121,7 @@ class Ledger:
 
     def _write_point_files(self, result: Result) -> None:
         folder = self.folder.job_folder(result.job_id)
-        with self._lock:
-            stored = list(self._results.values())
-        valid = [each for each in stored if each.planned.fingerprint == result.planned.fingerprint and each.valid]
+        valid = [each for each in self._repeats_of(result.planned, self._plan.repeats) if each.valid]
         # Under this name InferenceX has a replay's row, and any other point's raw result.
         own = row_of(result) if result.planned.point.kind is Kind.AGENTIC else result.raw
         write_json(folder / f"{repeat_name(result.name, result.repeat)}.json", own)
