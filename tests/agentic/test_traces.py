@@ -3,7 +3,7 @@
 import gzip
 import json
 import re
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -97,6 +97,15 @@ def test_prompts_share_what_their_ids_share(play, tokenizer, drawn):
         for earlier, blocks in enumerate(shared):
             tokens = common(words(played, number), words(played, earlier))
             assert 16 * blocks <= tokens <= 16 * blocks + 9  # past the marker, a word or so by chance
+
+
+@settings(max_examples=30)
+@given(st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=6), min_size=2, max_size=6), st.integers(0, 40))
+def test_only_a_prompt_s_last_block_may_go_unshared(play, drawn, system_tokens):
+    played = play(session("s", *(call(n, ids, out=20) for n, ids in enumerate(drawn)), system_tokens=system_tokens))
+    for (one, ids), (other, other_ids) in combinations(enumerate(drawn), 2):
+        blocks = min(common(ids, other_ids), len(ids) - 1, len(other_ids) - 1)
+        assert common(words(played, one), words(played, other)) >= 16 * blocks
 
 
 def test_the_user_has_the_last_word_where_a_prompt_stops_inside_a_reply(play, tokenizer):
