@@ -9,6 +9,7 @@ from infersweep.core.stored import digest
 ROWS_ARTIFACT = "results_bmk"
 EVAL_ROWS_ARTIFACT = "eval_results_all"
 RUN_STATS_ARTIFACT = "run-stats"
+RUN_STATS_FILE = "run_stats.json"
 CHANGELOG_ARTIFACT = "changelog-metadata"
 
 # A file name holds 255 bytes; this leaves room for `power_validation_`, a repeat mark and an extension.

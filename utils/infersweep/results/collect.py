@@ -10,6 +10,7 @@ from infersweep.core.errors import Fault, InfersweepError, InputError
 from infersweep.core.files import read_json, write_json
 from infersweep.core.job import Plan
 from infersweep.core.messages import count, warn
+from infersweep.core.names import RUN_STATS_FILE
 from infersweep.core.repository import Repository
 from infersweep.core.result import Result
 from infersweep.results.aggregate import Row, Shortfall, aggregate, objections, shortfalls
@@ -18,8 +19,8 @@ from infersweep.results.evals.folder import META_FILE
 from infersweep.results.evals.gate import Thresholds
 from infersweep.results.evals.rows import eval_rows, rows_of_folder
 from infersweep.results.reading.records import Record, record_of
-from infersweep.results.run_stats import RUN_STATS_FILE, Clusters, JobRecord, run_stats
-from infersweep.results.store import RunFolder
+from infersweep.results.run_stats import Clusters, JobRecord, run_stats
+from infersweep.results.store import RunFolder, point_stem
 
 
 @dataclass
@@ -85,7 +86,7 @@ def _best_copies(collected: Collected, files: Iterable[Path], require_power: boo
 def _add_results(collected: Collected, found: Artifacts, require_power: bool) -> None:
     """A point at a time, so that only one point's per-request data is ever in memory."""
     plan = collected.plan
-    points = dict.fromkeys(planned.fingerprint[:16] for planned in plan.points) if plan else found.results
+    points = dict.fromkeys(point_stem(planned.fingerprint) for planned in plan.points) if plan else found.results
     for point in points:
         best = _best_copies(collected, found.results.get(point, ()), require_power)
         collected.rows += aggregate(best.values())

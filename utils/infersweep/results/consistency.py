@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 
 from infersweep.core.errors import Fault
-from infersweep.core.names import EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT, RUN_STATS_ARTIFACT
+from infersweep.core.names import EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT, RUN_STATS_ARTIFACT, RUN_STATS_FILE
 from infersweep.core.repository import Repository
 from infersweep.results.artifacts import find_artifacts, is_raw_eval
 from infersweep.results.collect import Collected, records_in
@@ -14,8 +14,7 @@ from infersweep.results.evals.rows import rows_of_folder
 from infersweep.results.reading.records import Record
 from infersweep.results.reading.scores import Score, score_of
 from infersweep.results.reading.sources import load
-from infersweep.results.run_stats import RUN_STATS_FILE
-from infersweep.results.store import RunFolder
+from infersweep.results.store import RunFolder, point_stem
 
 _REPLAY_FILES, _REPLAY_ROWS = "agentic_", "bmk_agentic_"
 
@@ -76,7 +75,7 @@ class _Download:
         for point in left.keys() - listed.keys():
             yield Fault(file, None, f"lacks {_name(left[point])}, which a job's artifact has; collect the run again")
         for point in listed.keys() - left.keys():
-            if listed[point].fingerprint[:16] not in self._stored:
+            if point_stem(listed[point].fingerprint) not in self._stored:
                 yield Fault(file, None, f"has {_name(listed[point])}, which no job's artifact has; download them all")
 
     def _merged_scores(self) -> list[Score]:

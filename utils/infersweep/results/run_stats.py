@@ -9,7 +9,6 @@ from infersweep.core.repository import Repository
 from infersweep.core.schema import read_checked
 
 SUCCESS = "success"
-RUN_STATS_FILE = "run_stats.json"
 JOB_RECORD_FILE = "job.json"
 _CLUSTER = "cluster:"
 

@@ -14,6 +14,11 @@ from infersweep.core.names import safe_name
 from infersweep.core.result import Result
 
 
+def point_stem(fingerprint: str) -> str:
+    """What the names of a point's result files start with."""
+    return fingerprint[:16]
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -60,7 +65,7 @@ class RunFolder:
 
     def add(self, result: Result) -> None:
         """An earlier result of the same point and repeat is set aside, never lost."""
-        path = self.path / "results" / safe_name(f"{result.planned.fingerprint[:16]}-r{result.repeat}.json")
+        path = self.path / "results" / safe_name(f"{point_stem(result.planned.fingerprint)}-r{result.repeat}.json")
         if path.exists():  # it stays in place until the new one is whole
             write_atomic(_superseded(path), path.read_bytes())
         stored.save(path, "result", result)

@@ -11,7 +11,7 @@ from infersweep.core.errors import Fault, InputError
 from infersweep.core.files import parse_json, read_json, read_text
 from infersweep.core.job import Plan
 from infersweep.core.messages import count
-from infersweep.core.names import CHANGELOG_ARTIFACT, EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT
+from infersweep.core.names import CHANGELOG_ARTIFACT, EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT, RUN_STATS_FILE
 from infersweep.core.result import Result
 from infersweep.core.tables import Table, parse_table, row_of_values
 from infersweep.results import history
@@ -33,7 +33,7 @@ _OTHER_JSON = {
 _JSON = re.compile(r'\s*(\{|\[\s*[\[\]{"\d])')
 _JSON_LINES = re.compile(r"\s*\{.*\}[ \t]*\n\s*\{")  # a whole object on the first line, and more below
 _ROW_FILES = (".json", ".jsonl", ".csv")
-_COMPANIONS = ("projected.json", "changelog_metadata.json", "run_stats.json")
+_COMPANIONS = ("projected.json", "changelog_metadata.json", RUN_STATS_FILE)
 _SHAPE_IN_NAME = re.compile(r"_(\d+)k(\d+)k[_.]")
 
 
