@@ -11,13 +11,16 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED_DATA = ROOT.parent / "shared" / "data"
+_TOOLS = ("bin", "docker/usr/bin", "docker/usr/sbin")
 INFERSWEEP = [sys.executable, "-m", "infersweep"]
+# For llama.cpp's --grammar: whatever the model would say, on whatever CPU, it says "a a a" until it is cut off.
+ENDLESS_GRAMMAR = 'root ::= "a " root'
 
 
-def infersweep(*args, cwd=None, env=None, expect=0, stdin=None, timeout=280):
+def infersweep(*args, cwd=None, env=None, expect=0, stdin=None, timeout=280, command=INFERSWEEP):
     """Run the real command. `env` adds to ours; `expect` is its exit code, or None for any."""
     done = subprocess.run(
-        [*INFERSWEEP, *map(str, args)],
+        [*command, *map(str, args)],
         cwd=cwd,
         env=os.environ | (env or {}),
         input=stdin,
@@ -40,7 +43,7 @@ def shared(relative):
 
 def program(name):
     """The path of a program that a test needs. A missing one skips the test, or under .ci/run fails it."""
-    search = os.pathsep.join([str(ROOT / ".tools" / "bin"), os.environ["PATH"], "/usr/sbin"])
+    search = os.pathsep.join([*(str(ROOT / ".tools" / each) for each in _TOOLS), os.environ["PATH"], "/usr/sbin"])
     if path := shutil.which(name, path=search):
         return path
     if os.environ.get("INFERSWEEP_REQUIRE_PROGRAMS"):

@@ -8,7 +8,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.support import INFERSWEEP, eventually, infersweep, write_files
+from tests.support import ENDLESS_GRAMMAR, INFERSWEEP, eventually, infersweep, write_files
 from tests.support.gpus import FakeGpus
 from tests.support.sweeps import dump
 from tests.tune.conftest import LLAMA_70B
@@ -205,7 +205,7 @@ def test_an_external_server_is_only_loaded(workshop, paced):
 
 
 def test_llama_quantize_runs_once_and_behind_the_quality_gate(llama, tmp_path):
-    questions = [{"prompt": "1, 2, 3, 4,", "answer": 5}, {"prompt": "The capital of France is", "answer": "Paris"}]
+    questions = [{"prompt": prompt, "answer": "a"} for prompt in ("1, 2, 3, 4,", "The capital of France is")]
     task = {
         "mode": "shadow",
         "engine": {"framework": "llamacpp"},
@@ -216,7 +216,9 @@ def test_llama_quantize_runs_once_and_behind_the_quality_gate(llama, tmp_path):
         "search": OFFLINE["search"] | {"window_s": 0, "min_waves": 1, "quality": {"set": "q.jsonl", "max_tokens": 3}},
     }
     files = {"q.jsonl": "".join(json.dumps(each) + "\n" for each in questions), "task.yaml": dump(task)}
-    write_files(tmp_path, files | {"benchmarks/one-core.yaml": dump({"flags": {"--threads": 1}})})
+    write_files(
+        tmp_path, files | {"benchmarks/one-core.yaml": dump({"flags": {"--threads": 1, "--grammar": ENDLESS_GRAMMAR}})}
+    )
     run = ["tune", "run", "task.yaml", "--out", "out", "--yes", "--json"]
     decision = json.loads(infersweep(*run, cwd=tmp_path).stdout)
     assert "Q5_0 passed the quality gate with 100% right" in decision["notes"][0]

@@ -37,19 +37,20 @@ def test_the_demos_config_runs_on_the_real_engine(tmp_path):
 
 @pytest.mark.slow
 def test_the_converted_model_still_knows_things(llama):
+    """Which token comes first may depend on the CPU. A botched conversion ranks this one at random among 49,152."""
     port = free_port()
-    body = json.dumps({"prompt": "The capital of France is", "max_tokens": 3, "temperature": 0}).encode()
+    body = json.dumps({"prompt": "The capital of France is", "max_tokens": 1, "logprobs": 50}).encode()
 
     def answer():
         try:
             with urllib.request.urlopen(f"http://127.0.0.1:{port}/v1/completions", body) as reply:
-                return json.load(reply)["choices"][0]["text"]
+                return json.load(reply)["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
         except OSError:
             return None
 
     flags = ["-m", llama.gguf, "--host", "127.0.0.1", "--port", str(port), "-t", "1", "-c", "256"]
     with subprocess.Popen([llama.server, *flags], stderr=subprocess.DEVNULL) as server:
         try:
-            assert "Paris" in eventually(answer, timeout=120)
+            assert " Paris" in [each["token"] for each in eventually(answer, timeout=120)]
         finally:
             server.kill()
