@@ -180,3 +180,35 @@ def test_a_library_that_fails_on_import_is_no_driver(tmp_path):
     argv = [sys.executable, "-m", "infersweep.gpu.sampler", "--out", "log.csv"]
     done = subprocess.run(argv, cwd=tmp_path, env=os.environ | {"ROCM_PATH": "."}, capture_output=True, text=True)
     assert done.stderr == "power is not sampled: no GPU was found (NVML: broken; AMD SMI: broken)\n"
+
+
+@pytest.mark.parametrize(("vendor", "mode"), [("amd", "CPX"), ("nvidia", "MIG")])
+def test_a_part_of_a_board_is_not_taken_for_a_gpu(tmp_path, monkeypatch, vendor, mode):
+    fake = FakeGpus(tmp_path, 2, vendor).install(monkeypatch)
+    require_idle(detect().devices)
+    fake.change(0, partition=mode)
+    with pytest.raises(InfersweepError, match=f"GPU 0 .* is partitioned \\({mode}\\)"):
+        require_idle(detect().devices)
+
+
+def test_an_amd_partition_that_does_not_tell_its_mode_has_its_board_s(tmp_path, monkeypatch):
+    fake = FakeGpus(tmp_path, 4, "amd").install(monkeypatch)
+    for index, mode in enumerate(["DPX", "N/A", "SPX", "N/A"]):
+        fake.change(index, partition=mode)
+    assert [device.partition_mode for device in detect().devices] == ["DPX", "DPX", None, None]
+
+
+def test_pages_that_the_kernel_keeps_on_a_grace_superchip_do_not_make_it_busy(tmp_path, monkeypatch):
+    fake = FakeGpus(tmp_path).install(monkeypatch)
+    fake.change(0, name="NVIDIA GB200", used_mib=30_000)
+    require_idle(detect().devices)
+    fake.occupy(0, pid=os.getpid())
+    with pytest.raises(InfersweepError, match="is busy"):
+        require_idle(detect().devices)
+
+
+def test_amd_smi_is_found_in_the_newest_release_s_own_folder(tmp_path):
+    modules = {f"core-{name}/share/amd_smi/amdsmi.py": f"RELEASE = '{name}'" for name in ("7.14", "10.2")}
+    asked = [sys.executable, "-c", "from infersweep.gpu.amd import _library; print(_library().RELEASE)"]
+    env = os.environ | {"ROCM_PATH": str(write_files(tmp_path, modules))}
+    assert subprocess.check_output(asked, env=env, text=True) == "10.2\n"

@@ -78,3 +78,7 @@ def amdsmi_get_temp_metric(handle, sensor_type, metric):
     if sensor_type == AmdSmiTemperatureType.EDGE:
         raise AmdSmiException("AMDSMI_STATUS_NOT_SUPPORTED")
     return _boards()[handle]["celsius"]
+
+
+def amdsmi_get_gpu_compute_partition(handle):
+    return _boards()[handle].get("partition", "SPX")

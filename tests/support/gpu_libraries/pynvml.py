@@ -83,3 +83,7 @@ def nvmlDeviceGetTotalEnergyConsumption(handle):
 
 def nvmlDeviceGetTemperature(handle, sensor):
     return _boards()[handle]["celsius"]
+
+
+def nvmlDeviceGetMigMode(handle):
+    return [int(_boards()[handle].get("partition") == "MIG")] * 2  # now, and after the next reset

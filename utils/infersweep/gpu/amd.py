@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
@@ -27,13 +28,21 @@ from infersweep.gpu.base import (
 
 # MI300 and later answer the first, MI200 only the second. In newer releases the third is whichever of them a board has.
 _POWER_SENSORS = ("current_socket_power", "average_socket_power", "socket_power")
+_PARTITIONED = ("DPX", "TPX", "QPX", "CPX")  # SPX is a whole board
 _MISSING_SHORT = 0xFFFF  # power and temperature are 16 bits wide in some releases
+
+
+def _module_folder(rocm: Path) -> Path:
+    """Newer packages keep each release in a folder of its own, such as core-10.2."""
+    releases = sorted(rocm.glob("core-*"), key=lambda path: list(map(int, re.findall(r"\d+", path.name))), reverse=True)
+    folders = [root / "share" / "amd_smi" for root in (rocm, rocm / "core", *releases)]
+    return next((folder for folder in folders if folder.is_dir()), folders[0])
 
 
 @cache
 def _library() -> Any:
     """The `amdsmi` module. ROCm's own copy wins, since it matches the installed C library."""
-    folder = str(Path(os.environ.get("ROCM_PATH") or "/opt/rocm") / "share" / "amd_smi")
+    folder = str(_module_folder(Path(os.environ.get("ROCM_PATH") or "/opt/rocm")))
     sys.path.insert(0, folder)
     try:
         with redirect_stdout(io.StringIO()):  # it prints there when the C library is missing
@@ -122,7 +131,7 @@ def _enumerated(handle: Any, key: str) -> object:
     return _library().amdsmi_get_gpu_enumeration_info(handle)[key]
 
 
-def _device(index: int, handle: Any) -> Device:
+def _device(index: int, handle: Any, partition_mode: str | None) -> Device:
     smi, render = _library(), ask_number(lambda: _enumerated(handle, "drm_render"))
     # The visibility variables take HIP's UUID, which is not the one that amd-smi shows.
     uuid = ask_text(lambda: _enumerated(handle, "hip_uuid")) or ask_text(lambda: smi.amdsmi_get_gpu_device_uuid(handle))
@@ -132,6 +141,7 @@ def _device(index: int, handle: Any) -> Device:
         name=ask_text(lambda: smi.amdsmi_get_gpu_asic_info(handle)["market_name"]) or "AMD GPU",
         memory_mib=_vram_mib(handle, "vram_total", "amdsmi_get_gpu_memory_total"),
         render_node=None if render is None else f"/dev/dri/renderD{render:.0f}",
+        partition_mode=partition_mode,
         handle=handle,
     )
 
@@ -141,9 +151,20 @@ def _runtime_place(handle: Any) -> float:
     return ask_number(lambda: _enumerated(handle, "hsa_id")) or 0
 
 
+def _partition_modes(handles: Sequence[Any]) -> list[str | None]:
+    """Only a board's first partition may answer. The others follow it in the kernel's order."""
+    modes: list[str | None] = []
+    mode = None
+    for handle in handles:
+        mode = ask_text(partial(lambda each: _library().amdsmi_get_gpu_compute_partition(each), handle)) or mode
+        modes.append(mode if mode in _PARTITIONED else None)
+    return modes
+
+
 def open_gpus(environ: Mapping[str, str]) -> Gpus:
     smi = _library()
     smi.amdsmi_init()
     handles = sorted(smi.amdsmi_get_processor_handles(), key=_runtime_place)
-    installed = tuple(_device(index, handle) for index, handle in enumerate(handles))
+    modes = _partition_modes(handles)
+    installed = tuple(_device(index, handle, modes[index]) for index, handle in enumerate(handles))
     return _AmdGpus(ask_text(lambda: smi.amdsmi_get_gpu_driver_info(handles[0])["driver_version"]), installed, environ)

@@ -43,6 +43,8 @@ class Device(ABC):
     name: str
     memory_mib: int | None
     render_node: str | None = None  # the file under /dev/dri that gives an AMD GPU to a container
+    partition_mode: str | None = None  # such as CPX or MIG, where the board is split into smaller GPUs
+    shares_memory: bool = False  # its memory is a NUMA node, in which the kernel keeps pages too
 
     def __str__(self) -> str:
         return f"GPU {self.index} ({self.name})"

@@ -37,7 +37,7 @@ def occupant(device: Device) -> str | None:
     usage = device.usage()
     if usage.processes:
         return ", ".join(map(_describe, usage.processes))
-    if (usage.memory_mib or 0) > IDLE_MEMORY_MIB:
+    if (usage.memory_mib or 0) > IDLE_MEMORY_MIB and not device.shares_memory:
         return f"{usage.memory_mib:,} MiB in use (the limit is {IDLE_MEMORY_MIB}), perhaps by another container"
     return None
 
@@ -49,8 +49,19 @@ def _configured_wait_s() -> float:
     return float(text or _WAIT_S)
 
 
+def _require_whole(devices: Sequence[Device]) -> None:
+    """Figures are given for each GPU, so eight partitions of one board must not count as eight."""
+    if split := next((device for device in devices if device.partition_mode), None):
+        cure = "nvidia-smi -mig 0" if split.partition_mode == "MIG" else "amd-smi set --compute-partition SPX"
+        raise InfersweepError(
+            f"{split} is partitioned ({split.partition_mode}), and a result would count a part of a board as a whole "
+            f"GPU; undo that with `{cure}`, or choose other GPUs"
+        )
+
+
 def require_idle(devices: Sequence[Device], wait_s: float | None = None) -> None:
-    """Return once every GPU is free, or raise BusyGpuError naming what is on them. It ends no process."""
+    """Return once every GPU is whole and free, or raise, naming what is on them. It ends no process."""
+    _require_whole(devices)
     deadline = time.monotonic() + (_configured_wait_s() if wait_s is None else wait_s)
     while busy := [f"{device} is busy: {found}" for device in devices if (found := occupant(device))]:
         if time.monotonic() >= deadline:

@@ -1,5 +1,6 @@
 """NVIDIA GPUs, through NVML."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import pynvml
 
 from infersweep.gpu.base import Device, Gpus, Power, Process, Usage, ask, ask_mib, ask_number, ask_text, select
+
+_GRACE_SUPERCHIP = re.compile(r"\bG[HB]\d00\b")
 
 
 def _memory(handle: Any) -> Any:
@@ -62,11 +65,15 @@ class _NvidiaGpus(Gpus):
 def _device(index: int) -> Device:
     # A board that has fallen off the bus has no handle. It keeps its place, and hides none of the others.
     handle = ask(lambda: pynvml.nvmlDeviceGetHandleByIndex(index))
+    name = ask_text(lambda: pynvml.nvmlDeviceGetName(handle)) or "NVIDIA GPU"
+    numa_node = ask_number(lambda: pynvml.nvmlDeviceGetNumaNodeId(handle))  # only such GPUs answer, on newer drivers
     return _NvidiaDevice(
         uuid=ask_text(lambda: pynvml.nvmlDeviceGetUUID(handle)) or str(index),
         index=index,
-        name=ask_text(lambda: pynvml.nvmlDeviceGetName(handle)) or "NVIDIA GPU",
+        name=name,
         memory_mib=ask_mib(lambda: _memory(handle).total),
+        partition_mode="MIG" if ask(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0]) else None,
+        shares_memory=numa_node is not None or bool(_GRACE_SUPERCHIP.search(name)),
         handle=handle,
     )
 
