@@ -30,10 +30,11 @@ jobs:
         with:
           job: ${{ matrix.job.id }}
           extra: ${{ matrix.job.extra }}
+        # A secret that is not set arrives empty, and under its own name would hide the one in the runner's .env.
         env:
-          HF_TOKEN: ${{ secrets.HF_TOKEN }} # zizmor: ignore[secrets-outside-env]
-          MODAL_TOKEN_ID: ${{ secrets.MODAL_TOKEN_ID }} # zizmor: ignore[secrets-outside-env]
-          MODAL_TOKEN_SECRET: ${{ secrets.MODAL_TOKEN_SECRET }} # zizmor: ignore[secrets-outside-env]
+          REPOSITORY_HF_TOKEN: ${{ secrets.HF_TOKEN }} # zizmor: ignore[secrets-outside-env]
+          REPOSITORY_MODAL_TOKEN_ID: ${{ secrets.MODAL_TOKEN_ID }} # zizmor: ignore[secrets-outside-env]
+          REPOSITORY_MODAL_TOKEN_SECRET: ${{ secrets.MODAL_TOKEN_SECRET }} # zizmor: ignore[secrets-outside-env]
 
   # A matrix holds 256 jobs and is the scope of fail-fast. The planner deals the jobs out over these 16.
   m1:

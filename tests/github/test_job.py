@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+import yaml
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Plan
@@ -17,7 +18,7 @@ from infersweep.github.staging import stage
 from infersweep.plan.labels import Mode
 from infersweep.results.run_stats import run_stats
 from tests.github.project import SLOW
-from tests.support import write_files
+from tests.support import ROOT, write_files
 from tests.support.stored_runs import plan_of, store
 from tests.support.sweeps import dump, toy_config
 
@@ -31,6 +32,18 @@ def dispatched(project, **inputs):
     command = f"test-config --config-files configs/toy-master.yaml --config-keys {SLOW}"
     (job,) = project.ci(*trigger, "plan-dispatch", json.dumps({"generate-cli-command": command} | inputs)).job_ids
     return trigger, job
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("secret", "seen"), [("", "of-the-runner"), ("of-the-repository", "of-the-repository")])
+def test_a_secret_that_is_not_set_leaves_the_runner_s_own(project, tmp_path, secret, seen):
+    engine = {"command": ["sh", "-c", f'printf %s "$HF_TOKEN" > {tmp_path}/seen']}
+    project.commit("main", {"engines/paced.yaml": dump(engine)})
+    trigger, job = dispatched(project)
+    steps = yaml.safe_load((ROOT / ".github/workflows/sweep.yml").read_text())["jobs"]["canary"]["steps"]
+    passed = {name: secret * ("HF_TOKEN" in value) for name, value in steps[-1]["env"].items()}
+    project.ci(*trigger, "run", job, keep=True, env={"HF_TOKEN": "of-the-runner"} | passed, expect=1)
+    assert (tmp_path / "seen").read_text() == seen
 
 
 @pytest.mark.slow

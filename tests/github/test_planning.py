@@ -60,6 +60,18 @@ def test_an_event_sweeps_and_cancels_by_the_policy(
 
 
 @pytest.mark.slow
+def test_a_swap_of_labels_leaves_a_sweep_whichever_run_comes_last_and_however_stale_the_search(hub, project):
+    pull = project.open_pull([])
+    other_branch = hub.add_run("run-sweep.yml", "pull_request", "main")
+    labeled = hub.add_run("run-sweep.yml", "pull_request", pull.branch)
+    hub.unindexed_runs.add(labeled.id)
+    unlabeled = project.pull_event(pull, "unlabeled", "sweep-enabled")  # its copy of the labels is empty
+    pull.labels.append("full-sweep-enabled")
+    assert project.ci(*unlabeled, "plan").job_ids
+    assert (labeled.conclusion, other_branch.conclusion) == ("cancelled", None)
+
+
+@pytest.mark.slow
 def test_a_short_event_without_a_token_or_the_base_branch_still_plans(hub, project):
     pull = project.open_pull(["sweep-enabled"])
     run, _, checkout = project.pull_event(pull)

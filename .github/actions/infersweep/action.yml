@@ -44,9 +44,10 @@ runs:
       env:
         JOB: ${{ inputs.job }}
       run: infersweep ci stage "$JOB"
+    # A private repository has little room for artifacts. A job can be run again for 30 days.
     - if: always() && steps.stage.outputs.measured
       uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
-      with: {name: "${{ steps.stage.outputs.measured }}", path: sweep-work/upload/measured, overwrite: true}
+      with: {name: "${{ steps.stage.outputs.measured }}", path: sweep-work/upload/measured, overwrite: true, retention-days: 30}
     - if: always() && steps.stage.outputs.rows
       uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
       with: {name: "${{ steps.stage.outputs.rows }}", path: sweep-work/upload/rows, overwrite: true}
@@ -55,10 +56,10 @@ runs:
       with: {name: "${{ steps.stage.outputs.audit }}", path: sweep-work/upload/audit, overwrite: true}
     - if: always() && steps.stage.outputs.logs
       uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
-      with: {name: "${{ steps.stage.outputs.logs }}", path: sweep-work/upload/logs, overwrite: true}
+      with: {name: "${{ steps.stage.outputs.logs }}", path: sweep-work/upload/logs, overwrite: true, retention-days: 14}
     - if: always() && steps.stage.outputs.telemetry
       uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
-      with: {name: "${{ steps.stage.outputs.telemetry }}", path: sweep-work/upload/telemetry, overwrite: true}
+      with: {name: "${{ steps.stage.outputs.telemetry }}", path: sweep-work/upload/telemetry, overwrite: true, retention-days: 14}
     - name: Remove what a killed job left running
       if: always() && inputs.job != '' && steps.install.outcome == 'success'
       shell: bash

@@ -199,7 +199,9 @@ def _workflow_dispatch(state, request):
 def _runs(state, request):
     def wanted(run):
         values = {"event": {run["event"]}, "branch": {run["head_branch"]}, "status": {run["status"], run["conclusion"]}}
-        return all(request.query[name] in values[name] for name in values.keys() & request.query.keys())
+        filters = values.keys() & request.query.keys()
+        indexed = run["id"] not in state.unindexed_runs
+        return all(indexed and request.query[name] in values[name] for name in filters)
 
     workflow = _workflow(request.arguments["workflow_id"])
     runs = [_run_json(request, run) for run in reversed(state.runs.values()) if run.workflow == workflow]

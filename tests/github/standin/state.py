@@ -87,6 +87,7 @@ class State:
         self.checks = lambda sha: []
         self.on_dispatch = lambda run: None
         self.returns_run_details = True
+        self.unindexed_runs = set()  # their ids; a filtered list comes from a search index, which may lag
 
     def sha(self, ref):
         return git(self.origin, "rev-parse", f"{ref}^{{commit}}")

@@ -1,7 +1,6 @@
 """The `/reuse-sweep-run` comment, and the run that it allows a merge to reuse."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -43,10 +42,16 @@ def find_approval(github: GitHub, pull_number: int) -> Approval | None:
     return None
 
 
-def runs_of(github: GitHub, pull: Pull) -> Iterator[Run]:
-    """A pull request's runs, newest first. They are found by branch, which unlike a commit survives a rebase."""
-    runs = github.runs(SWEEP_WORKFLOW, event="pull_request", branch=pull.head.ref)
-    return (run for run in islice(runs, _RUNS_SEARCHED) if run.head_repository == pull.head.repo)
+def runs_of(github: GitHub, pull: Pull) -> list[Run]:
+    """A pull request's runs, newest first. They are found by branch, which unlike a commit survives a rebase.
+
+    A filtered list comes from a search index that may lag, so the newest runs of all branches are looked through too.
+    """
+    listings = github.runs(SWEEP_WORKFLOW, event="pull_request", branch=pull.head.ref), github.runs(SWEEP_WORKFLOW)
+    runs = {run.id: run for listing in listings for run in islice(listing, _RUNS_SEARCHED)}
+    own = ("pull_request", pull.head.ref, pull.head.repo)
+    found = (run for run in runs.values() if (run.event, run.head_branch, run.head_repository) == own)
+    return sorted(found, key=lambda run: -run.id)
 
 
 def _objection_to_run(run: Run, pull: Pull, pinned: bool) -> str | None:

@@ -9,6 +9,8 @@ from infersweep.github import actions
 from infersweep.github.manifest import MEASURED, PLANNED, RUN, Manifest, measured_artifact
 from infersweep.results.store import RunFolder
 
+_SECRETS = ("HF_TOKEN", "MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET")  # as sweep.yml passes them
+
 
 def planned_job(job_id: str) -> tuple[Job, Manifest]:
     manifest = Manifest.load(PLANNED)
@@ -31,11 +33,19 @@ def recall(job_id: str) -> None:
                 say(f"Fetched {artifact.name}")
 
 
+def _adopt_secrets() -> None:
+    """The repository's secrets win over the runner's own, where they are set."""
+    for name in _SECRETS:
+        if value := os.environ.pop(f"REPOSITORY_{name}", None):
+            os.environ[name] = value
+
+
 def run_job(job_id: str) -> None:
     from infersweep.results.collect import require_none
     from infersweep.sweep.executor import execute
     from infersweep.sweep.options import RunOptions
 
+    _adopt_secrets()
     job, manifest = planned_job(job_id)
     if manifest.method_version != METHOD_VERSION:
         raise InfersweepError(

@@ -140,8 +140,17 @@ def _base_of(pull: Pull) -> str:
     return branch if Git(_HERE.root).find(branch) else pull.base.sha or branch
 
 
+def _with_present_labels(github: GitHub, pull: Pull) -> Pull:
+    """Swapping two labels starts two runs in either order. The later one cancels the other, so it must see the swap."""
+    with actions.optional("read the labels afresh"):
+        return replace(pull, labels=github.pull(pull.number).labels)
+    return pull
+
+
 def plan_pull_request(github: GitHub) -> None:
     github, pull = github.briefly(), pull_of_event(actions.event(), github.repo)
+    if actions.event().get("action") in ("labeled", "unlabeled"):
+        pull = _with_present_labels(github, pull)
     decision = _decision(github, pull)
     if decision.cancel and not pull.from_fork:  # a fork's token can only read
         _cancel_older_runs(github, pull)

@@ -5,6 +5,7 @@ inputs:
   path: {required: true}
   overwrite: {default: "false"}
   if-no-files-found: {default: warn}
+  retention-days: {default: "0"}
 runs:
   using: composite
   steps:
