@@ -3,6 +3,7 @@
   vars: {draft_tokens: 2}
 
 - match: {model-prefix: dsr1, framework: sglang}
+  vars: {tool_parser: deepseekv3}
   flags:
     --trust-remote-code: true
     --kv-cache-dtype: fp8_e4m3

@@ -1,4 +1,7 @@
 # Qwen3.5
+- match: {model-prefix: qwen3.5}
+  vars: {tool_parser: qwen3_coder}
+
 - match: {model-prefix: qwen3.5, spec-decoding: mtp}
   vars: {draft_tokens: 3}
 

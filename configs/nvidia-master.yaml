@@ -114,7 +114,7 @@ qwen3.5-fp8-h200-vllm-agentic:
   multinode: false
   scenarios:
     agentic-coding:
-      - dram-utilization: 0.75
+      - dram-utilization: 0.45  # `native` keeps it in /dev/shm, which by default is half of the memory
         search-space:
           - {tp: 8, kv-offloading: none, conc-list: [2, 8, 16]}
           - {tp: 8, kv-offloading: dram, kv-offload-backend: {name: native}, conc-list: [24, 48]}

@@ -11,7 +11,7 @@ enroot:
   images: /shared/aarch64/images
   import-on: node
 srt-slurm:
-  POWER_SRT_SLURM_PIN: 6fc1bed01a0b82dae0088a105c03ce0cfb353443
+  POWER_SRT_SLURM_PIN: c88ef731636890ff6385a783e152c1790e15b194  # v1.0.68 of NVIDIA/srt-slurm
   checkout: /shared/aarch64/srt-slurm
   model-paths:
     dsr1-fp4: /shared/models/DeepSeek-R1-0528-NVFP4-v2

@@ -9,7 +9,7 @@ slurm:
 enroot:
   images: /shared/images
 srt-slurm:
-  POWER_SRT_SLURM_PIN: 6fc1bed01a0b82dae0088a105c03ce0cfb353443
+  POWER_SRT_SLURM_PIN: c88ef731636890ff6385a783e152c1790e15b194  # v1.0.68 of NVIDIA/srt-slurm
   checkout: /shared/srt-slurm
   model-paths:
     dsr1-fp8: /shared/models/DeepSeek-R1-0528

@@ -14,7 +14,9 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-latest
-    container: python:3.11-bookworm # .ci/run installs Debian's packages, as root
+    container:
+      image: python:3.11-bookworm # .ci/run installs Debian's packages, as root
+      options: --privileged # the tests start a Docker engine of their own
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2

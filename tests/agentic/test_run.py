@@ -118,7 +118,7 @@ def test_kv_offloading_reaches_each_engine_s_flags(repository):
     """Four GPUs of eight get half of the half of the node's 1,000,000 MiB: 262 GB."""
     wanted = {
         ("vllm", "native"): "--kv-offloading-backend native --kv-offloading-size 244",
-        ("vllm", "lmcache"): "--kv-offloading-backend lmcache --kv-offloading-size 244",
+        ("vllm", "lmcache"): "needs an LMCache server",
         ("sglang", "hicache"): "--enable-hierarchical-cache --hicache-size 65",
         ("trt", "native"): "host_cache_size: 65500000000",
         ("llamacpp", "native"): "--cache-ram 249862",

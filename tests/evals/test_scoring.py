@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from infersweep.workspace.demo import REPOSITORY
-from tests.support import ROOT, SHARED_DATA, infersweep, write_files
+from tests.support import ENDLESS_GRAMMAR, ROOT, SHARED_DATA, infersweep, write_files
 from tests.support.sweeps import dump, run_toy, toy_config
 
 pytestmark = pytest.mark.slow
@@ -104,7 +104,8 @@ def test_the_real_engine_is_scored_and_the_gate_follows_its_threshold(tmp_path):
     shutil.copytree(REPOSITORY.root, tmp_path, dirs_exist_ok=True)
     fields = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "framework": "llamacpp", "runner": "cpu"}
     evals = {"data": "problems.jsonl", "fewshot-data": "examples.jsonl", "fewshot": 1, "max-tokens": 8}
-    recipe = {"match": {"kind": "eval", "isl": 8192, "osl": 1024}, "flags": {"--parallel": 1}, "evals": evals}
+    flags = {"--parallel": 1, "--grammar": ENDLESS_GRAMMAR}
+    recipe = {"match": {"kind": "eval", "isl": 8192, "osl": 1024}, "flags": flags, "evals": evals}
     files = {
         "configs/toy-master.yaml": dump({"toy": toy_config([16], isl=8192, osl=1024, **fields)}),
         "benchmarks/evals.yaml": dump(recipe),
@@ -114,8 +115,7 @@ def test_the_real_engine_is_scored_and_the_gate_follows_its_threshold(tmp_path):
     (row,) = scores(tmp_path)
     ours = row["infersweep"]
     assert (row["n_eff"], ours["passed"], ours["errored"]) == (2, True, 0)
-    assert ours["correct"] + ours["wrong"] + ours["truncated"] == 2
-    assert ours["truncated"] > 0
+    assert (ours["correct"], ours["wrong"], ours["truncated"]) == (0, 0, 2)
     infersweep("eval", "check", job_folder(tmp_path), cwd=tmp_path)
     write_files(tmp_path, {"evals/thresholds.yaml": "models: {toy: {gsm8k: 0.9}}"})
     assert "under 0.9" in infersweep("eval", "check", job_folder(tmp_path), cwd=tmp_path, expect=1).stderr
@@ -139,8 +139,9 @@ def test_what_cannot_be_scored_is_refused_before_any_boot(tmp_path, evals, files
 
 # Stand-ins that keep to the flags and files of swebench 4.1.0 and mini-swe-agent 2.4.5.
 HARNESS = """
-import json, sys
+import json, pathlib, sys
 flags = dict(zip(sys.argv[1::2], sys.argv[2::2]))
+assert pathlib.Path.home().joinpath(".modal.toml").read_text() == "" and pathlib.Path.home().joinpath(".cache").is_dir()
 patches = [json.loads(line) for line in open(flags["--predictions_path"])]
 resolved = sum(each["model_patch"] == "+fix 1\\n" for each in patches)
 report = {"resolved_instances": resolved, "unresolved_instances": len(patches) - resolved, "empty_patch_instances": 0}
@@ -168,11 +169,20 @@ def test_swebench_goes_to_its_harness_and_counts_what_was_not_submitted(tmp_path
         "site/swebench/harness/run_evaluation.py": HARNESS,
         "site/swebench-4.1.0.dist-info/METADATA": "Name: swebench\nVersion: 4.1.0",
         "site/minisweagent/run/benchmarks/swebench.py": AGENT,
+        "home/.cache/kept": "",
         "problems.jsonl": jsonl(instances),
     }
     evals = {"task": "swebench_lite", "swebench-gen-mode": mode, "limit": 4, "data": "problems.jsonl"}
-    env = {"PYTHONPATH": str(tmp_path / "site"), "MODAL_TOKEN_ID": "stand-in"}
-    run_toy(scripted(tmp_path, {"evals": evals}, files), "--evals-only", env=env, expect=1)
+    env = {"PYTHONPATH": str(tmp_path / "site"), "HOME": str(tmp_path / "home"), "MODAL_TOKEN_ID": "stand-in"}
+    scripted(tmp_path, {"evals": evals}, files)
+    assert "without MODAL_TOKEN_SECRET" in run_toy(tmp_path, "--evals-only", env=env, expect=1).stderr
+    env["MODAL_TOKEN_SECRET"] = "stand-in"
+    if mode == "agentic":
+        assert "swe-rex[modal]" in run_toy(tmp_path, "--evals-only", "--resume", env=env, expect=1).stderr
+    assert not list(tmp_path.glob("out/**/server.log"))
+    write_files(tmp_path, {"site/swerex.py": ""})
+    run_toy(tmp_path, "--evals-only", "--resume", env=env, expect=1)
+    assert not (tmp_path / "home/.modal.toml").exists() and (tmp_path / "home/.cache/kept").exists()
     (row,) = scores(tmp_path)
     assert (row["task"], row["score"], row["n_eff"], row["infersweep"]["errored"]) == ("swebench_lite", 0.25, 4, 2)
     assert (job_folder(tmp_path) / "predictions.jsonl").exists()

@@ -1,127 +1,226 @@
+"""Docker fleets on a real engine, through the real command."""
+
+import json
 import os
 import signal
 import subprocess
-import sys
-from dataclasses import replace
+from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
-from infersweep.core.errors import InfersweepError
-from infersweep.launch.docker import DockerLauncher
-from infersweep.launch.fleet import DockerSettings, Fleet
-from infersweep.launch.leftovers import remove_leftovers
-from tests.support import INFERSWEEP, ROOT, eventually
+from tests.support import eventually, infersweep, program, write_files
+from tests.support.docker import IMAGE, LOCKED_MEMORY, SERVER, UNPRIVILEGED_IMAGE, Docker, docker_engine
 from tests.support.gpus import FakeGpus
-from tests.support.launches import WEB_SERVER, job_of, kill_with_wardens, point_of, python_server
-from tests.support.stand_ins.docker import docker_daemon
-from tests.support.sweeps import RUN_TOY, dump, paced_engine, results_of, rows_of, run_toy, toy_config, toy_repository
+from tests.support.launches import kill_with_wardens
+from tests.support.stand_ins import install
+from tests.support.sweeps import RUN_TOY, dump, paced_engine, results_of, rows_of, toy_config, toy_repository
+from tests.support.traces import agentic_config, replay_files
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("docker")]
 
-IMAGE = "example/engine:1"
-FLEET = Fleet("box", "docker", min_free_gb=0)
+NEIGHBOUR = "somebody-elses"
+NEVER_READY = "echo started; while sleep 1; do :; done"
 
 
-@pytest.fixture(autouse=True)
-def docker(monkeypatch):
-    with docker_daemon() as daemon:
-        monkeypatch.setenv("PATH", daemon.env["PATH"])
-        daemon.registry[IMAGE] = "sha256:1234"
-        yield daemon
+@pytest.fixture(scope="module")
+def docker():
+    with docker_engine() as engine:
+        engine("run", "--detach", "--init", "--network=none", "--name", NEIGHBOUR, "--entrypoint=sleep", IMAGE, "9999")
+        yield engine
+        engine("rm", "--force", NEIGHBOUR)
+
+
+@dataclass
+class Box:
+    """A repository with a Docker fleet."""
+
+    docker: Docker
+    root: Path
+    env: dict
+
+    def prepare(self, before="", configs=None, fleet=None, engine=None, recipes=(), files=None):
+        """`before` is a line of shell that the container runs before it serves."""
+        own = paced_engine(SERVER) | {"command": ["sh", "-c", f'{before}\nexec {SERVER} "$@"', "sh"]} | (engine or {})
+        fleet = {"kind": "docker", "min-free-gb": 0} | (fleet or {})
+        more = {"engines/paced.yaml": dump(own), "runners/box.yaml": dump(fleet)} | (files or {})
+        toy_repository(self.root, SERVER, configs, recipes, more)
+        return self
+
+    def with_gpus(self, **options):
+        """Fake ones. What `docker run` was asked is then in `served`."""
+        gpus = FakeGpus(self.root.parent, counters=False, **options)
+        stand_in = install("docker", self.root.parent / "bin/docker", program("docker"), self.root.parent / "calls")
+        self.env |= gpus.env | {"PATH": f"{stand_in.parent}{os.pathsep}{self.env['PATH']}"}
+        return gpus
+
+    @property
+    def served(self):
+        calls = map(json.loads, (self.root.parent / "calls").read_text().splitlines())
+        return [words for words in calls if "--name" in words]
+
+    def run(self, *flags, **options):
+        words = [*RUN_TOY, "--out", "out", "--fleet", "box", *flags]
+        return infersweep(*words, command=self.docker.infersweep, cwd=self.root, env=self.env, **options)
+
+    def start(self):
+        argv = [*self.docker.infersweep, *RUN_TOY, "--out", "out", "--fleet", "box"]
+        run = subprocess.Popen(argv, cwd=self.root, env=os.environ | self.env)
+        eventually(lambda: "started" in self.log, 120)
+        return run
+
+    @property
+    def log(self):
+        logs = (path for name in ("server", "script") for path in self.root.glob(f"out/jobs/*/{name}.log"))
+        return "".join(path.read_text() for path in logs)
 
 
 @pytest.fixture
-def neighbour(docker):
-    """Somebody else's container."""
-    docker.images["theirs"] = "sha256:99"
-    return docker.start(["--entrypoint", "sleep", "theirs", "200"], {}, None, None)[0]
+def box(docker, tmp_path):
+    yield Box(docker, tmp_path / 'a,"b', dict(docker.env))
+    left = set(docker.containers()) - {NEIGHBOUR}
+    if left:
+        docker("rm", "--force", *left)
+    assert not left and docker.containers() == [NEIGHBOUR]
 
 
-def repository(tmp_path, binary, configs=None, **files):
-    fleet = {"runners/box.yaml": dump({"kind": "docker", "min-free-gb": 0})}
-    return toy_repository(tmp_path / "repo", binary, configs, files=fleet | files)
+def values(words, option):
+    return [words[place + 1] for place, word in enumerate(words) if word == option]
 
 
-def test_a_parallel_sweep_gives_each_container_its_own_gpus(docker, neighbour, tmp_path, paced_binary):
-    gpus = FakeGpus(tmp_path, count=4, counters=False)
-    configs = {f"tp{tp}": toy_config([2], entry={"tp": tp}) for tp in (1, 2)}
-    root = repository(tmp_path, paced_binary, configs)
-    run_toy(root, "--parallel", env=gpus.env | {"RUNNER_NAME": "box_01"})
-    assert sorted(container.gpus for container in docker.history[1:]) == [gpus.uuids[:2], gpus.uuids[2:3]]
-    assert list(docker.containers) == [neighbour]
-    assert {row["tp"]: round(row["avg_power_w"]) for row in rows_of(root / "out")} == {2: 305, 1: 320}
-    for result in results_of(root / "out"):
-        assert (result["environment"]["engine_version"], result["shared_host"]) == ("sha256:1234", True)
+def test_a_default_fleet_gives_valid_points_within_the_daemon_s_limits(box, docker):
+    box.prepare('echo "locked $(ulimit -Hl) stack $(ulimit -s)"').run()
+    assert [(row["conc"], row["infersweep"]["valid"]) for row in rows_of(box.root / "out")] == [
+        (1, True),
+        (2, True),
+        (4, True),
+    ]
+    assert f"locked {LOCKED_MEMORY // 1024} stack 65536" in box.log
+    image_id = docker("image", "inspect", "--format", "{{.Id}}", IMAGE)
+    assert {result["environment"]["engine_version"] for result in results_of(box.root / "out")} == {image_id}
+    assert box.run("--resume").stderr.count("already measured") == 3
 
 
-def test_a_container_gets_secrets_by_name_and_nothing_writable_of_the_run(docker, site, tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", "hf_abcdef123")
-    monkeypatch.setenv("UNRELATED", "stays outside")
-    site = replace(site, folder=tmp_path / 'a,"b')
-    job = job_of(python_server(env={"MODE": "a b=c"}, files={"options.yaml": ""}))
-    with DockerLauncher(FLEET).boot(job, site) as running:
-        assert running.wait_ready() is None
-    (container,) = docker.history
-    assert (container.env["HF_TOKEN"], container.env["MODE"]) == ("hf_abcdef123", "a b=c")
-    assert "UNRELATED" not in container.env
-    assert "hf_abcdef123" not in " ".join(container.argv) + (site.folder / "server.log").read_text()
-    assert {mount["source"]: "readonly" in mount for mount in container.mounts} == {
-        str(tmp_path / "cache/container-hub"): False,
-        str(site.folder / "launch/server"): True,
-    }
+def test_an_image_whose_user_is_not_root_can_read_its_files_and_write_the_model_cache(box, tmp_path):
+    weights = write_files(tmp_path / "hub", {"blobs/1": "{}\n", "snapshots/main/README": ""}) / "snapshots/main"
+    (weights / "config.json").symlink_to("../../blobs/1")
+    before = (
+        'set -e; touch "$HF_HUB_CACHE/weights"; cat "$OPTIONS" "$WEIGHTS/config.json"; ! touch "$OPTIONS"; set -- $1 $2'
+    )
+    env = {"OPTIONS": "{{ dir }}/server-options.yaml", "WEIGHTS": "{{ weights }}"}
+    engine = {"options-flag": "--options", "options": {"speed": "high"}, "env": env}
+    configs = {"toy": toy_config([1], image=UNPRIVILEGED_IMAGE, model=str(weights))}
+    box.prepare(before, configs, engine=engine).run()
+    assert "speed: high\n{}\n" in box.log and "Read-only file system" in box.log
+    assert (tmp_path / "cache/container-hub/weights").exists()
 
 
-def test_an_amd_container_gets_only_the_render_nodes_of_its_gpus(docker, site, tmp_path, monkeypatch):
-    gpus = FakeGpus(tmp_path, count=4, vendor="amd").install(monkeypatch)
-    launcher, job = DockerLauncher(replace(FLEET, vendor="amd")), job_of(python_server(gpus=2))
-    with launcher.boot(job, replace(site, gpus=tuple(gpus.uuids[2:]))) as running:
-        assert running.wait_ready() is None
-    (container,) = docker.history
-    chosen = [device.render_node for device in launcher.gpus_for(job).devices[2:]]
-    assert container.options.device == ["/dev/kfd", *chosen]
-    assert not container.gpus
+def test_a_container_gets_secrets_by_name_and_no_other_variable(box):
+    box.with_gpus()
+    box.env |= {"HF_TOKEN": "hf_abcdef123", "UNRELATED": "stays outside"}
+    box.prepare("env", {"toy": toy_config([1])}, recipes=[{"env": {"MODE": "a b=c"}}]).run()
+    assert {"HF_TOKEN=[secret]", "MODE=a b=c"} <= set(box.log.splitlines())
+    assert "UNRELATED" not in box.log
+    assert "hf_abcdef123" not in box.log + str(box.served)
+
+
+def test_a_parallel_sweep_gives_each_container_its_own_gpus(box):
+    gpus = box.with_gpus(count=4)
+    box.prepare(configs={f"tp{tp}": toy_config([2], entry={"tp": tp}) for tp in (1, 2)}).run("--parallel")
+    asked = sorted(value for words in box.served for value in values(words, "--gpus"))
+    assert asked == [f'"device={gpus.uuids[0]},{gpus.uuids[1]}"', f"device={gpus.uuids[2]}"]
+    assert {row["tp"]: round(row["avg_power_w"]) for row in rows_of(box.root / "out")} == {2: 305, 1: 320}
+    assert all(result["shared_host"] for result in results_of(box.root / "out"))
+
+
+def test_an_amd_container_gets_only_the_render_nodes_of_its_gpus(box):
+    box.with_gpus(count=4, vendor="amd")
+    box.env["ROCR_VISIBLE_DEVICES"] = "2,3"
+    box.prepare(configs={"toy": toy_config([1], entry={"tp": 2})}, fleet={"vendor": "amd"}).run()
+    (words,) = box.served
+    assert values(words, "--device") == ["/dev/kfd", "/dev/dri/renderD144", "/dev/dri/renderD152"]
+    assert "--gpus" not in words
+
+
+def test_kv_offload_gets_shared_memory_of_its_own_size_that_goes_with_the_container(box):
+    offload = {"kv-offloading": "dram", "kv-offload-backend": {"name": "native"}}
+    setting = {"shared-memory": {"gb": "{{ dram_gb }}", "file-prefix": "toy_offload_"}}
+    engine = {"settings": {"kv-offload-native": setting}}
+    before = "df -m /dev/shm; touch /dev/shm/toy_offload_1; exit 3"
+    box.prepare(before, {"toy": agentic_config(entry=offload)}, engine=engine, files=replay_files(box.root))
+    box.run("--no-evals", expect=1)
+    assert int(box.log.splitlines()[1].split()[1]) * 2**20 > 65e9  # one GPU's share of half of 1,000,000 MiB
+    assert not Path("/dev/shm/toy_offload_1").exists()
 
 
 @pytest.mark.parametrize(
     ("fleet", "image", "message"),
     [
-        (FLEET, "example/typo:1", r"(?s)example/typo:1 is missing.*manifest unknown"),
-        (replace(FLEET, docker=DockerSettings(pull=False)), IMAGE, "is not on this host"),
-        (replace(FLEET, min_free_gb=1e9), IMAGE, "GB free"),
-        (replace(FLEET, mounts=("/no/such/models",)), IMAGE, "/no/such/models does not exist"),
-        (replace(FLEET, path=ROOT / "runners/box.yaml", mounts=(str(ROOT / "docs"),)), IMAGE, "root's files"),
-        (FLEET, "--privileged", "is not the name of an image"),
+        ({}, "127.0.0.1:9/example/typo:1", "example/typo:1 is missing: docker pull exited"),
+        ({"docker": {"pull": False}}, "example/typo:1", "is not on this host"),
+        ({"min-free-gb": 10**9}, IMAGE, "GB free"),
+        ({"mounts": ["/no/such/models"]}, IMAGE, "/no/such/models does not exist"),
+        ({}, "--privileged", "is not the name of an image"),
     ],
 )
-def test_what_is_known_to_fail_is_refused_before_the_boot(docker, site, fleet, image, message):
-    with pytest.raises(InfersweepError, match=message):
-        DockerLauncher(fleet).boot(job_of(python_server(), points=[point_of(image=image)]), site).__enter__()
-    assert not docker.history
+def test_what_is_known_to_fail_is_refused_before_the_boot(box, fleet, image, message):
+    assert message in box.prepare("echo started", {"toy": toy_config([1], image=image)}, fleet).run(expect=1).stderr
+    assert [reason["code"] for reason in results_of(box.root / "out")[0]["reasons"]] == ["launch_refused"]
+    assert not box.log
 
 
-def test_a_short_command_runs_in_the_image(docker):
-    assert (
-        DockerLauncher(FLEET).output_of(job_of(python_server()), [sys.executable, "-c", "print('usage')"]) == "usage\n"
-    )
-    assert (len(docker.history), docker.containers) == (1, {})
+def test_a_writable_mount_inside_the_checkout_is_refused(box, tmp_path):
+    box.root = tmp_path / "repo"
+    assert "root's files" in box.prepare(fleet={"mounts": [f"{box.root}/configs"]}).run(expect=1).stderr
 
 
-def test_a_container_that_ignores_sigterm_is_removed(docker, site):
-    stubborn = python_server("import signal; signal.signal(15, signal.SIG_IGN)" + WEB_SERVER)
-    with DockerLauncher(FLEET).boot(job_of(stubborn), site) as running:
-        assert running.wait_ready() is None
-    assert (docker.containers, docker.history[0].process.poll()) == ({}, -signal.SIGKILL)
+def test_a_flag_that_the_image_s_release_lacks_is_refused_before_the_pull(box):
+    configs = {"toy": toy_config([1], framework="vllm", image="127.0.0.1:9/vllm/vllm-openai:v0.27.1")}
+    said = box.prepare(configs=configs, recipes=[{"flags": {"--max-num-seq-len": 1}}]).run(expect=1).stderr
+    assert "vllm 0.27.1 has no flag --max-num-seq-len" in said and "pulling" not in said
+    assert results_of(box.root / "out")[0]["reasons"][0]["cause"] == "unknown_flag"
 
 
-def test_after_sigkill_only_our_own_container_is_removed(docker, neighbour, tmp_path, paced_binary):
-    slow_engine = dump(paced_engine(paced_binary) | {"flags": {"--port": "{{ port }}", "--tpot-ms": 9000}})
-    root = repository(tmp_path, paced_binary, **{"engines/paced.yaml": slow_engine})
-    with subprocess.Popen([*INFERSWEEP, *RUN_TOY, "--fleet", "box"], cwd=root, env=os.environ) as harness:
-        try:
-            eventually(lambda: len(docker.containers) == 2, 90)
-            assert remove_leftovers() == []
-        finally:
-            kill_with_wardens(harness)
-    assert len(docker.containers) == 2
-    remove_leftovers()
-    assert list(docker.containers) == [neighbour]
+def test_an_image_without_the_engine_says_so(box):
+    box.prepare(configs={"toy": toy_config([1])}, engine={"command": ["vllm"]}).run(expect=1)
+    assert results_of(box.root / "out")[0]["reasons"][0]["cause"] == "program_missing"
+
+
+def test_flags_are_asked_inside_the_image(box, tmp_path):
+    answer = json.dumps({"flags": ["--from-the-image"], "abbreviations": False})
+    shell = write_files(tmp_path, {"bash": f"#!/bin/sh\necho 'infersweep-flags {answer}'"}) / "bash"
+    shell.chmod(0o755)
+    box.prepare(fleet={"mounts": [f"{shell}:/bin/bash:ro"]})
+    infersweep("flags", "vllm", "--image", IMAGE, "--release", "9.9", "--fleet", "box", cwd=box.root, env=box.env)
+    assert "--from-the-image" in (box.root / "engines/flags/vllm.yaml").read_text()
+
+
+@pytest.mark.parametrize("before", [NEVER_READY, f"trap '' TERM; {NEVER_READY}"], ids=["willing", "stubborn"])
+def test_cancelling_removes_the_container(box, docker, before):
+    with box.prepare(before).start() as run:
+        run.send_signal(signal.SIGINT)
+    assert (run.returncode, docker.containers()) == (130, [NEIGHBOUR])
+
+
+def test_the_container_ends_when_the_harness_is_killed(box, docker):
+    with box.prepare(NEVER_READY).start() as run:
+        run.kill()
+    eventually(lambda: docker.containers() == [NEIGHBOUR], 60)
+
+
+def test_when_its_wardens_are_killed_too_the_next_run_removes_only_that_container(box, docker):
+    with box.prepare(f"trap '' TERM; {NEVER_READY}").start() as run:
+        infersweep("ci", "clean-up", env=box.env)
+        assert len(docker.containers()) == 2
+        kill_with_wardens(run)
+    assert len(docker.containers()) == 2
+    assert "removed a leftover of a killed run: 1 container" in box.prepare().run("--resume").stderr
+
+
+def test_a_cancelled_script_s_container_is_removed_although_its_shell_ignores_signals(box, docker):
+    script = f"docker run --rm --network=none --volume \"$PWD:/w\" --entrypoint sh {IMAGE} -c '{NEVER_READY}'"
+    box.prepare(files={"runners/launch_box.sh": script})
+    (box.root / "runners/box.yaml").unlink()
+    with box.start() as run:
+        run.send_signal(signal.SIGINT)
+    assert docker.containers() == [NEIGHBOUR]

@@ -2,6 +2,8 @@
 
 import json
 import os
+import signal
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -10,15 +12,16 @@ import pytest
 from infersweep.core.errors import InfersweepError
 from infersweep.core.point import Agentic, Component, FixedLength, Kind, KvOffload, MultiNode, Parallelism, Role
 from infersweep.core.repository import Repository
+from infersweep.launch.fleet import SlurmSettings
 from infersweep.launch.fleets import launcher_for
-from infersweep.launch.script import run_script
+from infersweep.launch.script import started_script
 from infersweep.launch.script_env import result_filename, script_variables
 from infersweep.sweep.delegated import run_delegated
-from tests.support import eventually, write_files
+from tests.support import INFERSWEEP, eventually, write_files
 from tests.support.gpus import FakeGpus
 from tests.support.launches import job_of, point_of
 from tests.support.slurm import write_program
-from tests.support.sweeps import rows_of, run_toy, toy_config, toy_repository
+from tests.support.sweeps import RUN_TOY, multi_node_config, results_of, rows_of, run_toy, toy_config, toy_repository
 from tests.support.telemetry import PIN, VERDICTS, nvidia_smi_csv, raw_result, write_package
 
 LENGTHS = FixedLength(100, 50)
@@ -39,7 +42,9 @@ def deliver(checkout, site):
     def run(script, points=(SINGLE,), raw=None):
         write_files(checkout, {"runners/launch_test.sh": script} | ({"raw.json": json.dumps(raw)} if raw else {}))
         job = job_of(points=points)
-        return run_delegated(job, launcher_for(job, Repository(checkout), None, site.runner_name), site)
+        delivered = []
+        run_delegated(job, launcher_for(job, Repository(checkout), None, site.runner_name), site, delivered.append)
+        return delivered
 
     return run
 
@@ -53,7 +58,10 @@ def test_a_single_node_script_gets_exactly_the_documented_variables(checkout, si
     monkeypatch.setenv("HF_TOKEN", "hf_abcdef123")
     script = write_files(checkout, {"launch.sh": "cat /proc/$$/environ > given"}) / "launch.sh"
     point = point_of(Parallelism(tp=4, pp=2, ep=4, dp_attention=True), model="org/$(touch ran)", spec_decoding="mtp")
-    run_script(job_of(points=[replace(point, recipe_fingerprint="f" * 64)]), script, checkout, site, True)
+    with started_script(
+        job_of(points=[replace(point, recipe_fingerprint="f" * 64)]), script, checkout, site, True
+    ) as run:
+        assert run.wait(60)
     given = dict(each.split("=", 1) for each in (checkout / "given").read_text().split("\0") if each)
     assert (given["HF_TOKEN"], "IS_MULTINODE" in given) == ("hf_abcdef123", False)
     name = "tiny_1k1k_fp8_vllm_tp4-pp2-dcp1-pcp1-ep4-dpatrue_disagg-false_spec-mtp_conc4_test_0_recipe-" + "f" * 16
@@ -216,3 +224,36 @@ def test_a_sweep_through_a_script_that_serves_and_measures(tmp_path, paced_binar
         (2, "sites-own"),
     ]
     assert not list(root.glob("*.json"))
+
+
+def test_a_failed_script_s_cause_is_found_in_the_server_s_log(deliver):
+    (delivered,) = deliver("echo 'torch.OutOfMemoryError: CUDA out of memory.' > server.log; seq 100; exit 1")
+    assert delivered.observation.reasons[-1].cause == "gpu_out_of_memory"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("config", "script"),
+    [
+        (multi_node_config((4, 8), isl=100, osl=50), 'cp raw.json "${RESULT_FILENAME}_c4_gpus_5_ctx_1_gen_4.json"'),
+        (toy_config((4, 8), isl=100, osl=50), f"[ $CONC = 4 ] && {LEAVE_RESULT} && exit"),
+    ],
+    ids=["multi-node", "single-node"],
+)
+def test_a_cancelled_ladder_stores_its_finished_points_before_the_script_has_stopped(tmp_path, config, script):
+    """A runner kills a cancelled step soon, so what is stored only after the clean-up would be lost."""
+    stubborn = f"{script}\ntrap 'ls out/results > stored-at-sigterm; exit' TERM; touch waiting; sleep 200 & wait"
+    files = {"runners/launch_old.sh": stubborn, "raw.json": json.dumps(raw_result())}
+    root = toy_repository(tmp_path / "repo", "unused", {"toy": config}, files=files)
+    with subprocess.Popen([*INFERSWEEP, *RUN_TOY, "--out", "out", "--fleet", "old"], cwd=root) as run:
+        eventually((root / "waiting").exists, 90)
+        run.send_signal(signal.SIGINT)
+    assert [(each["planned"]["point"]["conc"], each["reasons"]) for each in results_of(root / "out")] == [(4, [])]
+    assert [row["conc"] for row in rows_of(root / "out")] == [4]
+    assert (root / "stored-at-sigterm").read_text().count(".json") == 1
+
+
+@pytest.mark.parametrize("point", [SINGLE, LADDER[0], replace(LADDER[0], workload=Agentic(3600))])
+def test_a_script_and_an_allocation_end_before_the_workflow_gives_up(point):
+    job = job_of(points=[point])
+    assert max(job.script_limit_min, SlurmSettings(8).time_limit_min) <= job.time_limit_min - 15

@@ -16,14 +16,13 @@ import pytest
 from infersweep.core.errors import InfersweepError
 from infersweep.core.launch import Span
 from infersweep.launch.base import Cancelled
-from infersweep.launch.enroot import image_file
+from infersweep.launch.enroot import image_file, imported
 from infersweep.launch.fleet import EnrootSettings, Fleet, SlurmSettings
 from infersweep.launch.leftovers import remove_leftovers
 from infersweep.launch.slurm import SlurmLauncher
 from tests.support import INFERSWEEP, eventually, infersweep, stand_ins, write_files
 from tests.support.launches import (
     WEB_SERVER,
-    alive,
     job_of,
     kill_with_wardens,
     point_of,
@@ -111,13 +110,9 @@ def test_a_worker_spans_both_nodes_and_meets_itself(cluster, site):
     span = Span(*((*python_server(code).argv, "@@LEADER_ADDRESS@@", "@@DIST_PORT@@") for code in (leader, follower)))
     with launcher_of().boot(job_of(python_server(gpus=8, span=span)), site) as running:
         assert running.wait_ready() is None
-        listeners = {
-            connection.laddr.ip
-            for process in psutil.Process().children(recursive=True)
-            if alive(process.pid)
-            for connection in process.net_connections("tcp")
-            if connection.status == psutil.CONN_LISTEN
-        }
+        ours = {process.pid for process in psutil.Process().children(recursive=True)}
+        listening = (each for each in psutil.net_connections("tcp") if each.status == psutil.CONN_LISTEN)
+        listeners = {each.laddr.ip for each in listening if each.pid in ours}
         seen = variables(site.folder / "server.log")
     assert (seen["SLURMD_NODENAME"], seen["FOLLOWER"], seen["CUDA_VISIBLE_DEVICES"]) == ("n1", "n2", "0,1,2,3")
     assert listeners == {"127.0.0.1"}
@@ -253,3 +248,22 @@ def test_a_missing_image_is_refused_before_any_gpu_is_allocated(enroot, site, tm
         launcher.boot(job_of(python_server(), points=[point_of(image="org/missing:1")]), site).__enter__()
     assert not (site.folder / "slurm.log").exists()
     assert [path.suffix for path in (tmp_path / "images").iterdir()] == [".lock"]
+
+
+@pytest.mark.parametrize(
+    ("image", "uri"),
+    [
+        ("lmsysorg/sglang:v0.5.14@sha256:5e", "docker://lmsysorg/sglang:sha256:5e"),
+        ("host:5000/own/engine@sha256:5e", "docker://host:5000#own/engine:sha256:5e"),
+    ],
+)
+def test_a_digest_takes_the_tag_s_place_for_enroot(enroot, site, tmp_path, image, uri):
+    settings = EnrootSettings(str(tmp_path / "images"))
+    imported(launcher_of(settings).fleet, settings, image, site)
+    assert (enroot / "imports").read_text() == f"{uri}\n"
+
+
+@pytest.mark.parametrize(("more", "asked"), [((), "MinMemoryNode=0"), (("--mem-per-cpu=1",), "MinMemoryCPU=1M")])
+def test_whole_nodes_come_with_all_their_memory_unless_the_site_says_how_much(cluster, site, more, asked):
+    with launcher_of(salloc_args=more).boot(job_of(python_server()), site):
+        assert asked in cluster.run("scontrol", "show", "job", *cluster.queue("%i")).split()

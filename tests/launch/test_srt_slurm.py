@@ -1,10 +1,12 @@
+import signal
 import subprocess
+from dataclasses import replace
 
 import pytest
 import yaml
 
 from infersweep.core.errors import InfersweepError, InputError
-from infersweep.core.point import FixedLength, Kind, MultiNode, Parallelism, Role
+from infersweep.core.point import Component, FixedLength, Kind, KvOffload, MultiNode, Parallelism, Role
 from infersweep.core.repository import Repository
 from infersweep.engines.layers import merged
 from infersweep.launch.fleet import SrtSlurmSettings
@@ -14,11 +16,11 @@ from infersweep.launch.srt_recipe import recipe_for
 from infersweep.launch.srt_slurm import SrtJob
 from infersweep.plan.matrix import Selection, expand
 from infersweep.plan.points import points_of
-from tests.support import ROOT, write_files
+from tests.support import INFERSWEEP, ROOT, eventually, write_files
 from tests.support.launches import job_of, point_of
 from tests.support.slurm import write_program
 from tests.support.stand_ins import install
-from tests.support.sweeps import dump, results_of, rows_of, run_toy, toy_config, toy_repository
+from tests.support.sweeps import RUN_TOY, dump, multi_node_config, results_of, rows_of, run_toy, toy_repository
 
 RECIPE_FILE = "benchmarks/multi_node/srt-slurm-recipes/toy.yaml"
 RECIPE = {
@@ -27,6 +29,11 @@ RECIPE = {
     "resources": {"prefill_workers": 1, "gpus_per_prefill": 1, "decode_workers": 2, "gpus_per_decode": 2},
     "backend": {"type": "sglang", "sglang_config": {"decode": {"tp-size": 2}}},
     "benchmark": {"type": "sa-bench", "isl": 32, "osl": 16, "concurrencies": "1x2x4x8"},
+}
+# The telemetry fields of two releases. The stand-in refuses what their loaders refuse.
+SCHEMAS = {
+    "v1.0.58": "class TelemetryConfig:\n    provider: str = 'scraper'\n    default_frequency: float = 5.0\n",
+    "v1.0.68": "class TelemetryConfig:\n    default_frequency: float = 1.0\nclass Other:\n    provider: str = ''\n",
 }
 SETTINGS = SrtSlurmSettings("a" * 40, "/no/checkout")
 
@@ -52,10 +59,7 @@ def test_the_power_fleets_share_one_pin_and_their_recipes_agree_with_their_rows(
             recipe, srt = recipe_for(each, repository, fleet.srt_slurm), fleet.srt_slurm
             pins[fleet.name] = srt.pin
             used.add(recipe.document.path)
-            assert (recipe.section("telemetry")["enabled"], recipe.section("telemetry")["provider"]) == (
-                True,
-                "dcgm-power",
-            )
+            assert recipe.section("telemetry")["enabled"] and recipe.section("dynamo")["version"]
             assert recipe.section("telemetry", "dcgm_exporter")["container_image"] in srt.containers
             assert recipe.section("model")["path"] in srt.model_paths
             assert recipe.section("resources")["gpus_per_node"] == fleet.slurm.gpus_per_node
@@ -139,16 +143,57 @@ def test_a_controller_that_never_answers_again_is_given_up_on(site, tmp_path, mo
     assert SrtJob("ours", "7", tmp_path, site).has_ended()
 
 
+def moving(transfer, framework="dynamo-sglang", **more):
+    row = point(framework=framework, **more)
+    topology = replace(row.deployment.topology, kv_p2p_transfer=transfer)
+    return replace(row, deployment=replace(row.deployment, topology=topology))
+
+
+def on(engine, **prefill):
+    return {"backend": {"type": engine, f"{engine}_config": {"prefill": prefill, "decode": {"tp-size": 2}}}}
+
+
+@pytest.mark.parametrize(
+    ("change", "row", "message"),
+    [
+        ({}, point(router=Component("sglang-router")), "the router is dynamo-router here and sglang-router"),
+        ({}, point(kv_offload=KvOffload(Component("hicache"), 9)), "the offload backend is absent here and hicache"),
+        (on("vllm"), moving("mori", "dynamo-vllm"), "the KV transfer is another here and mori"),
+        (
+            on("trtllm", cache_transceiver_config={"backend": "UCX"}),
+            moving("nixl", "dynamo-trt"),
+            "the KV transfer is ucx here and nixl",
+        ),
+        (
+            {"model": {"container": "lmsysorg/sglang:v0.5.17-cu130"}},
+            point(image="lmsysorg/sglang:v0.5.17-cu130"),
+            "default Dynamo cannot start",
+        ),
+    ],
+)
+def test_a_recipe_must_run_the_parts_that_its_row_names(tmp_path, change, row, message):
+    with pytest.raises(InputError, match=message):
+        resolve(tmp_path, merged(RECIPE, change), row)
+
+
+def test_a_recipe_that_is_silent_on_the_kv_transfer_gets_its_row_s(tmp_path):
+    row = moving("nixl", router=Component("dynamo-router"), kv_offload=KvOffload(Component("hicache"), 9))
+    recipe = resolve(tmp_path, merged(RECIPE, on("sglang", enable_hierarchical_cache=True)), row)
+    assert [recipe.args(role)["disaggregation-transfer-backend"] for role in ("prefill", "decode")] == ["nixl"] * 2
+
+
 def test_a_job_s_last_words_hold_no_secret(site, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_abcdef123")
     write_files(tmp_path, {"sweep_7.log": "export HF_TOKEN=hf_abcdef123\n"})
-    assert SrtJob("ours", "7", tmp_path, site).last_words().endswith("export HF_TOKEN=[secret]")
+    assert SrtJob("ours", "7", tmp_path, site).ending("engine_exited").detail.endswith("export HF_TOKEN=[secret]")
 
 
 @pytest.fixture
-def srt_repository(enroot, tmp_path, paced_binary):
+def srt_repository(request, enroot, tmp_path, paced_binary):
     """Makes a repository whose fleet has a pinned checkout of the srtctl stand-in."""
-    checkout = write_files(tmp_path / "srt-slurm", {"src/srtctl.py": ""})
+    checkout = write_files(
+        tmp_path / "srt-slurm", {"src/srtctl/core/schema.py": getattr(request, "param", SCHEMAS["v1.0.68"])}
+    )
     install("srtctl", checkout / ".venv/bin/srtctl", paced_binary)
     git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for step in (["init", "-q"], ["add", "src"], ["commit", "-qm", "Begin"]):
@@ -158,15 +203,9 @@ def srt_repository(enroot, tmp_path, paced_binary):
     def make(pin=head, **fleet):
         srt = {"POWER_SRT_SLURM_PIN": pin, "checkout": str(checkout), "containers": {"dcgm-exporter": "org/dcgm:4"}}
         fleet |= {"kind": "slurm", "min-free-gb": 0, "slurm": {"gpus-per-node": 4}, "srt-slurm": srt}
-        role = {"num-worker": 1, "tp": 1, "ep": 1, "dp-attn": False}
-        prefill = role | {"additional-settings": ["CONFIG_FILE=recipes/toy.yaml"]}
-        entry = {"conc-list": [2, 4], "prefill": prefill, "decode": role | {"num-worker": 2, "tp": 2}}
-        scenarios = {"fixed-seq-len": [{"isl": 32, "osl": 16, "search-space": [entry]}]}
-        config = toy_config(framework="dynamo-sglang", multinode=True, disagg=True, scenarios=scenarios)
+        config = multi_node_config(settings=["CONFIG_FILE=recipes/toy.yaml"])
         files = {RECIPE_FILE: dump(RECIPE), "runners/lab.yaml": dump(fleet | {"enroot": {"images": f"{tmp_path}/i"}})}
-        return toy_repository(
-            tmp_path / "repo", paced_binary, {"toy": config | {"kv-p2p-transfer": "nixl"}}, files=files
-        )
+        return toy_repository(tmp_path / "repo", paced_binary, {"toy": config}, files=files)
 
     return make
 
@@ -174,6 +213,7 @@ def srt_repository(enroot, tmp_path, paced_binary):
 @pytest.mark.slow
 @pytest.mark.xdist_group("slurm")
 class TestOnSlurm:
+    @pytest.mark.parametrize("srt_repository", SCHEMAS.values(), ids=SCHEMAS, indirect=True)
     def test_a_row_runs_its_own_ladder_with_power_from_the_pinned_producer(self, srt_repository):
         root = srt_repository()
         run_toy(root, "--require-power", env={"RUNNER_NAME": "lab_1"})
@@ -192,6 +232,14 @@ class TestOnSlurm:
         finished, lost = results_of(root / "out")
         assert (finished["reasons"], finished["power"]["power_valid"]) == ([], 0)
         assert "exited with code 137" in lost["reasons"][-1]["detail"]
+
+    def test_a_cancelled_job_keeps_its_finished_points_and_its_logs(self, srt_repository, tmp_path):
+        root = srt_repository(env={"HANG_AT_CONC": 4})
+        with subprocess.Popen([*INFERSWEEP, *RUN_TOY, "--out", "out", "--fleet", "lab"], cwd=root) as run:
+            eventually(lambda: list(tmp_path.glob("srt-slurm/outputs/*/logs/hanging")), 120)
+            run.send_signal(signal.SIGINT)
+        assert [row["conc"] for row in rows_of(root / "out")] == [2]
+        assert list(root.glob("out/jobs/*/LOGS/sweep_*.log"))
 
     def test_an_eval_job_is_served_for_our_own_client_and_then_cancelled(self, srt_repository, cluster, site):
         job = job_of(points=[point(kind=Kind.EVAL)])

@@ -152,3 +152,17 @@ def test_an_unusable_template_says_what_to_do(tmp_path, template, message):
     (Path(write_tokenizer(tmp_path)) / "chat_template.jinja").write_text(template)
     with pytest.raises(InfersweepError, match=f"{message}.*chat route"):
         Tokenizer(str(tmp_path)).chat_template([])
+
+
+def test_deepseek_s_tokens_give_the_template_that_its_newer_models_do_not_ship(tmp_path):
+    bar = "\N{FULLWIDTH VERTICAL LINE}"
+    begin, end, user, assistant = (
+        f"<{bar}{name}{bar}>" for name in ("begin▁of▁sentence", "end▁of▁sentence", "User", "Assistant")
+    )
+    (write_tokenizer(tmp_path) / "tokenizer_config.json").write_text("{}")
+    inner = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    inner.add_special_tokens([begin, end, user, assistant])
+    inner.save(str(tmp_path / "tokenizer.json"))
+    messages = [{"role": role, "content": role[0]} for role in ("system", "user", "assistant", "user")]
+    wanted = f"{begin}s{user}u{assistant}</think>a{end}{user}u{assistant}<think>"
+    assert Tokenizer(str(tmp_path)).chat_template(messages) == wanted

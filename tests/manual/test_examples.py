@@ -16,6 +16,7 @@ from tests.support.commands import all_commands
 pytestmark = pytest.mark.slow
 PAGES = [
     ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
     ROOT / "evals/EVALS.md",
     ROOT / ".github/workflows/README.md",
     *sorted(ROOT.glob("docs/*.md")),

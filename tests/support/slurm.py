@@ -38,6 +38,7 @@ def _configuration(root):
     user = getpass.getuser()
     nodes = [
         f"NodeName={name} NodeHostname=localhost NodeAddr=127.0.0.1 Port={free_port()} CPUs=8 Gres=gpu:4"
+        " RealMemory=1000"
         for name in NODES
     ]
     settings = f"""
@@ -47,7 +48,7 @@ def _configuration(root):
         SlurmctldPidFile={root}/ctld.pid SlurmdPidFile={root}/%n.pid ProctrackType=proctrack/linuxproc
         TaskPlugin=task/none MpiDefault=none GresTypes=gpu SelectType=select/cons_tres SelectTypeParameters=CR_Core
         SlurmdParameters=config_overrides ReturnToService=2 KillWait=3 MessageTimeout=60
-        SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
+        SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1 DefMemPerNode=100
     """
     return "\n".join([*settings.split(), *nodes, "PartitionName=gpu Nodes=n[1-2] Default=YES State=UP\n"])
 

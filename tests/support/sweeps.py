@@ -65,3 +65,13 @@ def results_of(run_folder):
     """The stored results as JSON, by concurrency and repeat."""
     results = [json.loads(path.read_text()) for path in (run_folder / "results").glob("*.json")]
     return sorted(results, key=lambda result: (result["planned"]["point"]["conc"], result["repeat"]))
+
+
+def multi_node_config(concs=(2, 4), settings=(), isl=32, osl=16, **fields):
+    """One prefill worker on one GPU, and two decode workers on two each."""
+    role = {"num-worker": 1, "tp": 1, "ep": 1, "dp-attn": False}
+    prefill = role | {"additional-settings": list(settings)}
+    entry = {"conc-list": list(concs), "prefill": prefill, "decode": role | {"num-worker": 2, "tp": 2}}
+    scenarios = {"fixed-seq-len": [{"isl": isl, "osl": osl, "search-space": [entry]}]}
+    facts = {"framework": "dynamo-sglang", "multinode": True, "disagg": True, "kv_p2p_transfer": "nixl"}
+    return toy_config(**facts | {"scenarios": scenarios} | fields)

@@ -14,7 +14,7 @@ parser.add_argument("-o", "--output", type=Path, required=True)
 parser.add_argument("uri")
 options = parser.parse_args()
 
-found = re.fullmatch(r"docker://(?:([\w.:-]+)#)?([\w./-]+)(?::[\w.-]+)?", options.uri)
+found = re.fullmatch(r"docker://(?:([\w.:-]+)#)?([\w./-]+)(?::[\w.:-]+)?", options.uri)
 if options.output.exists():
     sys.exit(f"[ERROR] File already exists: {options.output}")
 with options.imports.open("a") as imports:

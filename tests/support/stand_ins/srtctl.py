@@ -6,6 +6,7 @@ python srtctl.py SERVER apply -f RECIPE --tags TAGS, where SERVER is the referen
 import argparse
 import json
 import os
+import runpy
 import shlex
 import subprocess
 import sys
@@ -19,9 +20,20 @@ sys.path[0] = str(Path(__file__).parents[3])
 WATTS = {"prefill": 600, "decode": 400}
 
 
+def telemetry_of(recipe, cluster):
+    """With the defaults of the checkout's schema, whose loader refuses an unknown provider field and slow sampling."""
+    schema = runpy.run_path(f"{cluster['srtctl_root']}/src/srtctl/core/schema.py")["TelemetryConfig"]
+    if "provider" in recipe["telemetry"] and not hasattr(schema, "provider"):
+        sys.exit("Error: telemetry.provider: unknown field")
+    telemetry = {"provider": "dcgm-power", **vars(schema), **recipe["telemetry"]}
+    if telemetry["enabled"] and telemetry["default_frequency"] > 3:
+        sys.exit("Error: telemetry.default_frequency is above the longest gap between samples")
+    return telemetry
+
+
 def apply(server, recipe_file, recipe, cluster):
     aliases = [recipe["model"]["container"]]
-    if recipe["telemetry"]["enabled"]:
+    if telemetry_of(recipe, cluster)["enabled"]:
         aliases.append(recipe["telemetry"]["dcgm_exporter"]["container_image"])
     for alias in aliases:
         if not Path(cluster["containers"].get(alias, alias)).is_file():
@@ -78,11 +90,14 @@ def measure(url, recipe, cluster):
     for conc in map(int, bench["concurrencies"].split("x")):
         if str(conc) == recipe.get("environment", {}).get("CRASH_AT_CONC"):
             sys.exit("decode worker 0 exited with code 137")
+        if str(conc) == recipe.get("environment", {}).get("HANG_AT_CONC"):
+            Path("hanging").touch()
+            time.sleep(300)
         raw = benchmark_endpoint(url, "toy", isl=bench["isl"], osl=bench["osl"], conc=conc, prompt_format="ids")
         del raw["infersweep"]
         results.append(folder / f"results_concurrency_{conc}_gpus_{ctx + gen}_ctx_{ctx}_gen_{gen}.json")
         results[-1].write_text(json.dumps(raw))
-    if recipe["telemetry"]["enabled"] and recipe["telemetry"]["provider"] == "dcgm-power":
+    if recipe["telemetry"]["enabled"] and telemetry_of(recipe, cluster)["provider"] == "dcgm-power":
         commit = subprocess.check_output(["git", "-C", cluster["srtctl_root"], "rev-parse", "HEAD"], text=True).strip()
         write_package(results, ["prefill"] * ctx + ["decode"] * gen, commit)
 

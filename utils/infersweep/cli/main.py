@@ -24,6 +24,7 @@ SECTIONS = {
         "init": "Scaffold a sweep repository.",
         "check": "Validate every file of a sweep repository.",
         "doctor": "Say what this host can run.",
+        "flags": "Record the flags that a release of an engine accepts.",
     },
     "Measure": {
         "matrix": "Expand master configs into rows.",

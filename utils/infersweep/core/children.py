@@ -122,16 +122,18 @@ class Child:
         shown = [line.rstrip().rpartition("\r")[2] for line in text.split("\n") if line.strip()]
         return redact("\n".join(shown[-lines:]))
 
-    def obituary(self) -> str:
-        """How it ended or how long it has run, then its last lines."""
+    def state(self) -> str:
+        """How it ended, or how long it has run."""
         code, age = self.poll(), f"{time.monotonic() - self._started:.1f} s"
         if code is None:
-            state = f"is still running after {age}"
-        elif code < 0:
-            state = f"was killed by signal {-code} ({signal.strsignal(-code)}) after {age}"
-        else:
-            state = f"exited with code {code} after {age}"
-        tail = self.tail()
+            return f"is still running after {age}"
+        if code < 0:
+            return f"was killed by signal {-code} ({signal.strsignal(-code)}) after {age}"
+        return f"exited with code {code} after {age}"
+
+    def obituary(self) -> str:
+        """Its state, then its last lines."""
+        state, tail = self.state(), self.tail()
         return f"{state}; its last lines follow (all in {self.log})\n{tail}" if tail else f"{state}, and wrote nothing"
 
     def ask_to_stop(self) -> None:

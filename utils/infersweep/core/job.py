@@ -9,6 +9,8 @@ from infersweep.core.point import Agentic, Deployment, Kind, MultiNode, Point
 # Raise it when a change to prompts, timing or metrics makes older results incomparable: it is in every fingerprint.
 METHOD_VERSION = 1
 AGENTIC_MAX_FAILED_SHARE = 0.10
+WRAP_UP_MIN = 20  # of a workflow job's time, for installing before a launch and uploading after it
+SWEBENCH = "swebench_lite"  # the name of its eval task
 
 
 @dataclass(frozen=True)
@@ -69,10 +71,15 @@ class Job:
 
     @property
     def time_limit_min(self) -> int:
-        """When a workflow, or the launcher of a site's script, gives up on it."""
+        """When a workflow gives up on it."""
         if not isinstance(self.deployment.topology, MultiNode):
             return 500
         return 780 if isinstance(self.first.workload, Agentic) else 480
+
+    @property
+    def script_limit_min(self) -> int:
+        """When we give up on a site's script: early enough to judge and upload what it left."""
+        return self.time_limit_min - WRAP_UP_MIN
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,14 @@ class Dialect:
 
 
 @dataclass(frozen=True)
+class SharedMemory:
+    """What each worker keeps in /dev/shm."""
+
+    gb: float
+    file_prefix: str
+
+
+@dataclass(frozen=True)
 class Launch:
     engine: str
     image: str
@@ -87,3 +95,10 @@ class Launch:
     version_argv: tuple[str, ...] = ()  # prints the engine's version
     boot_timeout_s: float = 3600
     registry: str | None = None  # how the router lists its workers; see `launch.health`
+    session_header: str | None = None  # the router keeps requests with one value of this header on one worker
+    shared_memory: SharedMemory | None = None
+
+    @property
+    def workers(self) -> list[Server]:
+        """The servers that run the engine."""
+        return [server for server in self.servers if server.role != "router" and not server.service]

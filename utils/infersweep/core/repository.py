@@ -43,6 +43,10 @@ class Repository:
         return _yaml_files(self.root / "engines")
 
     @property
+    def flag_lists(self) -> Path:
+        return self.root / "engines" / "flags"
+
+    @property
     def recipe_files(self) -> list[Path]:
         folder = self.root / "benchmarks"
         found = _yaml_files(folder, "**/*")

@@ -14,6 +14,13 @@ class Reason:
 
     code: str
     detail: str
+    # Where a server's log shows why it failed:
+    cause: str | None = None  # a code from the `failures` of its engine's file
+    log_line: str | None = None
+    advice: str | None = None
+
+    def as_json(self) -> dict[str, str]:
+        return {name: value for name, value in vars(self).items() if value is not None}
 
     def __str__(self) -> str:
         return f"{self.code}: {self.detail}"

@@ -10,6 +10,7 @@ from infersweep.core.errors import Fault, InputError, NewerFormatError
 from infersweep.core.files import read_json, write_json
 from infersweep.core.launch import Launch
 from infersweep.core.point import Deployment
+from infersweep.core.result import Reason
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -38,6 +39,7 @@ def _converter() -> "Converter":
     converter.register_structure_hook_func(lambda kind: kind == tuple[str, ...], lambda items, _: (*map(str, items),))
     for kind in (Deployment, Launch):
         _read_once(converter, kind)
+    converter.register_unstructure_hook(Reason, Reason.as_json)
     return converter
 
 

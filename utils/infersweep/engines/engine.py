@@ -8,6 +8,7 @@ from typing import Any
 from infersweep.core.launch import Dialect, Launch
 from infersweep.core.stored import from_plain
 from infersweep.engines.layers import Layer
+from infersweep.engines.releases import Releases
 
 BUILTIN_FOLDER = Path(__file__).with_name("builtin")
 
@@ -26,11 +27,13 @@ class Setting:
     """How an engine expresses one setting of a point."""
 
     layer: Layer
-    requires: tuple[Requirement, ...]
+    requires: tuple[Requirement, ...]  # judged once the recipes have had their say
+    shared_memory: dict[str, Any]  # as in the file
 
     @classmethod
     def of(cls, section: Mapping[str, Any]) -> "Setting":
-        return cls(Layer.of(section), tuple(Requirement(**each) for each in section.get("requires", ())))
+        requires = tuple(Requirement(**each) for each in section.get("requires", ()))
+        return cls(Layer.of(section), requires, section.get("shared-memory", {}))
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,9 @@ class Engine:
     boot_timeout_s: float
     tuning: dict[str, Any]
     multi_node: dict[str, Any]  # as in the file; `multinode` reads it
+    routers: list[Any]  # likewise
+    releases: Releases
+    failures: dict[str, Any]  # as in the file; `failures` reads it
 
     @classmethod
     def of(cls, name: str, data: Mapping[str, Any]) -> "Engine":
@@ -67,13 +73,19 @@ class Engine:
             boot_timeout_s=data.get("boot-timeout-s", Launch.boot_timeout_s),
             tuning=data.get("tuning", {}),
             multi_node=data.get("multi-node", {}),
+            routers=data.get("routers", []),
+            releases=from_plain(snake_keys(data.get("releases", {})), Releases),
+            failures=data.get("failures", {}),
         )
+
+    def spelling(self, flag: str) -> str:
+        """The flag as this file spells it."""
+        read = self.releases.spelling(flag)
+        return self.aliases.get(read, read)
 
     def spelled(self, layer: Layer) -> Layer:
         """The layer with each flag in this file's spelling, so that it replaces ours rather than repeats it."""
-        return Layer(
-            {self.aliases.get(flag, flag): value for flag, value in layer.flags.items()}, layer.env, layer.options
-        )
+        return Layer({self.spelling(flag): value for flag, value in layer.flags.items()}, layer.env, layer.options)
 
     @property
     def reserved(self) -> set[str]:

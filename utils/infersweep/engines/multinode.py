@@ -12,7 +12,7 @@ from infersweep.core.yamlfile import read_yaml
 from infersweep.engines.engine import BUILTIN_FOLDER, Engine, Setting
 from infersweep.engines.layers import Layer, arguments, as_text, without_nulls
 from infersweep.engines.recipes import Recipe
-from infersweep.engines.server import checked_layer, render_server
+from infersweep.engines.server import Wishes, render_server, settings_of
 from infersweep.engines.templates import render
 from infersweep.engines.variables import parallelism_variables
 
@@ -27,14 +27,28 @@ def _builtin_routers() -> dict[str, dict[str, Any]]:
     return {path.stem: read_yaml(path).data for path in sorted((BUILTIN_FOLDER / "routers").glob("*.yaml"))}
 
 
-def router_of(engine: Engine) -> dict[str, Any]:
-    """The section that describes the engine's router; empty where it has none."""
-    router = engine.multi_node.get("router") or {}
+def _described(engine: Engine, router: str | dict[str, Any]) -> dict[str, Any]:
     if isinstance(router, dict):
         return router
     if router not in _builtin_routers():
         raise InfersweepError(f'{engine.name}: no built-in router "{router}"; {suggestion(router, _builtin_routers())}')
     return _builtin_routers()[router]
+
+
+def router_of(engine: Engine, what: Deployment) -> dict[str, Any]:
+    """The router to start: the one that the row names, else the one that the engine always has, else none."""
+    always = _described(engine, engine.multi_node.get("router") or {})
+    if not what.router:
+        return always
+    offered = [always] if always else [_described(engine, router) for router in engine.routers]
+    for router in offered:
+        if router.get("name", what.router.name) == what.router.name:
+            return router
+    runs = " or ".join(router["name"] for router in offered) or "a bare server"
+    raise InfersweepError(
+        f'{engine.name} runs {runs}, not the router "{what.router.name}"; remove `router` from the config, '
+        f"describe that one in engines/{engine.name}.yaml, or use the site's own script"
+    )
 
 
 def require_own_launch(point: Point) -> None:
@@ -59,6 +73,10 @@ def _roles(what: Deployment) -> dict[str, Role]:
     if not isinstance(topology, MultiNode):
         return {_AGGREGATED: Role(topology, workers=1)}
     if not topology.decode.workers:
+        if topology.disagg or topology.kv_p2p_transfer:
+            raise InfersweepError(
+                "with no decode workers no KV cache moves; add some, or remove `disagg` and `kv-p2p-transfer`"
+            )
         return {_AGGREGATED: topology.prefill}
     if not topology.disagg:
         raise InfersweepError("decode workers need `disagg: true`; set it, or give decode `num-worker: 0`")
@@ -79,7 +97,7 @@ class _Renderer:
     what: Deployment
     variables: Mapping[str, Any]
     resolve: Resolve
-    prefix_cache: bool | None
+    wishes: Wishes
 
     def _span(self, server: Server, scope: Mapping[str, Any]) -> Span | None:
         span = self.engine.multi_node.get("span")
@@ -96,10 +114,11 @@ class _Renderer:
         if (draft_tokens := settings.get("DECODE_MTP_SIZE", "")).isdecimal() and int(draft_tokens):
             variables["draft_tokens"] = int(draft_tokens)
         recipes, scope = self.resolve(variables)
-        base = self.engine.base | Layer(env=router_of(self.engine).get("worker-env", {}))
-        for section in ("workers", *(() if name == _AGGREGATED else ("disagg", name))):
-            base |= checked_layer(self.engine, Setting.of(self.engine.multi_node.get(section, {})), scope)
-        server = render_server(replace(self.engine, base=base), scope, recipes, self.prefix_cache)
+        base = self.engine.base | Layer(env=router_of(self.engine, self.what).get("worker-env", {}))
+        sections = ("workers", *(() if name == _AGGREGATED else ("disagg", name)))
+        of_role = [Setting.of(self.engine.multi_node.get(section, {})) for section in sections]
+        of_point = settings_of(self.engine, scope, self.wishes)
+        server = render_server(replace(self.engine, base=base), scope, [*of_role, *of_point], recipes)
         return replace(server, env=server.env | settings, replicas=role.workers, span=self._span(server, scope))
 
     def helper(self, name: str, section: Mapping[str, Any]) -> Server:
@@ -120,26 +139,21 @@ class _Renderer:
                 yield from (BLANK.sub(blank(rf"{name.upper()}_{replica}_\1"), word) for word in words)
 
     def router(self, router: Mapping[str, Any], roles: Mapping[str, Role]) -> Server:
-        if self.what.router and self.what.router.name != router.get("name", self.what.router.name):
-            raise InfersweepError(
-                f'{self.engine.name} runs {router["name"]}, not the router "{self.what.router.name}"; '
-                f"describe that one in engines/{self.engine.name}.yaml, or use the site's own script"
-            )
         server = self.helper("router", router)
         return replace(server, argv=(*server.argv, *self._worker_arguments(router, roles)))
 
 
 def render_servers(
-    engine: Engine, what: Deployment, variables: Mapping[str, Any], resolve: Resolve, prefix_cache: bool | None
+    engine: Engine, what: Deployment, variables: Mapping[str, Any], resolve: Resolve, wishes: Wishes
 ) -> tuple[Server, ...]:
     """Services, then workers, then the router that takes the requests."""
-    roles, router = _roles(what), router_of(engine)
+    roles, router = _roles(what), router_of(engine, what)
     if not router and sum(role.workers for role in roles.values()) > 1:
         raise InfersweepError(
             f"{engine.name} has no router for several workers; use a framework such as sglang-disagg or dynamo-vllm, "
             f"add `multi-node.router` in engines/{engine.name}.yaml, or use the site's own script"
         )
-    renderer = _Renderer(engine, what, variables, resolve, prefix_cache)
+    renderer = _Renderer(engine, what, variables, resolve, wishes)
     services = [replace(renderer.helper(*each), service=True) for each in router.get("services", {}).items()]
     workers = [renderer.workers(*each) for each in roles.items()]
     return (*services, *workers, *([renderer.router(router, roles)] if router else []))

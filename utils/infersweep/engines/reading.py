@@ -1,5 +1,6 @@
 """Reading a repository's engine files and recipes, with all their faults in one pass."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -63,7 +64,21 @@ def _extended(data: dict[str, Any]) -> dict[str, Any]:
     return merged(_extended(_builtin_engines()[data["extends"]]), data) if "extends" in data else data
 
 
+def _pattern_faults(document: Document) -> Iterator[Fault]:
+    lists: dict[Location, list[str]] = {("releases", "images"): document.data.get("releases", {}).get("images", [])}
+    for code, cause in document.data.get("failures", {}).items():
+        lists["failures", code, "patterns"] = cause.get("patterns", [])
+    for where, patterns in lists.items():
+        for index, pattern in enumerate(patterns):
+            try:
+                if not re.compile(pattern).groups and where[0] == "releases":
+                    yield document.fault((*where, index), f"{pattern!r} has no group; put the release in parentheses")
+            except re.error as error:
+                yield document.fault((*where, index), f"{pattern!r} is not a regular expression: {error}")
+
+
 def _engine_faults(document: Document) -> Iterator[Fault]:
+    yield from _pattern_faults(document)
     parent = document.data.get("extends")
     if parent is None and "command" not in document.data:
         yield document.fault((), 'needs a "command", or "extends" with the name of a built-in engine')

@@ -1,10 +1,10 @@
 """A recipe is extra flags, environment and load settings for the points that it matches."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from infersweep.core.yamlfile import Document
+from infersweep.core.yamlfile import Document, Location
 from infersweep.engines.layers import Layer, merged
 from infersweep.engines.templates import render
 
@@ -18,6 +18,7 @@ class Recipe:
     variables: dict[str, Any] = field(default_factory=dict)
     # `load`, `agentic`, `evals`, `prefix-cache` and `boot-timeout-s`, as in the file
     sections: dict[str, Any] = field(default_factory=dict)
+    flag_sources: dict[str, str] = field(default_factory=dict)  # the file and line of each flag
 
     @classmethod
     def of(cls, data: Mapping[str, Any], source: str) -> "Recipe":
@@ -41,9 +42,14 @@ class Recipe:
 
 def recipes_in(document: Document) -> list[Recipe]:
     """A file holds one recipe or a list of them."""
+
+    def recipe(data: Mapping[str, Any], at: Location, source: str) -> Recipe:
+        lines = {flag: f"{document.path}:{document.line([*at, 'flags', flag])}" for flag in data.get("flags", ())}
+        return replace(Recipe.of(data, source), flag_sources=lines)
+
     if isinstance(document.data, dict):
-        return [Recipe.of(document.data, str(document.path))]
-    return [Recipe.of(data, f"{document.path}:{document.line([index])}") for index, data in enumerate(document.data)]
+        return [recipe(document.data, (), str(document.path))]
+    return [recipe(data, [at], f"{document.path}:{document.line([at])}") for at, data in enumerate(document.data)]
 
 
 def sections_of(recipes: Iterable[Recipe]) -> dict[str, Any]:

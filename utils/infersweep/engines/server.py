@@ -1,6 +1,7 @@
 """Rendering one server's command from an engine, a point's settings and its recipes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -14,7 +15,15 @@ from infersweep.engines.recipes import Recipe
 from infersweep.engines.templates import render
 
 
-def _wanted_settings(variables: Mapping[str, Any], prefix_cache: bool | None) -> Iterator[tuple[str, bool]]:
+@dataclass(frozen=True)
+class Wishes:
+    """What a point's load asks of its servers."""
+
+    prefix_cache: bool | None  # None leaves it to the engine
+    tool_calls: bool
+
+
+def _wanted_settings(variables: Mapping[str, Any], wishes: Wishes) -> Iterator[tuple[str, bool]]:
     """Each setting that applies, and whether it must be expressed or is what an engine does unasked."""
     yield "tp", variables["tp"] > 1
     yield from ((name, True) for name in ("pp", "ep", "dcp", "pcp") if variables[name] > 1)
@@ -27,31 +36,24 @@ def _wanted_settings(variables: Mapping[str, Any], prefix_cache: bool | None) ->
         # A forced acceptance length accepts wrong tokens, which would ruin a score.
         if variables["acceptance_length"] and variables["kind"] != "eval":
             yield "acceptance-length", True
-    if prefix_cache is not None:
-        yield ("prefix-cache", False) if prefix_cache else ("no-prefix-cache", True)
+    if wishes.prefix_cache is not None:
+        yield ("prefix-cache", False) if wishes.prefix_cache else ("no-prefix-cache", True)
+    if wishes.tool_calls:
+        yield "tool-calls", False
     if variables["kv_offload_backend"]:
         yield f"kv-offload-{variables['kv_offload_backend']}", True
 
 
-def checked_layer(engine: Engine, setting: Setting, variables: Mapping[str, Any]) -> Layer:
-    for requirement in setting.requires:
-        if not render(requirement.that, variables):
-            raise InfersweepError(f"{engine.name} cannot run this: {render(requirement.otherwise, variables)}")
-    return setting.layer
-
-
-def _settings_layer(engine: Engine, variables: Mapping[str, Any], prefix_cache: bool | None) -> Layer:
-    layer = engine.base
-    for name, needed in _wanted_settings(variables, prefix_cache):
+def settings_of(engine: Engine, variables: Mapping[str, Any], wishes: Wishes) -> Iterator[Setting]:
+    for name, needed in _wanted_settings(variables, wishes):
         if name in engine.settings:
-            layer |= checked_layer(engine, engine.settings[name], variables)
+            yield engine.settings[name]
         elif needed:
             size = f" {variables[name]}" if isinstance(variables.get(name), int) else ""
             raise InfersweepError(
                 f"{engine.name} cannot express {name}{size}; change the config, "
                 f"add `settings.{name}` in engines/{engine.name}.yaml, or use a fleet with the site's own script"
             )
-    return layer
 
 
 def _recipe_layer(engine: Engine, recipe: Recipe) -> Layer:
@@ -70,17 +72,22 @@ def secret_names(layer: Layer) -> list[str]:
 
 
 def render_server(
-    engine: Engine, variables: Mapping[str, Any], recipes: Sequence[Recipe], prefix_cache: bool | None
+    engine: Engine, variables: Mapping[str, Any], settings: Sequence[Setting], recipes: Sequence[Recipe]
 ) -> Server:
     """Later layers win: the engine's own, its settings', then the recipes' from general to specific."""
-    layer = _settings_layer(engine, variables, prefix_cache)
+    layer = engine.base
+    for setting in settings:
+        layer |= setting.layer
     for recipe in recipes:
         layer |= _recipe_layer(engine, recipe)
 
     def flag(name: str, default: Any = None) -> Any:
-        return render(layer.flags.get(name), scope) or default
+        return render((layer.options | layer.env | layer.flags).get(name), scope) or default
 
     scope = {**variables, "flag": flag}
+    for requirement in (requirement for setting in settings for requirement in setting.requires):
+        if not render(requirement.that, scope):
+            raise InfersweepError(f"{engine.name} cannot run this: {render(requirement.otherwise, scope)}")
     flags, files = render(layer.flags, scope), {}
     if engine.options_flag and (options := without_nulls(render(layer.options, scope))):
         name = f"{variables['role']}-options.yaml"

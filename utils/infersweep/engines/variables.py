@@ -1,6 +1,5 @@
 """What engine files and recipes can ask about a point."""
 
-import re
 from typing import Any
 
 from infersweep.core.launch import blank
@@ -8,12 +7,6 @@ from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Para
 
 # What a recipe's `vars` may replace.
 _ADJUSTABLE = {"weights", "max_model_len", "image_version", "draft_tokens", "draft_model", "acceptance_length"}
-
-
-def _image_version(image: str) -> list[int]:
-    """The first dotted number of an image's tag; empty for a tag such as `nightly`."""
-    found = re.search(r"(?:^|[^a-z0-9.])v?(\d+(?:\.\d+)+)", image.rpartition("/")[2].partition(":")[2])
-    return [int(part) for part in found[1].split(".")] if found else []
 
 
 def parallelism_variables(sizes: Parallelism) -> dict[str, Any]:
@@ -33,7 +26,7 @@ def point_variables(point: Point) -> dict[str, Any]:
         "framework": what.framework,
         "spec_decoding": what.spec_decoding,
         "image": what.image,
-        "image_version": _image_version(what.image),
+        "image_version": [],  # only the engine knows its images; see `Catalog.resolve`
         "runner": point.runner,
         "hardware": hardware_of(point.runner),
         "config_key": point.config_key,

@@ -9,7 +9,6 @@ from infersweep.core.job import LoadSettings
 from infersweep.core.stored import from_plain
 from infersweep.engines.engine import snake_keys
 
-SWEBENCH = "swebench_lite"
 _PROMPT_ALLOWANCE_TOKENS = 4096
 _MOST_ANSWER_TOKENS = _UNKNOWN_CONTEXT_TOKENS = 16384
 

@@ -14,15 +14,17 @@ from typing import Any
 from infersweep.core.children import require_program
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import read_json, read_jsonl, write_atomic, write_json
+from infersweep.core.job import SWEBENCH
 from infersweep.core.names import flag
 from infersweep.core.repository import Repository
 from infersweep.evals.lm_eval import Graded, LmEval
 from infersweep.evals.programs import Sitting, require_module, run_module
-from infersweep.evals.settings import SWEBENCH, EvalSettings
+from infersweep.evals.settings import EvalSettings
 
 _DATASET = "princeton-nlp/SWE-bench_Lite"
 _INSTANCES = 300
 _HARNESS_WORKERS = 8
+_MODAL_FILE = ".modal.toml"
 _DIFF_BLOCK = re.compile(r"^```(?:diff|patch)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 Patches = dict[str, str]  # by instance id
@@ -37,9 +39,19 @@ class SweBench:
                 "minisweagent", "its agentic mode needs mini-swe-agent", "run `pip install mini-swe-agent==2.4.5`"
             )
         self._on_modal = bool(os.environ.get("MODAL_TOKEN_ID"))
-        if not self._on_modal:
+        if self._on_modal:
+            self._require_modal()
+        else:
             require_program("docker", "SWE-bench's sandboxes need Docker, or MODAL_TOKEN_ID and MODAL_TOKEN_SECRET")
         self._instances = min(settings.limit or _INSTANCES, _INSTANCES)
+
+    def _require_modal(self) -> None:
+        if not os.environ.get("MODAL_TOKEN_SECRET") and not (Path.home() / _MODAL_FILE).exists():
+            raise InfersweepError(
+                "MODAL_TOKEN_ID is set without MODAL_TOKEN_SECRET; set both, or neither to use Docker"
+            )
+        if not self._single_shot:
+            require_module("swerex", "mini-swe-agent reaches Modal by swe-rex", "run `pip install 'swe-rex[modal]'`")
 
     def grade(self, sitting: Sitting) -> Graded:
         with tempfile.TemporaryDirectory() as name:
@@ -80,10 +92,25 @@ class SweBench:
         write_atomic(predictions, "".join(json.dumps(line) + "\n" for line in lines))
         argv = ["swebench.harness.run_evaluation", "--dataset_name", _DATASET, "--split", "test", "--run_id", run_id]
         argv += ["--predictions_path", str(predictions), "--max_workers", str(_HARNESS_WORKERS)]
-        run_module("swebench", [*argv, "--modal", flag(self._on_modal)], sitting, scratch, {})
+        env = _home_with_modal_file(scratch) if self._on_modal else {}
+        run_module("swebench", [*argv, "--modal", flag(self._on_modal)], sitting, scratch, env)
         report: dict[str, Any] = read_json(scratch / f"engine.{run_id}.json")
         write_json(sitting.folder / f"swebench_report_conc{sitting.conc}.json", report)
         return report
+
+
+def _home_with_modal_file(scratch: Path) -> dict[str, str]:
+    """The harness refuses to start without ~/.modal.toml, although Modal reads its tokens from the environment.
+
+    So it gets a home that is the user's but for that file, which stays empty: a secret never goes into a file.
+    """
+    if (Path.home() / _MODAL_FILE).exists():
+        return {}
+    home = scratch / "home"
+    write_atomic(home / _MODAL_FILE, "")
+    for entry in Path.home().glob(".*"):  # caches, and packages installed with `pip --user`
+        (home / entry.name).symlink_to(entry)
+    return {"HOME": str(home)}
 
 
 def _one_diff_each(lm_eval: LmEval, sitting: Sitting) -> Patches:

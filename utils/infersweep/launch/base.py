@@ -16,6 +16,7 @@ from infersweep.core.job import Job
 from infersweep.core.launch import BLANK, Launch
 from infersweep.core.repository import Repository
 from infersweep.core.result import Environment, Reason
+from infersweep.engines.failures import Cause, causes_of
 from infersweep.launch.fleet import Fleet
 
 
@@ -31,6 +32,7 @@ class Site:
     runner_name: str
     gpus: tuple[str, ...] | None = None  # the UUIDs that --parallel chose; None leaves the choice to the launcher
     cancel: threading.Event = field(default_factory=threading.Event)  # any thread sets it to end every wait
+    causes: tuple[Cause, ...] = field(default_factory=lambda: causes_of({}))  # why the job's engine may fail
 
     def pause(self, seconds: float) -> None:
         """Sleep between two polls, or raise Cancelled."""
@@ -86,17 +88,26 @@ class Running(Protocol):
         """Where requests go, such as http://127.0.0.1:8888. Known once it is ready."""
 
     @property
+    def engine_url(self) -> str:
+        """Where the engine's metrics are: the one worker behind a router, and otherwise `url`."""
+
+    @property
     def telemetry(self) -> Telemetry: ...
 
     def wait_ready(self) -> Reason | None:
         """Block until it serves. Otherwise say why not, as soon as it dies or its deadline passes."""
 
     def failure(self) -> Reason | None:
-        """None while every server lives; else the exit code and the log's tail. Cheap enough to ask often."""
+        """None while every server lives; else the exit code and its cause. Cheap enough to ask often."""
+
+    def fatal_error(self, point_failed: bool) -> Reason | None:
+        """Asked after each point: an error in the logs that ended the serving, though no exit shows it."""
 
 
 class Launcher(ABC):
     """Starts a job's servers, for the executor to measure. Several threads may use one launcher at once."""
+
+    runs_image = False  # rather than whatever engine is installed
 
     @abstractmethod
     def environment(self, job: Job) -> Environment:

@@ -1,5 +1,6 @@
 """What Docker and enroot share: image names, mounts, and room on the disk."""
 
+import os
 import re
 import shutil
 from collections.abc import Mapping
@@ -54,12 +55,20 @@ def prepare_model_cache(fleet: Fleet) -> None:
         require_room(site_path(fleet.hf_cache), fleet)
 
 
+def _linked_folders(weights: Path) -> list[Path]:
+    """A snapshot in a Hub cache is a folder of links into `blobs`, which a container must see too."""
+    links = (path for path in weights.glob("*") if path.is_symlink() and path.exists())
+    targets = (Path(os.path.normpath(link.parent / link.readlink())) for link in links)
+    return sorted({target.parent for target in targets if not target.is_relative_to(weights)})
+
+
 def mounts_of(fleet: Fleet, job: Job, process: Placed | None = None) -> list[Mount]:
     """The model cache, local weights, the process's option files, and the fleet's own mounts, which win a clash.
 
     Containers run as root, so nothing of the checkout or the run is writable to them.
     """
-    mounts = [Mount.same_path(path) for path in local_weights(job) if path.is_absolute()]
+    weights = [path for path in local_weights(job) if path.is_absolute()]
+    mounts = [Mount.same_path(path) for each in weights for path in (each, *_linked_folders(each))]
     if process and process.server.files:
         mounts.append(Mount.same_path(process.folder))
     if fleet.hf_cache:

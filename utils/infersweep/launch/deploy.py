@@ -102,7 +102,8 @@ class _Deployment:
         self.children[front.seat.name] = self.children.pop(front.seat.name)
         not_ready = partial(self._not_ready, leaders, time.monotonic() + _SAMPLER_START_S)
         telemetry = Telemetry(tuple(self._samplers))
-        return Servers(self._site, front.url, not_ready, self._launch.boot_timeout_s, self.children, telemetry)
+        timeout_s, worker_url = self._launch.boot_timeout_s, leaders[0].url if len(leaders) == 2 else None
+        return Servers(self._site, front.url, not_ready, timeout_s, self.children, telemetry, worker_url)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +14,7 @@ from infersweep.core.children import Child
 from infersweep.core.claims import claimed, unique_name
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Job
+from infersweep.core.launch import Launch
 from infersweep.core.messages import count, say
 from infersweep.launch.base import Running, Site, engine_env, launch_of
 from infersweep.launch.containers import (
@@ -34,7 +35,9 @@ CONTAINER_CLAIM = "containers"
 _LABEL = "infersweep.claim"
 _PULL_TIMEOUT_S = 7200
 # Not --privileged, which would show a container every GPU of the host.
-_SERVING = ("--network", "host", "--ipc", "host", "--ulimit", "memlock=-1", "--ulimit", "stack=67108864")
+_SERVING = ("--network", "host")
+_LIMITS = ("memlock=-1", "stack=67108864")  # what NVIDIA's images ask for; RDMA locks memory
+_OTHER_SHARED_GB = 32  # for NCCL and the engine's queues. A page costs memory only once it is written
 _ROCM = ("--device", "/dev/kfd", "--cap-add", "SYS_PTRACE", "--security-opt", "seccomp=unconfined")
 
 
@@ -53,6 +56,33 @@ def remove_containers(claim: str) -> str | None:
     return count(len(found), "container")
 
 
+@contextmanager
+def script_containers_removed(checkout: Path) -> Iterator[None]:
+    """Removes afterwards the containers that begin inside the block and mount the checkout, as a site's script's do.
+
+    One whose first process is a shell ignores SIGTERM, so it would outlive its client and keep the GPUs.
+    """
+
+    def listed() -> set[str]:
+        return set(children.run(["docker", "ps", "--all", "--quiet", "--no-trunc"]).stdout.split())
+
+    def mounts_checkout(container: str) -> bool:
+        argv = ["docker", "inspect", "--format", "{{range .Mounts}}{{println .Source}}{{end}}", container]
+        sources = children.run(argv, check=False).stdout.splitlines()
+        return any(source and Path(source).resolve() == checkout.resolve() for source in sources)
+
+    try:
+        earlier = listed()
+    except InfersweepError:  # no daemon that we can reach, so the script has none either
+        earlier = None
+    try:
+        yield
+    finally:
+        with suppress(InfersweepError):
+            if earlier is not None and (ours := list(filter(mounts_checkout, listed() - earlier))):
+                children.run(["docker", "rm", "--force", "--volumes", *ours], check=False)
+
+
 def _csv(*fields: str) -> str:
     """Docker reads the values of --mount and --gpus as CSV."""
     text = io.StringIO()
@@ -66,6 +96,7 @@ def _run_argv(
     """A secret goes by name alone: Docker takes its value from the client's environment."""
     plain, secrets = split_secrets(env)
     argv = ["docker", "run", "--rm", "--init", "--pull", "never", "--label", f"{_LABEL}={claim}", *options]
+    argv += ["--user", "0:0"]  # an image's own user, such as Dynamo's, could not write to the model cache
     for mount in mounts:
         mode = ["readonly"] if mount.read_only else []
         argv += ["--mount", _csv("type=bind", f"source={mount.source}", f"target={mount.target}", *mode)]
@@ -75,12 +106,34 @@ def _run_argv(
     return [*argv, *fleet.docker.args]
 
 
+def _allowed_limits(image: str, claim: str) -> list[str]:
+    """A daemon may not raise a limit past its own, and refuses a container that asks. Only trying tells."""
+
+    def options(limits: Sequence[str]) -> list[str]:
+        return [word for limit in limits for word in ("--ulimit", limit)]
+
+    def allowed(*limits: str) -> bool:
+        argv = ["docker", "run", "--rm", "--pull", "never", "--label", f"{_LABEL}={claim}", "--network", "none"]
+        argv += ["--env", "NVIDIA_VISIBLE_DEVICES=void", *options(limits), "--entrypoint", "true", docker_name(image)]
+        return "rlimit" not in children.run(argv, check=False, timeout_s=300).stderr.lower()
+
+    return options(_LIMITS if allowed(*_LIMITS) else list(filter(allowed, _LIMITS)))
+
+
+def _ipc_options(launch: Launch) -> list[str]:
+    """A /dev/shm of the container's own has the size that KV offload needs, and is gone however the engine ends."""
+    if not launch.shared_memory:
+        return ["--ipc", "host"]
+    return ["--ipc", "private", "--shm-size", str(int((launch.shared_memory.gb + _OTHER_SHARED_GB) * 1e9))]
+
+
 @dataclass(frozen=True)
 class _Containers(Host):
     fleet: Fleet
     job: Job
     vendor: str | None
     claim: str
+    options: Sequence[str]
 
     def gpu_options(self, places: Sequence[int]) -> list[str]:
         """Without a driver's library to ask, GPUs can only be named by their places."""
@@ -98,7 +151,7 @@ class _Containers(Host):
 
     def start(self, process: Placed, log: Path) -> Child:
         mounts, env = mounts_of(self.fleet, self.job, process), self.fleet.env_of(process.server)
-        options = ["--name", f"{self.claim}-{process.seat.name}", *_SERVING, *self.gpu_options(process.seat.gpus)]
+        options = ["--name", f"{self.claim}-{process.seat.name}", *self.options, *self.gpu_options(process.seat.gpus)]
         program, *arguments = process.server.argv
         argv = [*_run_argv(self.claim, self.fleet, mounts, env, options), "--entrypoint", program]
         return Child([*argv, docker_name(self.job.deployment.image), *arguments], log, env=split_secrets(env)[1])
@@ -133,6 +186,8 @@ def _image_store() -> Path | None:
 
 
 class DockerLauncher(HostLauncher):
+    runs_image = True
+
     def __init__(self, fleet: Fleet) -> None:
         super().__init__(with_model_cache(fleet))
 
@@ -156,17 +211,17 @@ class DockerLauncher(HostLauncher):
         pull = Child(["docker", "pull", image], site.folder / "pull.log")
         site.complete(f"the image {image} is missing: docker pull", pull, _PULL_TIMEOUT_S)
 
-    def _machines(self, job: Job, host: Host, claim: str) -> _Containers:
+    def _machines(self, job: Job, host: Host, claim: str, options: Sequence[str] = ()) -> _Containers:
         gpus = self.gpus_for(job)
         vendor = None if self.on_cpu(job) else gpus.vendor if gpus else self.fleet.vendor
-        return _Containers(host.devices, self.fleet, job, vendor, claim)
+        return _Containers(host.devices, self.fleet, job, vendor, claim, options)
 
     def output_of(self, job: Job, argv: Sequence[str]) -> str:
         """With one GPU, without which vLLM cannot even print its help."""
         gpus = self.gpus_for(job)
         with TemporaryDirectory() as folder, claimed(CONTAINER_CLAIM, unique_name(), remove_containers) as claim:
             self._prepare(job, Site(Path(folder), self.fleet.name))
-            options = self._machines(job, Host(gpus.devices if gpus else ()), claim).gpu_options([0])
+            options = [*_SERVING, *self._machines(job, Host(gpus.devices if gpus else ()), claim).gpu_options([0])]
             plain, secrets = split_secrets(engine_env(self.fleet, job))
             command = _run_argv(claim, self.fleet, mounts_of(self.fleet, job), plain | secrets, options)
             command += ["--entrypoint", argv[0], docker_name(job.deployment.image), *argv[1:]]
@@ -178,8 +233,7 @@ class DockerLauncher(HostLauncher):
         launch = launch_of(job)
         self._prepare(job, site)
         host = Host(self.idle_devices(job, site))
-        with (
-            claimed(CONTAINER_CLAIM, unique_name(), remove_containers) as claim,
-            deploy(launch, self.seats(job), self._machines(job, host, claim), site) as servers,
-        ):
-            yield servers
+        with claimed(CONTAINER_CLAIM, unique_name(), remove_containers) as claim:
+            options = [*_SERVING, *_ipc_options(launch), *_allowed_limits(job.deployment.image, claim)]
+            with deploy(launch, self.seats(job), self._machines(job, host, claim, options), site) as servers:
+                yield servers

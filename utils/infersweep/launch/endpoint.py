@@ -36,6 +36,10 @@ class _Endpoint:
     site: Site
     telemetry: Telemetry = field(default_factory=Telemetry)
 
+    @property
+    def engine_url(self) -> str:
+        return self.url
+
     def wait_ready(self) -> Reason | None:
         """Any OpenAI-style server lists its models, whatever its health route is."""
         started = time.monotonic()
@@ -51,6 +55,10 @@ class _Endpoint:
 
     def failure(self) -> Reason | None:
         """We cannot see its process; if it dies, the requests fail."""
+        return None
+
+    def fatal_error(self, point_failed: bool) -> Reason | None:
+        """We cannot see its logs."""
         return None
 
 

@@ -37,7 +37,10 @@ def is_whole(path: Path) -> bool:
 
 def _uri(image: str) -> str:
     """enroot wants a `#` after a registry, which Docker tells from a user's name by its dot or port."""
-    first, slash, rest = docker_name(image).partition("/")
+    name, _, digest = docker_name(image).partition("@")
+    if digest:  # enroot 3 reads what stands before an @ as a user. Every release takes a digest in the tag's place
+        name = f"{re.sub(r':[^/]*$', '', name)}:{digest}"
+    first, slash, rest = name.partition("/")
     is_registry = slash and (re.search("[.:]", first) or first == "localhost")
     if is_registry and first == "docker.io":  # that host is no registry; Docker itself goes to enroot's default
         return f"docker://{rest}"

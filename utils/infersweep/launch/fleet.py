@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from infersweep.core.errors import Fault, refuse
+from infersweep.core.job import WRAP_UP_MIN
 from infersweep.core.launch import Server
 from infersweep.core.secrets import is_secret
 from infersweep.core.stored import from_plain
@@ -28,7 +29,7 @@ class SlurmSettings:
     gpus_per_node: int
     partition: str | None = None
     account: str | None = None
-    time_limit_min: int = 480
+    time_limit_min: int = 480 - WRAP_UP_MIN  # a workflow ends a multi-node job after 480 at the soonest
     exclusive: bool = True
     exclude: tuple[str, ...] = ()
     interface: str | None = None

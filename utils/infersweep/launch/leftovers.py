@@ -8,6 +8,7 @@ from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import count, warn
 from infersweep.launch.docker import CONTAINER_CLAIM, remove_containers
 from infersweep.launch.scheduler import JOB_CLAIM, cancel_jobs
+from infersweep.launch.shared_memory import SHARED_MEMORY_CLAIM, remove_shared_memory
 
 
 def _remove_processes(tag: str) -> str | None:
@@ -18,6 +19,7 @@ _REMOVERS: dict[str, Callable[[str], str | None]] = {
     PROCESS_CLAIM: _remove_processes,
     CONTAINER_CLAIM: remove_containers,
     JOB_CLAIM: cancel_jobs,
+    SHARED_MEMORY_CLAIM: remove_shared_memory,
 }
 
 

@@ -13,6 +13,7 @@ from infersweep.core.errors import InfersweepError
 from infersweep.gpu.devices import detect
 from infersweep.gpu.idle import require_idle
 from infersweep.launch.ports import free_port
+from infersweep.launch.shared_memory import require_shared_memory
 
 MARK = "infersweep-node "
 
@@ -25,6 +26,7 @@ class Question:
     gpus: int
     shares: list[list[int]]  # the places of the GPUs of each process on this node
     ports: int
+    shared_memory_gb: float = 0
 
 
 @dataclass
@@ -80,6 +82,8 @@ def _answer(question: Question, facts: Facts) -> None:
         facts.visibility = [{} for _ in question.shares]
     else:
         _find_gpus(question, facts)
+    if question.shared_memory_gb:
+        require_shared_memory(question.shared_memory_gb)
     facts.address = _address(question.interface) if question.interface else None
     facts.ports = [free_port() for _ in range(question.ports)]
 

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from infersweep.core import children
 from infersweep.core.children import Child
+from infersweep.core.claims import claimed
 from infersweep.core.job import Job
 from infersweep.gpu.devices import Gpus
 from infersweep.launch.base import Running, Site, engine_env, launch_of
@@ -16,6 +17,12 @@ from infersweep.launch.fleet import Fleet
 from infersweep.launch.host import Host, HostLauncher
 from infersweep.launch.identity import engine_version
 from infersweep.launch.layout import Placed
+from infersweep.launch.shared_memory import (
+    SHARED_MEMORY_CLAIM,
+    mark_from_now,
+    remove_shared_memory,
+    require_shared_memory,
+)
 
 
 @dataclass(frozen=True)
@@ -43,5 +50,9 @@ class ProcessLauncher(HostLauncher):
             advice = f"install {launch.engine} on this host, or choose a fleet that runs its image with --fleet"
             children.require_program(server.argv[0], advice, {**os.environ, **self.fleet.env, **server.env}.get("PATH"))
         machines = _Processes(self.idle_devices(job, site), self.fleet, self.gpus_for(job))
-        with deploy(launch, self.seats(job), machines, site) as servers:
-            yield servers
+        with ExitStack() as stack:
+            if shared := launch.shared_memory:
+                require_shared_memory(shared.gb * sum(worker.replicas for worker in launch.workers))
+                mark = mark_from_now(shared.file_prefix)
+                stack.enter_context(claimed(SHARED_MEMORY_CLAIM, mark, remove_shared_memory))
+            yield stack.enter_context(deploy(launch, self.seats(job), machines, site))

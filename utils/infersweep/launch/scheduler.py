@@ -93,11 +93,19 @@ class Allocation:
         return ["srun", *where, *tasks, *self.gres, *_EVERY_STEP]
 
 
+def _whole_nodes(slurm: SlurmSettings) -> list[str]:
+    """--exclusive gives all CPUs and GPUs, but only the default share of memory. Slurm takes one --mem option."""
+    if not slurm.exclusive:
+        return []
+    asks_for_memory = any(re.match(r"--mem(-per-[cg]pu)?(=|$)", word) for word in slurm.salloc_args)
+    return ["--exclusive"] if asks_for_memory else ["--exclusive", "--mem=0"]
+
+
 @contextmanager
 def allocate(slurm: SlurmSettings, nodes: int, gpus: int, tasks: int, site: Site) -> Iterator[Allocation]:
     """Wait in the queue for nodes with this many GPUs and tasks each. Leaving the block empties them."""
     gres = (f"--gres=gpu:{gpus}",) if gpus else ()
-    size = [f"--nodes={nodes}", f"--ntasks-per-node={tasks}", *gres, *(["--exclusive"] if slurm.exclusive else [])]
+    size = [f"--nodes={nodes}", f"--ntasks-per-node={tasks}", *gres, *_whole_nodes(slurm)]
     with claimed(JOB_CLAIM, unique_name(), cancel_jobs) as name:
         options = [*size, *queue_options(slurm), f"--comment={site.runner_name}", *slurm.salloc_args]
         argv = ["salloc", *options, f"--job-name={name}", "sh", "-c", _HOLDER]

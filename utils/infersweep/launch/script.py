@@ -2,9 +2,10 @@
 
 import re
 import shutil
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from glob import escape
 from pathlib import Path
 
@@ -17,10 +18,13 @@ from infersweep.core.job import Job
 from infersweep.core.messages import warn
 from infersweep.core.names import safe_name
 from infersweep.core.point import Kind, MultiNode, hardware_of
+from infersweep.core.result import Reason
 from infersweep.core.stored import digest
+from infersweep.engines.failures import explained
 from infersweep.gpu.devices import detect
 from infersweep.gpu.idle import require_idle
 from infersweep.launch.base import Site
+from infersweep.launch.docker import script_containers_removed
 from infersweep.launch.intake import LOG_ARCHIVE, copy_file, is_plain_file
 from infersweep.launch.scheduler import JOB_CLAIM, cancel_jobs, queued
 from infersweep.launch.script_env import result_filename, runner_variables, script_variables
@@ -31,13 +35,8 @@ _EVAL_FILES = ("meta_env.json", "results*.json", "sample*.jsonl")
 _SWEBENCH_FILES = ("agent_preds.json", "predictions.jsonl", "swebench_report_*.json", "*.traj*")
 _AGENTIC_FILES = ("results/aiperf_artifacts/**/*",)
 _USES_SLURM = re.compile(rb"^(?![ \t]*#).*\b(salloc|sbatch|srun|squeue|srtctl)\b", re.MULTILINE)
+_USES_DOCKER = re.compile(rb"^(?![ \t]*#).*\bdocker\b", re.MULTILINE)
 _LATE_FILE_S = 10  # a network file system may show a node's file after its job has ended
-
-
-@dataclass(frozen=True)
-class ScriptRun:
-    succeeded: bool
-    last_words: str
 
 
 class _Checkout:
@@ -62,12 +61,16 @@ class _Checkout:
     def has_result(self) -> bool:
         return any(path.parent == self._root and path.match(self._result_pattern) for path in self._written())
 
+    def copy_to(self, folder: Path) -> list[Path]:
+        written = [path for path in self._written() if not path.is_relative_to(folder)]
+        for path in written:
+            copy_file(path, folder / path.relative_to(self._root))
+        return written
+
     def move_to(self, folder: Path) -> None:
-        for path in self._written():
-            if not path.is_relative_to(folder):
-                copy_file(path, folder / path.relative_to(self._root))
-                with suppress(OSError):  # a container may have left it to root
-                    path.unlink()
+        for path in self.copy_to(folder):
+            with suppress(OSError):  # a container may have left it to root
+                path.unlink()
 
 
 def _slurm_jobs_cancelled(runner_name: str) -> AbstractContextManager[object]:
@@ -88,21 +91,50 @@ def _require_idle_host(job: Job) -> None:
         require_idle(gpus.devices[: job.deployment.gpus])
 
 
-def run_script(job: Job, script: Path, root: Path, site: Site, require_power: bool) -> ScriptRun:
-    """Run it in the checkout, one at a time, and move what it wrote into the site's folder."""
+@dataclass(frozen=True)
+class ScriptRun:
+    script: Path
+    child: Child
+    checkout: _Checkout
+    site: Site
+
+    def wait(self, timeout_s: float) -> bool:
+        """Whether it succeeded within the time."""
+        succeeded = self.site.wait_for(self.child, timeout_s) == 0
+        if succeeded:
+            children.wait_until(self.checkout.has_result, _LATE_FILE_S)
+        return succeeded
+
+    def failure(self, code: str) -> Callable[[], Reason]:
+        """Its state now, with the cause in the logs, which are read later, once they are in the site's folder."""
+        folder, name = self.site.folder, self.script.name
+        state, last_words = f"{name} {self.child.state()}", f"{name} {self.child.obituary()}"
+
+        def reason() -> Reason:
+            logs = [folder / "server.log", *sorted(folder.glob("results/*.log")), self.child.log]
+            return explained(code, self.site.causes, dict.fromkeys(logs, 0), state, last_words)
+
+        return cache(reason)
+
+    def copy_results(self) -> None:
+        """For a script that is still running. Stopping it may take longer than we are given."""
+        self.checkout.copy_to(self.site.folder)
+
+
+@contextmanager
+def started_script(job: Job, script: Path, root: Path, site: Site, require_power: bool) -> Iterator[ScriptRun]:
+    """It runs in the checkout, one at a time. Leaving the block stops it, and moves its files to the site's folder."""
     children.require_program("bash")
     env = runner_variables() | script_variables(job, root, site.runner_name, require_power)
     with site.locked(cache_dir() / "locks" / digest(str(root.resolve()))), ExitStack() as stack:
         checkout = _Checkout(root, job, result_filename(job, site.runner_name))
         stack.callback(checkout.move_to, site.folder)
-        if _USES_SLURM.search(script.read_bytes()):
+        if _USES_SLURM.search(text := script.read_bytes()):
             stack.enter_context(_slurm_jobs_cancelled(site.runner_name))
         else:
             _require_idle_host(job)
+        if _USES_DOCKER.search(text):
+            stack.enter_context(script_containers_removed(root))
         argv = ["bash", str(script)]
         child = stack.enter_context(Child(argv, site.folder / "script.log", env=env, inherit_env=False, cwd=root))
-        succeeded = site.wait_for(child, job.time_limit_min * 60) == 0
-        last_words = f"{script.name} {child.obituary()}"
-        if succeeded:
-            children.wait_until(checkout.has_result, _LATE_FILE_S)
-    return ScriptRun(succeeded, last_words)
+        yield ScriptRun(script, child, checkout, site)

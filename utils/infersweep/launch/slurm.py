@@ -11,9 +11,11 @@ from infersweep.core import children
 from infersweep.core.children import Child
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Job
+from infersweep.core.launch import Launch
+from infersweep.core.messages import warn
 from infersweep.core.result import Environment
 from infersweep.gpu import sampler
-from infersweep.launch import probe
+from infersweep.launch import probe, shared_memory
 from infersweep.launch.base import Launcher, Running, Site, engine_env, launch_of
 from infersweep.launch.containers import mounts_of, prepare_model_cache, split_secrets, with_model_cache
 from infersweep.launch.deploy import deploy
@@ -98,6 +100,7 @@ class SlurmLauncher(Launcher):
         assert fleet.slurm  # `read_fleet` saw to it
         self.fleet = with_model_cache(fleet) if fleet.enroot else fleet
         self._slurm = fleet.slurm
+        self.runs_image = bool(fleet.enroot)
 
     def local_gpus(self, job: Job) -> None:
         return None
@@ -116,13 +119,15 @@ class SlurmLauncher(Launcher):
         prepare_model_cache(self.fleet)
         return imported(self.fleet, self.fleet.enroot, job.deployment.image, site) if self.fleet.enroot else None
 
-    def _questions(self, seats: Sequence[Seat], site: Site) -> Iterator[probe.Question]:
+    def _questions(self, launch: Launch, seats: Sequence[Seat], site: Site) -> Iterator[probe.Question]:
         for node, (gpus, ports) in enumerate(zip(gpus_by_node(seats), ports_by_node(seats), strict=True)):
             shares = [list(seat.gpus) for seat in seats if seat.node == node]
-            yield probe.Question(str(site.folder), self.fleet.vendor, self._slurm.interface, gpus, shares, ports)
+            shared_gb = launch.shared_memory.gb * sum(map(bool, shares)) if launch.shared_memory else 0
+            vendor, interface = self.fleet.vendor, self._slurm.interface
+            yield probe.Question(str(site.folder), vendor, interface, gpus, shares, ports, shared_gb)
 
-    def _probe(self, allocation: Allocation, seats: Sequence[Seat], site: Site) -> list[probe.Facts]:
-        questions = dict(zip(allocation.nodes, map(asdict, self._questions(seats, site)), strict=False))
+    def _probe(self, launch: Launch, allocation: Allocation, seats: Sequence[Seat], site: Site) -> list[probe.Facts]:
+        questions = dict(zip(allocation.nodes, map(asdict, self._questions(launch, seats, site)), strict=False))
         argv = [*allocation.srun(list(questions)), self._slurm.python, "-m", probe.__name__, json.dumps(questions)]
         what = f"the nodes need a Python with infersweep (`slurm.python` is {self._slurm.python}): their check"
         lines = site.complete(what, slurm_child(argv, site.folder / "nodes.log"), _PROBE_TIMEOUT_S).splitlines()
@@ -132,6 +137,22 @@ class SlurmLauncher(Launcher):
         if refusals := [f"node {facts.name}: {facts.refusal}" for facts in found if facts.refusal]:
             raise InfersweepError("; ".join(refusals))
         return [replace(facts, address=facts.address or address_of(facts.name)) for facts in found]
+
+    @contextmanager
+    def _shared_memory_removed(self, launch: Launch, allocation: Allocation) -> Iterator[None]:
+        """On each node, after the servers have stopped and while the nodes are still ours."""
+        if not launch.shared_memory:
+            yield
+            return
+        mark = shared_memory.mark_from_now(launch.shared_memory.file_prefix)
+        try:
+            yield
+        finally:
+            argv = [*allocation.srun(allocation.nodes), self._slurm.python, "-m", shared_memory.__name__, mark]
+            try:
+                ask_slurm(*argv)
+            except InfersweepError as error:
+                warn(f"files of the KV offload may be left in /dev/shm of {', '.join(allocation.nodes)}: {error}")
 
     def _gpus_to_ask(self, seats: Sequence[Seat]) -> int:
         if self.fleet.vendor == "none":
@@ -146,6 +167,7 @@ class SlurmLauncher(Launcher):
         mpi = any(seat.ranks > 1 and seat.server.span and seat.server.span.mpi for seat in seats)
         tasks = self._slurm.gpus_per_node if mpi else 1
         with allocate(self._slurm, len(gpus_by_node(seats)), self._gpus_to_ask(seats), tasks, site) as allocation:
-            steps = _Steps(self.fleet, self._slurm, job, image, allocation, seats, self._probe(allocation, seats, site))
-            with deploy(launch, seats, steps, site) as servers:
+            facts = self._probe(launch, allocation, seats, site)
+            steps = _Steps(self.fleet, self._slurm, job, image, allocation, seats, facts)
+            with self._shared_memory_removed(launch, allocation), deploy(launch, seats, steps, site) as servers:
                 yield servers

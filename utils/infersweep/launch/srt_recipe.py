@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core.errors import Fault, InfersweepError, InputError, refuse, suggestion
-from infersweep.core.point import FixedLength, Kind, MultiNode, Parallelism, Point, Role
+from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point, Role
 from infersweep.core.repository import Repository
 from infersweep.core.yamlfile import Document, read_yaml
 from infersweep.engines.layers import merged, without_nulls
@@ -21,7 +21,13 @@ _SPELLINGS = {
     "ep": ("expert-parallel-size", "ep-size", "ep", "moe-expert-parallel-size"),
     "dpa": ("enable-dp-attention", "enable-attention-dp", "attn-dp-size"),
 }
+_TRANSFER = "disaggregation-transfer-backend"
 _SPECULATION = ("speculative-algorithm", "speculative-config")
+_VLLM_OFFLOAD_CONNECTORS = {
+    "native": "offloadingconnector",
+    "vllm-simple": "simplecpuoffload",
+    "mooncake": "mooncakestore",
+}
 
 
 def _section(data: Any, *keys: str) -> dict[str, Any]:
@@ -72,6 +78,10 @@ class SrtRecipe:
         engine = self.data.get("engine") or self.section("backend")
         return str(engine.get("type", "sglang") if isinstance(engine, dict) else engine)
 
+    @property
+    def frontend(self) -> str:
+        return str(self.section("frontend").get("type", "dynamo"))
+
     def role(self, name: str) -> dict[str, Any]:
         """Its `workers`, `nodes`, `gpus` and `args`, from either of srt-slurm's layouts."""
         if "roles" in self.data:
@@ -83,6 +93,20 @@ class SrtRecipe:
 
     def args(self, role: str) -> dict[str, Any]:
         return {str(key).replace("_", "-"): value for key, value in _section(self.role(role), "args").items()}
+
+    def with_transfer(self, backend: str) -> "SrtRecipe":
+        """Where the recipe does not say how SGLang moves the KV cache, it is as the row says, and not by mooncake."""
+        data = self.data
+        for role in ("prefill", "decode"):
+            if self.engine == "sglang" and self.role(role).get("workers") and _TRANSFER not in self.args(role):
+                args = {_TRANSFER: backend}
+                over = (
+                    {"roles": {role: {"args": args}}}
+                    if "roles" in data
+                    else {"backend": {"sglang_config": {role: args}}}
+                )
+                data = merged(data, over)
+        return SrtRecipe(self.document, data)
 
     def served_model(self, model_paths: Mapping[str, str]) -> str:
         """Unless the recipe names it, srt-slurm serves a model under the name of its folder."""
@@ -125,6 +149,59 @@ def _role_pairs(recipe: SrtRecipe, name: str, role: Role) -> Iterator[tuple[str,
     yield from ((f"{name} {size}", value, wanted[size]) for size, value in _sizes(recipe, name).items())
 
 
+def _connectors(recipe: SrtRecipe, role: str) -> str:
+    """Text that names each of vLLM's KV connectors. srt-slurm adds NIXL unless the recipe says otherwise."""
+    args = recipe.args(role)
+    short = args.get("connector") or recipe.section("backend").get("connector", "nixl")
+    return f"{short} {args.get('kv-transfer-config')}".lower()
+
+
+def _transfer(recipe: SrtRecipe, claimed: str) -> str:
+    """How the recipe moves the KV cache from prefill to decode."""
+    args = recipe.args("prefill")
+    if recipe.engine == "vllm":
+        return claimed if claimed.lower() in _connectors(recipe, "prefill") else "another"
+    if recipe.engine == "trtllm":  # what DEFAULT means depends on the release
+        backend = str(_section(args, "cache-transceiver-config").get("backend", "default")).lower()
+        return claimed if backend == "default" else backend
+    return str(args.get(_TRANSFER))
+
+
+def _offloads(recipe: SrtRecipe, role: str, backend: str) -> bool:
+    args = recipe.args(role)
+    if recipe.engine == "vllm":
+        if args.get("kv-offloading-size"):
+            return backend in (args.get("kv-offloading-backend", "native"), "vllm-simple")
+        return _VLLM_OFFLOAD_CONNECTORS.get(backend, backend) in _connectors(recipe, role)
+    if recipe.engine == "trtllm":
+        return backend == "native" and bool(_section(args, "kv-cache-config").get("host_cache_size"))
+    hierarchical = args.get("enable-hierarchical-cache") and backend in ("hicache", args.get("hicache-storage-backend"))
+    return bool(hierarchical or args.get(f"enable-{backend}"))
+
+
+def _component_pairs(recipe: SrtRecipe, what: Deployment, topology: MultiNode) -> Iterator[tuple[str, Any, Any]]:
+    """The router, KV transfer and offload that a row names must be in the recipe."""
+    if what.router:
+        yield "the router", f"{recipe.frontend}-router", what.router.name
+    yield "disaggregation", bool(recipe.role("decode").get("workers")), topology.disagg
+    if topology.kv_p2p_transfer:
+        transfer = _transfer(recipe, topology.kv_p2p_transfer) if topology.decode.workers else "none"
+        yield "the KV transfer", transfer, topology.kv_p2p_transfer
+    if what.kv_offload:
+        backend = what.kv_offload.backend.name
+        offloads = any(_offloads(recipe, role, backend) for role in ("prefill", "decode", "agg"))
+        yield "the offload backend", backend if offloads else "absent", backend
+
+
+def _version_faults(recipe: SrtRecipe, image: str) -> Iterator[Fault]:
+    """srt-slurm installs Dynamo 0.8.0 unless told otherwise, which imports modules that SGLang has dropped."""
+    release = re.search(r"lmsysorg/sglang:v(\d+)\.(\d+)\.(\d+)", image)
+    too_new = release and tuple(map(int, release.groups())) >= (0, 5, 12)
+    if too_new and recipe.frontend == "dynamo" and not recipe.section("dynamo"):
+        advice = "name one that was made for it, as `dynamo: {version: ...}`"
+        yield Fault(recipe.document.path, None, f"srt-slurm's default Dynamo cannot start in {image}; {advice}")
+
+
 def _pairs(
     recipe: SrtRecipe, point: Point, topology: MultiNode, srt: SrtSlurmSettings
 ) -> Iterator[tuple[str, Any, Any]]:
@@ -140,8 +217,7 @@ def _pairs(
     )
     for name, role in zip(("prefill", "decode", "agg"), roles, strict=True):
         yield from _role_pairs(recipe, name, role)
-    if topology.kv_p2p_transfer and (transfer := recipe.args("prefill").get("disaggregation-transfer-backend")):
-        yield "the KV transfer", transfer, topology.kv_p2p_transfer
+    yield from _component_pairs(recipe, what, topology)
     speculates = any(name in recipe.args(role) for role in ("decode", "agg") for name in _SPECULATION)
     yield "speculation", speculates, what.spec_decoding != "none"
     if isinstance(point.workload, FixedLength) and point.kind is Kind.THROUGHPUT:
@@ -169,6 +245,8 @@ def recipe_for(point: Point, repository: Repository, srt: SrtSlurmSettings) -> S
     assert config_file
     document = read_yaml(_recipe_path(config_file, repository, srt))
     recipe = SrtRecipe(document, _variant(document, config_file.partition(":")[2]))
+    if topology.kv_p2p_transfer:
+        recipe = recipe.with_transfer(topology.kv_p2p_transfer)
     refuse(
         Fault(
             document.path, None, f"{name} is {ours} here and {rows} in {point.config_key or 'the row'}; make them agree"
@@ -176,4 +254,5 @@ def recipe_for(point: Point, repository: Repository, srt: SrtSlurmSettings) -> S
         for name, ours, rows in _pairs(recipe, point, topology, srt)
         if ours != rows
     )
+    refuse(_version_faults(recipe, point.deployment.image))
     return recipe

@@ -13,7 +13,7 @@ import yaml
 from infersweep.core import children
 from infersweep.core.claims import claimed, unique_name
 from infersweep.core.errors import InfersweepError
-from infersweep.core.files import write_atomic
+from infersweep.core.files import read_text, write_atomic
 from infersweep.core.job import Job
 from infersweep.core.launch import Launch
 from infersweep.core.messages import plain, say, warn
@@ -21,7 +21,8 @@ from infersweep.core.point import FixedLength, Kind, MultiNode
 from infersweep.core.repository import Repository
 from infersweep.core.result import Environment, Reason
 from infersweep.core.secrets import redact
-from infersweep.engines.layers import merged
+from infersweep.engines.failures import explained
+from infersweep.engines.layers import merged, without_nulls
 from infersweep.engines.multinode import require_heeded_settings
 from infersweep.launch.base import Launcher, Running, Site, Telemetry
 from infersweep.launch.containers import Mount
@@ -35,7 +36,9 @@ from infersweep.launch.srt_recipe import SrtRecipe, recipe_for
 
 _EXPORTER = "dcgm-exporter"
 # Power never fails the job there: the audit judges each window by itself.
-_TELEMETRY = {"enabled": True, "provider": "dcgm-power", "required": False, "storage_subdir": "power"}
+_TELEMETRY = {"enabled": True, "required": False, "storage_subdir": "power"}
+_SAMPLE_PERIOD_S = 1.0  # older releases default to 5, and then refuse that as too slow for power
+_PROVIDER_FIELD = re.compile(r"^class TelemetryConfig\b(?:(?!^class ).)*?^    provider:", re.MULTILINE | re.DOTALL)
 _SUBMIT_TIMEOUT_S = 600
 _SLOWEST_POLL_S = 10.0
 _LONGEST_SILENCE_S = 1800  # a busy or restarting controller is no reason to give up hours of work
@@ -62,15 +65,22 @@ def pinned_srtctl(fleet: Fleet) -> Path:
     return program
 
 
-def _benchmark(job: Job, recipe: SrtRecipe) -> dict[str, Any]:
+def _provider(srt: SrtSlurmSettings) -> str | None:
+    """Up to v1.0.58 srt-slurm must be told to measure power. Later ones know no other telemetry, and refuse the key."""
+    schema = site_path(srt.checkout) / "src" / "srtctl" / "core" / "schema.py"
+    return "dcgm-power" if schema.is_file() and _PROVIDER_FIELD.search(read_text(schema)) else None
+
+
+def _benchmark(job: Job, recipe: SrtRecipe, srt: SrtSlurmSettings) -> dict[str, Any]:
     """A throughput job runs the points that are still wanted. Any other only serves, for our own client."""
     if job.kind is not Kind.THROUGHPUT:
         return {"benchmark": {"type": "manual"}, "telemetry": {"enabled": False}}
     concs = "x".join(str(planned.point.conc) for planned in job.points)
-    exporter = {"dcgm_exporter": {"container_image": _EXPORTER, "port": 9401}}
+    defaults = {"default_frequency": _SAMPLE_PERIOD_S, "dcgm_exporter": {"container_image": _EXPORTER, "port": 9401}}
+    telemetry = merged(defaults, recipe.section("telemetry")) | _TELEMETRY | {"provider": _provider(srt)}
     return {
         "benchmark": recipe.section("benchmark") | {"concurrencies": concs},
-        "telemetry": merged(exporter, recipe.section("telemetry")) | _TELEMETRY,
+        "telemetry": without_nulls(telemetry),
     }
 
 
@@ -121,6 +131,18 @@ class SrtJob:
     def log(self) -> Path:
         return self.logs / f"sweep_{self.job_id}.log"
 
+    @property
+    def engine_url(self) -> str:
+        return self.url
+
+    @property
+    def seconds(self) -> float:
+        """On its nodes, until it was last asked about."""
+        return max(0.0, self._asked - self.started) if self.started else 0.0
+
+    def copy_logs(self) -> None:
+        copy_tree(self.logs, self.site.folder / "LOGS")
+
     def has_ended(self) -> bool:
         """Asks the controller less often as the job ages. Its Slurm time limit is its deadline."""
         now = time.monotonic()
@@ -141,13 +163,20 @@ class SrtJob:
             return self.log.read_text(errors="replace")
         return ""
 
-    def last_words(self) -> str:
+    def ending(self, code: str) -> Reason:
+        """The workers write logs of their own, which hold the cause more often than srt-slurm's does."""
         tail = redact("\n".join(self._log_text().splitlines()[-40:]))
         ended = f"srt-slurm's job {self.job_id} ended"
-        return f"{ended}; its last lines follow (all in {self.log})\n{tail}" if tail else f"{ended}, and wrote no log"
+        words = f"{ended}; its last lines follow (all in {self.log})\n{tail}" if tail else f"{ended}, and wrote no log"
+        logs = [*sorted(self.logs.glob("*.out")), self.log]
+        return explained(code, self.site.causes, dict.fromkeys(logs, 0), ended, words)
 
     def failure(self) -> Reason | None:
-        return Reason("engine_exited", self.last_words()) if self.has_ended() else None
+        return self.ending("engine_exited") if self.has_ended() else None
+
+    def fatal_error(self, point_failed: bool) -> Reason | None:
+        """srt-slurm watches the workers itself, and ends the job when one fails."""
+        return None
 
     def wait_ready(self) -> Reason | None:
         """srt-slurm ends the job at its own deadline."""
@@ -164,7 +193,7 @@ def _apply(job: Job, fleet: Fleet, recipe: SrtRecipe, program: Path, name: str, 
     folder = site.folder / "launch"
     cluster_file, recipe_file = folder / "srtslurm.yaml", folder / "recipe.yaml"
     write_atomic(cluster_file, yaml.safe_dump(_cluster_file(fleet, job, recipe, site)))
-    data = recipe.data | {"name": name} | _site_settings(fleet, recipe) | _benchmark(job, recipe)
+    data = recipe.data | {"name": name} | _site_settings(fleet, recipe) | _benchmark(job, recipe, _srt(fleet))
     write_atomic(recipe_file, yaml.safe_dump(data, sort_keys=False))
     env = {
         "SRTSLURM_CONFIG": str(cluster_file),
@@ -190,10 +219,13 @@ def submit(job: Job, fleet: Fleet, repository: Repository, site: Site) -> Iterat
     try:
         with claimed(JOB_CLAIM, unique_name(), cancel_jobs) as name:
             submitted = _apply(job, fleet, recipe, program, name, site)
-            yield submitted
+            try:
+                yield submitted
+            finally:
+                submitted.copy_logs()  # we may be killed before it has left the queue
     finally:
         if submitted:
-            copy_tree(submitted.logs, site.folder / "LOGS")
+            submitted.copy_logs()
             pack_logs(site.folder, sorted((site.folder / "LOGS").glob("*")))
 
 

@@ -51,14 +51,14 @@ class Benchmark:
             self._prepared = self._prepared or self._make_requests()
             return self._prepared
 
-    def run(self, url: str, watch: Watch = lambda _done, _total: True) -> dict[str, Any]:
-        """The raw result. The requests are freed afterwards."""
+    def run(self, url: str, watch: Watch = lambda _done, _total: True, engine_url: str | None = None) -> dict[str, Any]:
+        """The raw result. The requests are freed afterwards. `engine_url` has the metrics, where `url` is a router."""
         settings = self._settings
         endpoint = Endpoint.parse(url, settings.path or ROUTES[settings.route], settings.dialect.keep_alive)
         endpoint.resolve()
         prepared = self.prepare()
         try:
-            return raw_result(self._measure(endpoint, prepared, watch))
+            return raw_result(self._measure(endpoint, endpoint.beside(engine_url), prepared, watch))
         finally:
             prepared.warmup.close()
             prepared.measured.close()
@@ -79,12 +79,12 @@ class Benchmark:
                 )
         return _Prepared(warmup, measured, source.shared_tokens)
 
-    def _measure(self, endpoint: Endpoint, prepared: _Prepared, watch: Watch) -> Measurement:
+    def _measure(self, endpoint: Endpoint, engine: Endpoint, prepared: _Prepared, watch: Watch) -> Measurement:
         settings, warmups = self._settings, len(prepared.warmup)
         total = warmups + len(prepared.measured)
         warmup = self._deliver(endpoint, prepared.warmup, lambda done: watch(done, total)) if warmups else None
         alive = watch(warmups, total) and not (warmup and warmup.cancelled)
-        before = scrape(endpoint, settings.dialect.metrics_path if alive else None)
+        before = scrape(engine, settings.dialect.metrics_path if alive else None)
         if settings.profile and endpoint.ask("POST", "/start_profile", _PROFILER_TIMEOUT_S) is None:
             raise InfersweepError(f"{endpoint.url}: POST /start_profile failed; start the engine with its profiler on")
         try:
@@ -97,7 +97,7 @@ class Benchmark:
             if settings.profile and endpoint.ask("POST", "/stop_profile", _PROFILER_TIMEOUT_S) is None:
                 warn(f"{endpoint.url}: POST /stop_profile failed, so the trace may be missing")
         watch(total, total)
-        after = scrape(endpoint, settings.dialect.metrics_path if before and not delivery.cancelled else None)
+        after = scrape(engine, settings.dialect.metrics_path if before and not delivery.cancelled else None)
         lengths = prepared.measured.input_lens, prepared.measured.max_tokens
         return Measurement(settings, *lengths, prepared.shared_tokens, warmup, delivery, Counters(before, after))
 

@@ -15,6 +15,21 @@ TEMPLATE_ADVICE = "turn the chat template off and use the chat route, where the 
 _TRAINING_MARK = re.compile(r"\{%(-?)\s*(end)?generation\s*(-?)%\}")
 _TODAY = date(2026, 1, 1)  # some templates print the date, and prompts must be reproducible
 
+# DeepSeek-V3.2 and V4 ship a Python encoder in place of a template. It gives this for plain text, with thinking.
+_BAR = "\N{FULLWIDTH VERTICAL LINE}"
+DEEPSEEK_TOKENS = _BEGIN, _END, _USER, _ASSISTANT = tuple(
+    f"<{_BAR}{name}{_BAR}>" for name in ("begin▁of▁sentence", "end▁of▁sentence", "User", "Assistant")
+)
+DEEPSEEK_TEMPLATE = "".join(
+    [
+        f"{_BEGIN}{{% for message in messages %}}",
+        f"{{% if message.role == 'user' %}}{_USER}{{{{ message.content }}}}",
+        f"{{% elif message.role == 'assistant' %}}{_ASSISTANT}</think>{{{{ message.content }}}}{_END}",
+        "{% else %}{{ message.content }}{% endif %}",
+        f"{{% endfor %}}{_ASSISTANT}<think>",
+    ]
+)
+
 
 def _refuse(message: str) -> NoReturn:
     raise TemplateError(message)

@@ -45,6 +45,7 @@ class Request:
     max_tokens: int = 0
     forced: bool = False  # a reply of fewer tokens has failed
     index: int = 0  # comes back in the Outcome
+    headers: bytes = b""  # whole lines, besides those of every request
 
 
 @dataclass(slots=True)
@@ -219,8 +220,8 @@ class Client:
 
     def _transmit(self, exchange: Exchange, connection: Connection | None) -> None:
         """A failure is reported from the loop, so that refused requests do not recurse through their driver."""
-        body = exchange.request.body
-        message = b"%b%d\r\n\r\n%b" % (self._head, len(body), body)
+        request = exchange.request
+        message = b"%b%d\r\n%b\r\n%b" % (self._head, len(request.body), request.headers, request.body)
         exchange.reply.start_clock()
         try:
             connection = connection or self._pool.open()

@@ -45,6 +45,10 @@ class Endpoint:
             root = root.removesuffix(path).removesuffix("/v1")
         return cls(parts.scheme == "https", host, port, root, path, keep_alive, api_key)
 
+    def beside(self, url: str | None) -> "Endpoint":
+        """The same route of the server at `url`, where there is another."""
+        return Endpoint.parse(url, self.path, self.keep_alive) if url else self
+
     @property
     def authority(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host

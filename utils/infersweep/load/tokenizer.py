@@ -36,12 +36,14 @@ class Tokenizer:
     @cached_property
     def chat_template(self) -> Callable[[list[dict[str, Any]]], str]:
         """Renders messages, with the prompt for the assistant's turn."""
-        from infersweep.load.chat_template import TEMPLATE_ADVICE, compile_template
+        from infersweep.load.chat_template import DEEPSEEK_TEMPLATE, DEEPSEEK_TOKENS, TEMPLATE_ADVICE, compile_template
 
         path = self._find("chat_template.jinja", download="chat_template" not in self._config)
         source = read_text(path) if path else self._config.get("chat_template")
         if isinstance(source, list):
             source = next((each["template"] for each in source if each.get("name") == "default"), None)
+        if not source and all(self._inner.token_to_id(token) is not None for token in DEEPSEEK_TOKENS):
+            source = DEEPSEEK_TEMPLATE
         if not source:
             raise InfersweepError(f"{self.name} has no chat template; {TEMPLATE_ADVICE}")
         named = {key: value for key, value in self._config.items() if key.endswith("_token") and value}

@@ -7,11 +7,13 @@ from infersweep.engines.catalog import Rendered
 from infersweep.plan.reach import Reached
 
 # These decide how we wait for a server and describe it, not how it performs.
-_INERT_LAUNCH_FIELDS = ("boot_timeout_s", "version_argv", "health_path")
+_INERT_LAUNCH_FIELDS = ("boot_timeout_s", "version_argv", "health_path", "shared_memory")
 
 
 def fingerprint(point: Point, rendered: Rendered, reached: Reached) -> str:
     launch = to_plain(rendered.launch) if rendered.launch else {}
+    if not launch.get("session_header"):  # a launch without a router's header hashes as if there were no such field
+        launch.pop("session_header", None)
     return digest(
         {
             "method": METHOD_VERSION,

@@ -10,7 +10,7 @@ from infersweep.core.files import read_json
 from infersweep.core.job import LoadSettings
 from infersweep.core.result import Reason, reasons_in
 from infersweep.core.stats import exceeds_share, finite
-from infersweep.core.stored import FORMAT_VERSION, require_known_version
+from infersweep.core.stored import FORMAT_VERSION, require_known_version, to_plain
 
 _RATES = ("total_token_throughput", "output_throughput")
 _UNCOUNTED = Reason("requests_uncounted", "the result has no num_prompts and completed, so failures cannot be seen")
@@ -112,4 +112,4 @@ def verdict_of(
         if reason.code not in {each.code for each in found}:
             found.append(reason)
     counts = {"requests": requests} if requests else {"warnings": [asdict(_UNCOUNTED)]}
-    return {"format_version": FORMAT_VERSION, **counts, **own, "valid": not found, "reasons": list(map(asdict, found))}
+    return {"format_version": FORMAT_VERSION, **counts, **own, "valid": not found, "reasons": to_plain(found)}

@@ -1,14 +1,14 @@
 """Measuring an eval point: a score, held to its threshold."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 
+from infersweep.core.job import SWEBENCH
 from infersweep.core.result import Observation, Reason
 from infersweep.core.stats import exceeds_share
-from infersweep.core.stored import FORMAT_VERSION
+from infersweep.core.stored import FORMAT_VERSION, to_plain
 from infersweep.evals.lm_eval import Graded, LmEval
 from infersweep.evals.programs import Sitting
-from infersweep.evals.settings import SWEBENCH, EvalSettings
+from infersweep.evals.settings import EvalSettings
 from infersweep.evals.swebench import SweBench
 from infersweep.results.evals.gate import Thresholds, gate_reasons
 from infersweep.sweep.measurer import Target, Task
@@ -44,6 +44,6 @@ class AccuracyMeasurer:
         )
         graded = self._grader.grade(sitting)
         errored = tuple(_errored(graded, planned.load.max_failed_share))
-        ours = {"format_version": FORMAT_VERSION, "answers": graded.answers, "reasons": list(map(asdict, errored))}
+        ours = {"format_version": FORMAT_VERSION, "answers": graded.answers, "reasons": to_plain(errored)}
         raw = graded.result | {"model_name": planned.point.deployment.model, "infersweep": ours}
         return Observation(raw, errored + gate_reasons(raw, self._thresholds, planned.point.deployment.model_prefix))

@@ -94,7 +94,7 @@ class AgenticMeasurer:
             return target.alive()
 
         task, point = self._task, self._task.planned.point
-        replayed = self._replay().run(target.url, watch)
+        replayed = self._replay().run(target.url, watch, target.engine_url)
         export = _export(replayed, self._dataset)
         export.write(task.folder / repeat_name(replay_folder(point.conc), task.repeat) / FOLDER)
         raw = raw_result(export, point, self._settings.max_failed_share, replayed.reasons)
@@ -102,7 +102,7 @@ class AgenticMeasurer:
         for caution in cautions:
             warn(f"{point}: {caution.detail}")
         raw["infersweep"] |= {
-            "warnings": list(map(asdict, cautions)),
+            "warnings": [caution.as_json() for caution in cautions],
             "warmups_per_lane": self._settings.warmups_per_lane,
             "client": replayed.client and asdict(replayed.client),
         }
@@ -122,6 +122,7 @@ class AgenticMeasurer:
             idle_timeout_s=load.idle_timeout_s,
             seed=load.seed,
             salt=task.salt,
+            session_header=task.launch.session_header,
         )
 
     def _cautions(self, replayed: Replayed) -> Iterator[Reason]:

@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from glob import escape
 
 from infersweep.core.errors import InfersweepError
@@ -14,12 +15,14 @@ from infersweep.core.names import result_name
 from infersweep.core.point import Kind, MultiNode
 from infersweep.core.result import Observation, Reason
 from infersweep.launch.base import Delegate, Site
-from infersweep.launch.script import PRODUCER_STAMP, run_script
+from infersweep.launch.script import PRODUCER_STAMP, started_script
 from infersweep.launch.script_env import result_filename
-from infersweep.launch.srt_slurm import submit
+from infersweep.launch.srt_slurm import SrtJob, submit
 from infersweep.sweep.ledger import repeat_name
 from infersweep.sweep.left_results import JUDGES, RESULT_MISSING, Left
 from infersweep.sweep.power import PowerAudit, audit_left_files
+
+DELEGATE_FAILED = "delegate_failed"
 
 
 @dataclass(frozen=True)
@@ -35,32 +38,50 @@ class Delivered:
 class _Run:
     left: Left
     seconds: float
-    last_words: str
+    failure: Callable[[], Reason]  # what to say where it failed; the logs are read only then
     failed: bool = False  # in a way that voids even a result that looks whole
 
 
-def _by_script(job: Job, delegate: Delegate, site: Site, require_power: bool) -> _Run:
+def _by_script(job: Job, delegate: Delegate, site: Site, require_power: bool, salvage: Callable[[_Run], None]) -> _Run:
     assert delegate.fleet.path
     started, name = time.monotonic(), escape(result_filename(job, site.runner_name))
-    ran = run_script(job, delegate.fleet.path, delegate.repository.root.absolute(), site, require_power)
     several = isinstance(job.deployment.topology, MultiNode)
-    results = sorted(site.folder.glob(f"{name}_*.json" if several else f"{name}.json"))
-    # A ladder that broke off keeps the points that it finished.
-    failed = not ran.succeeded and not several
-    return _Run(
-        Left(site.folder, tuple(results), delegate.repository), time.monotonic() - started, ran.last_words, failed
-    )
+
+    def run(failure: Callable[[], Reason], succeeded: bool) -> _Run:
+        results = sorted(site.folder.glob(f"{name}_*.json" if several else f"{name}.json"))
+        left = Left(site.folder, tuple(results), delegate.repository)
+        # A ladder that broke off keeps the points that it finished.
+        return _Run(left, time.monotonic() - started, failure, failed=not succeeded and not several)
+
+    with started_script(job, delegate.fleet.path, delegate.repository.root.absolute(), site, require_power) as script:
+        try:
+            succeeded = script.wait(job.script_limit_min * 60)
+        except BaseException:
+            script.copy_results()
+            salvage(run(script.failure(DELEGATE_FAILED), succeeded=False))
+            raise
+        failure = script.failure(DELEGATE_FAILED)
+    return run(failure, succeeded)
 
 
-def _by_srt_slurm(job: Job, delegate: Delegate, site: Site) -> _Run:
+def _by_srt_slurm(job: Job, delegate: Delegate, site: Site, salvage: Callable[[_Run], None]) -> _Run:
     assert delegate.fleet.srt_slurm
     write_atomic(site.folder / PRODUCER_STAMP, f"{delegate.fleet.srt_slurm.pin}\n")
+
+    def run(submitted: SrtJob) -> _Run:
+        results = sorted(site.folder.glob("LOGS/*/results_concurrency_*.json"))
+        left = Left(site.folder, tuple(results), delegate.repository)
+        return _Run(left, submitted.seconds, cache(partial(submitted.ending, DELEGATE_FAILED)))
+
     with submit(job, delegate.fleet, delegate.repository, site) as submitted:
-        while not submitted.has_ended():
-            site.pause(0.1)
-        seconds = time.monotonic() - (submitted.started or time.monotonic())
-    results = sorted(site.folder.glob("LOGS/*/results_concurrency_*.json"))
-    return _Run(Left(site.folder, tuple(results), delegate.repository), seconds, submitted.last_words())
+        try:
+            while not submitted.has_ended():
+                site.pause(0.1)
+        except BaseException:
+            submitted.copy_logs()
+            salvage(run(submitted))
+            raise
+    return run(submitted)
 
 
 def _producer_sha(left: Left) -> str | None:
@@ -73,7 +94,7 @@ def _producer_sha(left: Left) -> str | None:
 def _observation(planned: PlannedPoint, run: _Run) -> Observation:
     seen = JUDGES[planned.point.kind](planned, run.left)
     if run.failed or any(reason.code == RESULT_MISSING for reason in seen.reasons):
-        return replace(seen, reasons=(*seen.reasons, Reason("delegate_failed", run.last_words)))
+        return replace(seen, reasons=(*seen.reasons, run.failure()))
     return seen
 
 
@@ -89,15 +110,35 @@ def _deliveries(job: Job, run: _Run, site: Site, repeat: int) -> Iterator[Delive
 
 
 def run_delegated(
-    job: Job, delegate: Delegate, site: Site, *, repeat: int = 0, require_power: bool = False
-) -> list[Delivered]:
-    """One delivery for each point, in order. InfersweepError means that the job was refused before it began."""
-    if delegate.fleet.kind != "script":
-        return list(_deliveries(job, _by_srt_slurm(job, delegate, site), site, repeat))
+    job: Job,
+    delegate: Delegate,
+    site: Site,
+    deliver: Callable[[Delivered], object],
+    *,
+    repeat: int = 0,
+    require_power: bool = False,
+) -> None:
+    """One delivery for each point, in order. InfersweepError means that the rest was refused before it began.
+
+    An interruption first delivers the valid points that were finished, and only then stops the delegate: a runner
+    kills a cancelled step after 10 s, and a Slurm job may take minutes to leave the queue.
+    """
+
+    def run_part(part: Job, place: Site) -> None:
+        def salvage(run: _Run) -> None:
+            for each in _deliveries(part, run, place, repeat):
+                if not each.observation.reasons:
+                    deliver(each)
+
+        if delegate.fleet.kind == "script":
+            run = _by_script(part, delegate, place, require_power, salvage)
+        else:
+            run = _by_srt_slurm(part, delegate, place, salvage)
+        for each in _deliveries(part, run, place, repeat):
+            deliver(each)
+
     if isinstance(job.deployment.topology, MultiNode) or len(job.points) == 1:
-        return list(_deliveries(job, _by_script(job, delegate, site, require_power), site, repeat))
-    delivered: list[Delivered] = []
+        run_part(job, site)
+        return
     for planned in job.points:  # a single-node script takes one concurrency
-        one, own = replace(job, points=(planned,)), replace(site, folder=site.folder / f"conc{planned.point.conc}")
-        delivered += _deliveries(one, _by_script(one, delegate, own, require_power), own, repeat)
-    return delivered
+        run_part(replace(job, points=(planned,)), replace(site, folder=site.folder / f"conc{planned.point.conc}"))

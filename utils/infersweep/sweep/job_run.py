@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from infersweep.core.errors import InfersweepError, StorageError
 from infersweep.core.job import Job
+from infersweep.core.launch import Launch
 from infersweep.core.result import Environment, Reason
+from infersweep.engines.catalog import Catalog
 from infersweep.launch.base import Delegate, Launcher
 from infersweep.launch.endpoint import EndpointLauncher
 from infersweep.launch.fleets import launcher_for
@@ -37,27 +39,39 @@ def run_job(job: Job, session: Session, gpus: tuple[str, ...] | None = None) -> 
     if isinstance(launcher, Delegate):
         for repeat in sorted({turn.repeat for turn in turns}):
             _delegate(recorder, launcher, [turn for turn in turns if turn.repeat == repeat])
+    elif launch and launcher.runs_image and (refusal := _unknown_flag(launch, session.catalog)):
+        recorder.fail(turns, refusal)
     elif launch:
         Ladder(recorder, launcher, launch, turns).climb()
     else:
         recorder.fail(turns, Reason("launch_refused", job.reason or "the job has no launch"))
 
 
+def _unknown_flag(launch: Launch, catalog: Catalog) -> Reason | None:
+    """The engine would say the same, but only after a pull and an allocation."""
+    if not (messages := [each.message for each in catalog.unknown_flags(launch) if each.certain]):
+        return None
+    advice = f"correct the recipe; if this image does have the flag, run `infersweep flags {launch.engine} --image ...`"
+    return Reason("launch_refused", f"{'; '.join(messages)}\n  try: {advice}", "unknown_flag", advice=advice)
+
+
 def _delegate(recorder: JobRecorder, delegate: Delegate, turns: list[Turn]) -> None:
-    from infersweep.sweep.delegated import run_delegated
+    from infersweep.sweep.delegated import Delivered, run_delegated
 
     session, repeat = recorder.session, turns[0].repeat
     job = replace(recorder.job, points=tuple(turn.planned for turn in turns))
     session.progress.say(f"{job.id}: handed to the fleet {recorder.environment.fleet}")
+    waiting = {turn.planned.fingerprint: turn for turn in turns}
+
+    def deliver(each: Delivered) -> None:
+        turn, power = waiting.pop(each.planned.fingerprint), each.power.fields if each.power else {}
+        recorder.record(turn, each.observation, power, each.seconds, each.name)
+
     try:
         with session.progress.waiting(f"waiting for {recorder.environment.fleet}"):
-            delivered = run_delegated(
-                job, delegate, recorder.new_site(), repeat=repeat, require_power=session.options.require_power
-            )
+            site, require_power = recorder.new_site(), session.options.require_power
+            run_delegated(job, delegate, site, deliver, repeat=repeat, require_power=require_power)
     except StorageError:
         raise
     except InfersweepError as error:
-        recorder.fail(turns, Reason("launch_refused", str(error)))
-        return
-    for turn, each in zip(turns, delivered, strict=True):
-        recorder.record(turn, each.observation, each.power.fields if each.power else {}, each.seconds, each.name)
+        recorder.fail(waiting.values(), Reason("launch_refused", str(error)))

@@ -110,7 +110,9 @@ class Ladder:
         try:
             prefetch.prepare(work.measurer)
             with self._session.progress.step(f"conc {work.turn.planned.point.conc}") as advance:
-                target = Target(running.url, lambda: not cancel.is_set() and running.failure() is None, advance)
+                target = Target(
+                    running.url, lambda: not cancel.is_set() and running.failure() is None, advance, running.engine_url
+                )
                 seen = work.measurer.measure(target)
         except StorageError:
             raise
@@ -135,4 +137,4 @@ def _death(running: Running, patient: bool) -> Reason | None:
     deadline = time.monotonic() + (0.5 if patient else 0)
     while not (failure := running.failure()) and time.monotonic() < deadline:
         time.sleep(0.02)
-    return failure
+    return failure or running.fatal_error(point_failed=patient)

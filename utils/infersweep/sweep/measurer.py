@@ -36,6 +36,7 @@ class Target:
     url: str
     alive: Callable[[], bool]  # ask about once a second, and give up at once when it says no
     progress: Callable[[int, int], None]  # done and total, in any unit; a total of 0 is unknown
+    engine_url: str | None = None  # where the metrics are, if not at `url`
 
 
 class Measurer(Protocol):

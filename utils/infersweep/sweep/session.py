@@ -3,8 +3,9 @@
 import socket
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from infersweep.core.job import Job, PlannedPoint
 from infersweep.core.names import result_name
 from infersweep.core.result import Environment, Observation, Reason, Result
 from infersweep.core.secrets import redact
+from infersweep.engines.catalog import Catalog
 from infersweep.launch.base import Site
 from infersweep.sweep.ledger import Ledger, Turn
 from infersweep.sweep.options import RunOptions
@@ -25,6 +27,10 @@ class Session:
     ledger: Ledger
     progress: Progress
     cancel: threading.Event
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog.load(self.options.repository)
 
 
 @dataclass
@@ -47,7 +53,8 @@ class JobRecorder:
 
     def new_site(self) -> Site:
         folder = self.session.ledger.folder.new_boot_folder(self.job.id)
-        return Site(folder, self.runner_name, self.gpus, self.session.cancel)
+        causes = self.session.catalog.causes(self.job.deployment.framework)
+        return Site(folder, self.runner_name, self.gpus, self.session.cancel, causes)
 
     def fail(self, turns: Iterable[Turn], reason: Reason) -> None:
         for turn in turns:
@@ -64,7 +71,7 @@ class JobRecorder:
             launch=self.job.launch,
             environment=self.environment,
             raw=seen.raw,
-            reasons=tuple(Reason(reason.code, redact(reason.detail)) for reason in seen.reasons),
+            reasons=tuple(replace(reason, detail=redact(reason.detail)) for reason in seen.reasons),
             finished_at=datetime.now(UTC).isoformat(timespec="seconds"),
             host=socket.gethostname(),
             infersweep_version=__version__,

@@ -9,7 +9,7 @@ from infersweep.core.messages import count
 from infersweep.core.point import Kind, Point
 from infersweep.core.repository import Repository
 from infersweep.engines.catalog import Catalog, catalog_faults
-from infersweep.engines.variables import point_variables
+from infersweep.engines.releases import UnknownFlag
 from infersweep.evals.settings import EvalSettings
 from infersweep.evals.task_files import task_faults, task_files_in, task_name
 from infersweep.evals.tasks import EvalTask
@@ -74,6 +74,10 @@ def _budget_faults(masters: Masters) -> Iterator[Fault]:
                 yield from error.faults
 
 
+def _and_others(keys: list[str]) -> str:
+    return f" and {count(len(keys), 'other')}" if keys else ""
+
+
 def _unlaunchable(repository: Repository, masters: Masters, points: list[Point]) -> Iterator[str]:
     catalog, reach = Catalog.load(repository), Reach(repository, None)
     keys_by_reason: dict[str, dict[str, None]] = defaultdict(dict)
@@ -83,8 +87,28 @@ def _unlaunchable(repository: Repository, masters: Masters, points: list[Point])
         if not launched_by_others and (reason := catalog.render(point).reason):
             keys_by_reason[reason][point.config_key] = None
     for reason, (first, *others) in keys_by_reason.items():
-        more = f" and {count(len(others), 'other')}" if others else ""
-        yield str(masters.configs[first].document.fault([first], f'"{first}"{more} cannot be launched: {reason}'))
+        message = f'"{first}"{_and_others(others)} cannot be launched: {reason}'
+        yield str(masters.configs[first].document.fault([first], message))
+
+
+def _flag_findings(repository: Repository, masters: Masters, points: list[Point]) -> Findings:
+    """Each flag that an image's release lacks, once, at the recipe that sets it, which may hold for one point only."""
+    catalog, reach = Catalog.load(repository), Reach(repository, None)
+    keys_by_flag: dict[tuple[str | None, UnknownFlag], dict[str, None]] = defaultdict(dict)
+    for point in [*points, *(replace(each, kind=Kind.EVAL) for each in points)]:
+        if catalog.knows_release(point.deployment) and (launch := catalog.render(point).launch):
+            for unknown in catalog.unknown_flags(launch):
+                if (source := catalog.source_of(point, unknown.flag)) or not reach.may_run_on_script(point.runner):
+                    keys_by_flag[source, unknown][point.config_key] = None
+    found = Findings([], [])
+    for (source, unknown), (first, *others) in keys_by_flag.items():
+        message = f'"{first}"{_and_others(others)}: {unknown.message}'
+        fault = Fault(source, None, message) if source else masters.configs[first].document.fault([first], message)
+        if unknown.certain:
+            found.faults.append(fault)
+        else:
+            found.warnings.append(str(fault))
+    return found
 
 
 def _trace_faults(repository: Repository, points: list[Point]) -> list[Fault]:
@@ -116,7 +140,7 @@ def _chosen_task_faults(repository: Repository, points: list[Point]) -> list[Fau
             except InputError as error:
                 faults += error.faults
             except InfersweepError as error:
-                matching = [recipe for recipe in choosers if recipe.matches(point_variables(point))]
+                matching = [recipe for recipe in catalog.recipes_of(point) if recipe in choosers]
                 faults.append(Fault(matching[-1].source, None, str(error)))
     return faults
 
@@ -148,4 +172,5 @@ def check_repository(repository: Repository) -> Findings:
     warnings += _idle_thresholds(repository)
     faults = srt_recipe_faults(repository, points) + _trace_faults(repository, points)
     faults += _chosen_task_faults(repository, points)
-    return Findings(faults, warnings, len(configs), len(points))
+    flags = _flag_findings(repository, masters, points)
+    return Findings(faults + flags.faults, warnings + flags.warnings, len(configs), len(points))

@@ -6,8 +6,20 @@ flags:
   --server-port: "{{ port }}"
 aliases: {--tensor-parallel-size: -tp}
 served-model: "{{ weights }}"
-dialect: {token-ids: false, metrics-path: null}
+dialect:
+  # Older releases ignore max_completion_tokens, and then allow 8,192 tokens. All of them read max_tokens.
+  fixed-length-body: {ignore_eos: true, max_completion_tokens: null}
+  token-ids: false
+  metrics-path: null
 version-command: [python3, -c, "import importlib.metadata as m; print(m.version('atom'))"]
+releases:
+  # A tag begins with ROCm's version. ATOM's own is a number or a day.
+  images: ['(?:^|/)rocm/atom[\w-]*:.*(?:atom|nightly_)(\d{8}|\d+\.\d[\w.]*)']
+  parser: [-m, atom.entrypoints.openai_server]
+  flag-list: atom
+vars:
+  # Until 2026-05-13, and so in 0.1.2, the prefix cache was off unless asked for, and no flag turned it off.
+  atom_caches_unasked: "{{ not ([] < image_version < [0, 1, 3] or [2000] < image_version < [20260513]) }}"
 
 settings:
   tp: {flags: {-tp: "{{ tp }}"}}
@@ -18,9 +30,18 @@ settings:
     flags: {--enable-expert-parallel: true}
   dp-attn: {flags: {--enable-dp-attention: true}}
   context-length: {flags: {--max-model-len: "{{ max_model_len }}"}}
-  mtp: {flags: {--method: mtp, --num-speculative-tokens: "{{ draft_tokens }}"}}
+  mtp:
+    requires:
+      - {that: "{{ flag('--method') }}", otherwise: "a recipe removes the config's speculation"}
+    flags: {--method: mtp, --num-speculative-tokens: "{{ draft_tokens }}"}
   acceptance-length: {flags: {--spec-decode-acceptance-length: "{{ acceptance_length }}"}}
-  no-prefix-cache: {flags: {--no-enable_prefix_caching: true}}
+  prefix-cache: {flags: {--enable_prefix_caching: true}}
+  no-prefix-cache: {flags: {--no-enable_prefix_caching: "{{ atom_caches_unasked }}"}}
+
+failures:
+  gpu_out_of_memory:
+    patterns: [Not enough memory for KV cache, exceeds available KV budget]
+    advice: if the weights do not fit, raise `tp`; otherwise lower --max-num-seqs, or change --gpu-memory-utilization
 
 tuning:
   help: [python3, -m, atom.entrypoints.openai_server, --help]

@@ -6,6 +6,12 @@ flags:
   --host: null
   --port: null
   --enable-prompt-tokens-details: null
+settings:
+  tool-calls:
+    requires:
+      - that: "{{ flag('--dyn-tool-call-parser') }}"
+        otherwise: "SWE-bench's agent calls tools; name Dynamo's parser in a recipe, as the flag --dyn-tool-call-parser"
+    flags: {--enable-auto-tool-choice: null, --tool-call-parser: null}
 multi-node:
   router: dynamo
   disagg:

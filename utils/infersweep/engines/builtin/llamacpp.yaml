@@ -36,6 +36,17 @@ settings:
   no-prefix-cache: {flags: {--no-cache-prompt: true, --cache-ram: 0}}
   kv-offload-native: {flags: {--cache-ram: "{{ dram_gb * 10**9 // 2**20 }}"}}  # MiB
 
+failures:
+  unknown_flag:
+    patterns: ['^error: invalid argument: ', '^error while handling argument']
+  host_out_of_memory:
+    patterns: ['(?i)cpu.*failed to allocate', 'failed to allocate CPU']
+    advice: lower --parallel or the context, since each slot has a KV cache of its own
+  model_missing:
+    patterns: [failed to open GGUF file]
+  port_in_use:
+    patterns: ["couldn't bind HTTP server socket"]
+
 tuning:
   help: [llama-server, --help]
   flags: {--offline: "{{ not download }}"}

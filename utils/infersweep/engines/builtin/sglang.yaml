@@ -1,4 +1,3 @@
-# Flags checked against the wheel of SGLang 1.0.1.
 command: [python3, -m, sglang.launch_server]
 flags:
   --model-path: "{{ weights }}"
@@ -17,9 +16,21 @@ aliases:
   --attention-data-parallel-size: --attn-dp-size
   --decode-context-parallel-size: --dcp-size
 version-command: [python3, -c, "import importlib.metadata as m; print(m.version('sglang'))"]
+releases:
+  # Dynamo's and NGC's images hold SGLang under version numbers of their own.
+  images: ['(?:^|/)lmsysorg/sglang(?:-rocm)?:v(\d[\w.]*)']
+  parser: [-m, sglang.launch_server]
+  flag-list: sglang
+routers: [sglang-router]
 vars:
-  # 1.0 renamed flags and refuses the old ones. For a tag with no version in it, set this in a recipe.
-  sglang_1: "{{ image_version >= [1] or ':latest' in image }}"
+  # 1.0 renamed flags and refuses the old ones.
+  sglang_1: "{{ image_version >= [1] or 'lmsysorg/sglang:latest' in image }}"
+  deepseek_v4: "{{ 'deepseek-v4' in model | lower or model_prefix.startswith('dsv4') }}"
+  # The model keeps Mamba states or a sliding window in a second pool, beside its full KV cache.
+  hybrid_cache: >-
+    {{ ['qwen3.5', 'qwen3.6', 'qwen3-next', 'kimi-linear', 'nemotron-h', 'nemotron-3', 'falcon-h1', 'gpt-oss', 'llama-4', 'mimo-v2']
+    | select('in', (model ~ ' ' ~ model_prefix) | lower) | list != [] }}
+  tool_parser: null
 
 settings:
   tp: {flags: {--tensor-parallel-size: "{{ tp }}"}}
@@ -34,6 +45,8 @@ settings:
   # No pcp: SGLang's prefill context parallelism divides the GPUs of TP, where a config's pcp-size multiplies them.
   context-length: {flags: {--context-length: "{{ max_model_len }}"}}
   mtp:
+    requires:
+      - &speculates {that: "{{ flag('--speculative-algorithm') }}", otherwise: "a recipe removes the config's speculation"}
     flags: &chain
       --speculative-algorithm: EAGLE
       --speculative-num-steps: "{{ draft_tokens }}"
@@ -42,6 +55,7 @@ settings:
   draft_model:
     requires:
       - {that: "{{ draft_model }}", otherwise: "name the drafter in a recipe, as `vars: {draft_model: ORG/NAME}`"}
+      - *speculates
     flags: {<<: *chain, --speculative-algorithm: STANDALONE, --speculative-draft-model-path: "{{ draft_model }}"}
   acceptance-length:
     env:
@@ -50,8 +64,24 @@ settings:
       SGLANG_SIMULATE_ACC_TOKEN_MODE: real-draft-token
   prefix-cache: {flags: {--enable-metrics: true}}  # the cache is on unasked; its figures are not
   no-prefix-cache: {flags: {--disable-radix-cache: true}}
+  tool-calls:
+    requires:
+      - that: "{{ flag('--tool-call-parser') }}"
+        otherwise: "SWE-bench's agent calls tools; name the model's parser in a recipe, as `vars: {tool_parser: NAME}`"
+    flags: {--tool-call-parser: "{{ tool_parser }}"}
   kv-offload-hicache:
-    flags: {--enable-hierarchical-cache: true, --hicache-size: "{{ dram_gb // gpus }}"}  # GB for each rank
+    requires:
+      - that: "{{ flag('--enable-hierarchical-cache') }}"
+        otherwise: "a recipe removes the config's offload backend hicache"
+      - that: "{{ not deepseek_v4 or flag('--hicache-ratio') }}"
+        otherwise: >-
+          DeepSeek-V4 refuses --hicache-size; set --hicache-ratio in a recipe, to the {{ dram_gb // gpus }} GB of a rank
+          divided by the size of its KV cache on the GPU, or use the site's own script
+    flags:
+      --enable-hierarchical-cache: true
+      # In GB for each rank. Before 0.5.17 a hybrid model takes as much again for its second pool.
+      --hicache-size: >-
+        {{ not deepseek_v4 and dram_gb // gpus // (2 if hybrid_cache and not sglang_1 and image_version < [0, 5, 17] else 1) }}
 
 multi-node:
   workers:
@@ -65,9 +95,25 @@ multi-node:
     requires:
       - that: "{{ kv_transfer in (none, 'mooncake', 'nixl', 'mori') }}"
         otherwise: "it moves the KV cache by mooncake, nixl or mori, not by {{ kv_transfer }}"
+      - that: "{{ not kv_transfer or flag('--disaggregation-transfer-backend') == kv_transfer }}"
+        otherwise: "the config moves the KV cache by {{ kv_transfer }}, and a recipe changes --disaggregation-transfer-backend"
     flags: {--disaggregation-mode: "{{ role }}", --disaggregation-transfer-backend: "{{ kv_transfer }}"}
   prefill:
     flags: {--disaggregation-bootstrap-port: "@@BOOTSTRAP_PORT@@"}
+
+failures:
+  gpu_out_of_memory:
+    patterns: ['Not enough memory\. Please try to increase', leave no GPU memory]
+    advice: >-
+      if the weights do not fit, raise `tp` or take a smaller precision; otherwise lower --chunked-prefill-size or
+      --max-running-requests, or change --mem-fraction-static
+  host_out_of_memory:
+    patterns: ['Not enough host memory(?! for request)']
+    advice: lower `dram-utilization` in the config, or --hicache-ratio in the recipe
+  context_too_long:
+    patterns: ['ValueError: .*is greater than the derived context_length']
+  worker_died:
+    patterns: [Received sigquit from a child process, scheduler is dead, crashed with exit code]
 
 tuning:
   help: [python3, -m, sglang.launch_server, --help]

@@ -1,4 +1,3 @@
-# Flags checked against the wheel of vLLM 0.35.0.
 command: [vllm, serve, "{{ weights }}"]
 flags:
   --host: "{{ host }}"
@@ -14,6 +13,14 @@ aliases:
   -pcp: --prefill-context-parallel-size
   -sc: --speculative-config
 version-command: [vllm, --version]
+releases:
+  images: ['(?:^|/)vllm/vllm-openai(?:-[a-z]+)?:v(\d[\w.]*)']
+  parser: [vllm, serve]
+  flag-list: vllm
+  underscores: true
+routers: [vllm-router]
+vars:
+  tool_parser: "{{ 'openai' if 'gpt-oss' in model else 'mistral' if model.startswith('mistralai/') else none }}"
 
 settings:
   tp: {flags: {--tensor-parallel-size: "{{ tp }}"}}
@@ -28,11 +35,14 @@ settings:
   pcp: {flags: {--prefill-context-parallel-size: "{{ pcp }}"}}
   context-length: {flags: {--max-model-len: "{{ max_model_len }}"}}
   mtp:
+    requires:
+      - &speculates {that: "{{ flag('--speculative-config') }}", otherwise: "a recipe removes the config's speculation"}
     flags:
       --speculative-config: {method: mtp, num_speculative_tokens: "{{ draft_tokens }}"}
   draft_model:
     requires:
       - {that: "{{ draft_model }}", otherwise: "name the drafter in a recipe, as `vars: {draft_model: ORG/NAME}`"}
+      - *speculates
     flags:
       --speculative-config: {model: "{{ draft_model }}", num_speculative_tokens: "{{ draft_tokens }}"}
   acceptance-length:
@@ -40,16 +50,35 @@ settings:
       --speculative-config: {rejection_sample_method: synthetic, synthetic_acceptance_length: "{{ acceptance_length }}"}
   prefix-cache: {flags: {--enable-prefix-caching: true}}
   no-prefix-cache: {flags: {--no-enable-prefix-caching: true}}
-  # The size is in GiB, summed over the ranks of one data-parallel replica.
+  tool-calls:
+    requires:
+      - that: "{{ flag('--tool-call-parser') }}"
+        otherwise: "SWE-bench's agent calls tools; name the model's parser in a recipe, as `vars: {tool_parser: NAME}`"
+    flags: {--enable-auto-tool-choice: true, --tool-call-parser: "{{ tool_parser }}"}
+  kv-offload-lmcache:
+    requires:
+      - that: "{{ false }}"
+        otherwise: "lmcache needs an LMCache server of the budget's size, which nothing here starts; choose native or vllm-simple, or use the site's own script"
   kv-offload-native:
+    requires:
+      - &offloads
+        that: "{{ flag('--kv-offloading-size') and flag('--kv-offloading-backend') == 'native' }}"
+        otherwise: "a recipe removes or replaces the config's offload backend {{ kv_offload_backend }}"
+      - that: "{{ not flag('VLLM_USE_SIMPLE_KV_OFFLOAD', 0) | int }}"
+        otherwise: "a recipe's VLLM_USE_SIMPLE_KV_OFFLOAD makes the backend vllm-simple; name that one in the config"
     flags: &offload
       --kv-offloading-backend: native
+      # In GiB, summed over the ranks of one data-parallel replica.
       --kv-offloading-size: "{{ dram_gb * 10**9 // 2**30 // (tp if dp_attention else 1) }}"
+    # Since 0.27 it is a file, which vLLM may remove only as the last step of a clean exit.
+    shared-memory: {gb: "{{ 0 if [] < image_version < [0, 27] else dram_gb }}", file-prefix: vllm_offload_}
   kv-offload-vllm-simple:
+    requires:
+      - *offloads
+      - that: "{{ flag('VLLM_USE_SIMPLE_KV_OFFLOAD', 0) | int }}"
+        otherwise: "a recipe turns VLLM_USE_SIMPLE_KV_OFFLOAD off, which makes the backend native; name that one in the config"
     flags: *offload
     env: {VLLM_USE_SIMPLE_KV_OFFLOAD: 1}
-  kv-offload-lmcache:
-    flags: {<<: *offload, --kv-offloading-backend: lmcache}
 
 multi-node:
   workers:
@@ -66,11 +95,36 @@ multi-node:
     requires:
       - that: "{{ kv_transfer in (none, 'nixl') }}"
         otherwise: "only nixl is described for moving the KV cache, not {{ kv_transfer }}; use the site's own script"
+      - that: "{{ 'NixlConnector' in flag('--kv-transfer-config') | string }}"
+        otherwise: "the config moves the KV cache by nixl, and a recipe takes NixlConnector out of --kv-transfer-config"
+      - that: "{{ not flag('--kv-offloading-size') }}"
+        otherwise: "--kv-offloading-size replaces the connector that moves the KV cache to the decode workers; turn offloading off, or use the site's own script"
     flags:
       --kv-transfer-config:
         kv_connector: NixlConnector
         kv_role: "{{ 'kv_producer' if role == 'prefill' else 'kv_consumer' }}"
     env: {VLLM_NIXL_SIDE_CHANNEL_HOST: "@@ADDRESS@@", VLLM_NIXL_SIDE_CHANNEL_PORT: "@@NIXL_PORT@@"}
+
+failures:
+  gpu_out_of_memory:
+    patterns:
+      - No available memory for the cache blocks
+      - Free memory on device .* is less than desired
+      - not enough GPU memory
+    advice: >-
+      if the weights do not fit, raise `tp` or take a smaller precision; otherwise lower --max-num-seqs or
+      --max-num-batched-tokens, or change --gpu-memory-utilization
+  context_too_long:
+    patterns:
+      - is greater than the derived max_model_len
+      - KV cache is needed, which is larger than the available KV cache
+    advice: >-
+      shorten `isl` and `osl`, or lower `max_model_len` in a recipe's `vars`; if it is the KV cache that is too small,
+      raise --gpu-memory-utilization or `tp`
+  model_missing:
+    patterns: [Invalid repository ID or local directory specified, Cannot find any model weights]
+  worker_died:
+    patterns: [EngineDeadError, Engine core initialization failed]
 
 tuning:
   help: [vllm, serve, --help=all]

@@ -48,21 +48,25 @@ class Replay:
     idle_timeout_s: float
     seed: int  # chooses the sessions' order and where lanes join them, alike for all points
     salt: str  # chooses the text, which no two points may share
+    session_header: str | None = None
 
-    def run(self, url: str, watch: Watch) -> Replayed:
+    def run(self, url: str, watch: Watch, engine_url: str | None = None) -> Replayed:
+        """`engine_url` has the metrics, where `url` is a router."""
         endpoint = Endpoint.parse(url, ROUTES["chat"], self.dialect.keep_alive)
         chance, replayed = random.Random(self.seed), Replayed()
         order = cycle(chance.sample(self.sessions, len(self.sessions)))
         plays = (Play(session, number, self.corpus, self.salt) for number, session in enumerate(order))
         places = self._warm_up(endpoint, plays, chance, watch, replayed)
         if not replayed.reasons:
-            self._measure(endpoint, plays, places, watch, replayed)
+            self._measure(endpoint, endpoint.beside(engine_url), plays, places, watch, replayed)
         return replayed
 
     def _compose(self, play: Play, call: int, max_tokens: int) -> Request:
         forcing = self.dialect.fixed_length_body
         body = request_body(self.served_model, {"messages": play.messages(call)}, max_tokens, forcing)
-        return Request(body, max_tokens, forced=bool(forcing))
+        # A subagent goes where its session does, whose prefix it may share.
+        header = f"{self.session_header}: play-{play.number}\r\n" if self.session_header else ""
+        return Request(body, max_tokens, forced=bool(forcing), headers=header.encode())
 
     def _warm_up(
         self, endpoint: Endpoint, plays: Iterator[Play], chance: random.Random, watch: Watch, replayed: Replayed
@@ -87,9 +91,15 @@ class Replay:
         return [place for _, place in plans]
 
     def _measure(
-        self, endpoint: Endpoint, plays: Iterator[Play], places: list[Place], watch: Watch, replayed: Replayed
+        self,
+        endpoint: Endpoint,
+        engine: Endpoint,
+        plays: Iterator[Play],
+        places: list[Place],
+        watch: Watch,
+        replayed: Replayed,
     ) -> None:
-        scrapes, gone, began = Scrapes(endpoint, self.dialect.metrics_path), threading.Event(), monotonic()
+        scrapes, gone, began = Scrapes(engine, self.dialect.metrics_path), threading.Event(), monotonic()
 
         def look() -> bool:
             scrapes.look()

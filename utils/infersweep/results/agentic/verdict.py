@@ -3,13 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from infersweep.core.point import Agentic
 from infersweep.core.result import Reason
 from infersweep.core.stats import exceeds_share
-from infersweep.core.stored import FORMAT_VERSION
+from infersweep.core.stored import FORMAT_VERSION, to_plain
 from infersweep.results.agentic.export import RECORDS_FILE, Export
 from infersweep.results.agentic.requests import span_s
 from infersweep.results.raw import too_many_failures
@@ -51,7 +50,7 @@ def verdict(
     return {
         "format_version": FORMAT_VERSION,
         "valid": not reasons,
-        "reasons": list(map(asdict, reasons)),
+        "reasons": to_plain(reasons),
         "fast": workload.fast,
         "short": short,
         "reusable": not (reasons or workload.fast or short),

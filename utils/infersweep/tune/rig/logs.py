@@ -1,4 +1,4 @@
-"""What an engine's log says: its last error, and the fused-MoE configs that it missed."""
+"""What an engine's log says about the fused-MoE configs that it missed."""
 
 import re
 import shlex
@@ -9,7 +9,6 @@ from typing import Any
 
 from infersweep.tune.rig.subject import words
 
-_ERROR = re.compile(r"error|exception|fatal|invalid|unknown|failed", re.IGNORECASE)
 _MISSING_CONFIG = re.compile(r"config file not found at (.*)", re.IGNORECASE)
 _CONFIG_NAME = re.compile(r"E=\d+,N=\d+,[^/]*?\.json")
 
@@ -24,11 +23,6 @@ def log_lines(trial_folder: Path) -> Iterator[str]:
     for path in sorted(trial_folder.glob("jobs/*/**/*.log")):
         with path.open(errors="replace") as log:
             yield from log
-
-
-def last_error(trial_folder: Path) -> str | None:
-    errors = [line.strip() for line in log_lines(trial_folder) if _ERROR.search(line)]
-    return errors[-1][:200] if errors else None
 
 
 def missing_moe_configs(trial_folder: Path, tuner: dict[str, Any], variables: dict[str, Any]) -> MoeConfigs | None:

@@ -1,6 +1,5 @@
 """Running a trial for real: one job, through the sweep's executor, into a run folder of its own."""
 
-import re
 import signal
 import threading
 import time
@@ -14,11 +13,12 @@ from typing import NoReturn
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Job, Plan
 from infersweep.core.result import Reason, Result
+from infersweep.engines.failures import OUT_OF_MEMORY_CAUSES
 from infersweep.results.aggregate import row_of
 from infersweep.results.store import RunFolder
 from infersweep.sweep.executor import execute
 from infersweep.tune.rig.capture import Capture
-from infersweep.tune.rig.logs import last_error, log_lines
+from infersweep.tune.rig.logs import log_lines
 from infersweep.tune.rig.observer import Brief, Observer
 from infersweep.tune.rig.probes import before_any_prompt, read_questions
 from infersweep.tune.rig.subject import Subject
@@ -28,7 +28,6 @@ from infersweep.tune.search.watcher import OUT_OF_MEMORY, TIMED_OUT
 
 # These say nothing about a setting: a GPU is busy, a program or a tokenizer is missing, a key is refused.
 _REFUSALS = ("launch_refused", "point_refused", "endpoint_refused")
-_NO_MEMORY = re.compile(r"out of memory|OutOfMemory|failed to allocate|not enough memory|no available memory", re.I)
 _LONGEST_TIMER_S = 1e8
 
 
@@ -102,7 +101,7 @@ class SweepRunner:
         signals = found.get("signals", {}) | _token_signals(raw.get("infersweep", {}).get("tokens", {}))
         if (text := self._subject.tuning.get("preemption-log")) and not signals.get("preemptions"):
             signals["preemptions"] = sum(text in line for line in log_lines(folder))
-        if failure := _failure(result, folder):
+        if failure := _failure(result):
             failure = replace(failure, detail=before_any_prompt(failure.detail, self._questions))
         elif (objective := self._subject.task.objective.metric) not in metrics:
             failure = Reason("objective_missing", f"{objective} was not measured here")
@@ -119,13 +118,10 @@ def _token_signals(tokens: Mapping[str, float]) -> dict[str, float]:
     return {name: tokens[name] for name in ("cached_share", "acceptance_length") if name in tokens}
 
 
-def _failure(result: Result, folder: Path) -> Reason | None:
+def _failure(result: Result) -> Reason | None:
     """One line, since a log's tail may hold anything."""
     if not result.reasons:
         return None
     reason = result.reasons[0]
-    if line := next((line for line in log_lines(folder) if _NO_MEMORY.search(line)), None):
-        return Reason(OUT_OF_MEMORY, line.strip()[:200])
     headline = reason.detail.partition("\n")[0].partition("; its last")[0]
-    error = last_error(folder) if "\n" in reason.detail else None
-    return Reason(reason.code, f"{headline}: {error}" if error else headline)
+    return Reason(OUT_OF_MEMORY if reason.cause in OUT_OF_MEMORY_CAUSES else reason.code, headline, reason.cause)

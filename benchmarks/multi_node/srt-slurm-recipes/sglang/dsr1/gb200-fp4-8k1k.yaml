@@ -14,6 +14,8 @@ base:
     decode_nodes: 2
     decode_workers: 2
     gpus_per_decode: 4
+  dynamo:
+    version: "1.5.0"  # installed into the image; the default, 0.8.0, cannot import this SGLang
   frontend:
     type: dynamo
     enable_multiple_frontends: false
@@ -47,7 +49,7 @@ base:
     req_rate: inf
   telemetry:
     enabled: true
-    provider: dcgm-power
+    default_frequency: 1.0
     dcgm_exporter:
       container_image: dcgm-exporter
       port: 9401

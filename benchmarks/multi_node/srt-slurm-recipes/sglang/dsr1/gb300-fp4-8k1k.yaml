@@ -13,6 +13,8 @@ resources:
   decode_nodes: 3
   decode_workers: 3
   gpus_per_decode: 4
+dynamo:
+  version: "1.5.0"  # installed into the image; the default, 0.8.0, cannot import this SGLang
 frontend:
   type: dynamo
   enable_multiple_frontends: false
@@ -46,7 +48,7 @@ benchmark:
   req_rate: inf
 telemetry:
   enabled: true
-  provider: dcgm-power
+  default_frequency: 1.0
   dcgm_exporter:
     container_image: dcgm-exporter
     port: 9401

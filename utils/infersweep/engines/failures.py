@@ -1,0 +1,98 @@
+"""Finding why a server failed: the first real error in its whole log, by the patterns of its engine's file."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from infersweep.core.messages import plain
+from infersweep.core.result import Reason
+from infersweep.core.secrets import redact
+from infersweep.core.yamlfile import read_yaml
+
+WORKER_DIED = "worker_died"
+OUT_OF_MEMORY_CAUSES = ("gpu_out_of_memory", "host_out_of_memory")
+_COMMON = Path(__file__).with_name("builtin") / "common" / "failures.yaml"
+_READ_CHARACTERS = 4000  # of one line; the rest is a dump of a request or of the engine's settings
+_KEPT_CHARACTERS = 500
+_LEVEL = re.compile(r"\b(?:(DEBUG|INFO|WARNING|\w*Warning(?=:))|ERROR|CRITICAL|FATAL)\b")
+_FRAME = re.compile(r'File ".*", line \d+')
+
+
+@dataclass(frozen=True)
+class Cause:
+    code: str
+    summary: str
+    patterns: tuple[re.Pattern[str], ...]
+    advice: str
+    symptom: bool  # it follows from other errors, so it is named only where the logs show none of them
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: Cause
+    log: Path
+    number: int  # of the line, from 1
+    line: str
+
+    def explaining(self, code: str, seen: str) -> Reason:
+        """The reason `code`. `seen` is what showed from outside, such as an exit code."""
+        cause, advice = self.cause, self.cause.advice
+        lines = [f"{cause.summary}: {self.line}", f"  at {self.log}:{self.number}", f"  try: {advice}", f"  {seen}"]
+        return Reason(code, "\n".join(lines), cause.code, self.line, advice)
+
+
+@cache
+def _common() -> dict[str, Any]:
+    return dict(read_yaml(_COMMON).data)
+
+
+def causes_of(own: Mapping[str, Any]) -> tuple[Cause, ...]:
+    """An engine's `failures` section on top of what all engines share. Its patterns add to the shared ones."""
+
+    def cause(code: str, common: Mapping[str, Any], ours: Mapping[str, Any]) -> Cause:
+        said = {"summary": code.replace("_", " "), "advice": "read the log there", "symptom": False, **common, **ours}
+        patterns = tuple(map(re.compile, [*common.get("patterns", ()), *ours.get("patterns", ())]))
+        return Cause(code, said["summary"], patterns, said["advice"], said["symptom"])
+
+    codes = [*(code for code in own if code not in _common()), *_common()]  # of two on one line, the first is named
+    return tuple(cause(code, _common().get(code, {}), own.get(code, {})) for code in codes)
+
+
+def _possible_errors(log: Path, start: int) -> Iterator[tuple[int, str]]:
+    """The numbered lines from byte `start` on, less warnings, which engines survive, and the source in tracebacks."""
+    position, in_frame = 0, False
+    with suppress(OSError), log.open("rb") as file:
+        for number, raw in enumerate(file, start=1):
+            if (position := position + len(raw)) <= start:
+                continue
+            # A progress bar redraws its line after each carriage return, and an error may follow its last state.
+            line = plain(raw.rstrip().rpartition(b"\r")[2].decode(errors="replace")[:_READ_CHARACTERS])
+            is_source, in_frame = in_frame and "    " in line, bool(_FRAME.search(line))
+            if not (is_source or in_frame or ((level := _LEVEL.search(line)) and level[1])):
+                yield number, line
+
+
+def find_cause(causes: Sequence[Cause], logs: Mapping[Path, int]) -> Finding | None:
+    """The first error that is no mere symptom, else the first symptom. Each log is read from the byte given."""
+    symptom = None
+    for log, start in logs.items():
+        for number, line in _possible_errors(log, start):
+            for cause in causes:
+                if not (cause.symptom and symptom) and any(pattern.search(line) for pattern in cause.patterns):
+                    found = Finding(cause, log, number, redact(line).strip()[:_KEPT_CHARACTERS])
+                    if not cause.symptom:
+                        return found
+                    symptom = found
+    return symptom
+
+
+def explained(code: str, causes: Sequence[Cause], logs: Mapping[Path, int], state: str, last_words: str) -> Reason:
+    """The reason `code` with its cause. `last_words` are `state` and a log's tail, for where no cause says more."""
+    found = find_cause(causes, logs)
+    if not found:
+        return Reason(code, last_words)
+    return found.explaining(code, last_words if found.cause.symptom else state)
