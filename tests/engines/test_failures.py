@@ -108,6 +108,15 @@ def test_the_real_ladder_is_valid_and_gives_the_rows_that_it_published(tmp_path)
             "/usr/bin/python3: Error while finding module specification for 'sglang_router.x'",
             "program_missing",
         ),
+        (
+            "sglang",
+            "ValueError: Warning: context_length (9) is greater than the derived context_length",
+            "context_too_long",
+        ),
+        ("sglang", "ValueError: dist_init_port at 30233 is not available in 30 seconds", "port_in_use"),
+        ("sglang", "[2026-01-01 TP0] Scheduler watchdog timeout (self.watchdog_timeout=300)", "worker_died"),
+        ("sglang", "RuntimeError: cudaHostRegister failed (rc=2, out of memory)", "host_out_of_memory"),
+        ("sglang", "Exception: Capture cuda graph failed: no kernel image", "engine_error"),
         ("trt", "Error: No such option: --tp-size", "unknown_flag"),
         ("trt", "bash: line 1: exec: mpirun: not found", "program_missing"),
         ("atom", "torch.OutOfMemoryError: HIP out of memory.", "gpu_out_of_memory"),
@@ -126,6 +135,10 @@ def test_each_kind_of_failure_is_told_apart(tmp_path, engine, line, cause):
         "INFO 01-01 [utils.py:1] Address already in use, trying the next port",
         'ERROR [core.py:1]   File "a.py", line 1, in f\nERROR [core.py:1]     except torch.OutOfMemoryError:',
         "ERROR 01-01 [executor.py:1] Worker proc VllmWorker-1 died unexpectedly",
+        "[TRT-LLM] [W] [Autotuner] CUDA out of memory",
+        "[W801 10:00:00 socket.cpp:1] Address already in use",
+        "host:1:1 [0] NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory",
+        "warning: failed to mlock a buffer: Cannot allocate memory",
         "ValueError: a plug-in could not be loaded",
     ],
 )
@@ -172,6 +185,7 @@ http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
     ("line", "first", "boots"),
     [
         ("ERROR Worker proc VllmWorker-0 died unexpectedly", "server_died", 2),
+        (f"{OOM}\nERROR Worker proc VllmWorker-0 died unexpectedly", "server_died", 2),
         ("ValueError: bad prompt", "requests_failed", 1),
     ],
 )
@@ -180,7 +194,7 @@ def test_a_dead_worker_behind_a_living_front_end_is_named_and_booted_anew(tmp_pa
     root = toy_repository(tmp_path, "unused", {"toy": toy_config([1, 2])}, files={"engines/paced.yaml": dump(engine)})
     run_toy(root, expect=1)
     assert [reasons[0]["code"] for reasons in reasons_of(root)] == [first] * 2
-    assert reasons_of(root)[0][0].get("log_line") == (line if boots == 2 else None)
+    assert reasons_of(root)[0][0].get("log_line") == (line.partition("\n")[0] if boots == 2 else None)
     assert len(list(root.glob("out/jobs/**/server.log"))) == boots
 
 

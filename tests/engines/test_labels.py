@@ -11,7 +11,7 @@ from infersweep.core.repository import Repository
 from infersweep.engines.catalog import Catalog
 from infersweep.engines.recipes import Recipe
 from infersweep.load.wire import request_body
-from tests.support import ROOT
+from tests.support import ROOT, write_files
 from tests.support.launches import point_of
 from tests.support.slurm import write_program
 
@@ -59,6 +59,16 @@ def command(*args, **more):
         ("trt", {"options": {"kv_cache_config": {"host_cache_size": 0}}}, offload("native"), "removes the config's"),
         ("sglang", {}, {"model": "deepseek-ai/DeepSeek-V4-Pro", **offload("hicache")}, "set --hicache-ratio"),
         ("vllm", {"flags": {"-sc": None}}, {"spec_decoding": "mtp"}, "removes the config's speculation"),
+        ("vllm", {"flags": {"-sc": {"method": "ngram"}}}, {"spec_decoding": "mtp"}, "n-gram"),
+        ("sglang", {"flags": {"--speculative-algorithm": "NGRAM"}}, {"spec_decoding": "mtp"}, "n-gram"),
+        ("llamacpp", {"flags": {"--spec-type": None}}, {"spec_decoding": "mtp"}, "removes the config's speculation"),
+        ("llamacpp", {"flags": {"--cache-ram": 0}}, offload("native"), "removes the config's offload"),
+        (
+            "sglang",
+            {"vars": {"sglang_1": True}},
+            REPLAY | {"topology": DPA, "router": Component("sglang-router")},
+            "1.0",
+        ),
         ("vllm", {"flags": {"--tensor_parallel_size": 1}}, {}, "follows from the config"),
         ("vllm", SWEBENCH, {"kind": Kind.EVAL}, "tool_parser"),
         ("sglang", SWEBENCH, {"kind": Kind.EVAL}, "tool_parser"),
@@ -145,3 +155,28 @@ def test_the_tool_parser_is_on_only_for_swe_bench_s_agent():
 def test_only_vllm_s_native_offload_needs_shared_memory(tag, backend, gb):
     shared = render("vllm", image=f"vllm/vllm-openai:{tag}", **offload(backend)).launch.shared_memory
     assert (shared and shared.gb) == gb
+
+
+@pytest.mark.parametrize(
+    ("backend", "connector"),
+    [
+        ("native", "OffloadingConnector"),
+        ("vllm-simple", "SimpleCPUOffloadConnector"),
+        ("lmcache", "LMCacheConnectorV1"),
+    ],
+)
+def test_a_recipe_may_give_the_backend_s_own_connector_instead(backend, connector):
+    flags = {"--kv-offloading-size": None, "--kv-transfer-config": {"kv_connector": connector}}
+    assert connector in command("vllm", {"flags": flags}, **offload(backend))
+
+
+def test_a_recipe_may_spell_the_speculation_with_dots():
+    flags = {"--speculative-config": None, "--speculative-config.method": "mtp"}
+    assert "--speculative-config.method mtp" in command("vllm", {"flags": flags}, spec_decoding="mtp")
+
+
+def test_an_engine_file_may_replace_a_part_of_its_parent_s_router(tmp_path):
+    engine = "{extends: sglang-disagg, multi-node: {router: {command: [smg, launch]}}}"
+    catalog = Catalog.load(Repository(write_files(tmp_path, {"engines/own.yaml": engine})))
+    router = catalog.render(point_of(DISAGG, framework="own")).launch.servers[-1].command
+    assert router.startswith("smg launch --host ") and " --prefill " in router

@@ -17,7 +17,7 @@ from infersweep.launch.srt_recipe import recipe_for
 from infersweep.plan.matrix import Selection, expand
 from infersweep.plan.points import points_of
 from tests.support import ROOT, infersweep, write_files
-from tests.support.sweeps import dump, multi_node_config, toy_config
+from tests.support.sweeps import RUN_TOY, dump, multi_node_config, toy_config
 
 CATALOG = Catalog.load(Repository(ROOT))
 VLLM, SGLANG = "vllm/vllm-openai:v0.27.1", "lmsysorg/sglang:v0.5.17-cu130"
@@ -109,6 +109,14 @@ def test_other_spellings_that_the_parser_takes_and_unknown_releases_pass(tmp_pat
     assert "warning" not in check(tmp_path, toy_config(framework=framework, image=image), dump({"flags": flags}), 0)
 
 
+def test_what_stands_before_the_engine_is_not_its_flags_and_a_dry_run_names_the_rest(tmp_path):
+    engine = {"extends": "vllm", "command": ["numactl", "--cpunodebind=0", "vllm", "serve"]}
+    write_files(tmp_path, {"engines/vllm.yaml": dump(engine)})
+    said = check(tmp_path, toy_config(framework="vllm", image=VLLM), "flags: {--sead: 1}", expect=1)
+    assert "--sead" in said and "cpunodebind" not in said
+    assert "has no flag --sead" in infersweep(*RUN_TOY, "--dry-run", cwd=tmp_path).stderr
+
+
 def test_of_a_wrapper_s_flags_only_a_likely_typo_is_mentioned(tmp_path):
     recipe = dump({"match": {"role": "decode"}, "flags": {"--dyn-reasoning-parser": "x", "--mem-fraction-statik": 1}})
     said = check(tmp_path, multi_node_config(image=SGLANG), recipe, expect=0)
@@ -142,7 +150,7 @@ def test_a_release_s_flags_are_recorded_from_its_own_parser_and_then_held_to(tmp
     )
     check(tmp_path, config, recipe, expect=0)
     assert "needs --release" in infersweep("flags", "paced", cwd=tmp_path, expect=2).stderr
-    infersweep("flags", "paced", "--release", "2.10", cwd=tmp_path, env={"PATH": f"{sys.prefix}/bin"})
+    infersweep("flags", "paced", "--release", "v2.10", cwd=tmp_path, env={"PATH": f"{sys.prefix}/bin"})
     (fault,) = check(tmp_path, config, recipe, expect=1).splitlines()
     assert fault.endswith('toy 2.10 has no flag --fas; did you mean "--fast"?')
     assert not (tmp_path / "served").exists()

@@ -104,9 +104,8 @@ def test_a_default_fleet_gives_valid_points_within_the_daemon_s_limits(box, dock
 def test_an_image_whose_user_is_not_root_can_read_its_files_and_write_the_model_cache(box, tmp_path):
     weights = write_files(tmp_path / "hub", {"blobs/1": "{}\n", "snapshots/main/README": ""}) / "snapshots/main"
     (weights / "config.json").symlink_to("../../blobs/1")
-    before = (
-        'set -e; touch "$HF_HUB_CACHE/weights"; cat "$OPTIONS" "$WEIGHTS/config.json"; ! touch "$OPTIONS"; set -- $1 $2'
-    )
+    before = 'set -e; exec 2>&1; touch "$HF_HUB_CACHE/weights"; '
+    before += 'cat "$OPTIONS" "$WEIGHTS/config.json"; ! touch "$OPTIONS"; set -- $1 $2'
     env = {"OPTIONS": "{{ dir }}/server-options.yaml", "WEIGHTS": "{{ weights }}"}
     engine = {"options-flag": "--options", "options": {"speed": "high"}, "env": env}
     configs = {"toy": toy_config([1], image=UNPRIVILEGED_IMAGE, model=str(weights))}
@@ -222,5 +221,7 @@ def test_a_cancelled_script_s_container_is_removed_although_its_shell_ignores_si
     box.prepare(files={"runners/launch_box.sh": script})
     (box.root / "runners/box.yaml").unlink()
     with box.start() as run:
+        docker("create", "--name=editor", f"--volume={box.root}:/w", IMAGE)
         run.send_signal(signal.SIGINT)
-    assert docker.containers() == [NEIGHBOUR]
+    assert sorted(docker.containers()) == ["editor", NEIGHBOUR]
+    docker("rm", "editor")

@@ -9,8 +9,9 @@ import click
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Plan
-from infersweep.core.messages import count, plain, say
+from infersweep.core.messages import count, plain, say, warn
 from infersweep.core.repository import Repository
+from infersweep.engines.catalog import Catalog
 from infersweep.plan.selection import Selection
 from infersweep.results.aggregate import Shortfall
 from infersweep.results.store import RunFolder, new_run_folder
@@ -23,6 +24,11 @@ def run(selection: Selection, request: Request, repository: Repository) -> None:
     planner = planner_for(selection, request, repository)
     plan = plan_for(selection, request, planner)
     options = options_for(plan, request, repository)
+    if request.dry_run and not options.endpoint:
+        catalog = Catalog.load(repository)
+        unknown = (each for job in plan.jobs if job.launch for each in catalog.unknown_flags(job.launch))
+        for message in dict.fromkeys(each.message for each in unknown):
+            warn(message)
     if request.as_json:
         click.echo(json.dumps(dry_run.as_json(plan, options.endpoint)))
     elif request.dry_run:

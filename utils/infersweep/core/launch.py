@@ -96,6 +96,7 @@ class Launch:
     boot_timeout_s: float = 3600
     registry: str | None = None  # how the router lists its workers; see `launch.health`
     session_header: str | None = None  # the router keeps requests with one value of this header on one worker
+    ranks_per_worker: int = 1  # that the router must know, to keep a session on one
     shared_memory: SharedMemory | None = None
 
     @property

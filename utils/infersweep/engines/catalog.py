@@ -141,6 +141,7 @@ class Catalog:
             boot_timeout_s=sections.get("boot-timeout-s", engine.boot_timeout_s),
             registry=router.get("registry"),
             session_header=router.get("session-header") if replay else None,
+            ranks_per_worker=render(router.get("ranks-per-worker", 1), scope),
             shared_memory=_shared_memory(settings, scope),
         )
 

@@ -18,7 +18,11 @@ OUT_OF_MEMORY_CAUSES = ("gpu_out_of_memory", "host_out_of_memory")
 _COMMON = Path(__file__).with_name("builtin") / "common" / "failures.yaml"
 _READ_CHARACTERS = 4000  # of one line; the rest is a dump of a request or of the engine's settings
 _KEPT_CHARACTERS = 500
-_LEVEL = re.compile(r"\b(?:(DEBUG|INFO|WARNING|\w*Warning(?=:))|ERROR|CRITICAL|FATAL)\b")
+# The first of these on a line says whether it is an error. TensorRT-LLM writes [W], and PyTorch's C++ [W1230 ...
+_LEVEL = re.compile(
+    r"(?P<mild>\b(DEBUG|INFO|WARN|WARNING)\b|[Ww]arning:|\[[DIW](\]|\d+ ))"
+    r"|\b(ERROR|CRITICAL|FATAL)\b|(Error|Exception):"
+)
 _FRAME = re.compile(r'File ".*", line \d+')
 
 
@@ -72,7 +76,7 @@ def _possible_errors(log: Path, start: int) -> Iterator[tuple[int, str]]:
             # A progress bar redraws its line after each carriage return, and an error may follow its last state.
             line = plain(raw.rstrip().rpartition(b"\r")[2].decode(errors="replace")[:_READ_CHARACTERS])
             is_source, in_frame = in_frame and "    " in line, bool(_FRAME.search(line))
-            if not (is_source or in_frame or ((level := _LEVEL.search(line)) and level[1])):
+            if not (is_source or in_frame or ((level := _LEVEL.search(line)) and level["mild"])):
                 yield number, line
 
 

@@ -23,16 +23,16 @@ _AGGREGATED = "server"
 
 
 @cache
-def _builtin_routers() -> dict[str, dict[str, Any]]:
+def builtin_routers() -> dict[str, dict[str, Any]]:
     return {path.stem: read_yaml(path).data for path in sorted((BUILTIN_FOLDER / "routers").glob("*.yaml"))}
 
 
 def _described(engine: Engine, router: str | dict[str, Any]) -> dict[str, Any]:
     if isinstance(router, dict):
         return router
-    if router not in _builtin_routers():
-        raise InfersweepError(f'{engine.name}: no built-in router "{router}"; {suggestion(router, _builtin_routers())}')
-    return _builtin_routers()[router]
+    if router not in builtin_routers():
+        raise InfersweepError(f'{engine.name}: no built-in router "{router}"; {suggestion(router, builtin_routers())}')
+    return builtin_routers()[router]
 
 
 def router_of(engine: Engine, what: Deployment) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from infersweep.core.schema import read_checked
 from infersweep.core.yamlfile import Document, Location, read_yaml
 from infersweep.engines.engine import BUILTIN_FOLDER, Engine
 from infersweep.engines.layers import Layer, merged
+from infersweep.engines.multinode import builtin_routers
 from infersweep.engines.recipes import Recipe, recipes_in
 from infersweep.engines.server import secret_names
 from infersweep.engines.templates import templates_in, variables_of
@@ -61,7 +62,12 @@ def _section_faults(document: Document) -> Iterator[Fault]:
 
 def _extended(data: dict[str, Any]) -> dict[str, Any]:
     """An engine's data on top of the built-in one that it extends."""
-    return merged(_extended(_builtin_engines()[data["extends"]]), data) if "extends" in data else data
+    if "extends" not in data:
+        return data
+    parent = _extended(_builtin_engines()[data["extends"]])
+    if isinstance(name := parent.get("multi-node", {}).get("router"), str):  # so that a part of it can be replaced
+        parent = merged(parent, {"multi-node": {"router": builtin_routers()[name]}})
+    return merged(parent, data)
 
 
 def _pattern_faults(document: Document) -> Iterator[Fault]:

@@ -110,8 +110,9 @@ def unknown_flags(
     if not (accepted := listed.get(release or "")):
         return
     program = next((word for word in releases.parser if word != "-m"), None)
-    certain = any(Path(word).name == program for word in words)
-    for word in (word for word in words if word.startswith("--") and word != "--"):
+    start = next((place for place, word in enumerate(words) if Path(word).name == program), None)
+    certain = start is not None
+    for word in (word for word in words[start:] if word.startswith("--") and word != "--"):
         flag = re.split(r"[.=]", releases.spelling(word))[0]
         if accepted.has(flag):
             continue

@@ -82,7 +82,11 @@ def render_server(
         layer |= _recipe_layer(engine, recipe)
 
     def flag(name: str, default: Any = None) -> Any:
-        return render((layer.options | layer.env | layer.flags).get(name), scope) or default
+        value = (layer.options | layer.env | layer.flags).get(name)
+        dotted = {key.removeprefix(f"{name}."): each for key, each in layer.flags.items() if key.startswith(f"{name}.")}
+        if dotted and not isinstance(value, str):  # vLLM reads --a.b as the key b of --a
+            value = (value if isinstance(value, dict) else {}) | dotted
+        return render(value, scope) or default
 
     scope = {**variables, "flag": flag}
     for requirement in (requirement for setting in settings for requirement in setting.requires):

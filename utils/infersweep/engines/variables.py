@@ -38,6 +38,7 @@ def point_variables(point: Point) -> dict[str, Any]:
         "conc": point.conc,
         "max_conc": point.max_conc,
         "role": "server",
+        "routed_by": what.router and what.router.name,
         "kv_transfer": what.topology.kv_p2p_transfer if isinstance(what.topology, MultiNode) else None,
         **parallelism_variables(sizes),
         "kv_offload_backend": what.kv_offload and what.kv_offload.backend.name,

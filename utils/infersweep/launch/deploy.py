@@ -15,7 +15,7 @@ from infersweep.core.launch import Launch
 from infersweep.core.names import safe_name
 from infersweep.gpu.telemetry import is_sampling
 from infersweep.launch.base import NodeTelemetry, Site, Telemetry
-from infersweep.launch.health import not_serving
+from infersweep.launch.health import not_serving, unseen_ranks
 from infersweep.launch.intake import pack_logs
 from infersweep.launch.layout import Node, Placed, Seat, place
 from infersweep.launch.servers import Servers
@@ -103,7 +103,8 @@ class _Deployment:
         not_ready = partial(self._not_ready, leaders, time.monotonic() + _SAMPLER_START_S)
         telemetry = Telemetry(tuple(self._samplers))
         timeout_s, worker_url = self._launch.boot_timeout_s, leaders[0].url if len(leaders) == 2 else None
-        return Servers(self._site, front.url, not_ready, timeout_s, self.children, telemetry, worker_url)
+        unfit = partial(unseen_ranks, self._launch, leaders)
+        return Servers(self._site, front.url, not_ready, timeout_s, self.children, telemetry, worker_url, unfit)
 
 
 @contextmanager

@@ -3,8 +3,10 @@
 import csv
 import io
 import os
+import shlex
+import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +15,7 @@ from infersweep.core import children
 from infersweep.core.children import Child
 from infersweep.core.claims import claimed, unique_name
 from infersweep.core.errors import InfersweepError
+from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
 from infersweep.core.launch import Launch
 from infersweep.core.messages import count, say
@@ -57,30 +60,24 @@ def remove_containers(claim: str) -> str | None:
 
 
 @contextmanager
-def script_containers_removed(checkout: Path) -> Iterator[None]:
-    """Removes afterwards the containers that begin inside the block and mount the checkout, as a site's script's do.
+def labelling_docker() -> Iterator[dict[str, str]]:
+    """A PATH for a site's script, on which `docker` labels each new container. Leaving the block removes those.
 
     One whose first process is a shell ignores SIGTERM, so it would outlive its client and keep the GPUs.
     """
-
-    def listed() -> set[str]:
-        return set(children.run(["docker", "ps", "--all", "--quiet", "--no-trunc"]).stdout.split())
-
-    def mounts_checkout(container: str) -> bool:
-        argv = ["docker", "inspect", "--format", "{{range .Mounts}}{{println .Source}}{{end}}", container]
-        sources = children.run(argv, check=False).stdout.splitlines()
-        return any(source and Path(source).resolve() == checkout.resolve() for source in sources)
-
-    try:
-        earlier = listed()
-    except InfersweepError:  # no daemon that we can reach, so the script has none either
-        earlier = None
-    try:
-        yield
-    finally:
-        with suppress(InfersweepError):
-            if earlier is not None and (ours := list(filter(mounts_checkout, listed() - earlier))):
-                children.run(["docker", "rm", "--force", "--volumes", *ours], check=False)
+    real = shutil.which("docker")
+    if not real or children.run([real, "ps", "--quiet"], check=False).returncode:  # the script has no daemon here
+        yield {}
+        return
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    with (
+        claimed(CONTAINER_CLAIM, unique_name(), remove_containers) as claim,
+        TemporaryDirectory(dir=cache_dir()) as folder,  # /tmp may forbid programs
+    ):
+        labelled = f'case $1 in run | create) verb=$1; shift; set -- "$verb" --label {_LABEL}={claim} "$@" ;; esac'
+        (program := Path(folder, "docker")).write_text(f'#!/bin/sh\n{labelled}\nexec {shlex.quote(real)} "$@"\n')
+        program.chmod(0o755)
+        yield {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
 
 
 def _csv(*fields: str) -> str:
@@ -117,7 +114,10 @@ def _allowed_limits(image: str, claim: str) -> list[str]:
         argv += ["--env", "NVIDIA_VISIBLE_DEVICES=void", *options(limits), "--entrypoint", "true", docker_name(image)]
         return "rlimit" not in children.run(argv, check=False, timeout_s=300).stderr.lower()
 
-    return options(_LIMITS if allowed(*_LIMITS) else list(filter(allowed, _LIMITS)))
+    granted = _LIMITS if allowed(*_LIMITS) else tuple(filter(allowed, _LIMITS))
+    if refused := [limit for limit in _LIMITS if limit not in granted]:
+        say(f"this Docker daemon may not grant {' or '.join(refused)}, so the container has the daemon's own limit")
+    return options(granted)
 
 
 def _ipc_options(launch: Launch) -> list[str]:

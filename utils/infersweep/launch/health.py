@@ -10,10 +10,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from infersweep.core import limits
+from infersweep.core.children import wait_until
 from infersweep.core.launch import Launch
+from infersweep.core.result import Reason
 from infersweep.launch.layout import Placed
 
 _ANSWER_TIMEOUT_S = 30  # SGLang's /health generates a token first
+_RANKS_TIMEOUT_S = 10
 # Dynamo names a decode worker's component after its engine. Others, such as a router, have a `generate` endpoint too.
 _DYNAMO_ROLES = {"prefill": "prefill", "decode": "decode", "backend": "decode", "tensorrt_llm": "decode"}
 
@@ -102,3 +105,17 @@ def not_serving(launch: Launch, leaders: Sequence[Placed]) -> str | None:
     if launch.registry:
         return _REGISTRIES[launch.registry](launch, front.url, workers)
     return next(filter(None, (unhealthy(each.url + launch.health_path) for each in leaders)), None)
+
+
+def unseen_ranks(launch: Launch, leaders: Sequence[Placed]) -> Reason | None:
+    """A router that takes a worker for one rank serves well enough, but spreads each session over all their caches."""
+    *workers, front = leaders
+    wanted = launch.ranks_per_worker * len(workers)
+
+    def listed() -> int:
+        return _listing(ask(f"{front.url}/workers"), _router_workers).total()
+
+    if launch.ranks_per_worker == 1 or wait_until(lambda: listed() >= wanted, _RANKS_TIMEOUT_S):
+        return None
+    seen = f"the router knows {listed()} of {wanted} DP ranks, so it cannot keep a session on one"
+    return Reason("launch_refused", f"{seen}; use an image whose router and engine agree, or remove `router`")

@@ -24,7 +24,7 @@ from infersweep.engines.failures import explained
 from infersweep.gpu.devices import detect
 from infersweep.gpu.idle import require_idle
 from infersweep.launch.base import Site
-from infersweep.launch.docker import script_containers_removed
+from infersweep.launch.docker import labelling_docker
 from infersweep.launch.intake import LOG_ARCHIVE, copy_file, is_plain_file
 from infersweep.launch.scheduler import JOB_CLAIM, cancel_jobs, queued
 from infersweep.launch.script_env import result_filename, runner_variables, script_variables
@@ -134,7 +134,7 @@ def started_script(job: Job, script: Path, root: Path, site: Site, require_power
         else:
             _require_idle_host(job)
         if _USES_DOCKER.search(text):
-            stack.enter_context(script_containers_removed(root))
+            env |= stack.enter_context(labelling_docker())
         argv = ["bash", str(script)]
         child = stack.enter_context(Child(argv, site.folder / "script.log", env=env, inherit_env=False, cwd=root))
         yield ScriptRun(script, child, checkout, site)

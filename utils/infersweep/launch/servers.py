@@ -48,6 +48,7 @@ class Servers:
     children: dict[str, Child]  # by name; the last one serves `url`
     telemetry: Telemetry = field(default_factory=Telemetry)
     worker_url: str | None = None  # of the one worker behind a router
+    unfit: Callable[[], Reason | None] = lambda: None  # asked once it serves: why it must not be measured
     _failure: Reason | None = None
     _survived: dict[Path, int] = field(default_factory=dict)  # the bytes of each log that hold no fatal error
 
@@ -80,7 +81,7 @@ class Servers:
                 self.site.pause(0)
         finally:
             prober.give_up.set()
-        if not (failure := self.failure()):
+        if not (failure := self.failure() or self.unfit()):
             self._mark_survived()
         return failure
 
@@ -96,7 +97,8 @@ class Servers:
     def fatal_error(self, point_failed: bool) -> Reason | None:
         """An engine's front end may outlive its workers by many seconds, or for ever."""
         found = find_cause(self.site.causes, self._logs()) if point_failed else None
-        if found and (found.cause.code == WORKER_DIED or self.not_ready()):
+        deaths = [cause for cause in self.site.causes if cause.code == WORKER_DIED]
+        if found and (find_cause(deaths, self._logs()) or self.not_ready()):
             self._failure = found.explaining("server_died", "the server failed while it was being measured")
         else:
             self._mark_survived()

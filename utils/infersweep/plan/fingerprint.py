@@ -7,7 +7,7 @@ from infersweep.engines.catalog import Rendered
 from infersweep.plan.reach import Reached
 
 # These decide how we wait for a server and describe it, not how it performs.
-_INERT_LAUNCH_FIELDS = ("boot_timeout_s", "version_argv", "health_path", "shared_memory")
+_INERT_LAUNCH_FIELDS = ("boot_timeout_s", "version_argv", "health_path", "shared_memory", "ranks_per_worker")
 
 
 def fingerprint(point: Point, rendered: Rendered, reached: Reached) -> str:

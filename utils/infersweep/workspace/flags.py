@@ -46,9 +46,9 @@ def record_flags(
     releases = Catalog.load(repository).engine(framework).releases
     if not (releases.parser and releases.flag_list):
         raise InfersweepError(f"engines/{framework}.yaml must give `releases.parser` and `releases.flag-list` first")
-    if not (release := release or (image and releases.release_of(image))):
+    if not (release := (release or "").removeprefix("v") or (image and releases.release_of(image))):
         seen = f"the name {image} tells no release of {framework}" if image else "an installed engine needs --release"
-        raise UsageError(f"{seen}; give the release as its images' tags spell it, such as --release 0.27.1")
+        raise UsageError(f"{seen}; give its number, such as --release 0.27.1")
     argv = ["python3", "-c", read_text(Path(parser_probe.__file__)), *releases.parser]
     if image:  # some images set their library path only for a shell
         argv = ["bash", "-c", 'exec "$@"', "bash", *argv]

@@ -30,11 +30,17 @@ settings:
   draft_model:
     requires:
       - {that: "{{ draft_model }}", otherwise: "name the drafter in a recipe, as `vars: {draft_model: FILE.gguf}`"}
+      - &speculates
+        that: "{{ 'draft' in flag('--spec-type', '') }}"
+        otherwise: "a recipe removes the config's speculation, or makes it n-gram guessing"
     flags: {--spec-type: draft-simple, --spec-draft-model: "{{ draft_model }}", --spec-draft-n-max: "{{ draft_tokens }}"}
-  mtp: {flags: {--spec-type: draft-mtp, --spec-draft-n-max: "{{ draft_tokens }}"}}
+  mtp: {requires: [*speculates], flags: {--spec-type: draft-mtp, --spec-draft-n-max: "{{ draft_tokens }}"}}
   prefix-cache: {flags: {--cache-prompt: true}}
   no-prefix-cache: {flags: {--no-cache-prompt: true, --cache-ram: 0}}
-  kv-offload-native: {flags: {--cache-ram: "{{ dram_gb * 10**9 // 2**20 }}"}}  # MiB
+  kv-offload-native:
+    requires:
+      - {that: "{{ flag('--cache-ram', 0) | int }}", otherwise: "a recipe removes the config's offload backend native"}
+    flags: {--cache-ram: "{{ dram_gb * 10**9 // 2**20 }}"}  # MiB
 
 failures:
   unknown_flag:

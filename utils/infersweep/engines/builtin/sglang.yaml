@@ -37,6 +37,11 @@ settings:
   pp: {flags: {--pipeline-parallel-size: "{{ pp }}"}}
   ep: {flags: {--ep-size: "{{ ep }}"}}
   dp-attn:
+    requires:
+      - that: "{{ not (sglang_1 and routed_by == 'sglang-router' and kind == 'agentic' and not kv_transfer) }}"
+        otherwise: >-
+          sglang-router 0.3.2 neither sees nor can choose the DP ranks of SGLang 1.0, so sessions would not stay on one;
+          use an older image, remove `router`, or describe a router that can under another name in engines/sglang.yaml
     flags:
       --attn-dp-size: "{{ sglang_1 and tp }}"
       --dp-size: "{{ not sglang_1 and tp }}"
@@ -46,7 +51,9 @@ settings:
   context-length: {flags: {--context-length: "{{ max_model_len }}"}}
   mtp:
     requires:
-      - &speculates {that: "{{ flag('--speculative-algorithm') }}", otherwise: "a recipe removes the config's speculation"}
+      - &speculates
+        that: "{{ flag('--speculative-algorithm') and 'ngram' not in flag('--speculative-algorithm') | string | lower }}"
+        otherwise: "a recipe removes the config's speculation, or makes it n-gram guessing"
     flags: &chain
       --speculative-algorithm: EAGLE
       --speculative-num-steps: "{{ draft_tokens }}"
@@ -112,8 +119,10 @@ failures:
     advice: lower `dram-utilization` in the config, or --hicache-ratio in the recipe
   context_too_long:
     patterns: ['ValueError: .*is greater than the derived context_length']
+  port_in_use:
+    patterns: ['Port is already in use\.', 'port at \d+ is not available', 'port \d+ is already in use\.']
   worker_died:
-    patterns: [Received sigquit from a child process, scheduler is dead, crashed with exit code]
+    patterns: ['(?i)received sigquit|sigquit received', 'watchdog timeout \((?!.*soft=True)', scheduler is dead, crashed with exit code]
 
 tuning:
   help: [python3, -m, sglang.launch_server, --help]

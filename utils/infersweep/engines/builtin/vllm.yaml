@@ -36,7 +36,9 @@ settings:
   context-length: {flags: {--max-model-len: "{{ max_model_len }}"}}
   mtp:
     requires:
-      - &speculates {that: "{{ flag('--speculative-config') }}", otherwise: "a recipe removes the config's speculation"}
+      - &speculates
+        that: "{{ flag('--speculative-config') and 'ngram' not in flag('--speculative-config') | string | lower }}"
+        otherwise: "a recipe removes the config's speculation, or makes it n-gram guessing"
     flags:
       --speculative-config: {method: mtp, num_speculative_tokens: "{{ draft_tokens }}"}
   draft_model:
@@ -55,16 +57,19 @@ settings:
       - that: "{{ flag('--tool-call-parser') }}"
         otherwise: "SWE-bench's agent calls tools; name the model's parser in a recipe, as `vars: {tool_parser: NAME}`"
     flags: {--enable-auto-tool-choice: true, --tool-call-parser: "{{ tool_parser }}"}
+  # A backend runs by --kv-offloading-size, or without that flag by its connector in a recipe's --kv-transfer-config.
   kv-offload-lmcache:
     requires:
-      - that: "{{ false }}"
-        otherwise: "lmcache needs an LMCache server of the budget's size, which nothing here starts; choose native or vllm-simple, or use the site's own script"
+      - that: "{{ not flag('--kv-offloading-size') and 'LMCache' in flag('--kv-transfer-config') | string }}"
+        otherwise: "lmcache needs an LMCache server of the budget's size, which nothing here starts; choose native or vllm-simple, give its connector in a recipe, or use the site's own script"
   kv-offload-native:
     requires:
       - &offloads
-        that: "{{ flag('--kv-offloading-size') and flag('--kv-offloading-backend') == 'native' }}"
+        that: >-
+          {{ flag('--kv-offloading-backend') == 'native' if flag('--kv-offloading-size')
+          else {'native': 'OffloadingConnector'}.get(kv_offload_backend, 'SimpleCPUOffloadConnector') in flag('--kv-transfer-config') | string }}
         otherwise: "a recipe removes or replaces the config's offload backend {{ kv_offload_backend }}"
-      - that: "{{ not flag('VLLM_USE_SIMPLE_KV_OFFLOAD', 0) | int }}"
+      - that: "{{ not (flag('--kv-offloading-size') and flag('VLLM_USE_SIMPLE_KV_OFFLOAD', 0) | int) }}"
         otherwise: "a recipe's VLLM_USE_SIMPLE_KV_OFFLOAD makes the backend vllm-simple; name that one in the config"
     flags: &offload
       --kv-offloading-backend: native
@@ -75,7 +80,7 @@ settings:
   kv-offload-vllm-simple:
     requires:
       - *offloads
-      - that: "{{ flag('VLLM_USE_SIMPLE_KV_OFFLOAD', 0) | int }}"
+      - that: "{{ not flag('--kv-offloading-size') or flag('VLLM_USE_SIMPLE_KV_OFFLOAD', 0) | int }}"
         otherwise: "a recipe turns VLLM_USE_SIMPLE_KV_OFFLOAD off, which makes the backend native; name that one in the config"
     flags: *offload
     env: {VLLM_USE_SIMPLE_KV_OFFLOAD: 1}

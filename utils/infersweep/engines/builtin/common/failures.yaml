@@ -26,6 +26,7 @@ host_out_of_memory:
     - 'Cannot allocate memory'
     - "DefaultCPUAllocator: (can't allocate|not enough) memory"
     - 'std::bad_alloc'
+    - '(cuda|hip)Host(Register|Alloc|Malloc).*out of memory'
     - '\bMemoryError\b'
     - 'oom[-_]kill'
     - 'srun: error: .*Out Of Memory'
@@ -62,7 +63,7 @@ nccl_error:
     - '[NR]CCL error'
     - 'nccl(System|Internal|UnhandledCuda|Remote)Error|ncclInvalidUsage'
     - 'Watchdog caught collective operation timeout'
-  advice: set NCCL_DEBUG=INFO in a recipe's `env`, and check the links between the GPUs and NCCL_SOCKET_IFNAME
+  advice: set NCCL_DEBUG=INFO in a recipe's `env`, and check the links between the GPUs, NCCL_SOCKET_IFNAME and the limit on locked memory
 program_missing:
   summary: the engine is not installed there
   patterns:
@@ -79,5 +80,5 @@ worker_died:
 engine_error:
   summary: the engine reported an error
   symptom: true
-  patterns: ['(^|[\]):] )[\w.]*\w(Error|Exception): ', '^(\S+: )?([Ee]rror|[Ff]atal)\b.*: ']
+  patterns: ['(^|[\]):] )([\w.]*\wError|[\w.]*Exception): ', '^(\S+: )?([Ee]rror|[Ff]atal)\b.*: ']
   advice: read the log from there on

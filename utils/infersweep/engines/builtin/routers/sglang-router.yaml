@@ -14,6 +14,7 @@ flags:
   --dp-aware: "{{ kind == 'agentic' and dp_attention and not kv_transfer }}"
   --request-timeout-secs: "{{ kind == 'agentic' and 86400 }}"
 session-header: X-SMG-Routing-Key
+ranks-per-worker: "{{ tp if kind == 'agentic' and dp_attention and not kv_transfer else 1 }}"
 registry: sglang-router
 aggregated: [--worker-urls]
 each-server: ["http://{{ host }}:{{ port }}"]

@@ -14,6 +14,7 @@ flags:
   --intra-node-data-parallel-size: "{{ kind == 'agentic' and dp_attention and not kv_transfer and tp }}"
   --request-timeout-secs: "{{ kind == 'agentic' and 86400 }}"
 session-header: X-Session-ID
+ranks-per-worker: "{{ tp if kind == 'agentic' and dp_attention and not kv_transfer else 1 }}"
 registry: sglang-router  # it lists its workers in the same way
 aggregated: [--worker-urls]
 each-server: ["http://{{ host }}:{{ port }}"]
