@@ -12,10 +12,11 @@ from infersweep.core.messages import plain
 from infersweep.core.result import Reason
 from infersweep.core.secrets import redact
 from infersweep.core.yamlfile import read_yaml
+from infersweep.engines.engine import BUILTIN_FOLDER
 
 WORKER_DIED = "worker_died"
 OUT_OF_MEMORY_CAUSES = ("gpu_out_of_memory", "host_out_of_memory")
-_COMMON = Path(__file__).with_name("builtin") / "common" / "failures.yaml"
+_COMMON = BUILTIN_FOLDER / "common" / "failures.yaml"
 _READ_CHARACTERS = 4000  # of one line; the rest is a dump of a request or of the engine's settings
 _KEPT_CHARACTERS = 500
 # The first of these on a line says whether it is an error. TensorRT-LLM writes [W], and PyTorch's C++ [W1230 ...

@@ -70,6 +70,10 @@ def _extended(data: dict[str, Any]) -> dict[str, Any]:
     return merged(parent, data)
 
 
+def builtin_engine(name: str) -> Engine:
+    return Engine.of(name, _extended(_builtin_engines()[name]))
+
+
 def _pattern_faults(document: Document) -> Iterator[Fault]:
     lists: dict[Location, list[str]] = {("releases", "images"): document.data.get("releases", {}).get("images", [])}
     for code, cause in document.data.get("failures", {}).items():

@@ -13,9 +13,9 @@ import yaml
 from infersweep.core.errors import suggestion
 from infersweep.core.files import write_atomic
 from infersweep.core.schema import read_checked
-from infersweep.core.stored import FORMAT_VERSION
 
 SHIPPED_LISTS = Path(__file__).with_name("builtin") / "flags"
+_LIST_VERSION = 1  # the one that flags.schema.json takes
 _ANY_VERSION = r":(?:[^/:]*?[^a-z0-9./:])??v?(\d+(?:\.\d+)+)[^/]*$"  # the first dotted number of a tag
 # A date or a commit after the version marks a build of the main branch, which may have newer flags.
 _LATER_BUILD = re.compile(r"nightly|dev|(?<![0-9a-z])[0-9a-f]{7,}(?![0-9a-z])")
@@ -90,7 +90,7 @@ def add_to_flag_list(path: Path, release: str, accepted: Accepted) -> None:
         name: {"abbreviations": listed[name].abbreviations, "also": sorted(listed[name].flags - common)}
         for name in in_order
     }
-    data = {"format-version": FORMAT_VERSION, "in-all": sorted(common), "releases": releases}
+    data = {"format-version": _LIST_VERSION, "in-all": sorted(common), "releases": releases}
     text = yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=100)
     write_atomic(path, f"# The flags that each release's parser accepts. `infersweep flags` writes this file.\n{text}")
     read_flag_list.cache_clear()

@@ -151,12 +151,16 @@ def _runtime_place(handle: Any) -> float:
     return ask_number(lambda: _enumerated(handle, "hsa_id")) or 0
 
 
+def _own_partition_mode(handle: Any) -> str | None:
+    return ask_text(lambda: _library().amdsmi_get_gpu_compute_partition(handle))
+
+
 def _partition_modes(handles: Sequence[Any]) -> list[str | None]:
     """Only a board's first partition may answer. The others follow it in the kernel's order."""
     modes: list[str | None] = []
     mode = None
     for handle in handles:
-        mode = ask_text(partial(lambda each: _library().amdsmi_get_gpu_compute_partition(each), handle)) or mode
+        mode = _own_partition_mode(handle) or mode
         modes.append(mode if mode in _PARTITIONED else None)
     return modes
 

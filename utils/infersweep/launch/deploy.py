@@ -100,11 +100,16 @@ class _Deployment:
         leaders = [process for process in processes if not (process.seat.rank or process.server.service)]
         front = leaders[-1]
         self.children[front.seat.name] = self.children.pop(front.seat.name)
-        not_ready = partial(self._not_ready, leaders, time.monotonic() + _SAMPLER_START_S)
-        telemetry = Telemetry(tuple(self._samplers))
-        timeout_s, worker_url = self._launch.boot_timeout_s, leaders[0].url if len(leaders) == 2 else None
-        unfit = partial(unseen_ranks, self._launch, leaders)
-        return Servers(self._site, front.url, not_ready, timeout_s, self.children, telemetry, worker_url, unfit)
+        return Servers(
+            self._site,
+            front.url,
+            not_ready=partial(self._not_ready, leaders, time.monotonic() + _SAMPLER_START_S),
+            boot_timeout_s=self._launch.boot_timeout_s,
+            children=self.children,
+            telemetry=Telemetry(tuple(self._samplers)),
+            worker_url=leaders[0].url if len(leaders) == 2 else None,
+            unfit=partial(unseen_ranks, self._launch, leaders),
+        )
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Para
 from infersweep.core.repository import Repository
 from infersweep.core.yamlfile import Document, read_yaml
 from infersweep.engines.layers import merged, without_nulls
+from infersweep.engines.reading import builtin_engine
 from infersweep.launch.fleet import SrtSlurmSettings, site_path
 
 _ENGINE_OF_FRAMEWORK = {"sglang": "sglang", "vllm": "vllm", "trt": "trtllm"}
@@ -195,8 +196,7 @@ def _component_pairs(recipe: SrtRecipe, what: Deployment, topology: MultiNode) -
 
 def _version_faults(recipe: SrtRecipe, image: str) -> Iterator[Fault]:
     """srt-slurm installs Dynamo 0.8.0 unless told otherwise, which imports modules that SGLang has dropped."""
-    release = re.search(r"lmsysorg/sglang:v(\d+)\.(\d+)\.(\d+)", image)
-    too_new = release and tuple(map(int, release.groups())) >= (0, 5, 12)
+    too_new = builtin_engine("sglang").releases.version_of(image) >= [0, 5, 12]
     if too_new and recipe.frontend == "dynamo" and not recipe.section("dynamo"):
         advice = "name one that was made for it, as `dynamo: {version: ...}`"
         yield Fault(recipe.document.path, None, f"srt-slurm's default Dynamo cannot start in {image}; {advice}")

@@ -126,6 +126,7 @@ class SrtJob:
     _answered: float = field(default_factory=time.monotonic)
     _asked: float = 0
     _ended: bool = False
+    _failure: Reason | None = None  # finding it reads every log
 
     @property
     def log(self) -> Path:
@@ -172,7 +173,9 @@ class SrtJob:
         return explained(code, self.site.causes, dict.fromkeys(logs, 0), ended, words)
 
     def failure(self) -> Reason | None:
-        return self.ending("engine_exited") if self.has_ended() else None
+        if not self._failure and self.has_ended():
+            self._failure = self.ending("engine_exited")
+        return self._failure
 
     def fatal_error(self, point_failed: bool) -> Reason | None:
         """srt-slurm watches the workers itself, and ends the job when one fails."""
@@ -219,10 +222,7 @@ def submit(job: Job, fleet: Fleet, repository: Repository, site: Site) -> Iterat
     try:
         with claimed(JOB_CLAIM, unique_name(), cancel_jobs) as name:
             submitted = _apply(job, fleet, recipe, program, name, site)
-            try:
-                yield submitted
-            finally:
-                submitted.copy_logs()  # we may be killed before it has left the queue
+            yield submitted
     finally:
         if submitted:
             submitted.copy_logs()
@@ -252,4 +252,7 @@ class SrtSlurmLauncher(Launcher):
     @contextmanager
     def boot(self, job: Job, site: Site) -> Iterator[Running]:
         with submit(job, self.fleet, self._repository, site) as submitted:
-            yield submitted
+            try:
+                yield submitted
+            finally:
+                submitted.copy_logs()  # we may be killed before it has left the queue

@@ -56,9 +56,7 @@ def record_flags(
     if not (found := _ANSWER.search(output)):
         raise InfersweepError(f"`{' '.join(releases.parser)}` ended before it parsed any flags: {output[-2000:]}")
     answer = json.loads(found[1])
-    accepted, path = (
-        Accepted(frozenset(answer["flags"]), answer["abbreviations"]),
-        folder / f"{releases.flag_list}.yaml",
-    )
+    accepted = Accepted(frozenset(answer["flags"]), answer["abbreviations"])
+    path = folder / f"{releases.flag_list}.yaml"
     add_to_flag_list(path, release, accepted)
     return release, accepted, path
