@@ -92,6 +92,10 @@ class Running(Protocol):
         """Where the engine's metrics are: the one worker behind a router, and otherwise `url`."""
 
     @property
+    def api_key(self) -> str | None:
+        """What its servers ask for: the job's own key, or "" for none. None is the user's, for the user's server."""
+
+    @property
     def telemetry(self) -> Telemetry: ...
 
     def wait_ready(self) -> Reason | None:

@@ -35,6 +35,7 @@ class _Endpoint:
     url: str
     site: Site
     telemetry: Telemetry = field(default_factory=Telemetry)
+    api_key: None = None
 
     @property
     def engine_url(self) -> str:

@@ -47,6 +47,7 @@ class Servers:
     boot_timeout_s: float
     children: dict[str, Child]  # by name; the last one serves `url`
     telemetry: Telemetry = field(default_factory=Telemetry)
+    api_key: str = ""
     worker_url: str | None = None  # of the one worker behind a router
     unfit: Callable[[], Reason | None] = lambda: None  # asked once it serves: why it must not be measured
     _failure: Reason | None = None

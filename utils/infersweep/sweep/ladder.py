@@ -107,13 +107,14 @@ class Ladder:
 
     def _observe(self, work: _Work, running: Running, prefetch: Prefetch) -> Observation:
         cancel = self._session.cancel
+
+        def alive() -> bool:
+            return not cancel.is_set() and running.failure() is None
+
         try:
             prefetch.prepare(work.measurer)
             with self._session.progress.step(f"conc {work.turn.planned.point.conc}") as advance:
-                target = Target(
-                    running.url, lambda: not cancel.is_set() and running.failure() is None, advance, running.engine_url
-                )
-                seen = work.measurer.measure(target)
+                seen = work.measurer.measure(Target(running.url, alive, advance, running.engine_url, running.api_key))
         except StorageError:
             raise
         except InfersweepError as error:

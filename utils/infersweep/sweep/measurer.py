@@ -37,6 +37,7 @@ class Target:
     alive: Callable[[], bool]  # ask about once a second, and give up at once when it says no
     progress: Callable[[int, int], None]  # done and total, in any unit; a total of 0 is unknown
     engine_url: str | None = None  # where the metrics are, if not at `url`
+    api_key: str | None = None  # the job's own, or "" for none; None is the user's OPENAI_API_KEY
 
 
 class Measurer(Protocol):
