@@ -36,7 +36,7 @@ def test_inferencexs_command_gives_inferencexs_result(paced, bench, tokenizer):
     totals = """duration benchmark_start_time_unix benchmark_end_time_unix completed total_input_tokens
         total_output_tokens request_throughput request_goodput: output_throughput total_token_throughput
         input_lens output_lens"""
-    statistics = ["mean", "median", "std", "p90", "p99", "p99.9"]
+    statistics = ["mean", "median", "std", "p75", "p90", "p95", "p99", "p99.9"]
     latencies = [f"{statistic}_{name}_ms" for name in ("ttft", "tpot", "itl", "e2el") for statistic in statistics]
     assert list(raw) == [*settings.split(), *totals.split(), *latencies, "infersweep"]
     assert (raw["model_id"], raw["request_rate"], raw["max_concurrency"]) == ("org/model", "inf", 20)

@@ -67,7 +67,7 @@ class _BenchCommand(SpacedCommand):
 @click.option("--goodput", cls=SpacedOption, metavar="NAME:MS", help="Limits on ttft, tpot or e2el.")
 @click.option("--profile", is_flag=True, help="Run the engine's profiler around the measurement.")
 @click.option("--percentile-metrics", default="ttft,tpot,itl,e2el", help="The latencies to report.")
-@click.option("--metric-percentiles", default="90,99,99.9", help="Their percentiles.")
+@click.option("--metric-percentiles", default="75,90,95,99,99.9", help="Their percentiles.")
 @click.option("--save-result", is_flag=True, help="Write the raw result as JSON.")
 @click.option("--save-detailed", is_flag=True, help="Write it with each request's timings, text and error.")
 @click.option("--result-dir", type=_PATH, help="Where to write it.  [default: here]")

@@ -51,10 +51,16 @@ class Benchmark:
             self._prepared = self._prepared or self._make_requests()
             return self._prepared
 
-    def run(self, url: str, watch: Watch = lambda _done, _total: True, engine_url: str | None = None) -> dict[str, Any]:
+    def run(
+        self,
+        url: str,
+        watch: Watch = lambda _done, _total: True,
+        engine_url: str | None = None,
+        api_key: str | None = None,
+    ) -> dict[str, Any]:
         """The raw result. The requests are freed afterwards. `engine_url` has the metrics, where `url` is a router."""
         settings = self._settings
-        endpoint = Endpoint.parse(url, settings.path or ROUTES[settings.route], settings.dialect.keep_alive)
+        endpoint = Endpoint.parse(url, settings.path or ROUTES[settings.route], settings.dialect.keep_alive, api_key)
         endpoint.resolve()
         prepared = self.prepare()
         try:

@@ -18,12 +18,14 @@ def complete(
     max_tokens: int,
     dialect: Dialect,
     idle_timeout_s: float = LoadSettings.idle_timeout_s,
+    api_key: str | None = None,
 ) -> Outcome:
     """One greedy completion of a text, or of messages on the chat route. See the outcome's `text`, `ok` and `error`."""
     route, field = ("completions", "prompt") if isinstance(prompt, str) else ("chat", "messages")
     refused = {name: None for name, value in dialect.fixed_length_body.items() if value is None}
     outcomes: list[Outcome] = []
-    with Client(Endpoint.parse(url, ROUTES[route], dialect.keep_alive), idle_timeout_s, keep_text=True) as client:
+    endpoint = Endpoint.parse(url, ROUTES[route], dialect.keep_alive, api_key)
+    with Client(endpoint, idle_timeout_s, keep_text=True) as client:
         client.send(Request(request_body(model, {field: prompt}, max_tokens, refused)), outcomes.append)
         client.run()
     return outcomes[0]

@@ -1,12 +1,12 @@
 """Where requests go, and what precedes each body on the wire."""
 
-import os
 import socket
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from infersweep import __version__
+from infersweep.core.api_key import users_key
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.secrets import BLANK
 
@@ -25,8 +25,8 @@ class Endpoint:
     api_key: str = field(default="", repr=False)
 
     @classmethod
-    def parse(cls, url: str, path: str, keep_alive: bool = True) -> "Endpoint":
-        """The route `path` of the server at `url`, with the key in OPENAI_API_KEY."""
+    def parse(cls, url: str, path: str, keep_alive: bool = True, api_key: str | None = None) -> "Endpoint":
+        """The route `path` of the server at `url`. With no `api_key` it gets the user's, where that is safe."""
         try:
             parts = urlsplit(url if "://" in url else f"http://{url}")
             host = (parts.hostname or "").encode("idna").decode()
@@ -37,9 +37,7 @@ class Endpoint:
             raise UsageError("the server's URL may hold no user, password or query; put a key in OPENAI_API_KEY")
         if parts.scheme not in ("http", "https") or not host:
             raise UsageError(f'"{url}" is no HTTP address; write it like http://127.0.0.1:8000')
-        api_key = os.environ.get("OPENAI_API_KEY", "").strip()
-        if not (api_key.isascii() and api_key.isprintable()):
-            raise UsageError("OPENAI_API_KEY holds a character that cannot go in an HTTP header; set it again")
+        api_key = users_key(url) if api_key is None else api_key
         root, path = (quote("/" + each.strip("/"), safe="/%?=&:").rstrip("/") for each in (parts.path, path))
         if path.startswith("/v1/"):  # OpenAI's own clients take a base URL that ends in /v1
             root = root.removesuffix(path).removesuffix("/v1")
@@ -47,7 +45,7 @@ class Endpoint:
 
     def beside(self, url: str | None) -> "Endpoint":
         """The same route of the server at `url`, where there is another."""
-        return Endpoint.parse(url, self.path, self.keep_alive) if url else self
+        return Endpoint.parse(url, self.path, self.keep_alive, self.api_key) if url else self
 
     @property
     def authority(self) -> str:

@@ -11,6 +11,7 @@ from infersweep.core.job import LoadSettings
 from infersweep.core.launch import Dialect
 
 LATENCIES = ("ttft", "tpot", "itl", "e2el")
+PERCENTILES = (75, 90, 95, 99, 99.9)
 SLO_METRICS = ("ttft", "tpot", "e2el")
 _MOST_REQUESTS = 10_000_000
 _MOST_TOKENS = 100_000_000
@@ -52,6 +53,7 @@ class Settings:
     prompt_format: Literal["text", "ids"] = "text"
     chat_template: bool = False
     speculative: bool = False  # the server is known to decode speculatively
+    disaggregated: bool = False  # prefill and decode run on different workers
     force_length: bool = True
     dialect: Dialect = field(default_factory=Dialect)
     extra_body: Mapping[str, Any] = field(default_factory=dict)
@@ -64,7 +66,7 @@ class Settings:
     workers: int | None = None
     slos_ms: Mapping[str, float] = field(default_factory=dict)  # for goodput
     latencies: tuple[str, ...] = LATENCIES
-    percentiles: tuple[float, ...] = (90, 99, 99.9)
+    percentiles: tuple[float, ...] = PERCENTILES
     detailed: bool = False
     profile: bool = False
 

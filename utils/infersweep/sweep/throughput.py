@@ -3,7 +3,7 @@
 import math
 
 from infersweep.core.errors import InfersweepError, UsageError
-from infersweep.core.point import FixedLength
+from infersweep.core.point import FixedLength, MultiNode
 from infersweep.core.result import Observation
 from infersweep.load.benchmark import Benchmark
 from infersweep.load.raw import reasons_of
@@ -33,6 +33,7 @@ class ThroughputMeasurer:
 def _settings(task: Task) -> Settings:
     point, load, launch = task.planned.point, task.planned.load, task.launch
     assert isinstance(point.workload, FixedLength)
+    topology = point.deployment.topology
     return Settings(
         point.deployment.model,
         RandomPrompts(point.workload.isl, point.workload.osl, load.range_ratio, load.prefix_len),
@@ -48,6 +49,7 @@ def _settings(task: Task) -> Settings:
         prompt_format=load.prompt_format,
         chat_template=load.chat_template,
         speculative=point.deployment.spec_decoding != "none",
+        disaggregated=isinstance(topology, MultiNode) and topology.disagg,
         dialect=launch.dialect,
         seed=load.seed,
         salt=task.salt,
