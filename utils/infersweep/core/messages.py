@@ -3,6 +3,8 @@
 import re
 import sys
 
+from infersweep.core.secrets import redact
+
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # The Actions runner obeys `::name::` at the start of a line, and the older `##[name]` anywhere in one.
 _WORKFLOW_COMMAND = re.compile(r"^(\s*:)(:)|(#)(#\[)", re.MULTILINE)
@@ -14,7 +16,7 @@ def plain(text: str) -> str:
 
 
 def say(message: str) -> None:
-    print(plain(message), file=sys.stderr, flush=True)
+    print(plain(redact(message)), file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:
