@@ -121,6 +121,7 @@ class SrtJob:
     site: Site
     url: str = ""
     telemetry: Telemetry = field(default_factory=Telemetry)
+    api_key: str = ""
     started: float | None = None  # when it left the queue for its nodes
     _submitted: float = field(default_factory=time.monotonic)
     _answered: float = field(default_factory=time.monotonic)
