@@ -1,10 +1,22 @@
 """A point is one thing to measure: a deployment, a workload and a concurrency."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 
 NAMED_LENGTHS = {"1k1k": (1024, 1024), "8k1k": (8192, 1024)}
 CONTEXT_MARGIN_TOKENS = 256
+# Among a name's words. A count may stand in front, as in `8xh100`.
+_GPU_TYPE = re.compile(
+    r"""\b(?:\d+x)?(
+        a(?:10g?|16|30|40|100|800) | h(?:20|100|200|800) | gh200 | g?b[123]00 | gb10 | l(?:4|20|40s?) | t4 | [pv]100
+        | mi\ ?\d{2,3}[ax]?
+        | (?:rtx|gtx|rx)\ ?(?:pro\ ?)?a?\d{4}(?:\ ?(?:pro|ti|super|ada|d|xtx?))*
+    )\b""",
+    re.VERBOSE,
+)
+_OTHER_ACCELERATOR = re.compile(r"(gaudi|tpu|arc|ascend|radeon|quadro|trainium|inferentia)[- ]([a-z]?\d+[a-z]*)")
 
 
 @dataclass(frozen=True)
@@ -171,9 +183,25 @@ class Point:
         return f"{name} {self.workload} {what.topology}{spec} conc {self.conc}{' eval' * (self.kind is Kind.EVAL)}"
 
 
-def hardware_of(runner: str) -> str:
-    """The GPU type in a runner label or a node's name: `cluster:b200-dgxc` and `b200_0` both give `b200`."""
-    return runner.lower().rpartition(":")[2].partition("-")[0].partition("_")[0]
+@lru_cache(maxsize=1024)
+def gpu_type_of(name: str) -> str | None:
+    """The NVIDIA or AMD GPU in a runner label, a table's cell or a driver's name; None where it names none.
+
+    `cluster:b200-dgxc` gives `b200`, `NVIDIA H100 80GB HBM3` gives `h100`, and `rtx-4090` gives `rtx4090`.
+    """
+    found = _GPU_TYPE.search(" ".join(re.findall("[a-z0-9]+", name.lower())))
+    # NVIDIA's "RTX PRO 6000" is `rtx6000pro` in InferenceX's labels.
+    return re.sub(r"pro(\d+)", r"\1pro", found[1].replace(" ", "")) if found else None
+
+
+@lru_cache(maxsize=1024)
+def hardware_of(name: str) -> str:
+    """The GPU type in a name, else the word that it starts with, such as `cpu` or `local`."""
+    label = name.lower().rpartition(":")[2]
+    if other := _OTHER_ACCELERATOR.match(label):
+        return other[1] + other[2]
+    first = label.partition("-")[0].partition("_")[0]
+    return first if first == "cpu" else gpu_type_of(label) or first
 
 
 def fleet_of(runner_name: str) -> str:
