@@ -3,6 +3,8 @@
 import gzip
 import json
 import re
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import combinations, pairwise
 
 import pytest
@@ -171,3 +173,20 @@ def test_the_model_chooses_the_data_set_which_comes_through_the_hub_s_cache(tmp_
     cached.parent.mkdir(parents=True)
     cached.touch()
     assert settings.locate(tmp_path, prefix) == (cached, {"hf_dataset_name": name, "hf_revision": "a" * 40})
+    assert settings.trace_revision(prefix.upper()) == f"{name}@{'a' * 40}"
+
+
+def test_the_traces_revision_is_asked_of_the_hub_without_a_download(monkeypatch):
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200 if self.path == "/datasets/org/moving/resolve/main/traces.jsonl" else 404)
+            self.send_header("X-Repo-Commit", "b" * 40)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        template = f"http://127.0.0.1:{hub.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        threading.Thread(target=hub.handle_request, daemon=True).start()
+        assert ReplaySettings(dataset="org/moving").trace_revision("toy") == f"org/moving@{'b' * 40}"
+    assert ReplaySettings(traces="own.jsonl").trace_revision("toy") is None

@@ -1,6 +1,8 @@
 """What a recipe's `agentic` section says, and the trace file that it names."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
@@ -34,11 +36,36 @@ class ReplaySettings:
         """The trace file, downloaded if need be, and how a row names it."""
         if self.traces:
             return root / self.traces, {"file": Path(self.traces).name}
-        name = self.dataset or _FULL_DATASET + ("" if model_prefix in _MILLION_TOKEN_MODELS else "-256k")
+        name = self._dataset_of(model_prefix)
         path = _download(name, self.revision)
         return path, {"hf_dataset_name": name, "hf_revision": path.parent.name}
 
+    def trace_revision(self, model_prefix: str) -> str | None:
+        """`DATASET@COMMIT`, learned without a download. None for a file, whose content is in the fingerprint."""
+        if self.traces:
+            return None
+        name = self._dataset_of(model_prefix)
+        return f"{name}@{_commit(name, self.revision) or 'unknown'}"
 
+    def _dataset_of(self, model_prefix: str) -> str:
+        return self.dataset or _FULL_DATASET + ("" if model_prefix.lower() in _MILLION_TOKEN_MODELS else "-256k")
+
+
+@cache
+def _commit(dataset: str, revision: str | None) -> str | None:
+    """The one that a download would give: the Hub's, or without the Hub that of the copy in the cache."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    with suppress(Exception):  # as in `_download`
+        url = hf_hub_url(dataset, _DATASET_FILE, repo_type="dataset", revision=revision)
+        return get_hf_file_metadata(url).commit_hash
+    with suppress(ValueError):  # no name of a data set, which the download will say
+        if isinstance(found := try_to_load_from_cache(dataset, _DATASET_FILE, None, revision, "dataset"), str):
+            return Path(found).parent.name
+    return None
+
+
+@cache  # all points of a run replay one revision
 def _download(dataset: str, revision: str | None) -> Path:
     from huggingface_hub import hf_hub_download
 
