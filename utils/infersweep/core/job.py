@@ -36,6 +36,11 @@ class LoadSettings:
     agentic: dict[str, Any] = field(default_factory=dict)  # the recipe's `agentic` section, on agentic points
     evals: dict[str, Any] = field(default_factory=dict)  # the recipe's `evals` section, on eval points
 
+    @property
+    def shape(self) -> dict[str, float | None]:
+        """What makes it another load, where the lengths and the concurrency are equal."""
+        return {name: getattr(self, name) for name in ("request_rate", "burstiness", "prefix_len", "range_ratio")}
+
     def requests(self, conc: int) -> int:
         return max(self.min_requests, self.requests_per_conc * conc)
 

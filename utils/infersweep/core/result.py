@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from infersweep.core.job import PlannedPoint
+from infersweep.core.job import METHOD_VERSION, PlannedPoint
 from infersweep.core.launch import Launch
 
 
@@ -26,16 +26,21 @@ class Reason:
         return f"{self.code}: {self.detail}"
 
 
-def reasons_in(verdict: Mapping[str, Any]) -> tuple[Reason, ...]:
-    """The reasons of an `infersweep` object read from a file, which may hold anything."""
-    listed = verdict.get("reasons")
+def reasons_in(verdict: Mapping[str, Any], key: str = "reasons") -> tuple[Reason, ...]:
+    """The reasons, or the warnings, of an `infersweep` object read from a file, which may hold anything."""
+    listed = verdict.get(key)
     found = (each for each in listed if isinstance(each, dict)) if isinstance(listed, list) else ()
     return tuple(Reason(str(each.get("code")), str(each.get("detail"))) for each in found)
 
 
+PROGRAM = "the engine's program"  # a key of `Environment.inputs`
+NOT_INSTALLED = "not installed"
+WRITTEN = "written by the job"  # a file that a flag names, and that proved to be no input
+
+
 @dataclass(frozen=True)
 class Environment:
-    """What only the machine knows. A result stands in for a measurement only where all of this is equal."""
+    """What only the machine knows. A result stands in for a measurement only where none of this has changed."""
 
     fleet: str
     hardware: str | None = None  # the GPU's name, or the CPU's where there is no GPU
@@ -43,6 +48,31 @@ class Environment:
     engine_version: str | None = None  # or the image's digest
     model_revision: str | None = None
     endpoint: str | None = None
+    served_model: str | None = None  # as an endpoint names it
+    image: str | None = None  # the one that ran
+    # The identity of each file, variable and download that the job reads, by a name for people. None: not recorded.
+    inputs: dict[str, str] | None = field(default=None, hash=False)
+
+    @property
+    def facts(self) -> dict[str, str | None]:
+        """All but the inputs."""
+        return {name: value for name, value in vars(self).items() if name != "inputs"}
+
+    def changes_since(self, earlier: "Environment") -> list[str]:
+        """What has changed, in words. What the earlier one did not record cannot be held against it."""
+        facts, old, new = self.facts, earlier.inputs or {}, self.inputs or {}
+        if self.engine_version is None and PROGRAM in old and old[PROGRAM] == new.get(PROGRAM):
+            del facts["engine_version"]  # the same program was too slow to say it
+        changes = [
+            f"the {name.replace('_', ' ')} was {was} and is {now or 'unknown'}"
+            for name, now in facts.items()
+            if (was := getattr(earlier, name)) not in (None, now)
+        ]
+        for name in old | new if earlier.inputs is not None else ():
+            was, now = old.get(name), new.get(name)
+            if was != now and WRITTEN not in (was, now):
+                changes.append(f"{name} {'is new' if was is None else 'is gone' if now is None else 'has changed'}")
+        return changes
 
 
 @dataclass(frozen=True)
@@ -69,10 +99,16 @@ class Result:
     power: dict[str, Any] = field(default_factory=dict)  # the row's power fields
     seconds: dict[str, float] = field(default_factory=dict)  # `boot` (this point's share of it) and `measure`
     shared_host: bool = False  # other jobs ran beside it, under --parallel
+    method_version: int = METHOD_VERSION
+    private_paths: dict[str, str] | None = None  # each with the variable that stands for it in what is published
 
     @property
     def valid(self) -> bool:
         return not self.reasons
+
+    @property
+    def warnings(self) -> tuple[Reason, ...]:
+        return reasons_in((self.raw or {}).get("infersweep", {}), "warnings")
 
     @property
     def key(self) -> tuple[str, int]:

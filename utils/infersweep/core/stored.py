@@ -10,7 +10,7 @@ from infersweep.core.errors import Fault, InputError, NewerFormatError
 from infersweep.core.files import read_json, write_json
 from infersweep.core.launch import Launch
 from infersweep.core.point import Deployment
-from infersweep.core.result import Reason
+from infersweep.core.result import Reason, Result
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -39,6 +39,9 @@ def _converter() -> "Converter":
     converter.register_structure_hook_func(lambda kind: kind == tuple[str, ...], lambda items, _: (*map(str, items),))
     for kind in (Deployment, Launch):
         _read_once(converter, kind)
+    read_result = converter.get_structure_hook(Result)
+    # A result that names no method is of the first, whatever the reader's is.
+    converter.register_structure_hook(Result, lambda plain, _: read_result({"method_version": 1} | plain, Result))
     converter.register_unstructure_hook(Reason, Reason.as_json)
     return converter
 

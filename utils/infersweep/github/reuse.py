@@ -3,7 +3,7 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError, InputError
@@ -53,7 +53,7 @@ def _take(source: SourceRun, offered: Mapping[tuple[str, int], Result], plan: Pl
                 objections[objection] += 1
             else:
                 taken.append(replace(offered[planned.fingerprint, 0], planned=planned, job_id=job.id))
-    environments = {", ".join(filter(None, astuple(result.environment))) for result in taken}
+    environments = {", ".join(filter(None, result.environment.facts.values())) for result in taken}
     reuse = Reuse(
         notes=tuple(f"{count(points, 'point')}: {objection}" for objection, points in objections.items()),
         source=source,

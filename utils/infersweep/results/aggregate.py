@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from infersweep.core.job import METHOD_VERSION, Plan, PlannedPoint
+from infersweep.core.job import Plan, PlannedPoint
 from infersweep.core.point import Kind, MultiNode
+from infersweep.core.privacy import scrub
 from infersweep.core.result import Reason, Result
 from infersweep.core.stored import FORMAT_VERSION, to_plain
 from infersweep.results.agentic.rows import agentic_row
@@ -25,18 +26,18 @@ _SPREAD_METRICS = (
 
 
 def provenance(result: Result) -> dict[str, Any]:
-    servers = result.launch.servers if result.launch else ()
+    servers, paths = result.launch.servers if result.launch else (), result.private_paths
     return {
         "format_version": FORMAT_VERSION,
-        "method_version": METHOD_VERSION,
         "version": result.infersweep_version,
         "valid": result.valid,
-        "reasons": [to_plain(reason) for reason in result.reasons],
+        "reasons": scrub([to_plain(reason) for reason in result.reasons], paths or {}),
         "fingerprint": result.planned.fingerprint,
         "config_key": result.planned.point.config_key,
-        "command": "\n".join(server.command for server in servers),
+        "command": scrub("\n".join(server.command for server in servers), paths or {}),
         "environment": to_plain(result.environment),
-        "host": result.host,
+        # A result that lists no private paths was published as it is, and still gives the same row.
+        **({"host": result.host} if paths is None else {}),
         "shared_host": result.shared_host,
         "finished_at": result.finished_at,
     }
@@ -46,7 +47,11 @@ def row_of(result: Result) -> Row:
     """The row of one repeat that has a raw result, valid or not."""
     point, raw = result.planned.point, result.raw or {}
     row = agentic_row(point, raw) if point.kind is Kind.AGENTIC else fixed_row(point, raw)
-    return row | result.power | {"infersweep": raw.get("infersweep", {}) | provenance(result)}
+    planned: dict[str, Any] = {"method_version": result.method_version}
+    if point.kind is Kind.THROUGHPUT and result.launch:  # a site's script chooses its own load
+        planned["load"] = result.planned.load.shape
+    # The client that measured knows best what it did.
+    return row | result.power | {"infersweep": planned | raw.get("infersweep", {}) | provenance(result)}
 
 
 def point_row(repeats: Sequence[Result]) -> Row:
@@ -55,7 +60,7 @@ def point_row(repeats: Sequence[Result]) -> Row:
     Repeats from before the machine changed are left out; a run that was resumed only in part can hold them.
     """
     environment = max(repeats, key=lambda result: result.finished_at).environment
-    alike = (result for result in repeats if result.environment == environment)
+    alike = (result for result in repeats if not environment.changes_since(result.environment))
     rows = [row_of(result) for result in sorted(alike, key=lambda result: result.repeat)]
     median = sorted(rows, key=lambda row: row.get("tput_per_gpu", 0))[(len(rows) - 1) // 2]
     spread = {name: [row[name] for row in rows if name in row] for name in _SPREAD_METRICS if name in median}
