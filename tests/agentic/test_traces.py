@@ -16,7 +16,7 @@ from infersweep.load.agentic.prompts import Play, corpus_of
 from infersweep.load.agentic.settings import ReplaySettings
 from infersweep.load.agentic.traces import fitting_sessions, read_sessions
 from infersweep.load.tokenizer import load_tokenizer
-from tests.support import ROOT
+from tests.support import ROOT, shared, write_files
 from tests.support.tokenizer import write_tokenizer
 from tests.support.traces import call, coding_session, jsonl, session, subagent
 
@@ -122,7 +122,7 @@ def test_the_user_has_the_last_word_where_a_prompt_stops_inside_a_reply(play, to
         ('{"id": "cut", ', "is not JSON"),
         (session("s"), 'session "s" has no call'),
         (session("s", subagent("a", call(0, [0])) | {"type": "Subagent"}), "requests[0].type is 'Subagent'"),
-        (session(7, call(0, [0])), "id is 7"),
+        (session(None, call(0, [0])), "id is None"),
         (session("s", call(0, [0]), block_size=0), "block_size is 0"),
         (session("s", call(0, [0]), hash_id_scope="global"), 'it must be "local"'),
         (session("s", call(0, [0]) | {"hash_id": []}), 'unknown key "requests[0].hash_id"; did you mean "hash_ids"'),
@@ -142,14 +142,55 @@ def test_a_malformed_trace_is_reported_with_its_line(tmp_path, bad, said):
     assert (fault.path, fault.line) == (path, 3) and said in fault.message
 
 
-@pytest.mark.parametrize(
-    "encode", [lambda text: text.replace("\n", "\r\n").encode("utf-16"), lambda text: gzip.compress(text.encode())]
-)
-def test_a_file_is_read_as_people_save_it(tmp_path, encode):
-    text = jsonl(coding_session("a"), session("hashes", call(0, [2**64 - 1, -5, 2.0])))
-    (tmp_path / "plain").write_text(text)
-    (tmp_path / "saved").write_bytes(encode(text))
+SAVED = {
+    "UTF-16": lambda sessions: jsonl(*sessions).replace("\n", "\r\n").encode("utf-16"),
+    "gzip": lambda sessions: gzip.compress(jsonl(*sessions).encode()),
+    "Windows-1252": lambda sessions: jsonl(*sessions).replace("\\u00a0", "\xa0").encode("cp1252"),
+    "an array": lambda sessions: json.dumps(sessions).encode(),
+    "an indented array": lambda sessions: json.dumps(sessions, indent=2).encode(),
+}
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_a_file_is_read_as_people_save_it(tmp_path, save):
+    names = ["fix\xa0it", "👩\u200d💻", "half \ud83d", 7]
+    sessions = [*map(coding_session, names), session("hashes", call(0, [2**64 - 1, -5, 2.0]))]
+    (tmp_path / "plain").write_text(jsonl(*sessions))
+    (tmp_path / "saved").write_bytes(save(sessions))
     assert read_sessions(tmp_path / "saved") == read_sessions(tmp_path / "plain")
+    assert [each.name for each in read_sessions(tmp_path / "saved")] == [*names[:2], "half ?", "7", "hashes"]
+
+
+def test_a_folder_has_a_session_in_each_file_and_a_fault_names_its_own(tmp_path):
+    files = {"1.json": json.dumps(coding_session("a"), indent=1), "2.json": jsonl(coding_session("b", 9)), "n.txt": "?"}
+    assert [each.name for each in read_sessions(write_files(tmp_path, files))] == ["a", "b"]
+    with pytest.raises(InputError, match=r'2.json:1: session "b" needs'):
+        fitting_sessions(tmp_path, 200, skip_too_long=False)
+
+
+def think_times(play, *requests):
+    return [(each.agent, round(each.think_s, 3), each.needs) for each in play(session("s", *requests)).session.calls]
+
+
+@pytest.mark.parametrize("origin_s", [130, 0], ids=["from the session's start", "from its own"])
+@pytest.mark.parametrize("listed_last", [False, True])
+def test_a_subagent_leaves_when_it_did_however_it_is_timed_and_listed(play, origin_s, listed_last):
+    helper = subagent("h", call(origin_s + 0.5, [5], api_time=1), call(origin_s + 4, [5, 6], api_time=1)) | {"t": 130}
+    first, beside, after = call(0, [0], api_time=3), call(132, [0, 1], api_time=1), call(140, [0, 1, 2])
+    requests = (first, beside, after, helper) if listed_last else (first, helper, beside, after)
+    assert think_times(play, *requests) == [
+        ("", 0, ()),
+        ("h", 127.5, (0,)),
+        ("", 129, (0,)),
+        ("h", 2.5, (1,)),
+        ("", 7, (2, 3)),
+    ]
+
+
+def test_published_traces_keep_their_subagents_think_times():
+    sessions = {each.name: each for each in read_sessions(shared("traffic/weka"))}
+    starts = [each.think_s for each in sessions["trace_0277"].calls if each.agent and not each.turn]
+    assert len(sessions) == 4 and starts[:3] == pytest.approx([60.444, 165.126, 192.567])
 
 
 def test_a_session_that_is_too_long_is_refused_unless_it_may_be_skipped(tmp_path):

@@ -8,10 +8,12 @@ import subprocess
 import tracemalloc
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from infersweep.core import limits
 from infersweep.core.errors import InputError
-from infersweep.core.files import parse_json, read_json, read_jsonl, read_text
+from infersweep.core.files import parse_json, read_csv_text, read_json, read_jsonl, read_text
 from tests.support import INFERSWEEP
 from tests.support.rows import row, save
 
@@ -88,9 +90,30 @@ def test_nesting_is_counted_exactly(tmp_path, leaf, opening, closing):
         ("[1,\n2,\n]", "f:3: .* a comma stands before the closing ]"),
         ("// exported\n[]", "f:1: .* is a comment"),
         ('[{"a": 1', "cut short"),
+        ('{"a": 1},\n{"a": 2}', "f:1: .* follows a whole value"),
         ("9" * 5000, "thousands of digits"),
     ],
 )
 def test_broken_json_is_told_its_cause(text, message):
     with pytest.raises(InputError, match=message):
         parse_json(text, "f")
+
+
+@given(
+    st.text(st.characters(codec="utf-8", exclude_characters="\0\r")), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])
+)
+def test_unicode_is_never_taken_for_windows_1252(tmp_path_factory, text, encoding):
+    (path := tmp_path_factory.getbasetemp() / "saved.csv").write_bytes(f"name\n{text}".encode(encoding))
+    assert read_csv_text(path) == f"name\n{text}"
+
+
+@pytest.mark.parametrize("text", ["café", "“µs” \N{EN DASH} 5 €", "§±÷"])
+def test_windows_1252_is_read_wherever_its_first_accent_stands(tmp_path, text):
+    (path := tmp_path / "saved").write_bytes(('{"a": "plain"}\r\n' * 9999 + f'{{"a": "{text}"}}').encode("cp1252"))
+    assert read_csv_text(path).endswith(f'"plain"}}\n{{"a": "{text}"}}')
+    assert list(read_jsonl(path))[-1] == (10_000, {"a": text})
+
+
+def test_the_members_of_an_array_keep_their_lines(tmp_path):
+    (path := tmp_path / "records.json").write_text('\n[\n {"a": "],\\n"}, {\n"a": NaN}\n\n , [2]]\n')
+    assert [line for line, _ in read_jsonl(path)] == [3, 3, 6]

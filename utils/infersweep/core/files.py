@@ -1,12 +1,12 @@
 """Reading text and JSON as people save them, and writing files whole or not at all."""
 
-import codecs
 import errno
 import fcntl
 import gc
 import gzip
 import io
 import json
+import math
 import os
 import re
 import threading
@@ -21,16 +21,9 @@ from infersweep.core.errors import Fault, InfersweepError, InputError, StorageEr
 from infersweep.core.messages import warn
 
 _GZIP_MAGIC = b"\x1f\x8b"
-
-
-def _encoding_of(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(head) >= 4 and bool(head[0]) != bool(head[1]) and bool(head[2]) != bool(head[3]):
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return "utf-8-sig"
+_SAVED_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_MOST_SAVED_BYTES = 64 * limits.MIB  # a larger file is a program's, and is streamed as Unicode
+_BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
 class _Unpacked(io.RawIOBase):
@@ -54,13 +47,13 @@ class _Unpacked(io.RawIOBase):
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """A text file in any Unicode encoding, gzipped or not, with line ends read as `\\n`."""
+def _open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """A text file, gzipped or not, with line ends read as `\\n`. By default it is in any Unicode encoding."""
     try:
         with path.open("rb") as file:
             zipped = file.peek(2).startswith(_GZIP_MAGIC)
             stream: Any = io.BufferedReader(_Unpacked(file, path), limits.MIB) if zipped else file
-            with io.TextIOWrapper(stream, encoding=_encoding_of(stream.peek(4)[:4])) as text:
+            with io.TextIOWrapper(stream, encoding=encoding or json.detect_encoding(stream.peek(4)[:4])) as text:
                 yield text
     except FileNotFoundError:
         raise InputError(Fault(path, None, "no such file; check the path")) from None
@@ -70,9 +63,9 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise InputError(Fault(path, None, f"cannot be read: {getattr(error, 'strerror', None) or error}")) from None
 
 
-def _pieces(path: Path, limit: int) -> Iterator[str]:
+def _pieces(path: Path, limit: int, encoding: str | None) -> Iterator[str]:
     too_large = Fault(path, None, f"is larger than the limit of {limit // limits.MIB} MiB; split it")
-    with open_text(path) as text:
+    with _open_text(path, encoding) as text:
         if path.stat().st_size > limit:
             raise InputError(too_large)
         length = 0
@@ -91,11 +84,27 @@ def _is_gzip_file(path: Path) -> bool:
     return False
 
 
-def read_text(path: Path, limit: int = limits.DATA_FILE_BYTES) -> str:
+def read_text(path: Path, limit: int = limits.DATA_FILE_BYTES, encoding: str | None = None) -> str:
     if _is_gzip_file(path):
-        for _ in _pieces(path, limit):  # measured before any of it is kept
+        for _ in _pieces(path, limit, encoding):  # measured before any of it is kept
             pass
-    return "".join(_pieces(path, limit))
+    return "".join(_pieces(path, limit, encoding))
+
+
+def _windows_encoding(path: Path) -> str | None:
+    """Excel and older editors save CSV and JSONL as Windows-1252. None for a file that can be Unicode."""
+    from charset_normalizer import from_path
+
+    with suppress(OSError):  # reading it will say why
+        if path.is_file() and path.stat().st_size <= _MOST_SAVED_BYTES and not _is_gzip_file(path):
+            # Tables and prompts are no prose, so no reading is ruled out for looking odd.
+            readings = from_path(path, cp_isolation=_SAVED_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+            return "cp1252" if [each.encoding for each in readings] == ["cp1252"] else None
+    return None
+
+
+def read_csv_text(path: Path) -> str:
+    return read_text(path, encoding=_windows_encoding(path))
 
 
 def _too_deep(path: Path | str, line: int) -> InputError:
@@ -119,6 +128,8 @@ def _json_problem(error: json.JSONDecodeError) -> str:
         return f"a comma stands before the closing {seen[0]}; remove it"
     if seen.startswith(("//", "/*", "#", "```")):
         return f"{seen!r} is a comment or a code fence; remove it"
+    if error.msg == "Extra data" and seen.startswith(("{", "[", ",")):
+        return f"{seen!r} follows a whole value; write one object on each line with no comma after it, or one array"
     return f"{error.msg.removesuffix(' at')} at {seen!r}"
 
 
@@ -146,14 +157,38 @@ def read_json(path: Path) -> Any:
     return parse_json(read_text(path), path)
 
 
+def _members(text: str, path: Path, line: int) -> Iterator[tuple[int, Any]]:
+    """Each member of a JSON array, or a single object, with the line on which it begins."""
+    if not isinstance(content := parse_json(text, path, line), list):
+        yield line, content
+        return
+    counted, end = 0, text.index("[") + 1
+    for member in content:
+        start = next(_BETWEEN_VALUES.finditer(text, end)).end()
+        line += text.count("\n", counted, start)
+        counted, end = start, json.JSONDecoder().raw_decode(text, start)[1]
+        yield line, member
+
+
 def read_jsonl(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each value of a JSON Lines file with its line number, read as a stream."""
-    with open_text(path) as text:
-        for number, line in enumerate(iter(lambda: text.readline(limits.JSONL_LINE_BYTES), ""), start=1):
-            if len(line) == limits.JSONL_LINE_BYTES:
-                raise InputError(Fault(path, number, f"a line is over {limits.JSONL_LINE_BYTES // limits.MIB} MiB"))
-            if line.strip():
-                yield number, parse_json(line.rstrip(), path, number)
+    """Each value of a JSON Lines file with its line number, read as a stream.
+
+    People also save such records as one array, or a single one spread over lines. Those are read whole.
+    """
+    first, most = True, limits.JSONL_LINE_BYTES
+    with _open_text(path, _windows_encoding(path)) as text:
+        for number, line in enumerate(iter(lambda: text.readline(most), ""), start=1):
+            if len(line) == most:
+                raise InputError(Fault(path, number, f"a line is over {most // limits.MIB} MiB"))
+            if not (value := line.strip()):
+                continue
+            if first and (value.startswith("[") or (value.startswith("{") and value.endswith(("{", "[", ",")))):
+                if len(rest := text.read(most)) == most:
+                    raise InputError(Fault(path, number, f"a value is over {most // limits.MIB} MiB; write JSON Lines"))
+                yield from _members(line + rest, path, number)
+            else:
+                yield number, parse_json(value, path, number)
+            first = False
 
 
 def explained(error: OSError) -> str:

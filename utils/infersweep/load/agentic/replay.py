@@ -82,7 +82,8 @@ class Replay:
         replayed.warmup = [turn for turn in warmup.turns if turn.outcome.cause is not Cause.ABANDONED]
         if failed := next((turn for turn in replayed.warmup if not turn.outcome.ok), None):
             session = failed.play.session
-            where = f'a {failed.call.input_tokens:,}-token call of session "{session.name}" (line {session.line})'
+            place = f"{session.path.name}:{session.line}"
+            where = f'a {failed.call.input_tokens:,}-token call of session "{session.name}" ({place})'
             replayed.reasons.append(Reason("warmup_failed", f"{where} failed: {failed.outcome.error}"))
         elif len(replayed.warmup) < wanted:
             limit = "the server went away" if gone.is_set() else f"its limit of {timeout_s:g} s"

@@ -6,10 +6,13 @@ gigabytes of traces take megabytes.
 
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal, TypeVar
 
 _CLOCK_SLACK_S = 1e-3
+_ROUNDING_S = 1  # published traces give a call's start in whole seconds, and a subagent's more finely
 
 
 @dataclass(eq=False, slots=True)
@@ -27,7 +30,24 @@ class Recorded:
 @dataclass(frozen=True)
 class Subagent:
     name: str
+    start_s: float
     calls: list[Recorded]
+
+    def on_session_clock(self) -> list[Recorded]:
+        """SemiAnalysis times a subagent's calls from the session's start, and kv-cache-tester from its own."""
+        timed_from_itself = any(call.start_s < self.start_s / 2 for call in self.calls)
+        shift_s = self.start_s if timed_from_itself else 0
+        return [replace(call, start_s=call.start_s + shift_s, end_s=call.end_s + shift_s) for call in self.calls]
+
+
+_Entry = TypeVar("_Entry", bound=Recorded | Subagent)
+
+
+def _in_time_order(entries: Sequence[_Entry]) -> Sequence[_Entry]:
+    """The file's order stands, unless its times contradict it."""
+    if all(earlier.start_s <= later.start_s + _ROUNDING_S for earlier, later in pairwise(entries)):
+        return entries
+    return sorted(entries, key=lambda entry: entry.start_s)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +78,8 @@ class Call:
 @dataclass(frozen=True)
 class Session:
     name: str
-    line: int
+    path: Path = field(compare=False)
+    line: int = field(compare=False)
     block_size: int
     calls: tuple[Call, ...]  # in recorded order, each after all that it needs
 
@@ -93,7 +114,7 @@ def _steps(entries: Sequence[Recorded | Subagent]) -> list[_Step]:
     steps: list[_Step] = []
     parent: _Step | None = None
     running: list[list[_Step]] = []
-    for entry in entries:
+    for entry in _in_time_order(entries):
         if isinstance(entry, Recorded):
             joins = [subagent[-1] for subagent in running if not _ran_beside(entry, subagent)]
             running = [subagent for subagent in running if subagent[-1] not in joins]
@@ -101,7 +122,7 @@ def _steps(entries: Sequence[Recorded | Subagent]) -> list[_Step]:
             steps.append(parent)
         elif entry.calls:
             subagent: list[_Step] = []
-            for turn, call in enumerate(entry.calls):
+            for turn, call in enumerate(_in_time_order(entry.on_session_clock())):
                 subagent.append(_Step(call, entry.name, turn, subagent[-1] if subagent else parent))
             running.append(subagent)
             steps += subagent
@@ -154,7 +175,7 @@ class _PromptTree:
         return base, shared
 
 
-def session_of(name: str, line: int, block_size: int, entries: Sequence[Recorded | Subagent]) -> Session:
+def session_of(name: str, path: Path, line: int, block_size: int, entries: Sequence[Recorded | Subagent]) -> Session:
     steps, tree = _steps(entries), _PromptTree(block_size)
     numbers = {step: number for number, step in enumerate(steps)}
     calls: list[Call] = []
@@ -168,4 +189,4 @@ def session_of(name: str, line: int, block_size: int, entries: Sequence[Recorded
         calls.append(Call(step.agent, step.turn, *lengths, prompt, after, think_s, needs))
         for needed in needs:
             calls[needed].needed_by.append(number)
-    return Session(name, line, block_size, tuple(calls))
+    return Session(name, path, line, block_size, tuple(calls))

@@ -1,4 +1,4 @@
-"""Reading a trace file, one session a line, and refusing what could not be replayed."""
+"""Reading traces, from a file of sessions or a folder of such files, and refusing what could not be replayed."""
 
 from array import array
 from collections.abc import Collection
@@ -80,6 +80,11 @@ class _Fields:
         return self.tokens("tool_tokens", 0) + self.tokens("system_tokens", 0)
 
 
+def _as_name(value: object) -> str:
+    """Any characters will do but half of a surrogate pair, which no file could hold."""
+    return str(value).encode(errors="replace").decode()
+
+
 def _call(data: object, place: str, preamble_tokens: int) -> Recorded:
     if isinstance(data, dict) and data.get("type") not in ("n", "s"):  # first, as it decides which keys are known
         raise _Fields(data, place).wrong("type", '"n", "s" or, in a session, "subagent"')
@@ -95,37 +100,45 @@ def _entry(data: object, place: str, preamble_tokens: int) -> Recorded | Subagen
         return _call(data, place, preamble_tokens)
     agent = _Fields.of(data, place, _SUBAGENT_KEYS)
     calls = [_call(*each, agent.preamble_tokens) for each in agent.requests()]
-    return Subagent(str(data.get("agent_id", place.rstrip("."))), calls)
+    start_s = agent.seconds("t", min((call.start_s for call in calls), default=0))
+    return Subagent(_as_name(data.get("agent_id", place.rstrip("."))), start_s, calls)
 
 
-def _session(data: object, line: int) -> Session:
+def _session(data: object, path: Path, line: int) -> Session:
     fields = _Fields.of(data, "", _SESSION_KEYS)
-    if not isinstance(name := fields.data.get("id"), str) or not name.isprintable():
-        raise fields.wrong("id", "text that names the session")
+    if type(fields.data.get("id")) not in (str, int):
+        raise fields.wrong("id", "text or a whole number that names the session")
+    name = _as_name(fields.data["id"])
     if fields.data.get("hash_id_scope", "local") != "local":
         raise fields.wrong("hash_id_scope", '"local", since sessions share no blocks')
     block_size = fields.tokens("block_size", least=1, most=LARGEST_BLOCK_TOKENS)
-    session = session_of(name, line, block_size, [_entry(*each, fields.preamble_tokens) for each in fields.requests()])
+    entries = [_entry(*each, fields.preamble_tokens) for each in fields.requests()]
+    session = session_of(name, path, line, block_size, entries)
     if not session.calls:
         raise _MalformedError(f'session "{name:.40}" has no call; remove it')
     return session
 
 
+def trace_files(path: Path) -> list[Path]:
+    """kv-cache-tester publishes a folder, with one session in each file."""
+    return sorted(path.glob("[!.]*.json*")) if path.is_dir() else [path]
+
+
 def read_sessions(path: Path) -> tuple[Session, ...]:
-    """Every session of the file. The points of a job share one reading."""
-    return _read(path, path.stat().st_mtime_ns if path.is_file() else None)
+    """Every session of a file or folder. The points of a job share one reading."""
+    return _read(path, tuple(file.stat().st_mtime_ns for file in trace_files(path) if file.is_file()))
 
 
 @lru_cache(maxsize=1)
-def _read(path: Path, _written_at: int | None) -> tuple[Session, ...]:
+def _read(path: Path, _written_at: tuple[int, ...]) -> tuple[Session, ...]:
     sessions: list[Session] = []
     faults: list[Fault] = []
     try:
-        for line, data in read_jsonl(path):
+        for file, line, data in ((each, *value) for each in trace_files(path) for value in read_jsonl(each)):
             try:
-                sessions.append(_session(data, line))
+                sessions.append(_session(data, file, line))
             except _MalformedError as error:
-                faults.append(Fault(path, line, str(error)))
+                faults.append(Fault(file, line, str(error)))
             if len(faults) == _MOST_FAULTS:
                 break
     except InputError as error:
@@ -144,7 +157,7 @@ def fitting_sessions(path: Path, context_tokens: int | None, skip_too_long: bool
         advice = "use shorter traces, raise `vars: {max_model_len}` or set `agentic: {skip-too-long: true}`"
         refuse(
             Fault(
-                path,
+                each.path,
                 each.line,
                 f'session "{each.name:.40}" needs {each.longest_tokens:,} tokens for one call and its reply, '
                 f"and the model's context is {context_tokens:,}; {advice}",
