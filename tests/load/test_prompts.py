@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 import tokenizers
 
-from infersweep.core.errors import InfersweepError, UsageError
-from infersweep.load.prompts import RandomSource
-from infersweep.load.settings import RandomPrompts, Settings
+from infersweep.core.errors import InfersweepError, InputError, UsageError
+from infersweep.load.prompt_file import FileSource
+from infersweep.load.prompts import Prompt, RandomSource
+from infersweep.load.settings import FilePrompts, RandomPrompts, Settings
 from infersweep.load.tokenizer import Tokenizer, load_tokenizer
+from tests.support import infersweep
 from tests.support.tokenizer import SPACE, vocabulary_and_merges, write_tokenizer
 
 SAMPLE = "ba bad, 12 fetal é🦙\n\nKot"
@@ -110,12 +112,14 @@ def test_a_gguf_file_is_read(tokenizer, tmp_path):
     writer.add_token_types([1] * len(vocabulary) + [3])
     writer.add_token_merges([" ".join(pair) for pair in merges])
     writer.add_bos_token_id(len(vocabulary))
+    writer.add_add_bos_token(True)
     writer.add_chat_template("{{ bos_token }}{{ messages[0].content }}")
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()
     read = Tokenizer(str(tmp_path / "model.gguf"))
     assert read.encode(read.chat_template([{"content": SAMPLE}])) == Tokenizer(tokenizer).encode(f"<|start|>{SAMPLE}")
+    assert read.opening_ids == [len(vocabulary)]
 
 
 def test_the_hubs_cache_is_used_without_the_network(tmp_path, monkeypatch):
@@ -141,12 +145,21 @@ def test_an_unusable_tokenizer_says_what_to_do(tmp_path, files, message):
     for name, content in files.items():
         (tmp_path / name).write_text(content)
     with pytest.raises(InfersweepError, match=f"{message}.*prompt format ids"):
-        Tokenizer(str(tmp_path))
+        prompts(RandomPrompts(32, 8), tokenizer=str(tmp_path))
+    for no_help in ({"chat_template": True}, {"route": "chat"}):
+        with pytest.raises(InfersweepError, match=rf"{message}.*in a recipe\)$"):
+            prompts(RandomPrompts(32, 8), tokenizer=str(tmp_path), **no_help)
 
 
 @pytest.mark.parametrize(
     ("template", "message"),
-    [("", "has no chat template"), ("{% if %}", "cannot be read"), ("{{ raise_exception('no users') }}", "no users")],
+    [
+        ("", "has no chat template"),
+        ("{% if %}", "cannot be read"),
+        ("{{ raise_exception('no users') }}", "no users"),
+        ("user: {{ messages[0].text }}", "drops, repeats or changes"),
+        ("{{ messages[0].content }} {{ messages[0].content }}", "drops, repeats or changes"),
+    ],
 )
 def test_an_unusable_template_says_what_to_do(tmp_path, template, message):
     (Path(write_tokenizer(tmp_path)) / "chat_template.jinja").write_text(template)
@@ -166,3 +179,86 @@ def test_deepseek_s_tokens_give_the_template_that_its_newer_models_do_not_ship(t
     messages = [{"role": role, "content": role[0]} for role in ("system", "user", "assistant", "user")]
     wanted = f"{begin}s{user}u{assistant}</think>a{end}{user}u{assistant}<think>"
     assert Tokenizer(str(tmp_path)).chat_template(messages) == wanted
+
+
+def with_template(folder, template, adds_bos=False):
+    """A tokenizer whose BOS is named where older models name it."""
+    (write_tokenizer(folder) / "chat_template.jinja").write_text(template)
+    (folder / "special_tokens_map.json").write_text(json.dumps({"bos_token": {"content": "<|start|>"}}))
+    inner = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    if adds_bos:
+        begin = ("<|start|>", inner.token_to_id("<|start|>"))
+        inner.post_processor = tokenizers.processors.TemplateProcessing("<|start|> $A", special_tokens=[begin])
+        inner.save(str(folder / "tokenizer.json"))
+    return inner
+
+
+READS_TEXT = "{{ bos_token }}user: {{ messages[0].content | trim }} you:"
+READS_PARTS = "{{ bos_token }}user: {% for part in messages[0].content %}{{ part.text }}{% endfor %} you:"
+
+
+@pytest.mark.parametrize("adds_bos", [False, True])
+@pytest.mark.parametrize("prompt_format", ["text", "ids"])
+@pytest.mark.parametrize("template", [READS_TEXT, READS_PARTS])
+def test_the_engine_ends_up_with_the_length_drawn_and_one_bos(tmp_path, template, prompt_format, adds_bos):
+    engine = with_template(tmp_path, template, adds_bos)
+    for templated in (True, False):
+        options = {"tokenizer": str(tmp_path), "prompt_format": prompt_format, "chat_template": templated}
+        for prompt in prompts(RandomPrompts(300, 8), 3, **options):
+            sent = prompt.fields["prompt"]
+            ids = engine.encode(sent).ids if prompt_format == "text" else sent.tolist()
+            assert len(ids) == prompt.tokens == 300
+            assert ids.count(engine.token_to_id("<|start|>")) == (templated or (adds_bos and prompt_format == "text"))
+
+
+def test_a_template_that_cuts_long_prompts_is_refused(tmp_path):
+    with_template(tmp_path, "user: {{ messages[0].content[:200] }}")
+    with pytest.raises(InfersweepError, match=r"template .* turns a prompt of 8,000 tokens into one of"):
+        prompts(RandomPrompts(8000, 8), 1, tokenizer=str(tmp_path), chat_template=True)
+
+
+def from_file(folder, lines, **changes):
+    (folder / "prompts.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    file = FilePrompts(folder / "prompts.jsonl", 4)
+    return FileSource(Settings("no/such-model", file, None, **changes), file)
+
+
+@pytest.mark.parametrize("template", [READS_TEXT, READS_PARTS])
+def test_a_file_s_messages_reach_a_template_in_the_shape_that_it_reads(tmp_path, template):
+    engine = with_template(tmp_path, template, adds_bos=True)
+    contents = ["bab\nbad", [{"type": "text", "text": "bab"}, {"type": "text", "text": "bad"}], [{"type": "image"}]]
+    lines = [{"messages": [{"role": "user", "content": content}]} for content in contents]
+    made = from_file(tmp_path, lines, tokenizer=str(tmp_path), chat_template=True).prompts(3, warmup=False)
+    wanted = "user: bab\nbad you:"
+    assert next(made) == next(made) == Prompt({"prompt": wanted}, len(engine.encode(wanted)), 4)
+    with pytest.raises(InfersweepError, match=r"a part that is not text.*chat route"):
+        next(made)
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ({"timestamp": 0}, '"timestamp" times the requests'),
+        ({"Delay-ms": 5}, '"delay_ms" times the requests'),
+        ({"system": "Be brief."}, '"system" would not be sent'),
+        ({"ouput_len": 9}, 'unknown key "ouput_len"'),
+        ({"prompt": None, "messages": [{"from": "human", "value": "Hi"}]}, 'objects with "role" and "content"'),
+        ({"prompt": [5, -1]}, "must be text or a list of token ids"),
+    ],
+)
+def test_a_key_that_would_change_the_load_is_refused(tmp_path, more, said):
+    with pytest.raises(InputError, match=f"prompts.jsonl:2: .*{said}"):
+        from_file(tmp_path, [{"prompt": "a"}, {"prompt": "b"} | more])
+
+
+@pytest.mark.slow
+def test_an_array_of_token_ids_needs_no_tokenizer_and_its_unused_keys_are_named(tmp_path, paced):
+    lines = [{"prompt": [7, 8, n], "Output-Length": 3, "id": n, "timestamp": n} for n in range(4)]
+    (tmp_path / "prompts.json").write_text(json.dumps(lines, indent=1))
+    argv = ["bench", "--model", "no/such-model", "--base-url", paced(ttft_ms=30, tpot_ms=5).url]
+    argv += ["--prompt-format", "ids", "--dataset-path", "prompts.json", "--result-filename", "raw.json"]
+    options = {"cwd": tmp_path, "env": {"HF_HUB_OFFLINE": "1"}}
+    assert "give --request-rate" in infersweep(*argv, expect=1, **options).stderr
+    assert "keys are not used: id, timestamp" in infersweep(*argv, "--request-rate", 20, **options).stderr
+    raw = json.loads((tmp_path / "raw.json").read_text())
+    assert raw["input_lens"] == raw["output_lens"] == [3] * 4

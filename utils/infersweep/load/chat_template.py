@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from datetime import date
+from functools import partial
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
@@ -11,8 +12,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from infersweep.core.errors import InfersweepError
 
-TEMPLATE_ADVICE = "turn the chat template off and use the chat route, where the server applies its own"
+TEMPLATE_ADVICE = "turn the chat template off and send text by the chat route, where the server applies its own"
 _TRAINING_MARK = re.compile(r"\{%(-?)\s*(end)?generation\s*(-?)%\}")
+_PROBE = "Is this, word for Word, what the model reads?"
 _TODAY = date(2026, 1, 1)  # some templates print the date, and prompts must be reproducible
 
 # DeepSeek-V3.2 and V4 ship a Python encoder in place of a template. It gives this for plain text, with thinking.
@@ -35,6 +37,19 @@ def _refuse(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
+def _text_of(content: Any) -> str:
+    """Engines join a message's parts in this way for a template that reads only text."""
+    if not isinstance(content, list):
+        return str(content or "")
+    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+        raise TemplateError("a message has a part that is not text")
+    return "\n".join(part["text"] for part in content)
+
+
+def _parts_of(content: Any) -> list[dict[str, str]]:
+    return [{"type": "text", "text": _text_of(content)}]
+
+
 def compile_template(source: str, tokens: Mapping[str, Any], owner: str) -> Callable[[list[dict[str, Any]]], str]:
     """A function from messages to the prompt for the assistant's turn. `tokens` are `bos_token` and its like."""
     environment = ImmutableSandboxedEnvironment(
@@ -48,10 +63,20 @@ def compile_template(source: str, tokens: Mapping[str, Any], owner: str) -> Call
     except TemplateError as error:
         raise InfersweepError(f"the chat template of {owner} cannot be read ({error}); {TEMPLATE_ADVICE}") from None
 
-    def render(messages: list[dict[str, Any]]) -> str:
+    def render(shape: Callable[[Any], object], messages: list[dict[str, Any]]) -> str:
         try:
-            return template.render(messages=messages, add_generation_prompt=True)
+            shaped = [message | {"content": shape(message.get("content"))} for message in messages]
+            return template.render(messages=shaped, add_generation_prompt=True, tools=None, documents=None)
         except (TemplateError, TypeError, ValueError) as error:
             raise InfersweepError(f"the chat template of {owner} failed ({error}); {TEMPLATE_ADVICE}") from None
 
-    return render
+    # The templates of some multimodal models read only a list of parts, and render plain text as nothing.
+    failures = []
+    for shape in (_text_of, _parts_of):
+        try:
+            if render(shape, [{"role": "user", "content": _PROBE}]).count(_PROBE) == 1:
+                return partial(render, shape)
+        except InfersweepError as error:
+            failures.append(error)
+    dropped = f"the chat template of {owner} drops, repeats or changes the user's text; {TEMPLATE_ADVICE}"
+    raise failures[0] if failures else InfersweepError(dropped)

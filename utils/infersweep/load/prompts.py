@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from infersweep.core.errors import UsageError
+from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.stored import digest
 from infersweep.load.settings import RandomPrompts, Settings
 from infersweep.load.text import TextMaker
 from infersweep.load.tokenizer import Tokenizer, load_tokenizer
 
 _COMMON_IDS = range(1000, 30000)  # ordinary tokens in the vocabulary of any model that is served
+_LENGTH_TOLERANCE, _LENGTH_SLACK_TOKENS = 0.02, 4
 _RANDOM_IDS = 4  # open a prompt, or two runs from the same id would share a cache entry
 
 
@@ -32,7 +33,11 @@ def user_turn(text: str) -> list[dict[str, Any]]:
 class RandomSource:
     def __init__(self, settings: Settings, shape: RandomPrompts) -> None:
         self._settings, self._shape = settings, shape
-        self._template_tokens = self._tokenizer.count(self._templated("a")) - 1 if settings.chat_template else 0
+        # We write the text of a completion, and the engine adds to it. On the chat route it adds only the template.
+        self._sends_text = settings.route == "completions" and settings.prompt_format == "text"
+        self._template_tokens = 0
+        if settings.chat_template:
+            self._template_tokens = self._added_tokens + self._tokenizer.count(self._framed("a")) - 1
         if self._template_tokens >= shape.input_len:
             raise UsageError(
                 f"the chat template takes {self._template_tokens} tokens, which leaves none of an input length of "
@@ -65,22 +70,38 @@ class RandomSource:
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        return load_tokenizer(self._settings.tokenizer or self._settings.model)
+        try:
+            return load_tokenizer(self._settings.tokenizer or self._settings.model)
+        except InfersweepError as error:
+            if self._settings.chat_template or self._settings.route == "chat" or not self._settings.dialect.token_ids:
+                raise
+            raise InfersweepError(f"{error}; or name none, and use the prompt format ids") from None
 
-    def _templated(self, text: str) -> str:
-        return self._tokenizer.chat_template(user_turn(text))
+    @property
+    def _added_tokens(self) -> int:
+        return len(self._tokenizer.opening_ids) if self._sends_text else 0
+
+    def _framed(self, text: str) -> str:
+        if not self._settings.chat_template:
+            return text
+        framed = self._tokenizer.chat_template(user_turn(text))
+        return self._tokenizer.without_opening(framed) if self._sends_text else framed
 
     def _text(self, tokens: int, rng: np.random.Generator) -> tuple[dict[str, Any], int]:
-        text, tokens = self._text_maker.make(tokens, rng)
-        if self._settings.route == "chat":
-            return {"messages": user_turn(text)}, tokens
-        return {"prompt": self._templated(text) if self._settings.chat_template else text}, tokens
+        text, written = self._text_maker.make(tokens - self._added_tokens, rng)
+        if abs((made := written + self._added_tokens) - tokens) > _LENGTH_TOLERANCE * tokens + _LENGTH_SLACK_TOKENS:
+            culprit = "chat template" if self._settings.chat_template else "tokenizer"
+            raise InfersweepError(
+                f"the {culprit} of {self._tokenizer.name} turns a prompt of {tokens:,} tokens into one of {made:,}; "
+                "use the prompt format ids, on the completions route"
+            )
+        return {"messages": user_turn(text)} if self._settings.route == "chat" else {"prompt": self._framed(text)}, made
 
     @cached_property
     def _text_maker(self) -> TextMaker:
         length = self._shape.prefix_len
         prefix = TextMaker(self._tokenizer).make(length, self._rng("prefix"))[0] if length else ""
-        return TextMaker(self._tokenizer, self._templated if self._settings.chat_template else str, prefix)
+        return TextMaker(self._tokenizer, self._framed, prefix)
 
     def _ids(self, tokens: int, rng: np.random.Generator) -> tuple[dict[str, Any], int]:
         before, after = self._frame_ids
@@ -102,6 +123,6 @@ class RandomSource:
         before: list[int] = []
         after: list[int] = []
         if self._settings.chat_template:
-            before, after = map(self._tokenizer.encode, self._templated("@@TEXT@@").partition("@@TEXT@@")[::2])
+            before, after = map(self._tokenizer.encode, self._framed("@@TEXT@@").partition("@@TEXT@@")[::2])
         before += self._run_of_ids(self._shape.prefix_len, self._rng("prefix")).tolist()
         return np.array(before, dtype=np.int64), np.array(after, dtype=np.int64)

@@ -28,6 +28,19 @@ class Tokenizer:
         return str(self._inner.decode(ids))
 
     @cached_property
+    def opening_ids(self) -> list[int]:
+        """The special tokens, such as BOS, that an engine puts before a prompt that it is sent as text."""
+        if self._inner.post_processor is None:
+            begin = self._special_tokens().get("bos_token") if self._config.get("add_bos_token") else None
+            return self.encode(begin) if begin else []
+        encoded = self._inner.encode("a")
+        return list(encoded.ids[: [*encoded.special_tokens_mask, 0].index(0)])
+
+    def without_opening(self, text: str) -> str:
+        """A chat template writes those tokens too, and the model would get them twice."""
+        return text.removeprefix("".join(map(self._inner.id_to_token, self.opening_ids)))
+
+    @cached_property
     def ordinary_ids(self) -> list[int]:
         """The base vocabulary without special tokens."""
         added = self._inner.get_added_tokens_decoder()
@@ -46,15 +59,24 @@ class Tokenizer:
             source = DEEPSEEK_TEMPLATE
         if not source:
             raise InfersweepError(f"{self.name} has no chat template; {TEMPLATE_ADVICE}")
-        named = {key: value for key, value in self._config.items() if key.endswith("_token") and value}
-        tokens = {key: value.get("content") if isinstance(value, dict) else value for key, value in named.items()}
-        return compile_template(source, tokens, self.name)
+        lacks_a_token = any(name in source and name not in self._config for name in ("bos_token", "eos_token"))
+        return compile_template(source, self._special_tokens(download=lacks_a_token), self.name)
+
+    def _special_tokens(self, download: bool = False) -> dict[str, Any]:
+        """By their names in a template. Older models list them in a file of their own."""
+        listed = self._object_in("special_tokens_map.json", download)
+        named = {
+            key: value for key, value in (*listed.items(), *self._config.items()) if key.endswith("_token") and value
+        }
+        return {key: value.get("content") if isinstance(value, dict) else value for key, value in named.items()}
 
     @cached_property
     def _config(self) -> dict[str, Any]:
-        path = self._find("tokenizer_config.json")
-        config = read_json(path) if path else {}
-        return config if isinstance(config, dict) else {}
+        return self._object_in("tokenizer_config.json")
+
+    def _object_in(self, file_name: str, download: bool = True) -> dict[str, Any]:
+        content = read_json(path) if (path := self._find(file_name, download)) else None
+        return content if isinstance(content, dict) else {}
 
     def _load(self) -> Any:
         local = Path(self.name).expanduser()
@@ -105,10 +127,10 @@ def _from_hub(repository: str, file_name: str, download: bool) -> Path | None:
     except Exception as error:  # the Hub's client passes on those of whichever HTTP library it uses
         if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
             return None
-        if file_name in ("chat_template.jinja", "tokenizer_config.json"):  # offline, what is cached must do
+        if file_name in ("chat_template.jinja", "tokenizer_config.json", "special_tokens_map.json"):  # offline
             return None
         seen = str(error).strip().partition("\n")[0]
         raise InfersweepError(
             f"cannot fetch the tokenizer of {repository} from the Hugging Face Hub ({seen}); "
-            f"set HF_TOKEN if the model is gated, {ADVICE}"
+            f"set HF_TOKEN if the model is gated, or {ADVICE}"
         ) from None

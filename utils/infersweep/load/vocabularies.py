@@ -9,7 +9,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.files import read_text
 
-ADVICE = "name another tokenizer (--tokenizer, or load.tokenizer in a recipe), or use the prompt format ids"
+ADVICE = "name another tokenizer (--tokenizer, or load.tokenizer in a recipe)"
 
 # Only a tokenizer.json says how text is split before merging. For other files we use the rule of the family that
 # ships them; the server's own count of each prompt is checked in any case.
@@ -60,7 +60,7 @@ def from_tiktoken(path: Path) -> Any:
 
 
 def from_gguf(path: Path) -> tuple[Any, dict[str, Any]]:
-    """The tokenizer in a model's metadata, and what tokenizer_config.json would say of its chat template."""
+    """The tokenizer in a model's metadata, and what tokenizer_config.json would say of it."""
     from gguf import GGUFReader
 
     try:
@@ -78,7 +78,7 @@ def from_gguf(path: Path) -> tuple[Any, dict[str, Any]]:
     kinds = found.get("token_type", ())
     tokenizer.add_special_tokens([tokens[n] for n, kind in enumerate(kinds) if kind != _GGUF_NORMAL_TOKEN])
     named = {name: tokens[found[f"{name}_id"]] for name in ("bos_token", "eos_token") if f"{name}_id" in found}
-    return tokenizer, {"chat_template": found.get("chat_template"), **named}
+    return tokenizer, {name: found.get(name) for name in ("chat_template", "add_bos_token")} | named
 
 
 def _byte_level(model: Any, split: str) -> Any:
