@@ -1,7 +1,6 @@
 """`infersweep bench`: the load generator alone, with the flags of InferenceX's and vLLM's serving benchmark."""
 
 import math
-import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ import click
 from infersweep.cli.spaced import SpacedCommand, SpacedOption
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.job import LoadSettings
-from infersweep.core.messages import say, warn
+from infersweep.core.messages import warn
 from infersweep.core.names import safe_name
 
 if TYPE_CHECKING:
@@ -50,7 +49,11 @@ class _BenchCommand(SpacedCommand):
 @click.option("--random-prefix-len", default=0, help="Further tokens, which all prompts share.")
 @click.option("--prompt-format", type=click.Choice(["text", "ids"]), default="text", help="ids needs no tokenizer.")
 @click.option("--use-chat-template", is_flag=True, help="Count the model's chat template in, and apply it.")
-@click.option("--ignore-eos", is_flag=True, help="Force each reply to its length; a shorter one has failed.")
+@click.option(
+    "--ignore-eos/--no-ignore-eos",
+    default=None,
+    help="Force each reply to its length; a shorter one has failed.  [default: for random prompts]",
+)
 @click.option("--extra-body", metavar="JSON", help="More fields for each request; null removes one.")
 @click.option("--seed", default=0, help="Decides lengths, prompts and arrivals.")
 @click.option("--num-prompts", type=int, help=f"Requests to measure.  [default: {_RANDOM_PROMPTS}, or the whole file]")
@@ -83,22 +86,22 @@ def command(**flags: Any) -> None:
       infersweep bench --model Qwen/Qwen3-8B --port 8000 --ignore-eos --save-result \\
         --random-input-len 1024 --random-output-len 256 --num-prompts 640 --max-concurrency 64
     """
-    from infersweep.core.files import write_json
+    from infersweep.load import result_file
     from infersweep.load.benchmark import Benchmark
     from infersweep.load.raw import reasons_of
     from infersweep.load.summary import progress_line, summary
 
     benchmark, path = Benchmark(_settings(flags)), _result_path(flags)
+    if path:
+        result_file.claim(path)
     host = f"[{flags['host'].strip('[]')}]" if ":" in flags["host"] else flags["host"]
     with progress_line(shown=not flags["disable_tqdm"]) as watch:
         raw = benchmark.run(flags["base_url"] or f"http://{host}:{flags['port']}", watch)
     try:
         if path:
-            write_json(path, raw)
+            result_file.save(path, raw)
     finally:
         click.echo(summary(raw))
-    if path:
-        say(f"wrote {path}")
     for caution in raw["infersweep"]["warnings"]:
         warn(caution["detail"])
     if reasons := reasons_of(raw):
@@ -125,7 +128,7 @@ def _settings(flags: dict[str, Any]) -> "Settings":
         path=flags["endpoint"],
         prompt_format=flags["prompt_format"],
         chat_template=flags["use_chat_template"],
-        force_length=flags["ignore_eos"],
+        force_length=not flags["dataset_path"] if flags["ignore_eos"] is None else flags["ignore_eos"],
         extra_body=_extra_body(flags["extra_body"]),
         seed=flags["seed"],
         prefix_cache=flags["allow_prefix_cache"],
@@ -148,7 +151,10 @@ def _prompts(flags: dict[str, Any]) -> "RandomPrompts | FilePrompts":
     if flags["dataset_path"]:
         return FilePrompts(flags["dataset_path"], flags["custom_output_len"])
     if flags["random_range_ratio"] == 0:
-        warn("--random-range-ratio 0 draws lengths from 1 token up, as in InferenceX; for vLLM's fixed lengths give 1")
+        raise UsageError(
+            "--random-range-ratio 0 is fixed lengths to vLLM, and any length to InferenceX; "
+            "give 1 for fixed lengths, or 0.0001 for lengths from 1 token up"
+        )
     return RandomPrompts(
         *(flags[f"random_{name}"] for name in ("input_len", "output_len", "range_ratio", "prefix_len"))
     )
@@ -182,14 +188,10 @@ def _extra_body(text: str | None) -> dict[str, Any]:
 
 
 def _result_path(flags: dict[str, Any]) -> Path | None:
-    """Where the result goes. A place that cannot be written is refused now, before it costs a measurement."""
     if not (flags["save_result"] or flags["save_detailed"] or flags["result_dir"] or flags["result_filename"]):
         return None
     limit = f"-concurrency{flags['max_concurrency']}" if flags["max_concurrency"] else ""
     model, now = flags["model"].rstrip("/").rpartition("/")[2], time.strftime("%Y%m%d-%H%M%S")
     usual = safe_name(f"{flags['backend']}-{flags['request_rate']}qps{limit}-{model}-{now}") + ".json"
     path: Path = (flags["result_dir"] or Path()) / (flags["result_filename"] or usual)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.is_dir() or not os.access(path.parent, os.W_OK):
-        raise InfersweepError(f"{path}: cannot be written; choose another --result-dir or --result-filename")
     return path

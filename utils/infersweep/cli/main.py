@@ -6,12 +6,12 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from types import FrameType
 from typing import NoReturn
 
 import click
 
 from infersweep import __version__
+from infersweep.cli.signals import Stopped, stoppable
 from infersweep.core.errors import InfersweepError, suggestion
 from infersweep.core.files import cached_programs, explained
 from infersweep.core.messages import say
@@ -84,19 +84,12 @@ def cli() -> None:
     """
 
 
-class Stopped(BaseException):
-    """A signal asked us to stop. Like KeyboardInterrupt, it passes `except Exception` and runs every `finally`."""
-
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
-def _stop(number: int, _frame: FrameType | None) -> None:
-    # GitHub follows SIGINT with SIGTERM, and people press Ctrl-C twice: neither may cut the clean-up short.
-    # A handler, unlike SIG_IGN, is not inherited by the programs that the clean-up runs.
-    for each in _STOP_SIGNALS:
-        signal.signal(each, lambda *_: None)
-    raise Stopped(number)
+def _open_closed_streams() -> None:
+    """Else printing fails, and the next file to be opened takes the stream's place and gets a child's output."""
+    for name in ("stdin", "stdout", "stderr"):  # a new descriptor has the lowest free number
+        if getattr(sys, name) is None:
+            os.set_inheritable(fd := os.open(os.devnull, os.O_RDWR), True)
+            setattr(sys, name, os.fdopen(fd, "r" if name == "stdin" else "w", errors="backslashreplace"))
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:
@@ -105,14 +98,13 @@ def _fail(message: str, exit_code: int) -> NoReturn:
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    for number in _STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means what it says
-            signal.signal(number, _stop)
+    _open_closed_streams()
     os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), str(cached_programs())])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 lacks some characters
     try:
-        cli.main(args, prog_name="infersweep")
+        with stoppable():
+            cli.main(args, prog_name="infersweep")
     except InfersweepError as error:
         _fail(f"error: {error}", error.exit_code)
     except MemoryError:

@@ -14,21 +14,28 @@ from infersweep.load.settings import LATENCIES
 from infersweep.load.workers import Delivery
 
 
+def latency_s(outcome: Outcome, name: str) -> float | None:
+    """An outcome's `<name>_s`, with TPOT corrected."""
+    value: float | None = getattr(outcome, "corrected_tpot_s" if name == "tpot" else f"{name}_s")
+    return value
+
+
 def latencies_s(outcomes: Sequence[Outcome], name: str) -> Any:
-    """The observed values of `itl`, or of an outcome's `<name>_s`."""
+    """The observed values of `itl`, or of a request's own latency."""
     if name == "itl":
         return np.frombuffer(b"".join([outcome.gaps_s for outcome in outcomes]))
-    return [value for outcome in outcomes if (value := getattr(outcome, f"{name}_s")) is not None]
+    return [value for outcome in outcomes if (value := latency_s(outcome, name)) is not None]
 
 
 def summary_ms(values_s: Any, percentiles: Iterable[float]) -> dict[str, float]:
-    return {statistic: 1000 * value for statistic, value in summarize(values_s, percentiles).items()}
+    summary = summarize(values_s, percentiles if len(values_s) > 1 else ())  # one value has no tail
+    return {statistic: 1000 * value for statistic, value in summary.items()}
 
 
 def meets(outcome: Outcome, slos_ms: Mapping[str, float]) -> bool:
     """A reply of one token has no TPOT to miss. Any other latency that was not observed misses its limit."""
     held = (name for name in slos_ms if name != "tpot" or outcome.output_tokens != 1)
-    pairs = ((getattr(outcome, f"{name}_s"), slos_ms[name]) for name in held)
+    pairs = ((latency_s(outcome, name), slos_ms[name]) for name in held)
     return outcome.ok and all(value_s is not None and 1000 * value_s <= limit_ms for value_s, limit_ms in pairs)
 
 

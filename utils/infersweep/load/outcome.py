@@ -48,6 +48,11 @@ class Outcome:
         return self.cause is None
 
     @property
+    def chunks_with_first(self) -> int:
+        """The further chunks that were read together with the first text."""
+        return next((place for place, gap_s in enumerate(self.gaps_s) if gap_s), len(self.gaps_s))
+
+    @property
     def ttft_s(self) -> float | None:
         return None if self.first_text is None else self.first_text - self.started
 
@@ -62,10 +67,11 @@ class Outcome:
 
     @property
     def corrected_tpot_s(self) -> float | None:
-        return self._time_per_token_after(self.first_tokens)
+        """The one that is published."""
+        return self._time_per_token_after(self.first_tokens or 1)
 
-    def _time_per_token_after(self, tokens: int | None) -> float | None:
-        if self.first_text is None or self.last_token is None or self.output_tokens is None or tokens is None:
+    def _time_per_token_after(self, tokens: int) -> float | None:
+        if self.first_text is None or self.last_token is None or self.output_tokens is None:
             return None
         if self.output_tokens <= tokens or (not self.gaps_s and self.last_token == self.first_text):
             return None  # a reply in one chunk shows no pace

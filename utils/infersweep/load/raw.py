@@ -101,6 +101,7 @@ def _our_part(measurement: Measurement) -> dict[str, Any]:
         warnings=[caution.as_json() for caution in cautions if caution],
         requests=asdict(requests),
         warmup=warmup and asdict(warmup),
+        load=_load(settings),
         prompts=_prompts(settings),
         tokens=observed(**asdict(tokens)),
         **_further_figures(good, settings),
@@ -112,11 +113,24 @@ def _our_part(measurement: Measurement) -> dict[str, Any]:
 
 def _further_figures(good: Sequence[Outcome], settings: Settings) -> dict[str, Any]:
     interactivities = [interactivity(tpot_s) for tpot_s in latencies_s(good, "tpot") if tpot_s]
+    uncorrected_s = [tpot_s for outcome in good if (tpot_s := outcome.tpot_s) is not None]
     return {
         "samples": {name: len(latencies_s(good, name)) for name in LATENCIES if name in settings.latencies},
-        "corrected_tpot_ms": summary_ms(latencies_s(good, "corrected_tpot"), settings.percentiles) or None,
+        "corrected_tpot_ms": summary_ms(latencies_s(good, "tpot"), settings.percentiles) or None,
+        "uncorrected_tpot_ms": summary_ms(uncorrected_s, settings.percentiles) or None,
         "corrected_tpot_estimated": sum(outcome.first_tokens_estimated for outcome in good),
         "std_intvty": summarize(interactivities, ()).get("std"),
+    }
+
+
+def _load(settings: Settings) -> dict[str, Any]:
+    """As `LoadSettings.shape`. A file's prompts have no range."""
+    drawn = settings.prompts if isinstance(settings.prompts, RandomPrompts) else None
+    return {
+        "request_rate": settings.rate if settings.open_loop else None,
+        "burstiness": _finite_or_inf(settings.burstiness),
+        "prefix_len": drawn.prefix_len if drawn else 0,
+        "range_ratio": drawn.range_ratio if drawn else None,
     }
 
 

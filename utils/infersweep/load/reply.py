@@ -6,7 +6,7 @@ from operator import sub
 from time import monotonic
 from typing import Any
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrade, HttpResponseParser
 from orjson import JSONDecodeError, loads
 
 from infersweep.core import limits
@@ -86,6 +86,8 @@ class Reply:
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade) as error:
+            if isinstance(error, HttpParserCallbackError) and not isinstance(error.__context__, Exception | None):
+                raise error.__context__ from None  # a signal's, which the parser wrapped
             if not self.ended:
                 self._fail(Cause.MALFORMED_STREAM, f"not HTTP ({error}): {_quote(data)}")
             self.ended, self.reusable = True, False
@@ -239,13 +241,17 @@ class Reply:
         # Some engines close with an empty chunk of its own; in others that chunk carries the last token.
         unplaced = tokens is not None and tokens > chunks
         outcome.last_token = max(self._last_chunk_at, unplaced * (self._silent_chunk_at or 0))
-        if outcome.first_tokens is None and tokens:
-            if tokens <= chunks + (outcome.last_token > self._last_chunk_at):
-                outcome.first_tokens = max(1, min(self._leading_chunks + 1, tokens - later_chunks))
-            else:
-                by_text = round(tokens * self._first_characters / self._characters)
-                outcome.first_tokens = max(1, min(by_text, tokens - later_chunks))
-                outcome.first_tokens_estimated = True
+        if not tokens:
+            return
+        if outcome.first_tokens is None:
+            first = self._leading_chunks + 1
+            if tokens > chunks + (outcome.last_token > self._last_chunk_at):
+                # Where most tokens have no text, as those of random weights may not, characters count nothing.
+                share = self._first_characters / self._characters if self._characters >= tokens else first / chunks
+                first, outcome.first_tokens_estimated = round(tokens * share), True
+            outcome.first_tokens = max(1, min(first, tokens - later_chunks))
+        if (merged := outcome.chunks_with_first) < later_chunks:
+            outcome.first_tokens += max(0, tokens - outcome.first_tokens) * merged // later_chunks
 
     def _fail(self, cause: Cause, error: str) -> None:
         if self.outcome.ok:

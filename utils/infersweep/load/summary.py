@@ -75,12 +75,14 @@ def _latencies(raw: dict[str, Any]) -> list[str]:
     for name, samples in ours["samples"].items():
         suffix = f"_{name}_ms"
         rows[name.upper()] = {key.removesuffix(suffix): raw[key] for key in raw if key.endswith(suffix)}, samples
-        if name == "tpot" and ours.get("corrected_tpot_ms", {}).get("mean") != raw.get("mean_tpot_ms"):
-            rows["TPOT, corrected"] = ours.get("corrected_tpot_ms", {}), samples
-    table = [[label, *(f"{ms:,.2f}" for ms in row.values()), f"{n:,}"] for label, (row, n) in rows.items() if row]
-    if not table:
+    if not (columns := max((list(row) for row, _ in rows.values()), key=len, default=[])):
         return []
-    header = ["ms", *next(row for row, _ in rows.values() if row), "samples"]
+    table = [
+        [label, *(f"{row[column]:,.2f}" if column in row else "-" for column in columns), f"{samples:,}"]
+        for label, (row, samples) in rows.items()
+        if row
+    ]
+    header = ["ms", *columns, "samples"]
     lines = (
         row[0].ljust(_LABEL_WIDTH) + "".join(f" {cell:>{_CELL_WIDTH}}" for cell in row[1:]) for row in [header, *table]
     )

@@ -35,6 +35,8 @@ def require_throughputs(raw: Mapping[str, Any], path: Path) -> None:
     """Raises InputError unless a row's figures can be made from it."""
     if own := _own_verdict(raw):
         require_known_version(own.get("format_version"), path)
+    if any(isinstance(raw.get(name), dict) for name in _RATES):
+        raise InputError(Fault(path, None, "is another client's summary, and not in the format of vLLM's benchmark"))
     _require(raw, path, {name: (rate := finite(raw.get(name))) is not None and rate >= 0 for name in _RATES})
 
 
@@ -45,6 +47,9 @@ def read_raw(path: Path) -> dict[str, Any]:
         raise InputError(Fault(path, None, "is not a benchmark result, which is one JSON object"))
     require_throughputs(raw, path)
     conc, model = raw.get("max_concurrency"), raw.get("model_id")
+    if conc is None and "max_concurrency" in raw:
+        advice = "measure with --max-concurrency, high enough that it holds no request back"
+        raise InputError(Fault(path, None, f"has no max_concurrency, and a row needs one; {advice}"))
     _require(raw, path, {"max_concurrency": type(conc) is int and conc > 0, "model_id": isinstance(model, str)})
     return raw
 

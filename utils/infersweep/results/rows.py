@@ -9,6 +9,8 @@ from infersweep.core.names import flag
 from infersweep.core.point import Deployment, FixedLength, MultiNode, Parallelism, Point
 from infersweep.core.stats import finite, interactivity
 
+_MATERIAL_CORRECTION = 0.01
+
 
 @dataclass(frozen=True)
 class GpuCounts:
@@ -57,7 +59,22 @@ def identity_fields(point: Point, gpus: GpuCounts | None = None) -> dict[str, An
 def fixed_row(point: Point, raw: Mapping[str, Any], gpus: GpuCounts | None = None) -> dict[str, Any]:
     """Identity, throughput and latency. A figure that the raw result lacks is left out."""
     gpus = gpus or GpuCounts.of(point.deployment)
-    return identity_fields(point, gpus) | _throughput_fields(raw, gpus) | _latency_fields(raw)
+    row = identity_fields(point, gpus) | _throughput_fields(raw, gpus) | _latency_fields(raw)
+    return row | corrected_tpot_fields(row, raw.get("infersweep"))
+
+
+def corrected_tpot_fields(row: Mapping[str, Any], ours: object) -> dict[str, float]:
+    """What replaces a row's TPOT and interactivity, given its `infersweep` object; usually nothing.
+
+    Stored results of format 1 may hold a TPOT that takes the first chunk for one token, with the right one beside it.
+    """
+    corrected = ours.get("corrected_tpot_ms") if isinstance(ours, dict) else None
+    if not isinstance(corrected, dict):
+        return {}
+    mean_ms, published_s = finite(corrected.get("mean")), finite(row.get("mean_tpot"))
+    if not mean_ms or not published_s or abs(mean_ms / 1000 / published_s - 1) <= _MATERIAL_CORRECTION:
+        return {}
+    return _latency_fields({f"{statistic}_tpot_ms": value for statistic, value in corrected.items()})
 
 
 def _sizes(sizes: Parallelism, prefix: str = "") -> dict[str, Any]:

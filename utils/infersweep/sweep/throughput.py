@@ -26,7 +26,7 @@ class ThroughputMeasurer:
             target.progress(done, total)
             return target.alive()
 
-        raw = self._benchmark.run(target.url, watch, target.engine_url)
+        raw = self._benchmark.run(target.url, watch, target.engine_url, target.api_key)
         return Observation(raw, reasons_of(raw))
 
 
