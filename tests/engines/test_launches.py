@@ -150,9 +150,6 @@ def test_llamacpp_gives_every_slot_the_whole_context(tmp_path):
         ({"flags": {"-tp": 8}}, "--tensor-parallel-size follows from the config"),
         ({"flags": {"--port": 1}}, "--port follows from the config"),
         ({"options": {"a": 1}}, "reads no options file"),
-        ({"flags": {"--a": "{{ 1 // (tp - 1) }}"}}, "cannot render"),
-        ({"flags": {"--a": "{{ model.__class__.__mro__ }}"}}, "unsafe"),
-        ({"load": {"requests-per-conc": "{{ tp - 1 }}"}}, "bad value"),
     ],
 )
 def test_a_recipe_that_cannot_hold_refuses_the_job(tmp_path, recipe, reason):

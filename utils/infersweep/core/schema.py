@@ -2,17 +2,19 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, reduce
 from operator import getitem
 from pathlib import Path
 from typing import Any
 
 from infersweep.core.errors import Fault, refuse
+from infersweep.core.secrets import secrets_in
 from infersweep.core.yamlfile import Document, Location, read_yaml
 
 SCHEMAS = Path(__file__).with_name("schemas")
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", type(None): "null"}
+_PUBLISHED = ("master", "fleet", "changelog")  # what these say reaches plans, rows and logs
 
 _Schema = dict[str, Any]
 
@@ -81,8 +83,8 @@ def _settle_doubts(document: Document, root: _Schema) -> Iterator[Fault]:
             reduce(getitem, location[:-1], document.data)[location[-1]] = value
 
 
-def schema_faults(document: Document, name: str) -> list[Fault]:
-    """Every fault of a document. Values such as `no` and `2.0` take, in its data, the type that the schema wants."""
+def form_faults(document: Document, name: str) -> list[Fault]:
+    """Values such as `no` and `2.0` take, in the document's data, the type that the schema wants."""
     faults = [*document.deferred, *_settle_doubts(document, _schema(name))]
     check = _quick_check(name)
     try:
@@ -92,6 +94,18 @@ def schema_faults(document: Document, name: str) -> list[Fault]:
 
         faults += explain(document, _schema(name))
     return faults
+
+
+def secret_faults(document: Document, others: Sequence[Fault] = (), *, prose: bool = False) -> list[Fault]:
+    """Its secrets, and those of its other faults that cannot be quoting one."""
+    secrets = [document.fault(*each) for each in secrets_in(document.data, prose=prose)]
+    return secrets + [fault for fault in others if all(fault.line != secret.line for secret in secrets)]
+
+
+def schema_faults(document: Document, name: str) -> list[Fault]:
+    """Every fault of a document."""
+    faults = form_faults(document, name)
+    return secret_faults(document, faults, prose=name == "changelog") if name in _PUBLISHED else faults
 
 
 def read_checked(path: Path, name: str) -> Document:

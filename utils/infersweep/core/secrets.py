@@ -7,6 +7,8 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
+from itertools import pairwise
+from typing import Any
 
 BLANK = "[secret]"
 _SHORTEST_BLANKED = 6  # a shorter value would blank ordinary words
@@ -23,7 +25,7 @@ _MODEL_TOKEN_NAME = re.compile(
 _KEY_NAME = re.compile(r"(^|_)(key|pass|auth|pat|sig|signature)$")  # also a cache's key, and a compiler's pass
 _RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
 _PLACEHOLDER = re.compile(
-    r".{0,2}|empty|none|null|true|false|yes|off|auto|dummy|unused|\*+|<.*>|\[\w+\]|\$[\w{(].*|.*(\{[{%]|@@\w+@@).*",
+    r".{0,2}|--.*|empty|none|null|true|false|yes|off|auto|dummy|unused|\*+|<.*>|\[\w+\]|\$[\w{(].*|.*(\{[{%]|@@\w+@@).*",
     re.IGNORECASE | re.DOTALL,
 )
 # In each, the group is the secret.
@@ -31,7 +33,7 @@ _SHAPES = tuple(
     map(
         re.compile,
         (
-            r"""://[^\s/:@"']*:([^\s/"'\\]+)@(?!sha256:)""",  # a URL's password
+            r"""://[^\s/:@"']*:(?!@@)([^\s/"'\\]+)@(?!sha256:)""",  # a URL's password
             r"://([\w-]{20,})@(?!sha256:)",
             r"[Bb]earer +((?=[A-Za-z]*[\d._-]\w)[\w.~+/=-]{8,})",
             r"""(?i:authorization)["']?[:=] *["']?[A-Za-z]+ +([\w.~+/=-]{6,})""",
@@ -44,8 +46,9 @@ _SHAPES = tuple(
 )
 # NAME=value, "name": "value" and --name value. The value is only looked at, since it may hold a pair itself.
 _PAIR = re.compile(
-    r"""(?<![\w.-])(?:(--[\w.-]++) +(?!-)|([\w.-]++)(?:=|\\?["'] *: *|: +))(?=\[?\\?["']?([^\s"'\\,;&]+))"""
+    r"""(?<![\w.-])(?:(--[\w.-]++) +(?!-)|([\w.-]++)(=|\\?["'] *: *|: +))(?=\[?\\?["']?([^\s"'\\,;&]+))"""
 )
+_POINTER = re.compile(r"[~.]*/[\w./-]*|[A-Z]+(_[A-Z]+)+")  # a file or a variable that holds it
 
 _remembered: set[str] = set()
 
@@ -75,8 +78,9 @@ def _shaped(text: str) -> tuple[str, ...]:
 
 
 def _pairs(text: str) -> Iterator[tuple[str, str]]:
-    for flag, name, value in _PAIR.findall(text):
-        if _is_named_secret(flag or name, value):
+    for flag, name, separator, value in _PAIR.findall(text):
+        is_sentence = separator.startswith(":") and name.isalpha() and not _RANDOM.search(value)
+        if not is_sentence and _is_named_secret(flag or name, value):
             yield flag or name, value
 
 
@@ -127,3 +131,46 @@ def _blanked(found: re.Match[str]) -> str:
     if _PLACEHOLDER.fullmatch(found[1]):
         return found[0]
     return found.string[found.start() : found.start(1)] + BLANK + found.string[found.end(1) : found.end()]
+
+
+@lru_cache(maxsize=4096)
+def _secret_in(name: str, text: str, prose: bool) -> str | None:
+    """What to call the secret in a text that stands under this name, without giving it away."""
+    for each, value in [(name, text), *_pairs(text)]:
+        if _is_named_secret(each, value) and (_RANDOM.search(value) or not (prose or _POINTER.fullmatch(value))):
+            return each
+    return "the password or token here" if _shaped(text) else None
+
+
+def _texts(value: Any, location: tuple[str | int, ...], name: str) -> Iterator[tuple[tuple[str | int, ...], str, str]]:
+    """Each key and value, with its place and the name that it stands under. In a command that is the flag before it."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield (*location, key), "", str(key)
+            yield from _texts(item, (*location, key), str(key))
+    elif isinstance(value, list | tuple):
+        for index, (before, item) in enumerate(pairwise(["", *value])):
+            follows_flag = isinstance(before, str) and before.startswith("-") and "=" not in before
+            yield from _texts(item, (*location, index), before if follows_flag else name)
+    elif value is not None:
+        yield location, name, str(value)
+
+
+def secrets_in(data: Any, *, prose: bool = False) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    """Where data that would be stored holds a secret, and what to tell its author. Prose may well speak of a flag."""
+    # A password that is an ordinary word proves nothing by occurring.
+    ours = [value for value in secret_values() if len(value) >= (16 if value.isalpha() or value.isdigit() else 8)]
+    for location, name, text in _texts(data, (), ""):
+        what = _secret_in(name, text, prose)
+        if not what and ours and any(value in text for value in ours):
+            what = "the value of one of your secret variables"
+        if what:
+            yield location, f"{what} would be stored and published with the results; {_advice(what, prose)}"
+
+
+def _advice(what: str, prose: bool) -> str:
+    if prose:
+        return "remove it"
+    if re.fullmatch(r"_*((vllm|sglang|llama)_)?api_key", _words(what)):
+        return "remove it: a server that infersweep starts listens on loopback, or gets a key for each job"
+    return "remove it, export it in a variable that the engine reads, and list that under `pass-env` in the fleet"

@@ -46,6 +46,8 @@ def _syntax_fault(error: yaml.YAMLError, text: str, path: Path | str) -> Fault:
     seen = lines[number]
     if markers := [index for index, line in enumerate(lines) if line.startswith("<<<<<<< ")]:
         return Fault(path, markers[0] + 1, "holds a merge conflict; resolve it")
+    if fences := [index for index, line in enumerate(lines) if line.startswith(("```", "~~~"))]:
+        return Fault(path, fences[0] + 1, "holds a Markdown code fence; keep only what stands inside it")
     if odd := [index for index in (number, number - 1) if index >= 0 and {"\t", "\xa0"} & set(lines[index])]:
         advice = f"replace the tabs and no-break spaces on line {odd[0] + 1} by spaces"
     else:

@@ -6,20 +6,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from infersweep.core.errors import Fault, InfersweepError, refuse, suggestion
+from infersweep.core.errors import Fault, InfersweepError, InputError, refuse, suggestion
 from infersweep.core.job import SWEBENCH, LoadSettings
 from infersweep.core.launch import BLANK, Launch, SharedMemory
 from infersweep.core.point import Agentic, Deployment, Kind, MultiNode, Point
 from infersweep.core.repository import Repository
+from infersweep.core.secrets import secrets_in
 from infersweep.engines.engine import Engine, Setting
 from infersweep.engines.failures import Cause, causes_of
-from infersweep.engines.load_settings import load_settings
+from infersweep.engines.load_settings import load_settings, rendered_sections
 from infersweep.engines.multinode import render_servers, require_own_launch, router_of
 from infersweep.engines.reading import read_engines_and_recipes
 from infersweep.engines.recipes import Recipe, sections_of
 from infersweep.engines.releases import Releases, UnknownFlag, flags_by_release, unknown_flags
 from infersweep.engines.server import Wishes, render_server, settings_of
-from infersweep.engines.templates import render
+from infersweep.engines.templates import BrokenTemplate, render
 from infersweep.engines.variables import point_variables
 
 
@@ -28,6 +29,7 @@ class Rendered:
     launch: Launch | None
     load: LoadSettings
     reason: str | None = None  # why there is no launch
+    recipes: tuple[Recipe, ...] = ()  # that gave the load
 
 
 @dataclass(frozen=True)
@@ -55,22 +57,37 @@ class Catalog:
         return self.engines[name]
 
     def render(self, point: Point) -> Rendered:
-        load = LoadSettings()
+        """A point that no engine of ours can launch still has its load. A broken template or a secret is refused."""
         try:
-            _refuse_blanks(point)
-            variables = point_variables(point)
-            recipes, scope = self.resolve(self.engines.get(point.deployment.framework), variables)
-            sections = render(sections_of(recipes), scope)
-            load = load_settings(point, sections)
-            return Rendered(self._launch(point, scope, recipes, sections), load)
+            rendered = self._render(point)
+        except BrokenTemplate as error:
+            lines = (recipe.template_sources.get(text) for text in error.templates for recipe in self.recipes)
+            where = ", ".join(dict.fromkeys(filter(None, lines))) or f"the engine {point.deployment.framework}"
+            raise InputError(Fault(where, None, f'for "{point.config_key}", {error}')) from None
+        # The files were searched as they were read, but a template can put a secret together.
+        for server in rendered.launch.servers if rendered.launch else ():
+            for _, message in secrets_in([server.argv, server.env, server.files]):
+                raise InputError(Fault(f'the launch of "{point.config_key}"', None, message))
+        return rendered
+
+    def _render(self, point: Point) -> Rendered:
+        recipes, scope = self.resolve(self.engines.get(point.deployment.framework), point_variables(point))
+        sections = rendered_sections(sections_of(recipes), scope)
+        rendered = Rendered(None, load_settings(point, sections), recipes=tuple(recipes))
+        try:
+            return replace(rendered, launch=self._launch(point, scope, recipes, sections))
+        except BrokenTemplate:
+            raise
         except InfersweepError as error:
-            return Rendered(None, load, str(error))
+            return replace(rendered, reason=str(error))
+
+    def matching(self, engine: Engine | None, variables: Mapping[str, Any]) -> list[Recipe]:
+        scope = _with_release(engine, variables)
+        return [recipe for recipe in self.recipes if recipe.matches(scope)]
 
     def resolve(self, engine: Engine | None, variables: Mapping[str, Any]) -> tuple[list[Recipe], dict[str, Any]]:
         """The recipes that match, and the variables once the engine's and their `vars` are applied."""
-        releases = engine.releases if engine else Releases()
-        scope = {**variables, "image_version": releases.version_of(variables["image"])}
-        recipes = [recipe for recipe in self.recipes if recipe.matches(scope)]
+        recipes, scope = self.matching(engine, variables), _with_release(engine, variables)
         chosen = {name: value for recipe in recipes for name, value in recipe.variables.items()}
         if "image_version" in chosen:  # the engine's own `vars` depend on it
             scope["image_version"] = render(chosen["image_version"], scope)
@@ -85,7 +102,7 @@ class Catalog:
 
     def recipes_of(self, point: Point, role: str = "server") -> list[Recipe]:
         variables = point_variables(point) | {"role": role}
-        return self.resolve(self.engines.get(point.deployment.framework), variables)[0]
+        return self.matching(self.engines.get(point.deployment.framework), variables)
 
     def source_of(self, point: Point, flag: str) -> str | None:
         """The file and line at which a recipe sets this flag of a point's workers; None if it is the engine's own."""
@@ -118,6 +135,7 @@ class Catalog:
         return list(dict.fromkeys(found))
 
     def _launch(self, point: Point, scope: dict[str, Any], recipes: list[Recipe], sections: dict[str, Any]) -> Launch:
+        _refuse_blanks(point)
         require_own_launch(point)
         what = point.deployment
         engine = self.engine(what.framework)
@@ -144,6 +162,11 @@ class Catalog:
             ranks_per_worker=render(router.get("ranks-per-worker", 1), scope),
             shared_memory=_shared_memory(settings, scope),
         )
+
+
+def _with_release(engine: Engine | None, variables: Mapping[str, Any]) -> dict[str, Any]:
+    releases = engine.releases if engine else Releases()
+    return {**variables, "image_version": releases.version_of(variables["image"])}
 
 
 def _calls_tools(point: Point, sections: Mapping[str, Any]) -> bool:

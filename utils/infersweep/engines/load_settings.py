@@ -1,21 +1,37 @@
-"""A point's load settings, from the rendered sections of its recipes."""
+"""A point's load settings, from the sections of its recipes, and those that cannot take effect."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from infersweep.core.errors import InfersweepError
 from infersweep.core.job import LoadSettings
 from infersweep.core.point import Kind, Point
 from infersweep.core.schema import schema_faults
 from infersweep.core.stored import from_plain
 from infersweep.core.yamlfile import Document
 from infersweep.engines.engine import snake_keys
+from infersweep.engines.templates import BrokenTemplate, render, templates_in
+
+# The keys of `load` that count for other points than those of throughput.
+_LOAD_KEYS = {Kind.AGENTIC: ("tokenizer", "seed", "idle-timeout-s"), Kind.EVAL: ("max-failed-share",)}
+
+
+def rendered_sections(sections: dict[str, Any], scope: Mapping[str, Any]) -> dict[str, Any]:
+    """A template passes the schema whatever it will give, so what it gave is checked here."""
+    rendered: dict[str, Any] = render(sections, scope)
+    if rendered and (faults := schema_faults(Document("a template", rendered, None), "recipe")):
+        templates = (text for _, text in templates_in(sections))
+        raise BrokenTemplate(f"a template gave a bad value: {faults[0].message}", *templates)
+    return rendered
+
+
+def takes_effect(key: str, kind: Kind, load: LoadSettings) -> bool:
+    """Whether a key of `load` changes how our own client measures such a point."""
+    if kind is not Kind.THROUGHPUT:
+        return key in _LOAD_KEYS[kind]
+    return key != "burstiness" or load.request_rate is not None
 
 
 def load_settings(point: Point, sections: Mapping[str, Any]) -> LoadSettings:
-    # A template passes the schema whatever it will give, so what it gave is checked here.
-    if sections and (faults := schema_faults(Document("a recipe's template", dict(sections), None), "recipe")):
-        raise InfersweepError(f"a recipe's template gave a bad value: {faults[0].message}")
     # On bare random tokens a drafter is accepted far more often than on anything that users send.
     defaults = {"chat_template": point.deployment.spec_decoding != "none"}
     by_kind = {

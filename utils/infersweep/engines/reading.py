@@ -10,14 +10,13 @@ from jinja2 import TemplateError
 
 from infersweep.core.errors import Fault, InputError, suggestion
 from infersweep.core.repository import Repository
-from infersweep.core.schema import read_checked
+from infersweep.core.schema import form_faults, secret_faults
 from infersweep.core.yamlfile import Document, Location, read_yaml
 from infersweep.engines.engine import BUILTIN_FOLDER, Engine
-from infersweep.engines.layers import Layer, merged
+from infersweep.engines.layers import merged
 from infersweep.engines.multinode import builtin_routers
-from infersweep.engines.recipes import Recipe, recipes_in
-from infersweep.engines.server import secret_names
-from infersweep.engines.templates import templates_in, variables_of
+from infersweep.engines.recipes import Recipe, choices, recipes_in
+from infersweep.engines.templates import is_expression, templates_in, variables_of
 from infersweep.engines.variables import LABELS, NAMES, TUNING_NAMES
 
 
@@ -26,20 +25,33 @@ def _builtin_engines() -> dict[str, Any]:
     return {path.stem: read_yaml(path).data for path in sorted(BUILTIN_FOLDER.glob("*.yaml"))}
 
 
+def _sections(document: Document) -> list[tuple[Location, dict[str, Any]]]:
+    if isinstance(document.data, list):
+        return [((index,), section) for index, section in enumerate(document.data)]
+    return [((), document.data)]
+
+
+def _fold_choices(document: Document) -> None:
+    """The schema knows the choices of a few `match` keys, and only as they are compared."""
+    for _, recipe in _sections(document):
+        if isinstance(recipe, dict) and isinstance(match := recipe.get("match"), dict):
+            match |= {key: choices(match[key]) for key in ("spec-decoding", "scenario", "kind") if key in match}
+
+
 def _read_all(paths: Iterable[Path], schema: str, faults: list[Fault]) -> list[Document]:
+    """Those that have the schema's form, and can be searched for further faults."""
     documents = []
     for path in paths:
         try:
-            documents.append(read_checked(path, schema))
+            document = read_yaml(path, defer_faults=True)
         except InputError as error:
-            faults.extend(error.faults)
+            faults += error.faults
+            continue
+        _fold_choices(document)
+        if not (found := form_faults(document, schema)):
+            documents.append(document)
+        faults += secret_faults(document, found)
     return documents
-
-
-def _sections(document: Document) -> list[tuple[Location, dict[str, Any]]]:
-    if isinstance(document.data, dict):
-        return [((), document.data)]
-    return [((index,), section) for index, section in enumerate(document.data)]
 
 
 def _template_faults(document: Document, known: set[str]) -> Iterator[Fault]:
@@ -53,9 +65,13 @@ def _template_faults(document: Document, known: set[str]) -> Iterator[Fault]:
 
 def _section_faults(document: Document) -> Iterator[Fault]:
     for location, section in _sections(document):
-        for name in secret_names(Layer.of(section)):
-            where = (*location, "flags" if name.startswith("-") else "env", name)
-            yield document.fault(where, f"{name} would be stored with every result; export secrets in the environment")
+        if "when" in section and not is_expression(section["when"]):
+            advice = 'so it would always hold; put all of it in one, as in "{{ conc > 4 and tp == 8 }}"'
+            yield document.fault((*location, "when"), f"`when` has text outside its {{{{ }}}}, {advice}")
+        if "server" not in choices(section.get("match", {}).get("role", "server")):
+            for key in Recipe.of(section, "").sections:
+                advice = "move it to a recipe whose `match` has no role"
+                yield document.fault((*location, key), f"`{key}` is of a whole deployment, not of a role; {advice}")
         for name in LABELS.intersection(section.get("vars", ())):
             yield document.fault((*location, "vars", name), f'"{name}" comes from the config; choose another name')
 

@@ -2,14 +2,25 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from infersweep.core.yamlfile import Document, Location
 from infersweep.engines.layers import Layer, merged
-from infersweep.engines.templates import render
+from infersweep.engines.templates import render, templates_in
 
 
-@dataclass(frozen=True)
+def _folded(value: Any) -> Any:
+    return value.strip().casefold() if isinstance(value, str) else value
+
+
+def choices(wanted: Any) -> list[Any]:
+    """The values of a `match` key: one, a list, or a text with commas, in any letter case."""
+    listed = wanted if isinstance(wanted, list) else [wanted]
+    return [_folded(part) for each in listed for part in (each.split(",") if isinstance(each, str) else [each])]
+
+
+@dataclass(frozen=True, eq=False)
 class Recipe:
     source: str  # its file and line, for messages
     match: dict[str, Any] = field(default_factory=dict)  # variable -> one value or a list; empty matches all
@@ -19,6 +30,7 @@ class Recipe:
     # `load`, `agentic`, `evals`, `prefix-cache` and `boot-timeout-s`, as in the file
     sections: dict[str, Any] = field(default_factory=dict)
     flag_sources: dict[str, str] = field(default_factory=dict)  # the file and line of each flag
+    template_sources: dict[str, str] = field(default_factory=dict)  # and of each template
 
     @classmethod
     def of(cls, data: Mapping[str, Any], source: str) -> "Recipe":
@@ -29,15 +41,20 @@ class Recipe:
             source, data.get("match", {}), data.get("when", True), Layer.of(data), data.get("vars", {}), sections
         )
 
+    @cached_property
+    def wanted(self) -> dict[str, list[Any]]:
+        """The choices of each variable that `match` names."""
+        return {key.replace("-", "_"): choices(value) for key, value in self.match.items()}
+
     def matches(self, variables: Mapping[str, Any]) -> bool:
-        return all(
-            variables[key.replace("-", "_")] in (wanted if isinstance(wanted, list) else [wanted])
-            for key, wanted in self.match.items()
-        ) and bool(render(self.when, variables))
+        named = all(_folded(variables[name]) in values for name, values in self.wanted.items())
+        return named and bool(render(self.when, variables))
 
     @property
-    def specificity(self) -> tuple[int, bool]:
-        return len(self.match), self.when is not True
+    def specificity(self) -> tuple[bool, bool, int, bool]:
+        """A config's key says more than all other names together."""
+        configs = len(self.wanted.get("config_key", ()))
+        return configs == 1, configs > 1, len(self.match), self.when is not True
 
 
 def recipes_in(document: Document) -> list[Recipe]:
@@ -45,7 +62,8 @@ def recipes_in(document: Document) -> list[Recipe]:
 
     def recipe(data: Mapping[str, Any], at: Location, source: str) -> Recipe:
         lines = {flag: f"{document.path}:{document.line([*at, 'flags', flag])}" for flag in data.get("flags", ())}
-        return replace(Recipe.of(data, source), flag_sources=lines)
+        templates = {text: f"{document.path}:{document.line(where)}" for where, text in templates_in(data, at)}
+        return replace(Recipe.of(data, source), flag_sources=lines, template_sources=templates)
 
     if isinstance(document.data, dict):
         return [recipe(document.data, (), str(document.path))]

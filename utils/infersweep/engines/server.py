@@ -8,7 +8,6 @@ import yaml
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.launch import Server, blank
-from infersweep.core.secrets import is_secret
 from infersweep.engines.engine import Engine, Setting
 from infersweep.engines.layers import Layer, arguments, as_text, without_nulls
 from infersweep.engines.recipes import Recipe
@@ -63,12 +62,6 @@ def _recipe_layer(engine: Engine, recipe: Recipe) -> Layer:
     if layer.options and not engine.options_flag:
         raise InfersweepError(f"{recipe.source}: {engine.name} reads no options file; use `flags`, not `options`")
     return layer
-
-
-def secret_names(layer: Layer) -> list[str]:
-    """A launch is stored and printed, so it may hold no secret. Some flags merely name a kind of token."""
-    flags = [flag for flag in layer.flags if is_secret(flag) and flag.endswith(("key", "hf-token", "password"))]
-    return [*flags, *(name for name, value in layer.env.items() if is_secret(name) and len(as_text(value)) > 5)]
 
 
 def render_server(

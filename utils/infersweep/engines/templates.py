@@ -16,7 +16,19 @@ from infersweep.core.yamlfile import Location
 
 _JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
 _JINJA.globals.update(min=min, max=max)
-_ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\{\{|\}\}).)*)\}\}", re.DOTALL)
+_ONE_EXPRESSION = re.compile(r"\s*\{\{((?:(?!\{\{|\}\}).)*)\}\}\s*", re.DOTALL)  # YAML's > and | add a line end
+
+
+class BrokenTemplate(InfersweepError):
+    """Nothing may be measured in place of what it would have given."""
+
+    def __init__(self, message: str, *templates: str) -> None:
+        super().__init__(message)
+        self.templates = templates  # one of these is at fault
+
+
+def is_expression(text: str) -> bool:
+    return bool(_ONE_EXPRESSION.fullmatch(text))
 
 
 def _is_template(value: object) -> bool:
@@ -42,7 +54,7 @@ def render(value: Any, variables: Mapping[str, Any]) -> Any:
         rendered = _compiled(value)(variables)
         return str(rendered) if isinstance(rendered, Undefined) else rendered  # str() raises, naming the variable
     except (TemplateError, ArithmeticError, TypeError, ValueError, RecursionError) as error:
-        raise InfersweepError(f"cannot render {value!r}: {error}") from None
+        raise BrokenTemplate(f"cannot render {value!r}: {error}", value) from None
 
 
 def templates_in(value: Any, location: Location = ()) -> Iterator[tuple[Location, str]]:

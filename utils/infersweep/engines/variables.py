@@ -7,6 +7,7 @@ from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Para
 
 # What a recipe's `vars` may replace.
 _ADJUSTABLE = {"weights", "max_model_len", "image_version", "draft_tokens", "draft_model", "acceptance_length"}
+_LEAST_EVAL_CONTEXT_TOKENS = 2048  # holds GSM8K's five examples and an answer, and any model has as much
 
 
 def parallelism_variables(sizes: Parallelism) -> dict[str, Any]:
@@ -18,6 +19,7 @@ def point_variables(point: Point) -> dict[str, Any]:
     what, workload = point.deployment, point.workload
     fixed = workload if isinstance(workload, FixedLength) else None
     sizes = what.topology.prefill.parallelism if isinstance(what.topology, MultiNode) else what.topology
+    least_context = _LEAST_EVAL_CONTEXT_TOKENS if point.kind is Kind.EVAL else 0
     return {
         "model": what.model,
         "model_prefix": what.model_prefix,
@@ -34,7 +36,7 @@ def point_variables(point: Point) -> dict[str, Any]:
         "scenario": "fixed-seq-len" if fixed else "agentic-coding",
         "isl": fixed and fixed.isl,
         "osl": fixed and fixed.osl,
-        "max_model_len": fixed and fixed.max_model_len,
+        "max_model_len": fixed and max(fixed.max_model_len, least_context),
         "conc": point.conc,
         "max_conc": point.max_conc,
         "role": "server",

@@ -9,6 +9,10 @@ from infersweep.plan.rows import Expanded, Row, concs_of, curve_of, is_agentic, 
 from infersweep.plan.selection import Evals
 
 _LOWEST_EVAL_CONC = 16
+WHY_NO_EVAL = (
+    f"evals go only to 8k1k rows at concurrency {_LOWEST_EVAL_CONC} or more, and to agentic ones; "
+    "give --all-evals to evaluate every row"
+)
 _EVAL_ONLY = {"run-eval": True, "eval-only": True}
 
 

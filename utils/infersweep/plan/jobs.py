@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from infersweep.core.job import Job, PlannedPoint
+from infersweep.core.messages import warn
 from infersweep.core.names import safe_name
 from infersweep.core.point import Agentic, Kind, MultiNode, Point
 from infersweep.core.repository import Repository
 from infersweep.core.stored import digest, to_plain
 from infersweep.engines.catalog import Catalog, Rendered
+from infersweep.engines.idle_recipes import idle_load
 from infersweep.engines.recipes import Recipe
 from infersweep.plan.fingerprint import fingerprint
 from infersweep.plan.reach import Reach
@@ -68,20 +70,22 @@ def plan_jobs(
     reach = Reach(repository, fleet, runners_file)
     boots: dict[object, list[PlannedPoint]] = defaultdict(list)
     launches: dict[object, Rendered] = {}
-    seen = set()
+    seen: dict[str, tuple[Point, Rendered]] = {}
     for point in sorted(points, key=lambda point: point != canary):
         rendered = catalog.render(point)
         reached = reach.of(point, rendered.load)
         planned = PlannedPoint(point, rendered.load, fingerprint(point, rendered, reached), reached.complete)
         if planned.fingerprint in seen:
             continue
-        seen.add(planned.fingerprint)
+        seen[planned.fingerprint] = point, rendered
         single_node = not isinstance(point.deployment.topology, MultiNode)
         alone = point == canary or (single_node and reach.may_run_on_script(point.runner))
         launch = digest(to_plain(rendered.launch)) if rendered.launch else rendered.reason
         boot = planned.fingerprint if alone else (point.deployment, point.workload, point.runner, point.kind, launch)
         boots[boot].append(planned)
         launches[boot] = rendered
+    for message in idle_load(seen.values()):
+        warn(message)
     return tuple(
         _job(part, launches[boot], canary)
         for boot, ladder in boots.items()

@@ -6,8 +6,9 @@ from infersweep.core.errors import suggestion
 from infersweep.core.messages import count
 from infersweep.plan.concurrency import written_concs
 from infersweep.plan.configs import Config, Masters
+from infersweep.plan.eval_marks import WHY_NO_EVAL
 from infersweep.plan.rows import Expanded, concs_of, is_agentic, is_multinode
-from infersweep.plan.selection import FIXED, Selection
+from infersweep.plan.selection import FIXED, Evals, Selection
 
 
 def unlisted_runners(masters: Masters, configs: Sequence[Config]) -> Iterator[str]:
@@ -66,4 +67,4 @@ def surprises(masters: Masters, selection: Selection, expanded: Sequence[Expande
     if selection.seq_lens and agentic and not selection.scenario_types:
         yield f"--seq-lens lets {count(agentic, 'agentic row')} through; add --scenario-type {FIXED} to leave them out"
     if not expanded:
-        yield "no row matches these flags"
+        yield "no row matches these flags" + (f": {WHY_NO_EVAL}" if selection.evals is Evals.ONLY else "")

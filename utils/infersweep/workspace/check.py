@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from infersweep.core.errors import Fault, InfersweepError, InputError, suggestion
 from infersweep.core.messages import count
 from infersweep.core.point import Kind, Point
 from infersweep.core.repository import Repository
-from infersweep.engines.catalog import Catalog, catalog_faults
+from infersweep.engines.catalog import Catalog, Rendered, catalog_faults
+from infersweep.engines.idle_recipes import idle_recipes
 from infersweep.engines.releases import UnknownFlag
 from infersweep.evals.settings import EvalSettings
 from infersweep.evals.task_files import task_faults, task_files_in, task_name
@@ -74,6 +76,18 @@ def _budget_faults(masters: Masters) -> Iterator[Fault]:
                 yield from error.faults
 
 
+def _render_all(catalog: Catalog, points: list[Point]) -> tuple[list[tuple[Point, Rendered]], list[Fault]]:
+    """Each point and its eval, and the first fault at each place: a template may break on one point alone."""
+    rendered: list[tuple[Point, Rendered]] = []
+    faults: dict[Path | str, Fault] = {}
+    for point in [*points, *(replace(each, kind=Kind.EVAL) for each in points)]:
+        try:
+            rendered.append((point, catalog.render(point)))
+        except InputError as error:
+            faults = {fault.path: fault for fault in error.faults} | faults
+    return rendered, list(faults.values())
+
+
 def _and_others(keys: list[str]) -> str:
     return f" and {count(len(keys), 'other')}" if keys else ""
 
@@ -91,12 +105,12 @@ def _unlaunchable(repository: Repository, masters: Masters, points: list[Point])
         yield str(masters.configs[first].document.fault([first], message))
 
 
-def _flag_findings(repository: Repository, masters: Masters, points: list[Point]) -> Findings:
+def _flag_findings(repository: Repository, masters: Masters, rendered: list[tuple[Point, Rendered]]) -> Findings:
     """Each flag that an image's release lacks, once, at the recipe that sets it, which may hold for one point only."""
     catalog, reach = Catalog.load(repository), Reach(repository, None)
     keys_by_flag: dict[tuple[str | None, UnknownFlag], dict[str, None]] = defaultdict(dict)
-    for point in [*points, *(replace(each, kind=Kind.EVAL) for each in points)]:
-        if catalog.knows_release(point.deployment) and (launch := catalog.render(point).launch):
+    for point, each in rendered:
+        if catalog.knows_release(point.deployment) and (launch := each.launch):
             for unknown in catalog.unknown_flags(launch):
                 if (source := catalog.source_of(point, unknown.flag)) or not reach.may_run_on_script(point.runner):
                     keys_by_flag[source, unknown][point.config_key] = None
@@ -168,9 +182,14 @@ def check_repository(repository: Repository) -> Findings:
         return Findings(faults, [])
     configs = list(masters.configs.values())
     points = points_of(expand_configs(masters, configs, Selection(evals=Evals.NONE)))
+    catalog = Catalog.load(repository)
+    rendered, faults = _render_all(catalog, points)
+    if faults:
+        return Findings(faults, [])
     warnings = [*unlisted_runners(masters, configs), *_unlaunchable(repository, masters, points)]
+    warnings += idle_recipes(catalog, rendered)
     warnings += _idle_thresholds(repository)
     faults = srt_recipe_faults(repository, points) + _trace_faults(repository, points)
     faults += _chosen_task_faults(repository, points)
-    flags = _flag_findings(repository, masters, points)
+    flags = _flag_findings(repository, masters, rendered)
     return Findings(faults + flags.faults, warnings + flags.warnings, len(configs), len(points))
