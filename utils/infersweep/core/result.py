@@ -50,6 +50,7 @@ class Environment:
     endpoint: str | None = None
     served_model: str | None = None  # as an endpoint names it
     image: str | None = None  # the one that ran
+    gpu: str | None = None  # its name, where `hardware` names a scheduler's partition
     # The identity of each file, variable and download that the job reads, by a name for people. None: not recorded.
     inputs: dict[str, str] | None = field(default=None, hash=False)
 

@@ -2,13 +2,13 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from infersweep.core.errors import InfersweepError, InputError
+from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Plan, PlannedPoint
-from infersweep.core.messages import count, warn
+from infersweep.core.messages import count
 from infersweep.core.result import Result
 from infersweep.github.api import GitHub, Pull
 from infersweep.github.approval import COMMAND, find_approval, find_source
@@ -25,14 +25,6 @@ def _merged_pull(github: GitHub, sha: str) -> Pull:
     if pulls[0].from_fork:
         raise InfersweepError(f"pull request #{pulls[0].number} came from a fork, whose results are never reused")
     return pulls[0]
-
-
-def _readable(folder: RunFolder) -> Iterator[Result]:
-    for path in folder.result_files():
-        try:
-            yield folder.read_result(path)
-        except InputError as error:
-            warn(str(error))
 
 
 def _objection(planned: PlannedPoint, result: Result | None) -> str | None:
@@ -74,7 +66,7 @@ def reuse_on_merge(github: GitHub, sha: str, plan: Plan) -> tuple[Reuse, list[Re
         with tempfile.TemporaryDirectory() as scratch:
             source = find_source(github, pull, approval.run_id, Path(scratch))
             fetch(github, source.artifact, folder := Path(scratch, "run"))
-            offered = {result.key: result for result in _readable(RunFolder(folder))}
+            offered = {result.key: result for result in RunFolder(folder).all_results()}
     except InfersweepError as error:
         return Reuse(notes=(str(error),)), []
     run = source.run

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -11,8 +12,11 @@ from pathlib import Path
 from infersweep.core import children
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Job
+from infersweep.core.messages import warn
+from infersweep.core.secrets import without_secrets
 
 _SAMPLE_BYTES = 1 << 16
+_VERSION_TIMEOUT_S = 600  # vLLM imports all of itself first, which takes minutes on a cold network disk
 
 
 def version_in(stdout: str, stderr: str) -> str | None:
@@ -24,14 +28,18 @@ def version_in(stdout: str, stderr: str) -> str | None:
 @cache
 def _version(argv: tuple[str, ...], env: tuple[tuple[str, str], ...]) -> str | None:
     try:
-        done = children.run(argv, env=dict(env))
-    except InfersweepError:
+        done = children.run(
+            argv, env=without_secrets(os.environ) | dict(env), inherit_env=False, timeout_s=_VERSION_TIMEOUT_S
+        )
+    except InfersweepError as error:
+        if shutil.which(argv[0], path=dict(env).get("PATH")):  # the boot will say that it is missing
+            warn(f"the engine's version is unknown: {error}")
         return None
     return version_in(done.stdout, done.stderr)
 
 
 def engine_version(argv: Sequence[str], env: Mapping[str, str]) -> str | None:
-    """What the command prints, asked once a process. None where it fails: the boot will say why."""
+    """What the command prints, asked once a process. None where it fails."""
     finds_the_engine = {name: value for name, value in env.items() if name.endswith("PATH")}
     return _version(tuple(argv), tuple(finds_the_engine.items())) if argv else None
 

@@ -62,7 +62,8 @@ def _document(value: Any) -> Any:
         return [each if isinstance(each, str) else _document(each) for each in value]
     if not is_dataclass(value):
         return value
-    always, later = _keys_of(type(value))
+    kind: type = type(value)
+    always, later = _keys_of(kind)
     keys = always + [name for name, default in later.items() if getattr(value, name) != default]
     return {name: _document(getattr(value, name)) for name in keys}
 

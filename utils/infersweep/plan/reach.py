@@ -1,6 +1,7 @@
 """The repository's files that can change a point's number without showing in its launch: fleets, scripts, tasks."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from infersweep.core.job import LoadSettings
+from infersweep.core.launch import Launch
+from infersweep.core.named_files import Mention, files_under, holds_weights, inputs_among, mentions_of
 from infersweep.core.point import Kind, Point, fleet_of
 from infersweep.core.repository import Repository
 from infersweep.core.schema import read_checked
@@ -33,13 +36,15 @@ class Reach:
         self._labels = read_checked(runners_file, "runners").data["labels"] if runners_file.exists() else {}
         self._digest = cache(_digest_of)
         self._named_in = cache(self._find_named_in)
+        self._named_by = cache(self._find_named_by)
+        self._locate = cache(self._in_repository)
         self._glob = cache(lambda pattern: [path for path in self._root.glob(pattern) if path.is_file()])
 
     def may_run_on_script(self, runner: str) -> bool:
         names = {self._chosen} if self._chosen else self._fleets_of(runner)
         return any(path.suffix == ".sh" for path in self._files_of(names))
 
-    def of(self, point: Point, load: LoadSettings) -> Reached:
+    def of(self, point: Point, load: LoadSettings, launch: Launch | None = None) -> Reached:
         fleets = self._files_of(self._fleets_of(point.runner) | {self._chosen or ""})
         files, complete = list(fleets), True
         if any(path.suffix == ".sh" for path in fleets):
@@ -49,6 +54,7 @@ class Reach:
             files += [recipe] if recipe else []
             complete = recipe is not None
         found = self._with_all_they_name(path.resolve() for path in files) | set(self._workload_files(point, load))
+        found |= set(self._named_by(frozenset([*mentions_of(launch), Mention(load.tokenizer or "")])))
         return Reached({self._label(path): self._digest(path) for path in sorted(found)}, complete)
 
     def _fleets_of(self, runner: str) -> set[str]:
@@ -72,6 +78,18 @@ class Reach:
         for value in (*load.agentic.values(), *load.evals.values()):
             if isinstance(value, str) and _is_file(self._root / value):
                 yield self._root / value
+        if (traces := load.agentic.get("traces")) and os.path.isdir(self._root / traces):  # noqa: PTH112
+            yield from files_under(self._root / traces)
+
+    def _in_repository(self, word: str) -> Path | None:
+        """An absolute path is one machine's, and belongs to the environment."""
+        inside = word and not word.startswith(("/", "..")) and os.path.exists(self._root / word)  # noqa: PTH110
+        return self._root / word if inside else None
+
+    def _find_named_by(self, mentions: frozenset[Mention]) -> list[Path]:
+        """The files that flags and variables name. Weights are no part of a checkout, wherever they lie."""
+        named = inputs_among(mentions, self._root, self._locate)
+        return [file for path in named if not holds_weights(path) for file in files_under(path)]
 
     def _with_all_they_name(self, files: Iterable[Path]) -> set[Path]:
         found, waiting = set(), list(files)

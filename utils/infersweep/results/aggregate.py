@@ -47,6 +47,7 @@ def row_of(result: Result) -> Row:
     """The row of one repeat that has a raw result, valid or not."""
     point, raw = result.planned.point, result.raw or {}
     row = agentic_row(point, raw) if point.kind is Kind.AGENTIC else fixed_row(point, raw)
+    row["image"] = result.environment.image or row["image"]
     planned: dict[str, Any] = {"method_version": result.method_version}
     if point.kind is Kind.THROUGHPUT and result.launch:  # a site's script chooses its own load
         planned["load"] = result.planned.load.shape
@@ -64,6 +65,8 @@ def point_row(repeats: Sequence[Result]) -> Row:
     rows = [row_of(result) for result in sorted(alike, key=lambda result: result.repeat)]
     median = sorted(rows, key=lambda row: row.get("tput_per_gpu", 0))[(len(rows) - 1) // 2]
     spread = {name: [row[name] for row in rows if name in row] for name in _SPREAD_METRICS if name in median}
+    if warnings := {each["code"]: each for row in (*rows, median) for each in row["infersweep"].get("warnings", ())}:
+        median["infersweep"]["warnings"] = list(warnings.values())
     median["infersweep"]["repeats"] = {"n": len(rows), **spread}
     return median
 

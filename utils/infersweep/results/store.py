@@ -1,22 +1,32 @@
 """A run is a folder: the plan, each result as it finishes, logs and aggregates. This is its map."""
 
 import itertools
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from infersweep.core import stored
+from infersweep.core.errors import Fault, InputError, NewerFormatError
 from infersweep.core.files import write_atomic
 from infersweep.core.job import Plan
+from infersweep.core.messages import warn
 from infersweep.core.names import safe_name
+from infersweep.core.point import Kind
 from infersweep.core.result import Result
+
+_RESULT_NAME = re.compile(r"[0-9a-f]{16}-r\d+(-\d+)?\.json")
 
 
 def point_stem(fingerprint: str) -> str:
     """What the names of a point's result files start with."""
     return fingerprint[:16]
+
+
+def _leave_out(_: Path, error: InputError) -> None:
+    warn(f"{error}; it is left out, and `run --resume` measures its point again")
 
 
 @dataclass(frozen=True)
@@ -52,28 +62,70 @@ class RunFolder:
         return sorted((self.path / "results").glob("*.json"))
 
     def read_result(self, path: Path) -> Result:
-        return stored.load(path, "result", Result)
+        result = stored.load(path, "result", Result)
+        needed = "total_token_throughput" if result.planned.point.kind is Kind.THROUGHPUT else None
+        if result.valid and (not result.raw or (needed and result.raw.get(needed) is None)):
+            raise InputError(Fault(path, None, "is damaged: it is marked valid, and holds no measurement"))
+        return result
+
+    def _read_each(self, paths: Iterable[Path], damaged: Callable[[Path, InputError], None]) -> Iterator[Result]:
+        """A damaged file costs only itself, and somebody else's file is none of our business."""
+        for path in paths:
+            try:
+                yield self.read_result(path)
+            except NewerFormatError:
+                raise
+            except InputError as error:
+                if _RESULT_NAME.fullmatch(path.name):
+                    damaged(path, error)
+
+    def all_results(self, damaged: Callable[[Path, InputError], None] = _leave_out) -> list[Result]:
+        return list(self._read_each(self.result_files(), damaged))
+
+    def superseded_results(self) -> list[Result]:
+        paths = (self.path / "results" / "superseded").glob("*.json")
+        return sorted(self._read_each(paths, lambda *_: None), key=lambda result: result.finished_at, reverse=True)
+
+    def readable_plan(self) -> Plan | None:
+        """None where there is none, or it is damaged: each result holds its own point."""
+        try:
+            return self.plan() if self.plan_file.exists() else None
+        except NewerFormatError:
+            raise
+        except InputError as error:
+            warn(f"{error}; going by the results alone")
+            return None
 
     def results(self) -> list[Result]:
         """The results of the stored plan, valid or not, without those from before a recipe changed."""
-        results = [self.read_result(path) for path in self.result_files()]
-        if not self.plan_file.exists():
+        results = self.all_results()
+        if not (plan := self.readable_plan()):
             return results
-        order = {planned.fingerprint: index for index, planned in enumerate(self.plan().points)}
+        order = {planned.fingerprint: index for index, planned in enumerate(plan.points)}
         current = (result for result in results if result.planned.fingerprint in order)
         return sorted(current, key=lambda result: (order[result.planned.fingerprint], result.repeat))
 
+    def _path_of(self, result: Result) -> Path:
+        return self.path / "results" / safe_name(f"{point_stem(result.planned.fingerprint)}-r{result.repeat}.json")
+
     def add(self, result: Result) -> None:
         """An earlier result of the same point and repeat is set aside, never lost."""
-        path = self.path / "results" / safe_name(f"{point_stem(result.planned.fingerprint)}-r{result.repeat}.json")
+        path = self._path_of(result)
         if path.exists():  # it stays in place until the new one is whole
-            write_atomic(_superseded(path), path.read_bytes())
+            write_atomic(self._superseded(path), path.read_bytes())
         stored.save(path, "result", result)
 
+    def add_superseded(self, result: Result) -> None:
+        stored.save(self._superseded(self._path_of(result)), "result", result)
+
     def set_aside(self, path: Path) -> None:
-        target = _superseded(path)
-        target.parent.mkdir(exist_ok=True)
+        target = self._superseded(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
         path.rename(target)
+
+    def _superseded(self, path: Path) -> Path:
+        folder = self.path / "results" / "superseded"
+        return first_unused(folder / f"{path.stem}-{attempt}.json" for attempt in itertools.count(1))
 
     def new_boot_folder(self, job_id: str) -> Path:
         """The job's folder for its first boot, and one inside it for each later one, which keeps every log."""
@@ -82,10 +134,6 @@ class RunFolder:
             folder = first_unused(folder / f"boot-{boot}" for boot in itertools.count(2))
         folder.mkdir(parents=True, exist_ok=True)
         return folder
-
-
-def _superseded(path: Path) -> Path:
-    return first_unused(path.parent / "superseded" / f"{path.stem}-{attempt}.json" for attempt in itertools.count(1))
 
 
 def new_run_folder() -> Path:

@@ -42,7 +42,7 @@ def execute(plan: Plan, out: Path, options: RunOptions) -> Outcome:
             progress.say(f"the finished points are kept in {out}; --resume measures the rest")
             raise
         _publish(folder, ledger.results_of(whole), options)
-    results = ledger.results_of(plan)
+    results = ledger.attempts_at(plan)
     return Outcome(results, shortfalls(plan, results, options.require_power))
 
 

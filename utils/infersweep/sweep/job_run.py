@@ -5,11 +5,13 @@ from dataclasses import replace
 from infersweep.core.errors import InfersweepError, StorageError
 from infersweep.core.job import Job
 from infersweep.core.launch import Launch
+from infersweep.core.point import Kind
 from infersweep.core.result import Environment, Reason
 from infersweep.engines.catalog import Catalog
 from infersweep.launch.base import Delegate, Launcher
 from infersweep.launch.endpoint import EndpointLauncher
 from infersweep.launch.fleets import launcher_for
+from infersweep.launch.inputs import Inputs
 from infersweep.sweep.here import launch_here
 from infersweep.sweep.ladder import Ladder
 from infersweep.sweep.ledger import Turn
@@ -28,13 +30,16 @@ def run_job(job: Job, session: Session, gpus: tuple[str, ...] | None = None) -> 
     recorder = JobRecorder(job, session, Environment(session.options.fleet or "local"), gpus)
     try:
         launcher = launcher_of(job, session.options)
-        recorder.environment = launcher.environment(job)
+        with session.progress.waiting(f"asking which {job.deployment.framework} is here"):
+            recorder.environment = launcher.environment(job)
         # What a delegate runs is the site's command, not ours.
         launch = None if isinstance(launcher, Delegate) else launcher.launch_for(job)
+        traces = _trace_revision(job) if launch else None
+        recorder.inputs = Inputs(replace(job, launch=launch), launcher, session.options.repository.root, traces)
     except InfersweepError as error:
         recorder.fail(session.ledger.pending(job, None), Reason("launch_refused", str(error)))
         return
-    turns = session.ledger.pending(job, recorder.environment)
+    turns = session.ledger.pending(job, recorder.full_environment)
     recorder.job = replace(job, launch=launch)
     if isinstance(launcher, Delegate):
         for repeat in sorted({turn.repeat for turn in turns}):
@@ -45,6 +50,14 @@ def run_job(job: Job, session: Session, gpus: tuple[str, ...] | None = None) -> 
         Ladder(recorder, launcher, launch, turns).climb()
     else:
         recorder.fail(turns, Reason("launch_refused", job.reason or "the job has no launch"))
+
+
+def _trace_revision(job: Job) -> str | None:
+    if job.kind is not Kind.AGENTIC:
+        return None
+    from infersweep.load.agentic.settings import ReplaySettings
+
+    return ReplaySettings.of(job.points[0].load).trace_revision(job.deployment.model_prefix)
 
 
 def _unknown_flag(launch: Launch, catalog: Catalog) -> Reason | None:

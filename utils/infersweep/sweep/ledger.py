@@ -2,19 +2,20 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from infersweep.core.errors import InputError, NewerFormatError
+from infersweep.core.errors import InputError
 from infersweep.core.files import write_json
-from infersweep.core.job import Job, Plan, PlannedPoint
+from infersweep.core.job import METHOD_VERSION, Job, Plan, PlannedPoint
 from infersweep.core.messages import warn
 from infersweep.core.point import Kind
-from infersweep.core.result import Environment, Result
+from infersweep.core.result import NOT_INSTALLED, PROGRAM, Environment, Result
 from infersweep.results.aggregate import objections, point_row, row_of
 from infersweep.results.evals.folder import write_eval_folder
 from infersweep.results.evals.rows import deciding_repeats, eval_rows
 from infersweep.results.store import RunFolder
+from infersweep.sweep.claim import identity_of
 from infersweep.sweep.options import RunOptions
 from infersweep.sweep.progress import Progress
 
@@ -49,6 +50,21 @@ def _headline(result: Result) -> str:
     return ", ".join([f"{row['tput_per_gpu']:,.1f} tokens/s per GPU", *latencies])
 
 
+def _is_failure(result: Result) -> bool:
+    """A score under its threshold is no failure to measure: it is the news."""
+    return any(reason.code != "score_below_threshold" for reason in result.reasons)
+
+
+def _what_changed(earlier: Result, planned: PlannedPoint) -> str:
+    if earlier.planned.point.deployment.image != planned.point.deployment.image:
+        return f"the image was {earlier.planned.point.deployment.image}"
+    if settings := [name for name, value in vars(planned.load).items() if getattr(earlier.planned.load, name) != value]:
+        return f"its load has changed ({', '.join(settings).replace('_', '-')})"
+    if earlier.method_version != METHOD_VERSION:
+        return f"it was measured by method {earlier.method_version}"
+    return "its recipe, or a file of the repository that it uses, has changed"
+
+
 class Ledger:
     def __init__(self, folder: RunFolder, plan: Plan, options: RunOptions, progress: Progress) -> None:
         self.folder = folder
@@ -59,20 +75,21 @@ class Ledger:
         self._settled = 0
         self._last_outcome = ""
         self._total = len(plan.points) * plan.repeats
-        self._results = {result.key: result for result in self._readable_results()}
+        self._results = {result.key: result for result in folder.all_results(self._set_aside)}
+        self._failures: dict[Key, Result] = {}  # of this run, where a valid result keeps its place
         self._offered: dict[Key, list[Result]] = defaultdict(list)
-        for result in options.reuse:
+        for result in (*folder.superseded_results(), *options.reuse):
             self._offered[result.key].append(result)
+        finished = (result for result in (*options.reuse, *self._results.values()) if result.valid)
+        self._earlier = {(identity_of(result.planned.point), result.repeat): result for result in finished}
 
-    def _readable_results(self) -> Iterator[Result]:
-        for path in self.folder.result_files():
-            try:
-                yield self.folder.read_result(path)
-            except NewerFormatError:
-                raise
-            except InputError as error:
-                warn(f"{error}; setting it aside, and measuring its point again")
-                self.folder.set_aside(path)
+    def _set_aside(self, path: Path, error: InputError) -> None:
+        warn(f"{error}; setting it aside, and measuring its point again")
+        self.folder.set_aside(path)
+
+    def attempts_at(self, plan: Plan) -> list[Result]:
+        """What this run made of the plan's points: its own failure, even where an earlier result is kept."""
+        return [self._failures.get(result.key, result) for result in self.results_of(plan)]
 
     def results_of(self, plan: Plan) -> list[Result]:
         return [result for planned in plan.points for result in self._repeats_of(planned, plan.repeats)]
@@ -80,6 +97,12 @@ class Ledger:
     def _repeats_of(self, planned: PlannedPoint, repeats: int) -> list[Result]:
         keys = (Turn(planned, repeat).key for repeat in range(repeats))
         return [self._results[key] for key in keys if key in self._results]
+
+    def candidates(self, job: Job) -> list[Result]:
+        """The valid results that would spare the job a measurement, if the environment is the same."""
+        keys = [(planned.fingerprint, repeat) for planned in job.points for repeat in range(self._plan.repeats)]
+        known = (each for key in keys for each in (self._results.get(key), *self._offered.get(key, ())))
+        return [result for result in known if result and result.valid]
 
     def pending(self, job: Job, environment: Environment | None) -> list[Turn]:
         """What the job must still measure, a whole ladder at a time, so that drift spreads over all its points.
@@ -90,28 +113,50 @@ class Ledger:
         return [turn for turn in turns if not self._take_over(job, turn, environment)]
 
     def _take_over(self, job: Job, turn: Turn, environment: Environment | None) -> bool:
-        def stands(result: Result) -> bool:
-            return turn.planned.reusable and not objections(result, self._options.require_power)
-
-        own = self._results.get(turn.key)
-        if own and stands(own) and environment in (None, own.environment):
+        own, offers = self._results.get(turn.key), self._offered.get(turn.key, [])
+        cannot_run = environment is None or (environment.inputs or {}).get(PROGRAM) == NOT_INSTALLED
+        if own and not self._objections(turn, own, None if cannot_run else environment):
             if own.job_id == job.id:  # the run may have been killed between a result and its files
                 self._write_derived_files(own)
             self._announce(own, "already measured")
             return True
-        for offered in self._offered.get(turn.key, ()):
-            if stands(offered) and offered.environment == environment:
+        for offered in offers if environment else ():
+            if not self._objections(turn, offered, environment):
                 self.record(replace(offered, planned=turn.planned, job_id=job.id), note="reused")
                 return True
+        of_another_recipe = self._earlier.get((identity_of(turn.planned.point), turn.repeat))
+        if environment and (earlier := own or next(iter(offers), of_another_recipe)):
+            why = "; ".join(self._objections(turn, earlier, environment))
+            self._progress.say(f"{self._subject(earlier)} is measured again: {why}")
         return False
+
+    def _objections(self, turn: Turn, result: Result, environment: Environment | None) -> list[str]:
+        """Why the result cannot stand in for a measurement here."""
+        if result.planned.fingerprint != turn.planned.fingerprint:
+            return [_what_changed(result, turn.planned)]
+        if not turn.planned.reusable:
+            return ["its fingerprint cannot cover a file outside the repository"]
+        if reasons := objections(result, self._options.require_power):
+            return [f"its last result is invalid ({', '.join(reason.code for reason in reasons)})"]
+        return environment.changes_since(result.environment) if environment else []
 
     def record(self, result: Result, note: str | None = None) -> None:
         """The result comes first: the files of InferenceX's shape derive from it."""
         with self._lock:
-            self.folder.add(result)
-            self._results[result.key] = result
-        self._write_derived_files(result)
+            kept = self._results.get(result.key)
+            if kept and kept.valid and _is_failure(result):
+                self.folder.add_superseded(result)
+                self._failures[result.key] = result
+            else:
+                self.folder.add(result)
+                self._results[result.key] = kept = result
+        if kept is result:
+            self._write_derived_files(result)
         self._announce(result, note or _headline(result))
+        for warning in result.warnings if result.valid else ():
+            self._progress.say(f"  warning: {warning}")
+        if kept is not result:
+            self._progress.say(f"  its valid result of {kept.finished_at} is kept")
 
     def _write_derived_files(self, result: Result) -> None:
         if result.planned.point.kind is Kind.EVAL:
@@ -140,5 +185,7 @@ class Ledger:
                 outcome = outcome.partition("\n")[0]
             else:
                 self._last_outcome = outcome
-            repeat = f", repeat {result.repeat + 1}" if self._plan.repeats > 1 else ""
-            self._progress.say(f"[{self._settled}/{self._total}] {result.planned.point}{repeat}: {outcome}")
+            self._progress.say(f"[{self._settled}/{self._total}] {self._subject(result)}: {outcome}")
+
+    def _subject(self, result: Result) -> str:
+        return str(result.planned.point) + (f", repeat {result.repeat + 1}" if self._plan.repeats > 1 else "")

@@ -19,7 +19,7 @@ def _results_in(source: Path, plan: Plan) -> list[Result]:
         folder = RunFolder(source)
         if not folder.result_files():
             raise InputError(Fault(source, None, "holds no results; give a run's --out folder or a history file"))
-        return [folder.read_result(path) for path in folder.result_files()]
+        return [*folder.all_results(), *folder.superseded_results()]
     from infersweep.results.history import reusable_results
 
     return reusable_results(source, {planned.fingerprint for planned in plan.points})

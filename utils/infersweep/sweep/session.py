@@ -16,6 +16,7 @@ from infersweep.core.result import Environment, Observation, Reason, Result
 from infersweep.core.secrets import redact
 from infersweep.engines.catalog import Catalog
 from infersweep.launch.base import Site
+from infersweep.launch.inputs import Inputs
 from infersweep.sweep.ledger import Ledger, Turn
 from infersweep.sweep.options import RunOptions
 from infersweep.sweep.progress import Progress
@@ -39,6 +40,12 @@ class JobRecorder:
     session: Session
     environment: Environment  # fuller after the first boot, which downloads the image and the model
     gpus: tuple[str, ...] | None = None  # those that --parallel chose
+    inputs: Inputs | None = None
+
+    @property
+    def full_environment(self) -> Environment:
+        """The launcher's environment, with all that the job reads."""
+        return replace(self.environment, inputs=self.inputs.identities() if self.inputs else {})
 
     @property
     def folder(self) -> Path:
@@ -69,7 +76,7 @@ class JobRecorder:
             job_id=self.job.id,
             name=name or self.name(turn.planned),
             launch=self.job.launch,
-            environment=self.environment,
+            environment=self.full_environment,
             raw=seen.raw,
             reasons=tuple(replace(reason, detail=redact(reason.detail)) for reason in seen.reasons),
             finished_at=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -78,5 +85,6 @@ class JobRecorder:
             power=power,
             seconds=seconds,
             shared_host=self.gpus is not None,
+            private_paths=self.inputs.private_paths() if self.inputs else {},
         )
         self.session.ledger.record(result)
