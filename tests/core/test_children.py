@@ -3,7 +3,6 @@ import signal
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 from infersweep.core import children
@@ -11,7 +10,7 @@ from infersweep.core.children import Child
 from infersweep.core.errors import InfersweepError
 from infersweep.launch.leftovers import remove_leftovers
 from tests.support import eventually
-from tests.support.launches import alive
+from tests.support.launches import alive, kill_with_wardens
 
 # Leaves a daemon that has its own session, an empty environment, no parent, and ignores SIGTERM.
 DAEMON = """(env -i setsid sh -c 'trap "" TERM; echo $$ > daemon; while :; do sleep 1; done' &)"""
@@ -85,10 +84,12 @@ def test_a_missing_program_is_named(tmp_path):
 @pytest.fixture
 def harness(tmp_path):
     code = (
-        "import pathlib, time; from infersweep.core.children import Child;"
-        "child = Child(['sh', '-c', 'echo $$ > engine; exec sleep 100'], pathlib.Path('log')); time.sleep(100)"
+        "import pathlib, sys, time; from infersweep.core.children import Child;"
+        "child = Child(['sh', '-c', sys.argv[1]], pathlib.Path('log'), grace_s=0.1); time.sleep(100)"
     )
-    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as process:
+    worker = """setsid sh -c 'trap "" TERM; echo $$ > worker; exec sleep 100' &"""
+    script = f"{worker} until [ -s worker ]; do sleep 0.01; done; echo $$ > engine; exec env -i sleep 100"
+    with subprocess.Popen([sys.executable, "-c", code, script], cwd=tmp_path) as process:
         yield process, pid_in(tmp_path / "engine")
         process.kill()
 
@@ -99,13 +100,18 @@ def test_the_tree_ends_when_the_harness_is_killed(harness):
     eventually(lambda: not alive(engine))
 
 
-def test_leftovers_are_removed_only_once_their_owner_is_dead(harness):
+def test_the_tree_ends_when_the_harness_and_its_warden_are_killed_together(harness, tmp_path):
     process, engine = harness
-    psutil.Process(engine).parent().kill()  # the warden
+    kill_with_wardens(process)
+    eventually(lambda: not alive(engine) and not alive(pid_in(tmp_path / "worker")))
+
+
+def test_leftovers_are_removed_only_once_their_owner_is_dead(harness, tmp_path):
+    process, engine = harness
     assert remove_leftovers() == []
     assert alive(engine)
-    process.kill()
-    process.wait()
+    kill_with_wardens(process, deputies=True)
+    os.kill(engine, signal.SIGKILL)
     assert remove_leftovers() == ["1 running program"]
-    assert not alive(engine)
+    assert not alive(pid_in(tmp_path / "worker"))
     assert remove_leftovers() == []

@@ -166,13 +166,30 @@ def test_an_older_amd_smi_has_other_calls_and_keys(tmp_path, monkeypatch):
     assert (device.energy_j(), device.usage()) == (pytest.approx(61), Usage(1024, (Process(7, None, "train"),)))
 
 
-def test_a_lost_board_hides_no_other_and_is_not_passed_in_silence(tmp_path, monkeypatch, capsys):
+def test_a_lost_board_hides_no_other_and_is_refused(tmp_path, monkeypatch):
     library = library_of(fake := FakeGpus(tmp_path, 2).install(monkeypatch))
     monkeypatch.setattr(library, "nvmlDeviceGetHandleByIndex", lambda index: {1: 1}[index])
     lost, sound = detect().devices
     assert (lost.power(), sound.index, sound.uuid) == (None, 1, fake.uuids[1])
-    require_idle([lost, sound], wait_s=0)
-    assert capsys.readouterr().err.count("may not be free") == 1
+    require_idle([sound], wait_s=0)
+    with pytest.raises(BusyGpuError, match="neither its processes nor its memory"):
+        require_idle([lost, sound], wait_s=0)
+
+
+@pytest.mark.parametrize("name", ["NVIDIA H200", "NVIDIA GB200"])
+def test_where_no_process_can_be_listed_the_memory_decides(tmp_path, monkeypatch, name):
+    fake = FakeGpus(tmp_path, name=name).install(monkeypatch)
+    monkeypatch.delattr(library_of(fake), "nvmlDeviceGetComputeRunningProcesses")
+    require_idle(detect().devices, wait_s=0)
+    fake.occupy(0, memory_mib=30_000)
+    with pytest.raises(BusyGpuError, match="30,000 MiB in use"):
+        require_idle(detect().devices, wait_s=0)
+
+
+@pytest.mark.parametrize(("chip", "name"), [("0x75a3", "AMD Instinct MI355X"), (0x74B5, "AMD Instinct MI300X")])
+def test_an_amd_board_without_a_name_of_its_own_is_known_by_its_chip(tmp_path, monkeypatch, chip, name):
+    FakeGpus(tmp_path, 2, "amd", name="AMD Radeon Graphics").install(monkeypatch).change(0, device_id=chip)
+    assert [device.name for device in detect().devices] == [name, "AMD Radeon Graphics"]
 
 
 def test_a_library_that_fails_on_import_is_no_driver(tmp_path):

@@ -201,17 +201,27 @@ def test_cancelling_removes_the_container(box, docker, before):
     assert (run.returncode, docker.containers()) == (130, [NEIGHBOUR])
 
 
-def test_the_container_ends_when_the_harness_is_killed(box, docker):
+@pytest.mark.parametrize("kill", [subprocess.Popen.kill, kill_with_wardens], ids=["alone", "with its wardens"])
+def test_the_container_ends_when_the_harness_is_killed(box, docker, kill):
     with box.prepare(NEVER_READY).start() as run:
-        run.kill()
+        kill(run)
     eventually(lambda: docker.containers() == [NEIGHBOUR], 60)
 
 
-def test_when_its_wardens_are_killed_too_the_next_run_removes_only_that_container(box, docker):
+def test_a_neighbour_that_takes_the_port_during_the_boot_is_not_measured(box, docker):
+    with box.prepare(f"echo $2; {NEVER_READY}", {"toy": toy_config([1])}).start() as run:
+        docker(
+            "run", "-d", "--name=thief", "--network=host", "--entrypoint", SERVER, IMAGE, "--port", box.log.split()[0]
+        )
+    docker("rm", "--force", "thief")
+    assert (run.returncode, results_of(box.root / "out")[0]["reasons"][0]["cause"]) == (1, "port_in_use")
+
+
+def test_when_all_its_guards_are_killed_too_the_next_run_removes_only_that_container(box, docker):
     with box.prepare(f"trap '' TERM; {NEVER_READY}").start() as run:
         infersweep("ci", "clean-up", env=box.env)
         assert len(docker.containers()) == 2
-        kill_with_wardens(run)
+        kill_with_wardens(run, deputies=True)
     assert len(docker.containers()) == 2
     assert "removed a leftover of a killed run: 1 container" in box.prepare().run("--resume").stderr
 

@@ -148,6 +148,13 @@ def test_a_busy_gpu_on_the_second_node_refuses_the_job(cluster, site, tmp_path):
     assert not (site.folder / "server-0.log").exists()
 
 
+def test_a_neighbour_that_takes_the_port_during_the_boot_is_not_measured(cluster, site, paced):
+    loading = "import time; time.sleep(100)"
+    with launcher_of().boot(job_of(python_server(gpus=4), python_server(loading, "decode", 4)), site) as running:
+        paced(port=running.url.rpartition(":")[2])
+        assert "is not the decode that we started" in running.wait_ready().detail
+
+
 def test_doctor_reaches_the_controller(cluster, tmp_path):
     write_files(tmp_path, {"runners/lab.yaml": "{kind: slurm, slurm: {gpus-per-node: 4}}"})
     checks = json.loads(infersweep("doctor", "--fleet", "lab", "--json", cwd=tmp_path).stdout)["checks"]
@@ -210,7 +217,7 @@ def test_sigkill_of_the_harness_alone_gives_the_nodes_back(cluster, tmp_path, pa
 
 def test_after_sigkill_the_leftover_job_is_removed(cluster, tmp_path, paced_binary):
     with measuring(tmp_path, paced_binary) as harness:
-        kill_with_wardens(harness)
+        kill_with_wardens(harness, deputies=True)
     assert cluster.queue()
     assert remove_leftovers()
     assert not cluster.queue()

@@ -53,7 +53,7 @@ def _import_images(docker):
     source = Path(__file__).with_name("paced_server.c")
     subprocess.run([program("cc"), "-O2", "-static", "-o", programs / "paced_server", source], check=True)
     shutil.copy(program("busybox"), programs)
-    for name in ("sh", "cat", "df", "env", "sleep", "touch", "true"):
+    for name in ("sh", "cat", "df", "env", "ls", "sleep", "touch", "true"):
         (programs / name).symlink_to("busybox")
     archive = subprocess.run(["tar", "-C", programs.parent, "-c", "."], capture_output=True, check=True).stdout
     for name, user in ((IMAGE, "0"), (UNPRIVILEGED_IMAGE, "1000")):

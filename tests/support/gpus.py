@@ -24,9 +24,9 @@ class FakeGpus:
     counter that is read 2 ms late is 2% off over a toy point's tenth of a second.
     """
 
-    def __init__(self, folder, count=1, vendor="nvidia", watts=300, host=0, counters=True):
+    def __init__(self, folder, count=1, vendor="nvidia", watts=300, host=0, counters=True, name=None):
         self.path = Path(folder) / f"fake-gpus-{host}.json"
-        self.vendor = vendor
+        self.vendor, self.name = vendor, name or _NAMES[vendor]
         self.boards = [self._board(host, index, watts + 10 * index, counters) for index in range(count)]
         self._save()
 
@@ -34,7 +34,7 @@ class FakeGpus:
         tail = "-0000-4000-8000-00000000c0de" if self.vendor == "nvidia" else "0000c0de"
         return {
             "uuid": f"GPU-{0xA0 + index:02x}{host:06x}{tail}",
-            "name": _NAMES[self.vendor],
+            "name": self.name,
             "watts": watts,
             "since": time.time(),
             "joules": 1e6,

@@ -8,6 +8,7 @@ import psutil
 from infersweep.core.job import Job, LoadSettings, PlannedPoint
 from infersweep.core.launch import Launch, Server
 from infersweep.core.point import Deployment, FixedLength, Kind, Parallelism, Point
+from infersweep.core.warden import TAG_VARIABLE
 
 # Answers 200 to any GET, after printing its environment.
 WEB_SERVER = """
@@ -32,7 +33,7 @@ def point_of(topology=None, conc=4, runner="h100", kind=Kind.THROUGHPUT, workloa
 
 
 def job_of(*servers, points=None, job_id="job", **launch):
-    points = points or [point_of()]
+    points = points or [point_of(runner="local")]
     planned = tuple(PlannedPoint(point, LoadSettings(), f"{point.conc:064x}") for point in points)
     made = Launch("test", points[0].deployment.image, "tiny", servers, **{"boot_timeout_s": 120} | launch)
     return Job(job_id, made if servers else None, planned)
@@ -51,9 +52,15 @@ def processes_naming(text):
     return [each for each in found if any(str(text) in word for word in each.info["cmdline"] or ()) and alive(each.pid)]
 
 
-def kill_with_wardens(harness):
+def _deputies_of(wardens):
+    tags = {f"{TAG_VARIABLE}={warden.environ().get(TAG_VARIABLE)}" for warden in wardens}
+    return [each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get("tag") in tags]
+
+
+def kill_with_wardens(harness, deputies=False):
     """SIGKILL a harness and its direct children at one stroke, as a runner or the OOM killer may."""
-    doomed = [psutil.Process(harness.pid), *psutil.Process(harness.pid).children()]
+    wardens = psutil.Process(harness.pid).children()
+    doomed = [psutil.Process(harness.pid), *wardens, *(_deputies_of(wardens) if deputies else ())]
     for act in (psutil.Process.suspend, psutil.Process.kill):
         for process in doomed:
             with suppress(psutil.NoSuchProcess):

@@ -47,7 +47,7 @@ def amdsmi_get_gpu_enumeration_info(handle):
 
 
 def amdsmi_get_gpu_asic_info(handle):
-    return {"market_name": _boards()[handle]["name"]}
+    return {"market_name": _boards()[handle]["name"], "device_id": _boards()[handle].get("device_id", "N/A")}
 
 
 def amdsmi_get_gpu_vram_usage(handle):

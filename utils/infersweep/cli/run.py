@@ -34,7 +34,7 @@ _OPTIONS = [
     click.option("--eval-limit", envvar="EVAL_LIMIT", metavar="N|full", help="Score only the first N problems."),
     click.option("--duration-override", type=click.IntRange(1, 10**9), metavar="S", help="Replay traces this long."),
     click.option("--agentx-fast", is_flag=True, help="Replay for 20 minutes, after one warm-up request a lane."),
-    click.option("--traces", type=click.Path(exists=True, dir_okay=False), help="Replay this file of traces."),
+    click.option("--traces", type=click.Path(exists=True), help="Replay this file or folder of traces."),
     click.option(
         "--reuse-from",
         type=click.Path(exists=True, path_type=Path),

@@ -11,16 +11,19 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from infersweep.core import limits
 from infersweep.core.claims import claim, unique_name
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import warn
 from infersweep.core.secrets import redact, secret_names
+from infersweep.core.warden import TAG_VARIABLE
+
+if TYPE_CHECKING:
+    import psutil
 
 PROCESS_CLAIM = "processes"
-_TAG_VARIABLE = "INFERSWEEP_STARTED_AS"
 _GRACE_S = 5.0  # GitHub kills a cancelled step 10 s after its SIGINT
 _KILL_WAIT_S = 60.0  # a process inside a GPU driver call outlasts SIGKILL for a while
 _TAIL_BYTES = 16_000
@@ -62,7 +65,7 @@ class Child:
         self._polling = threading.Lock()
         self._claim = claim(PROCESS_CLAIM, unique_name())
         # setproctitle, which vLLM and SGLang call, would otherwise wipe the tag from /proc/PID/environ.
-        tag = {_TAG_VARIABLE: self._claim.name, "SPT_NOENV": "1"}
+        tag = {TAG_VARIABLE: self.tag, "SPT_NOENV": "1"}
         try:
             self._start(argv, {**(os.environ if inherit_env else {}), **(env or {}), **tag}, cwd)
         except (OSError, ValueError) as error:
@@ -86,6 +89,11 @@ class Child:
                 pass_fds=[writer],
                 start_new_session=True,  # Ctrl-C reaches us alone, and we stop things in order
             )
+
+    @property
+    def tag(self) -> str:
+        """By which `tagged` finds its processes."""
+        return self._claim.name
 
     def __enter__(self) -> Self:
         return self
@@ -159,7 +167,7 @@ class Child:
             code = -signal.SIGKILL
         else:
             if code < 0 or sys.platform != "linux":  # the warden was killed itself, or cannot see orphans
-                kill_tagged(self._claim.name)
+                kill_tagged(self.tag)
             self._claim.release()
             self.poll()
         with self._polling:
@@ -183,21 +191,25 @@ def wait_until(gone: Callable[[], bool], timeout_s: float) -> bool:
     return True
 
 
-def kill_tagged(tag: str) -> int:
-    """Kill the processes that descend from the Child with this claim, and count them."""
+def tagged(*tags: str) -> set["psutil.Process"]:
+    """This host's processes that descend from a Child with one of these tags."""
     import psutil
 
-    def tagged() -> set[psutil.Process]:
-        found = set()
-        for pid in set(psutil.pids()) - {os.getpid()}:
-            with suppress(psutil.Error):
-                if (process := psutil.Process(pid)).environ().get(_TAG_VARIABLE) == tag:
-                    found |= {process, *process.children(recursive=True)}
-        return found
+    found = set()
+    for pid in set(psutil.pids()) - {os.getpid()}:
+        with suppress(psutil.Error):
+            if (process := psutil.Process(pid)) not in found and process.environ().get(TAG_VARIABLE) in tags:
+                found |= {process, *process.children(recursive=True)}
+    return found
+
+
+def kill_tagged(tag: str) -> int:
+    """Kill the processes that descend from the Child with this tag, and count them."""
+    import psutil
 
     killed: set[psutil.Process] = set()
     deadline = time.monotonic() + _KILL_WAIT_S
-    while (alive := tagged()) and time.monotonic() < deadline:
+    while (alive := tagged(tag)) and time.monotonic() < deadline:
         for process in alive:
             with suppress(psutil.Error):
                 process.kill()

@@ -12,6 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from infersweep.core.point import gpu_type_of
 from infersweep.gpu.base import (
     Device,
     Gpus,
@@ -29,6 +30,13 @@ from infersweep.gpu.base import (
 # MI300 and later answer the first, MI200 only the second. In newer releases the third is whichever of them a board has.
 _POWER_SENSORS = ("current_socket_power", "average_socket_power", "socket_power")
 _PARTITIONED = ("DPX", "TPX", "QPX", "CPX")  # SPX is a whole board
+# By PCI device id, a virtual function's second. With an older libdrm their name is "AMD Radeon Graphics".
+_INSTINCTS = {
+    "MI300X": (0x74A1, 0x74B5),
+    "MI325X": (0x74A5, 0x74B9),
+    "MI350X": (0x75A0, 0x75B0),
+    "MI355X": (0x75A3, 0x75B3),
+}
 _MISSING_SHORT = 0xFFFF  # power and temperature are 16 bits wide in some releases
 
 
@@ -131,6 +139,13 @@ def _enumerated(handle: Any, key: str) -> object:
     return _library().amdsmi_get_gpu_enumeration_info(handle)[key]
 
 
+def _name(handle: Any) -> str:
+    asic = ask(lambda: dict(_library().amdsmi_get_gpu_asic_info(handle))) or {}
+    name, chip = ask_text(lambda: asic["market_name"]) or "AMD GPU", ask(lambda: int(str(asic["device_id"]), 0))
+    by_chip = (f"AMD Instinct {model}" for model, chips in _INSTINCTS.items() if chip in chips)
+    return name if gpu_type_of(name) else next(by_chip, name)
+
+
 def _device(index: int, handle: Any, partition_mode: str | None) -> Device:
     smi, render = _library(), ask_number(lambda: _enumerated(handle, "drm_render"))
     # The visibility variables take HIP's UUID, which is not the one that amd-smi shows.
@@ -138,7 +153,7 @@ def _device(index: int, handle: Any, partition_mode: str | None) -> Device:
     return _AmdDevice(
         uuid=uuid or str(index),
         index=index,
-        name=ask_text(lambda: smi.amdsmi_get_gpu_asic_info(handle)["market_name"]) or "AMD GPU",
+        name=_name(handle),
         memory_mib=_vram_mib(handle, "vram_total", "amdsmi_get_gpu_memory_total"),
         render_node=None if render is None else f"/dev/dri/renderD{render:.0f}",
         partition_mode=partition_mode,

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 import psutil
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.messages import warn
-from infersweep.gpu.base import Device, Process, Usage
+from infersweep.gpu.base import Device, Process
 
 IDLE_MEMORY_MIB = 500
 # A stopped engine with a large model takes several seconds to hand its memory back.
@@ -37,7 +36,10 @@ def occupant(device: Device) -> str | None:
     usage = device.usage()
     if usage.processes:
         return ", ".join(map(_describe, usage.processes))
-    if (usage.memory_mib or 0) > IDLE_MEMORY_MIB and not device.shares_memory:
+    if usage.processes is None and usage.memory_mib is None:
+        return "its driver tells neither its processes nor its memory, so it counts as taken (check the driver)"
+    # Where the kernel keeps pages in a GPU's memory, that counts only for want of a list of processes.
+    if (usage.memory_mib or 0) > IDLE_MEMORY_MIB and not (device.shares_memory and usage.processes is not None):
         return f"{usage.memory_mib:,} MiB in use (the limit is {IDLE_MEMORY_MIB}), perhaps by another container"
     return None
 
@@ -67,6 +69,3 @@ def require_idle(devices: Sequence[Device], wait_s: float | None = None) -> None
         if time.monotonic() >= deadline:
             raise BusyGpuError(f"{'; '.join(busy)}. Stop that work, or choose other GPUs, and run again")
         time.sleep(0.2)
-    for device in devices:
-        if device.usage() == Usage(memory_mib=None, processes=None):
-            warn(f"{device} tells neither its processes nor its memory, so it may not be free; check its driver")

@@ -11,7 +11,7 @@ from pathlib import Path
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
-from infersweep.core.secrets import is_secret
+from infersweep.core.secrets import holds_secret
 from infersweep.launch.fleet import Fleet, site_path
 from infersweep.launch.identity import local_weights
 from infersweep.launch.layout import Placed
@@ -78,7 +78,7 @@ def mounts_of(fleet: Fleet, job: Job, process: Placed | None = None) -> list[Mou
 
 def split_secrets(env: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
     """The variables that may stand on a command line, and those that may not."""
-    secrets = {name: value for name, value in env.items() if is_secret(name)}
+    secrets = {name: value for name, value in env.items() if holds_secret(name, value)}
     return {name: value for name, value in env.items() if name not in secrets}, secrets
 
 

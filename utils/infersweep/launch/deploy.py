@@ -13,6 +13,7 @@ from infersweep.core.children import Child
 from infersweep.core.files import write_atomic
 from infersweep.core.launch import Launch
 from infersweep.core.names import safe_name
+from infersweep.core.result import Reason
 from infersweep.gpu.telemetry import is_sampling
 from infersweep.launch.base import NodeTelemetry, Site, Telemetry
 from infersweep.launch.health import not_serving, unseen_ranks
@@ -21,6 +22,7 @@ from infersweep.launch.layout import Node, Placed, Seat, place
 from infersweep.launch.servers import Servers
 
 _SAMPLER_START_S = 60
+Started = Sequence[tuple[Placed, Child]]
 
 
 class Machines(Protocol):
@@ -30,6 +32,9 @@ class Machines(Protocol):
     def nodes(self) -> Sequence[Node]: ...
 
     def start(self, process: Placed, log: Path) -> Child: ...
+
+    def taken_ports(self, started: Started) -> list[Placed]:
+        """Those on whose port somebody else listens."""
 
     def start_sampler(self, node: int, gpus: Sequence[int], out: Path, log: Path) -> Child | None:
         """None where the node has no driver."""
@@ -86,6 +91,14 @@ class _Deployment:
         silent = (node for node, child in self._samplers.items() if child.poll() is None and not is_sampling(node.path))
         return "power is not sampled yet" if time.monotonic() < sampling_by and any(silent) else None
 
+    def _unfit(self, leaders: Sequence[Placed], services: Sequence[Placed]) -> Reason | None:
+        started = [(process, self.children[process.seat.name]) for process in (*services, *leaders)]
+        for process in self._machines.taken_ports(started):
+            seen = f"what answers on {process.address}:{process.port} is not the {process.seat.name} that we started"
+            advice = "run again, which takes new ports"
+            return Reason("launch_refused", f"{seen}; {advice}", "port_in_use", advice=advice)
+        return unseen_ranks(self._launch, leaders)
+
     def servers(self, processes: Sequence[Placed]) -> Servers:
         """Start the services, wait for them, and start the rest. The last server's leader takes the requests."""
         services = [process for process in processes if process.server.service]
@@ -108,7 +121,7 @@ class _Deployment:
             children=self.children,
             telemetry=Telemetry(tuple(self._samplers)),
             worker_url=leaders[0].url if len(leaders) == 2 else None,
-            unfit=partial(unseen_ranks, self._launch, leaders),
+            unfit=partial(self._unfit, leaders, services),
         )
 
 

@@ -29,10 +29,11 @@ from infersweep.launch.containers import (
     split_secrets,
     with_model_cache,
 )
-from infersweep.launch.deploy import deploy
+from infersweep.launch.deploy import Started, deploy
 from infersweep.launch.fleet import Fleet
 from infersweep.launch.host import Host, HostLauncher
 from infersweep.launch.layout import Placed
+from infersweep.launch.ports import TCP_TABLES, taken_in
 
 CONTAINER_CLAIM = "containers"
 _LABEL = "infersweep.claim"
@@ -149,9 +150,23 @@ class _Containers(Host):
         numbers = ",".join(str(device.index) for device in devices) or numbers
         return [*_ROCM, *groups, "--device", "/dev/dri", "--env", f"ROCR_VISIBLE_DEVICES={numbers}"]
 
+    def _name(self, process: Placed) -> str:
+        return f"{self.claim}-{process.seat.name}"
+
+    def taken_ports(self, started: Started) -> list[Placed]:
+        """Asked inside each container, since its processes are root's."""
+
+        def is_taken(process: Placed) -> bool:
+            script = f"cat {' '.join(TCP_TABLES)}; ls -l /proc/[0-9]*/fd"
+            done = children.run(["docker", "exec", self._name(process), "sh", "-c", script], check=False)
+            seen_whole = "->" in done.stdout and "denied" not in done.stderr  # an image may lack ls, or change user
+            return seen_whole and bool(taken_in([process.port], done.stdout))
+
+        return [process for process, _ in started if is_taken(process)]
+
     def start(self, process: Placed, log: Path) -> Child:
         mounts, env = mounts_of(self.fleet, self.job, process), self.fleet.env_of(process.server)
-        options = ["--name", f"{self.claim}-{process.seat.name}", *self.options, *self.gpu_options(process.seat.gpus)]
+        options = ["--name", self._name(process), *self.options, *self.gpu_options(process.seat.gpus)]
         program, *arguments = process.server.argv
         argv = [*_run_argv(self.claim, self.fleet, mounts, env, options), "--entrypoint", program]
         return Child([*argv, docker_name(self.job.deployment.image), *arguments], log, env=split_secrets(env)[1])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
+from infersweep.core.api_key import KEY_ADVICE, users_key
 from infersweep.core.errors import UsageError
 from infersweep.core.job import Job
 from infersweep.core.result import Environment, Reason
@@ -45,9 +46,9 @@ class _Endpoint:
         """Any OpenAI-style server lists its models, whatever its health route is."""
         started = time.monotonic()
         while True:
-            answer = ask(f"{self.url}/v1/models", timeout_s=10)
+            answer = ask(f"{self.url}/v1/models", timeout_s=10, api_key=users_key(self.url))
             if answer.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-                return Reason("endpoint_refused", f"{self.url} gives {answer}; set OPENAI_API_KEY to its key")
+                return Reason("endpoint_refused", f"{self.url} gives {answer}; {KEY_ADVICE}")
             if answer.status and answer.status != HTTPStatus.SERVICE_UNAVAILABLE:
                 return None
             if time.monotonic() - started > (_LOADING_S if answer.status else _SILENCE_S):

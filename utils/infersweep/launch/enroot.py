@@ -1,5 +1,6 @@
 """Images as enroot's squashfs files, each imported once however many runs want it at the same time."""
 
+import os
 import re
 import struct
 from collections.abc import Sequence
@@ -54,7 +55,8 @@ def _import(fleet: Fleet, image: str, out: Path, site: Site) -> None:
             name = stack.enter_context(claimed(JOB_CLAIM, unique_name(), cancel_jobs))
             argv = ["srun", "--nodes=1", "--ntasks=1", f"--job-name={name}", *queue_options(fleet.slurm), *argv]
         children.require_program(argv[0], "install it, or set `enroot.import-on: node` in the fleet")
-        importing = slurm_child(argv, site.folder / "import.log")
+        # No engine runs here, and enroot's file of credentials may name any variable.
+        importing = slurm_child(argv, site.folder / "import.log", secrets=os.environ)
         site.complete(f"the image {image} is missing: enroot import", importing, _IMPORT_TIMEOUT_S)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from infersweep.core.errors import Fault, refuse
 from infersweep.core.job import WRAP_UP_MIN
 from infersweep.core.launch import Server
-from infersweep.core.secrets import is_secret
+from infersweep.core.secrets import is_secret, without_secrets
 from infersweep.core.stored import from_plain
 from infersweep.core.yamlfile import Document
 
@@ -72,6 +72,10 @@ class Fleet:
     def server_env(self) -> dict[str, str]:
         """What the site adds to every server's environment; a recipe's own values win."""
         return ({"HF_HUB_CACHE": str(site_path(self.hf_cache))} if self.hf_cache else {}) | self.env
+
+    def inherited_env(self) -> dict[str, str]:
+        """What an engine gets of our own environment: no secret but those that the fleet passes."""
+        return without_secrets(os.environ, keep=self.pass_env)
 
     def env_of(self, server: Server) -> dict[str, str]:
         """Python is unbuffered, so that a server's last words reach its log."""

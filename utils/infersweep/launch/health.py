@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -31,20 +30,19 @@ class Answer:
         return f"HTTP {self.status}" if self.status else f"no answer ({self.error})"
 
 
-def ask(url: str, timeout_s: float = _ANSWER_TIMEOUT_S) -> Answer:
+def ask(url: str, timeout_s: float = _ANSWER_TIMEOUT_S, api_key: str = "") -> Answer:
     """One GET, past any proxy of the environment and without following redirects."""
     parts = urlsplit(url)
     connect = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-    key = os.environ.get("OPENAI_API_KEY")
     connection = connect(parts.hostname or "", parts.port, timeout=timeout_s)
     try:
-        connection.request("GET", parts.path, headers={"Authorization": f"Bearer {key}"} if key else {})
+        connection.request("GET", parts.path, headers={"Authorization": f"Bearer {api_key}"} if api_key else {})
         reply = connection.getresponse()
         return Answer(reply.status, reply.read(limits.MIB))
     except (OSError, http.client.HTTPException) as error:
         return Answer(None, error=getattr(error, "strerror", None) or str(error))
     except ValueError:
-        return Answer(None, error="the address or OPENAI_API_KEY holds a character that HTTP forbids")
+        return Answer(None, error="the address holds a character that HTTP forbids")
     finally:
         connection.close()
 

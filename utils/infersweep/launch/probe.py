@@ -12,7 +12,7 @@ import psutil
 from infersweep.core.errors import InfersweepError
 from infersweep.gpu.devices import detect
 from infersweep.gpu.idle import require_idle
-from infersweep.launch.ports import free_port
+from infersweep.launch.ports import free_port, this_node
 from infersweep.launch.shared_memory import require_shared_memory
 
 MARK = "infersweep-node "
@@ -90,7 +90,7 @@ def _answer(question: Question, facts: Facts) -> None:
 
 def _main(questions_json: str) -> None:
     questions = json.loads(questions_json)  # by node
-    facts = Facts(os.environ.get("SLURMD_NODENAME") or list(questions)[int(os.environ.get("SLURM_NODEID", 0))])
+    facts = Facts(this_node(questions))
     try:
         _answer(Question(**questions[facts.name]), facts)
     except InfersweepError as error:

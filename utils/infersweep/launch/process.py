@@ -12,11 +12,12 @@ from infersweep.core.claims import claimed
 from infersweep.core.job import Job
 from infersweep.gpu.devices import Gpus
 from infersweep.launch.base import Running, Site, engine_env, launch_of
-from infersweep.launch.deploy import deploy
+from infersweep.launch.deploy import Started, deploy
 from infersweep.launch.fleet import Fleet
 from infersweep.launch.host import Host, HostLauncher
 from infersweep.launch.identity import engine_version
 from infersweep.launch.layout import Placed
+from infersweep.launch.ports import taken_here
 from infersweep.launch.shared_memory import (
     SHARED_MEMORY_CLAIM,
     mark_from_now,
@@ -32,7 +33,12 @@ class _Processes(Host):
 
     def start(self, process: Placed, log: Path) -> Child:
         visible = self.gpus.visibility(self.devices_at(process.seat.gpus)) if self.gpus else {}
-        return Child(process.server.argv, log, env=self.fleet.env_of(process.server) | visible)
+        env = self.fleet.inherited_env() | self.fleet.env_of(process.server) | visible
+        return Child(process.server.argv, log, env=env, inherit_env=False)
+
+    def taken_ports(self, started: Started) -> list[Placed]:
+        taken = taken_here([process.port for process, _ in started], [child.tag for _, child in started])
+        return [process for process, _ in started if process.port in taken]
 
 
 class ProcessLauncher(HostLauncher):
@@ -40,7 +46,8 @@ class ProcessLauncher(HostLauncher):
         return engine_version(job.launch.version_argv, engine_env(self.fleet, job)) if job.launch else None
 
     def output_of(self, job: Job, argv: Sequence[str]) -> str:
-        done = children.run(argv, env=engine_env(self.fleet, job), timeout_s=300)
+        env = self.fleet.inherited_env() | engine_env(self.fleet, job)
+        done = children.run(argv, env=env, inherit_env=False, timeout_s=300)
         return done.stdout + done.stderr
 
     @contextmanager

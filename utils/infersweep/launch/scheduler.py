@@ -13,10 +13,12 @@ from infersweep.core.children import Child
 from infersweep.core.claims import claimed, unique_name
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import count, say
+from infersweep.core.secrets import without_secrets
 from infersweep.launch.base import Site
 from infersweep.launch.fleet import SlurmSettings
 
 JOB_CLAIM = "slurm-job"
+SLURM_CREDENTIAL = "SLURM_JWT"
 SLURM_PROGRAMS = ("salloc", "srun", "squeue", "scancel")
 _EVERY_STEP = ("--overlap", "--cpu-bind=none", "--export=ALL", "--kill-on-bad-exit")
 _LEAVE_QUEUE_S = 300
@@ -28,8 +30,10 @@ _HELD = re.compile(r"^holding (\S*) on (\S*)\n", re.MULTILINE)
 _INHERITED = re.compile(r"SLURM_(?!CONF|JWT|CLUSTERS).*|(SQUEUE|SCANCEL)_.*|(CUDA|ROCR|HIP)_VISIBLE_DEVICES")
 
 
-def slurm_env() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not _INHERITED.fullmatch(name)}
+def slurm_env(secrets: Collection[str] = ()) -> dict[str, str]:
+    """Slurm exports its client's environment to the nodes, so of our secrets it gets only these, and its own."""
+    kept = without_secrets(os.environ, keep={*secrets, SLURM_CREDENTIAL})
+    return {name: value for name, value in kept.items() if not _INHERITED.fullmatch(name)}
 
 
 def require_slurm(*programs: str) -> None:
@@ -41,8 +45,14 @@ def ask_slurm(*argv: str) -> str:
     return children.run(argv, env=slurm_env(), inherit_env=False).stdout
 
 
-def slurm_child(argv: Sequence[str], log: Path, env: dict[str, str] | None = None, cwd: Path | None = None) -> Child:
-    return Child(argv, log, env=slurm_env() | (env or {}), inherit_env=False, cwd=cwd)
+def slurm_child(
+    argv: Sequence[str],
+    log: Path,
+    env: dict[str, str] | None = None,
+    cwd: Path | None = None,
+    secrets: Collection[str] = (),
+) -> Child:
+    return Child(argv, log, env=slurm_env(secrets) | (env or {}), inherit_env=False, cwd=cwd)
 
 
 def queued(name: str) -> list[str]:

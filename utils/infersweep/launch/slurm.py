@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -15,15 +16,16 @@ from infersweep.core.launch import Launch
 from infersweep.core.messages import warn
 from infersweep.core.result import Environment
 from infersweep.gpu import sampler
-from infersweep.launch import probe, shared_memory
+from infersweep.launch import ports, probe, shared_memory
 from infersweep.launch.base import Launcher, Running, Site, engine_env, launch_of
 from infersweep.launch.containers import mounts_of, prepare_model_cache, split_secrets, with_model_cache
-from infersweep.launch.deploy import deploy
+from infersweep.launch.deploy import Started, deploy
 from infersweep.launch.enroot import image_file, imported, is_whole, pyxis_options
 from infersweep.launch.fleet import Fleet, SlurmSettings
 from infersweep.launch.identity import engine_version, files_identity, model_revision
 from infersweep.launch.layout import Node, Placed, Seat, gpus_by_node, ports_by_node, seats_of
 from infersweep.launch.scheduler import (
+    SLURM_CREDENTIAL,
     SLURM_PROGRAMS,
     Allocation,
     address_of,
@@ -66,12 +68,22 @@ class _Steps:
     def start(self, process: Placed, log: Path) -> Child:
         """Variables are set by `env` on the node, since Slurm and an image each overwrite some of what srun exports."""
         plain, secrets = split_secrets(self.fleet.env_of(process.server) | self._visibility(process.seat))
-        command = ["env", *(f"{name}={value}" for name, value in plain.items()), *process.server.argv]
+        settings = (f"{name}={value}" for name, value in plain.items())
+        command = ["env", "-u", SLURM_CREDENTIAL, *settings, *process.server.argv]
         if self.image:
             command = [*pyxis_options(self.image, mounts_of(self.fleet, self.job, process)), *command]
         else:  # a cluster that tracks no cgroups loses sight of a daemon; a warden does not
             command = children.guarded(command, self.slurm.python)
-        return slurm_child([*self._srun(process), *self.slurm.srun_args, *command], log, secrets)
+        argv = [*self._srun(process), *self.slurm.srun_args, *command]
+        return slurm_child(argv, log, secrets, secrets=self.fleet.pass_env)
+
+    def taken_ports(self, started: Started) -> list[Placed]:
+        wanted: dict[str, list[int]] = defaultdict(list)
+        for process, _ in started:
+            wanted[self.allocation.nodes[process.seat.node]].append(process.port)
+        command = [self.slurm.python, "-m", ports.__name__, json.dumps(wanted), *(child.tag for _, child in started)]
+        said = ask_slurm(*self.allocation.srun(list(wanted)), *command).split()
+        return [each for each, _ in started if f"{self.allocation.nodes[each.seat.node]}:{each.port}" in said]
 
     def start_sampler(self, node: int, gpus: Sequence[int], out: Path, log: Path) -> Child | None:
         if not (uuids := self.facts[node].uuids):
@@ -120,11 +132,11 @@ class SlurmLauncher(Launcher):
         return imported(self.fleet, self.fleet.enroot, job.deployment.image, site) if self.fleet.enroot else None
 
     def _questions(self, launch: Launch, seats: Sequence[Seat], site: Site) -> Iterator[probe.Question]:
-        for node, (gpus, ports) in enumerate(zip(gpus_by_node(seats), ports_by_node(seats), strict=True)):
+        for node, (gpus, port_count) in enumerate(zip(gpus_by_node(seats), ports_by_node(seats), strict=True)):
             shares = [list(seat.gpus) for seat in seats if seat.node == node]
             shared_gb = launch.shared_memory.gb * sum(map(bool, shares)) if launch.shared_memory else 0
             vendor, interface = self.fleet.vendor, self._slurm.interface
-            yield probe.Question(str(site.folder), vendor, interface, gpus, shares, ports, shared_gb)
+            yield probe.Question(str(site.folder), vendor, interface, gpus, shares, port_count, shared_gb)
 
     def _probe(self, launch: Launch, allocation: Allocation, seats: Sequence[Seat], site: Site) -> list[probe.Facts]:
         questions = dict(zip(allocation.nodes, map(asdict, self._questions(launch, seats, site)), strict=False))

@@ -34,8 +34,8 @@ host_out_of_memory:
 gpu_out_of_memory:
   summary: out of GPU memory
   patterns:
-    - 'OutOfMemoryError'
-    - '(?i)(CUDA|HIP|error).*out of memory'
+    - 'OutOfMemory'
+    - '(?i)out of memory|failed to allocate(?! resources)|not enough memory|no available memory'
     - '(cuda|hip)ErrorOutOfMemory|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED'
   advice: raise `tp`, take a smaller precision, or shorten the context
 model_gated:
