@@ -6,15 +6,20 @@
 import json
 import shutil
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import infersweep as package
-from infersweep.core.stored import FORMAT_VERSION
+from infersweep.core.job import Plan
+from infersweep.core.result import Result
+from infersweep.core.stored import FORMAT_VERSION, load, save
 from infersweep.results.history import read_results
 from infersweep.results.store import RunFolder
+from infersweep.tune.search.trials import Trial
+from infersweep.tune.session import Ending, Session
 from tests.support import infersweep
 
 
@@ -27,6 +32,8 @@ def holds(new, old):
     """A later version may add to a row."""
     if isinstance(old, dict):
         return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
     return new == old
 
 
@@ -49,6 +56,29 @@ def test_history_still_offers_whole_results_for_reuse(stored):
     in_history, in_run = read_results(stored / "history.db"), RunFolder(stored / "run").results()
     assert len(in_run) == 4
     assert sorted(in_history, key=lambda result: result.planned.point.conc) == in_run
+
+
+def test_every_stored_file_is_saved_again_with_no_key_lost(stored):
+    kinds = {"plan": Plan, "result": Result, "tuning-session": Session, "tuning-ending": Ending, "trial": Trial}
+    seen = set()
+    for path in stored.rglob("*.json"):
+        if isinstance(old := json.loads(path.read_text()), dict):
+            seen.add(name := old["format"].removeprefix("infersweep-"))
+            save(path, name, load(path, name, kinds[name]))
+            assert holds(json.loads(path.read_text()), old | {"format_version": FORMAT_VERSION}), path
+    assert seen == set(kinds)
+
+
+def test_a_result_keeps_its_own_method_when_the_readers_is_another(stored):
+    later = "from infersweep.core import job; job.METHOD_VERSION = 99; from infersweep.cli.main import main; main()"
+    for path in stored.glob("run/results/*.json"):
+        result = json.loads(path.read_text())
+        if result["planned"]["point"]["conc"] > 4:  # as in a raw result that a site's script left
+            del result["raw"]["infersweep"]
+        path.write_text(json.dumps(result))
+    infersweep("collect", "run", "--out", "again", cwd=stored, command=[sys.executable, "-c", later])
+    rows = json.loads((stored / "again/agg_bmk.json").read_text())
+    assert [row["infersweep"]["method_version"] for row in rows] == [1] * 4
 
 
 def test_its_configs_and_recipes_still_pass(stored):

@@ -140,6 +140,7 @@ def test_repeats_give_the_median_row_with_the_spread(root):
 
 def test_repeats_from_before_the_machine_changed_are_not_pooled(root):
     first = RunFolder(root / "out").results()[0]
+    first = replace(first, environment=replace(first.environment, driver="1.0"))
     upgraded = replace(first.environment, driver="2.0")
     second = replace(first, repeat=1, environment=upgraded, finished_at="2999-01-01T00:00:00+00:00")
     (row,) = aggregate([first, second])

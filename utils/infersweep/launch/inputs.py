@@ -105,9 +105,9 @@ class Inputs:
         self._fixed = {f"the variable {name}": digest(value)[:16] for name, value in variables.items()}
         if traces:
             self._fixed["the revision of the traces"] = traces
-        if launch and launch.workers and isinstance(launcher, Launcher) and not launcher.runs_image:
-            programs = [_identity(path) for path in _program_files(launch.workers[0], self._env)]
-            self._fixed[PROGRAM] = digest(programs)[:16] if programs else NOT_INSTALLED
+        if launch and launch.servers and isinstance(launcher, Launcher) and not launcher.runs_image:
+            programs = [[*map(_identity, _program_files(server, self._env))] for server in launch.servers]
+            self._fixed[PROGRAM] = digest(programs)[:16] if any(programs) else NOT_INSTALLED
         settings = {**variables, **(fleet.env if fleet else {})}
         self._mentions = [
             *mentions_of(launch),

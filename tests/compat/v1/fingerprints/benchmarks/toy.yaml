@@ -1,0 +1,1 @@
+load: {range-ratio: 0.9, goodput: {ttft: 500}}
