@@ -9,7 +9,7 @@ from tests.support.rows import noisy_sweep
 
 
 def _simulate(seed, speeds=None, **sweep):
-    generator = random.Random(seed)
+    generator, sweep = random.Random(seed), sweep | {"tails": True}
     return compare(of_rows(noisy_sweep(generator, **sweep)), of_rows(noisy_sweep(generator, speeds=speeds, **sweep)))
 
 
@@ -36,6 +36,7 @@ def main(sweeps=400):
         print(f"unchanged sweeps flagged, {name}: {share:.1%} (target: under 5%)")
     small = {
         "8 points of uneven noise, three repeats": false_alarms(sweeps, points=8, noise=uneven),
+        "6 points, 1.5% noise, no repeats": false_alarms(sweeps, points=6, noise=0.015, repeats=1),
         "12 points, 4% noise, no repeats": false_alarms(sweeps, points=12, noise=0.04, repeats=1),
     }
     for name, share in small.items():

@@ -11,6 +11,7 @@ from infersweep.report.comparison import comparison_json
 from infersweep.report.document import as_text
 from infersweep.report.markdown import comparison_markdown, results_markdown
 from infersweep.report.payload import payload
+from infersweep.report.public import public_text
 from infersweep.results.changes.compare import compare
 from infersweep.results.changes.trends import trends
 from infersweep.results.reading.flat import flat_csv, flatten
@@ -21,7 +22,9 @@ from tests.support.rows import eval_row, row
 NUMBERS = [-1, 0, 1e-320, 1e308, 10**30, float("nan")]
 ODD = st.sampled_from([*NUMBERS, None, "", " ", "x", "7", True, False, [], [None, -1, 2], [{}], {"a": 1}])
 FIELDS = [*row(), "num_gpus", "prefill_tp", "num_decode_gpu", "request_metrics", "router", "date", "avg_power_w"]
+FIELDS += ["request_rate", "burstiness", "mtp", "median_intvty", "kv_dtype"]
 OURS = ["valid", "reasons", "repeats", "requests", "environment", "command", "changelog", "projected", "intervals"]
+OURS += ["load", "prompts", "warnings", "method_version", "corrected_tpot_ms", "fingerprint", "finished_at", "host"]
 
 
 @settings(max_examples=200)
@@ -43,5 +46,5 @@ def test_an_odd_row_never_ends_in_a_traceback(fields, ours):
     texts = [as_text(blocks + over_time.trend_blocks(trends(records))), flat_csv(list(map(flatten, records)))]
     texts += [results_markdown(odd), comparison_markdown(comparison)]
     assert all(text.endswith("\n") for text in texts)
-    assert len(json.loads(payload(odd, {}))["points"]) == odd.records[0].valid
+    assert len(json.loads(payload(odd, {}, public_text(odd)))["points"]) == odd.records[0].valid
     assert json.loads(json.dumps(comparison_json(comparison), allow_nan=False))["regressed"] == comparison.regressed

@@ -4,10 +4,11 @@ import pytest
 
 from infersweep.report.page import write_report
 from infersweep.results.frontier import by_series, frontier
+from infersweep.results.reading.points import latest
 from infersweep.results.reading.sources import load
 from tests.support import infersweep, shared
 from tests.support.browser import chromium, drawn
-from tests.support.rows import eval_row, invalid, ladder, row, save
+from tests.support.rows import eval_row, invalid, ladder, load_shape, row, save
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("chromium")]
 
@@ -138,9 +139,22 @@ def test_the_frontiers_of_real_rows_are_those_of_the_command_line(visit):
     table = shared("measured/serving.csv.gz")
     page = visit(table)
     page.select_option("[name=curves]", "series")
-    series = by_series(record for record in load(table).records if record.identity[:2] == ("dsr1", "8k1k"))
+    series = by_series(record for record in latest(load(table).records) if record.identity[:2] == ("dsr1", "8k1k"))
     expected = sorted([float(f"{y:.6g}") for _, y in frontier(members, "typical")] for members in series.values())
     assert sorted(curves(page, of="mark.y").values()) == expected
     page.select_option("[name=model]", "")
     page.select_option("[name=workload]", "")
-    assert drawn(page).inner_text("#scope").startswith("2,633 points")
+    assert drawn(page).inner_text("#scope").startswith("1,806 of 2,633 points")
+
+
+def test_loads_have_curves_of_their_own_and_only_the_newest_answers(visit, tmp_path):
+    def day(number, **ours):
+        return {"finished_at": f"2026-01-0{number}", **ours}
+
+    warned = day(2, warnings=[{"code": "text_missing", "detail": "no reply held text"}])
+    rows = [row(4, 2, day(1)), row(4, 1, warned), row(4, 0.5, day(2, load=load_shape(request_rate=5)))]
+    page = visit(save(tmp_path / "rows.json", rows))
+    assert curves(page, of="mark.y") == {"usual load": [227.273], "request rate 5": [113.636]}
+    assert "text_missing: no reply held text" in page.inner_text("#warnings")
+    page.click("#points tbody tr:first-child button")
+    assert "no reply held text" in page.inner_text("#details")

@@ -5,9 +5,10 @@ import pytest
 
 from infersweep.report.markdown import comparison_markdown
 from infersweep.results.changes.compare import compare
+from infersweep.results.reading.points import reconcile
 from infersweep.results.reading.sources import load, of_rows
 from tests.support import infersweep
-from tests.support.rows import invalid, ladder, noisy_sweep, row, save
+from tests.support.rows import invalid, ladder, load_shape, noisy_sweep, row, save
 
 
 def judge(before, after, history=(), **options):
@@ -107,9 +108,27 @@ def test_two_configs_of_one_identity_are_kept_apart():
     assert verdicts(dated, [row(ours={"config_key": "third"})]) == []
 
 
-def test_slower_first_tokens_alone_are_worse_but_do_not_outweigh_throughput():
-    assert verdicts([row()], [row(median_ttft=0.3)]) == ["worse"]
-    assert verdicts([row()], [row(speed=1.3, median_ttft=0.3)]) == ["better"]
+@pytest.mark.parametrize(
+    "slower", [{"median_ttft": 0.3}, {"p99_ttft": 1.5}, {"p99_tpot": 0.05}, {"median_e2el": 14}], ids=str
+)
+def test_no_gain_in_throughput_makes_up_for_a_slower_latency(slower):
+    assert verdicts([row()], [row(speed=1.08, **slower)]) == ["worse"]
+
+
+def test_one_short_stall_in_a_tail_is_no_regression():
+    assert verdicts([row(p99_ttft=0.006)], [row(p99_ttft=0.06)]) == ["unchanged"]
+
+
+@pytest.mark.parametrize(
+    ("figure", "factor", "title"), [("median_tpot", 1.06, "tok/s/user"), ("median_ttft", 1.3, "TTFT")]
+)
+def test_a_latency_that_is_a_little_worse_on_every_point_fails_the_gate(tmp_path, figure, factor, title):
+    rows = ladder(range(1, 7))
+    before = save(tmp_path / "a.json", rows)
+    after = save(tmp_path / "b.json", [each | {figure: each[figure] * factor} for each in rows])
+    text = " ".join(infersweep("compare", before, after, "--fail-on-regression", expect=1).stdout.split())
+    assert "1 series worse as a whole" in text
+    assert f"vllm fp8 6 {title} " in text
 
 
 def test_a_throughput_that_vanished_is_not_unchanged():
@@ -128,9 +147,81 @@ def test_a_point_that_turned_invalid_is_a_regression_and_a_projection_is_nothing
     assert [each.identity.conc for each in comparison.broken + comparison.only_before] == [4, 8]
 
 
-def test_another_device_under_the_same_label_is_named():
-    before, after = ([row(ours={"environment": {"hardware": name}})] for name in ("H200 SXM", "H200 NVL"))
-    assert judge(before, after).caveats == ["1 point with another device (H200 SXM before, H200 NVL now)"]
+def measured(**changes):
+    ours = {"load": load_shape(), "environment": {"hardware": "NVIDIA H200"}, "method_version": 1}
+    return ladder(ours=ours | changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"load": load_shape(request_rate=5)}, "request rate (closed loop before, 5 now)"),
+        ({"load": load_shape(prefix_len=200)}, "prefix len (0 before, 200 now)"),
+        ({"load": load_shape(range_ratio=1)}, "range ratio (0.8 before, 1 now)"),
+        ({"load": {}, "prompts": {"input_bounds": [512, 1024], "prefix_len": 0}}, "range ratio (0.8 before, 0.5 now)"),
+        ({"environment": {"hardware": "NVIDIA H200 NVL"}}, "device (h200 before, h200 nvl now)"),
+        ({"environment": {"hardware": "NVIDIA H100 80GB HBM3"}}, "hardware (h200 before, h100 now)"),
+        ({"method_version": 2}, "method version (1 before, 2 now)"),
+    ],
+)
+def test_another_load_gpu_or_method_is_not_compared_and_the_field_is_named(changes, named):
+    comparison = judge(measured(), measured(**changes))
+    assert not (comparison.checked or comparison.frontiers)
+    assert named in comparison.caveats[0]
+
+
+def test_burstiness_counts_only_in_an_open_loop():
+    assert len(verdicts(measured(), measured(load=load_shape(burstiness=2)))) == 3
+    assert not verdicts(*(measured(load=load_shape(request_rate=5, burstiness=b)) for b in (1, 2)))
+
+
+def test_each_load_and_method_finds_its_own_baseline():
+    open_loop = {"load": load_shape(request_rate=5), "method_version": 1}
+    before = [*measured(), *ladder(speed=0.1, ours=open_loop), *ladder(speed=2, ours={"method_version": 2})]
+    sides = [of_rows(rows) for rows in (before, [*measured(), *ladder(speed=0.1, ours=open_loop)])]
+    reconcile(sides[0].records)
+    assert compare(*sides).counts == {"unchanged": 6}
+
+
+def test_an_unknown_load_is_matched_with_a_caveat_and_never_with_two_loads():
+    for known in (measured(), measured(load=load_shape(request_rate=5))):
+        [caveat] = judge(ladder(), known).caveats
+        assert caveat.startswith("3 points whose load is unknown")
+    assert not verdicts(ladder(), [each for rate in (1, 5) for each in measured(load=load_shape(request_rate=rate))])
+    assert not judge(ladder(), ladder()).caveats
+
+
+@pytest.mark.parametrize(
+    ("field", "values"),
+    [("mtp", ("off", "on")), ("kv_dtype", ("bf16", "fp8")), ("max_num_seqs", (64, 128)), ("eager", (None, True))],
+)
+def test_any_field_that_tells_two_rows_apart_keeps_them_apart(field, values):
+    def pair(*speeds):
+        return [row(speed=speed, **{field: value}) for speed, value in zip(speeds, values, strict=True)]
+
+    assert sorted(verdicts(pair(1, 2), pair(1, 1.4)[::-1])) == ["unchanged", "worse"]
+    assert verdicts(pair(1, 2), pair(1, 2)[1:]) == ["unchanged"]
+
+
+def test_fields_that_count_or_keep_track_leave_repeats_together():
+    def repeats(first, level):
+        return [row(speed=level + n / 1000, run_id=first + n, qps=1.234 + n, total_tokens=n) for n in range(3)]
+
+    [point] = judge(repeats(10, 1), repeats(20, 0.97)).points
+    assert (point.verdict, point.lead.basis) == ("worse", "repeats")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "named"),
+    [
+        (ladder(hw="rtx-4090"), ladder(hw="rtx-5090"), "hardware (rtx4090 before, rtx5090 now)"),
+        (measured(), measured(load=load_shape(request_rate=5)), "request rate"),
+        ([row()], [{k: None if type(v) is float else v for k, v in row().items()} | {"mean_itl": 1}], "no figure"),
+    ],
+)
+def test_a_gate_that_compared_nothing_fails_and_says_why(tmp_path, before, after, named):
+    sides = save(tmp_path / "a.json", before), save(tmp_path / "b.json", after)
+    assert named in infersweep("compare", *sides, "--fail-on-regression", expect=1).stderr
 
 
 def test_frontiers_are_compared_at_equal_interactivity_with_no_point_in_common():

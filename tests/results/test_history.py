@@ -1,14 +1,18 @@
 import json
+import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from infersweep.core.errors import InputError
 from infersweep.results import history
 from infersweep.results.changes.compare import compare
+from infersweep.results.changes.trends import trends
 from infersweep.results.reading.flat import flat_csv, flatten
+from infersweep.results.reading.points import latest
 from infersweep.results.reading.sources import load, of_rows
 from tests.support import INFERSWEEP, infersweep
 from tests.support.rows import invalid, ladder, row, save
@@ -44,10 +48,45 @@ def test_a_known_row_learns_its_changelog_entry(tmp_path):
     assert (record.date, record.changelog[0].description) == ("2026-01-01", "Turn on fused attention")
 
 
-def test_undated_runs_added_one_after_another_are_not_repeats(tmp_path):
-    for speed in (0.5, 1):
-        add(tmp_path / "h.db", [row(speed=speed)])
-    assert compare(load(tmp_path / "h.db"), of_rows([row(speed=0.8)])).regressed
+def test_an_undated_row_is_never_the_newest_or_a_baseline_until_it_gets_a_date(tmp_path):
+    path, old = tmp_path / "h.db", save(tmp_path / "old.json", [row(speed=0.5)])
+    again = save(tmp_path / "again.json", [row(date="2026-01-03")])
+    assert "1 row without a date" in infersweep("history", "add", path, old).stderr
+    assert "history add --date" in infersweep("compare", path, again, "--fail-on-regression", expect=1).stderr
+    add(path, [row(date="2026-01-02"), row(speed=0.4)])
+    assert compare(load(path), load(again)).counts == {"unchanged": 1}
+    assert [record.date for record in latest(load(path).records)] == ["2026-01-02"]
+    assert "added 0 rows" in infersweep("history", "add", path, old, "--date", "2026-01-01").stderr
+    assert [trend.change for trend in trends(load(path).records)] == [pytest.approx(1)]
+
+
+def test_the_time_at_which_the_first_release_added_a_row_yields_to_true_dates(tmp_path):
+    stamped = [row(speed=s, ours={"recorded_at": f"2026-02-0{day}T10:00:00.123456Z"}) for day, s in ((1, 1), (2, 2))]
+    add(tmp_path / "h.db", stamped)
+    assert [trend.change for trend in trends(load(tmp_path / "h.db").records)] == [pytest.approx(1)]
+    add(tmp_path / "h.db", [row(speed=3, date="2026-01-01")])
+    assert [record.date for record in latest(load(tmp_path / "h.db").records)] == ["2026-01-01"]
+
+
+def test_a_history_of_the_first_release_knows_its_run_and_its_own_export(tmp_path):
+    stored = Path(__file__).parents[1] / "compat/v1"
+    path = Path(shutil.copy(stored / "history.db", tmp_path))
+    infersweep("history", "export", path, "--format", "csv", "-o", tmp_path / "all.csv")
+    for source in (stored / "run", stored / "run/agg_bmk.json", tmp_path / "all.csv"):
+        assert history.add(path, load(source).records).new == 0
+    assert all("request_rate" in record.conditions for record in load(path).records)
+
+
+def test_a_damaged_row_or_result_costs_a_history_nothing_else(tmp_path):
+    path = Path(shutil.copy(Path(__file__).parents[1] / "compat/v1/history.db", tmp_path))
+    rows, results = len(history.read_records(path)), len(history.read_results(path))
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE rows SET row = substr(row, 1, 50) WHERE id = 1")
+        database.execute("UPDATE results SET result = x'00' WHERE rowid = 1")
+    done = infersweep("history", "add", tmp_path / "copy.db", path)
+    assert f"left out {path} row 1" in done.stderr
+    copied = history.read_records(tmp_path / "copy.db"), history.read_results(tmp_path / "copy.db")
+    assert tuple(map(len, copied)) == (rows - 1, results - 1)
 
 
 def test_a_run_in_the_history_is_not_its_own_baseline(tmp_path):
@@ -75,13 +114,6 @@ def test_swapped_arguments_and_damage_are_named(tmp_path):
     (tmp_path / "h.db").write_bytes((tmp_path / "h.db").read_bytes()[:9000])
     with pytest.raises(InputError, match="malformed"):
         load(tmp_path / "h.db")
-
-
-def test_a_page_never_replaces_a_history_or_other_results(tmp_path):
-    add(tmp_path / "h.db", ladder())
-    for out in (tmp_path / "h.db", save(tmp_path / "monday.json", ladder())):
-        infersweep("report", save(tmp_path / "tuesday.json", [row()]), "-o", out, expect=2)
-        assert len(load(out).records) == 3
 
 
 @pytest.mark.slow

@@ -19,6 +19,10 @@ def row(conc=4, speed=1.0, ours=None, **fields):
     return made | fields | ({"infersweep": {"format_version": 1, "valid": True, **ours}} if ours is not None else {})
 
 
+def load_shape(**changes):
+    return {"request_rate": None, "burstiness": 1, "prefix_len": 0, "range_ratio": 0.8} | changes
+
+
 def ladder(concs=(4, 16, 64), **options):
     return [row(conc, **options) for conc in concs]
 
@@ -35,14 +39,19 @@ def eval_row(score=0.95, **fields):
     }
 
 
-def noisy_sweep(random, points=200, repeats=3, noise=0.01, speeds=None):
-    """Ladders of eight, with independent noise on each figure. `speeds` and a list for `noise` go by point."""
+def noisy_sweep(random, points=200, repeats=3, noise=0.01, speeds=None, tails=False):
+    """Ladders of eight, with independent noise on each figure. `speeds` and a list for `noise` go by point.
+
+    With `tails`, end-to-end latency is noisy too, and the p99s five and ten times as much.
+    """
     rows = []
     for place in range(points):
         made = row(2 ** (place % 8), (speeds or {}).get(place, 1), infmax_model_prefix=f"model{place // 8}")
         spread = noise[place] if isinstance(noise, list) else noise
         true = {"tput_per_gpu": made["tput_per_gpu"], "median_tpot": made["median_tpot"], "median_ttft": 0.1}
         runs = {name: [x * random.lognormvariate(0, spread) for _ in range(repeats)] for name, x in true.items()}
+        for name, times in (("median_e2el", 1), ("p99_tpot", 5), ("p99_ttft", 10)) if tails else ():
+            runs[name] = [made[name] * random.lognormvariate(0, times * spread) for _ in range(repeats)]
         made |= {name: sorted(values)[repeats // 2] for name, values in runs.items()}
         runs["median_intvty"] = [1 / tpot for tpot in runs["median_tpot"]]
         rows.append(made | {"infersweep": {"valid": True, "repeats": {"n": repeats, **runs}}})

@@ -34,6 +34,7 @@ def command(folder: Path, out: Path, require_power: bool) -> None:
     collected = collect(find_artifacts(folder), require_power)
     if not (collected.rows or collected.eval_rows or collected.problems):
         raise InfersweepError(f"{folder} holds no results; expected measured_*, bmk_* or eval_* artifacts in it")
+    collected.refuse_to_lose(out)
     collected.write(out, clusters)
     say(f"Collected {count(len(collected.rows), 'row')} and {count(len(collected.eval_rows), 'eval row')} into {out}")
     if not collected.plan and (failed := sum(job.status != SUCCESS for job in collected.jobs)):

@@ -25,7 +25,7 @@ _SHORT_LISTS = 40
 @click.option(
     "--tolerance", type=reading.Amount("%"), metavar="PERCENT", help="A smaller change gets no verdict.  [default: 2]"
 )
-@click.option("--fail-on-regression", is_flag=True, help="Exit 1 if a point or series is worse, or none match.")
+@click.option("--fail-on-regression", is_flag=True, help="Exit 1 if a point or series is worse, or none was compared.")
 @click.option("--all", "everything", is_flag=True, help="List every point, however long the table.")
 @reading.filter_options
 @reading.format_option("table", "json", "markdown")
@@ -48,6 +48,7 @@ def command(baseline: Path, candidate: Path, history: Path | None, form: str, **
 
     filters = reading.filters_of(options)
     before, after = filters.apply(load(baseline), required=False), filters.apply(load(candidate))
+    reading.warn_of(before, after)
     if projected := sum(record.projected for record in before.records + after.records):
         warn(f"left out {count(projected, 'projected point')}, as only measurements are compared")
     shares = {name: options[name] / 100 for name in ("noise", "tolerance") if options[name] is not None}
@@ -57,7 +58,12 @@ def command(baseline: Path, candidate: Path, history: Path | None, form: str, **
     else:
         blocks = comparison_blocks(comparison, None if options["everything"] else _SHORT_LISTS)
         click.echo((as_text if form == "table" else as_markdown)(blocks), nl=False)
-    if options["fail_on_regression"] and not comparison.counts:
-        raise InfersweepError(f"{baseline} and {candidate} have no valid point in common, so nothing was checked")
+    if options["fail_on_regression"] and not comparison.checked:
+        lines = [f"{baseline} and {candidate} have no valid point in common, so nothing was checked"]
+        raise InfersweepError("\n  ".join(lines + comparison.caveats[:5]))
+    if options["fail_on_regression"] and after.unread:
+        raise InfersweepError(
+            f"{count(len(after.unread), 'file')} of {candidate} could not be read, and went unchecked"
+        )
     if options["fail_on_regression"] and comparison.regressed:
         raise SystemExit(1)

@@ -1,15 +1,21 @@
 """`infersweep history`."""
 
 import gc
+import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from infersweep.cli import reading
 from infersweep.core.errors import UsageError
 from infersweep.core.files import write_atomic
-from infersweep.core.messages import count, say
+from infersweep.core.messages import count, say, warn
+from infersweep.core.outputs import refuse_to_replace
+
+if TYPE_CHECKING:
+    from infersweep.results.reading.records import Record
 
 
 @click.group()
@@ -28,7 +34,7 @@ def command() -> None:
 @command.command()
 @click.argument("file", type=reading.FILE)
 @click.argument("inputs", nargs=-1, required=True, type=reading.PATH)
-@click.option("--date", help="When rows that carry no date were measured, such as 2026-01-31.  [default: now]")
+@click.option("--date", help="When rows that carry no date were measured, such as 2026-01-31.")
 def add(file: Path, inputs: tuple[Path, ...], date: str | None) -> None:
     """Add results to the history FILE, which is made if need be. Adding them again changes nothing.
 
@@ -41,16 +47,19 @@ def add(file: Path, inputs: tuple[Path, ...], date: str | None) -> None:
     from infersweep.results.reading.sources import load
 
     try:
-        date = date and utc_date(date)
+        date = date and re.sub(r"\.\d+", "", utc_date(date))  # a fraction would mark it as a time of adding
     except (ValueError, OverflowError):
         raise UsageError(f'--date "{date}" is not a date; write it as in 2026-01-31') from None
     history.refuse_other_file(file)
     gc.disable()  # rows hold no cycles, and searching millions of them for some takes a quarter of the time
     loaded = load(*inputs)
+    reading.warn_of(loaded)
     results = loaded.results + [r for path in inputs if history.is_history(path) for r in history.read_results(path)]
     added = history.add(file, loaded.records, results, date)
     projected = f", {added.projected:,} projected left out" if added.projected else ""
     say(f"{file}: added {count(added.new, 'row')}, {added.known:,} already there{projected}")
+    if not date and (undated := sum(not (record.date or record.projected) for record in loaded.records)):
+        warn(f"{count(undated, 'row')} without a date will be in no trend or baseline; add again with --date")
 
 
 @command.command("list")
@@ -73,12 +82,30 @@ def list_(file: Path, form: str, **options: Any) -> None:
     found = trends(records)
     if invalid := sum(not record.valid for record in records):
         say(f"left out {count(invalid, 'invalid row')}; `infersweep show {file}` names them")
+    if undated := sum(record.valid and not record.date for record in records):
+        say(f"left out {count(undated, 'row')} without a date; `history add --date` gives them one")
     if form == "json":
         reading.echo_json(over_time.trend_lines(found))
     elif form == "csv":
         click.echo(over_time.trend_csv(found), nl=False)
     else:
         click.echo((as_text if form == "table" else as_markdown)(over_time.trend_blocks(found)), nl=False)
+
+
+def _is_export(path: Path, history: Sequence["Record"]) -> bool:
+    """Whether the file is laid out as `export` writes it, and holds nothing that the history lacks."""
+    from infersweep.results.reading.flat import COLUMNS
+    from infersweep.results.reading.sources import load
+
+    with path.open(errors="replace") as text:
+        start = text.read(100)
+    if not start.startswith(("[\n{", "[\n\n]", '{"', ",".join(COLUMNS[:6]))):
+        return False
+    notes = {record.key: {*(record.settings | record.extra).items()} for record in history}
+    return all(
+        record.key in notes and {note for note in record.extra.items() if note[1]} <= notes[record.key]
+        for record in load(path).records
+    )
 
 
 @command.command()
@@ -95,18 +122,19 @@ def export(file: Path, out: Path | None, latest: bool, form: str, **options: Any
       infersweep history export history.db --latest -o agg_bmk.json
     """
     from infersweep.results.history import read_records
-    from infersweep.results.reading import records
+    from infersweep.results.reading import points, records
     from infersweep.results.reading.flat import flat_csv, flatten
 
-    kept = reading.filters_of(options).select(read_records(file))
-    kept = records.latest(kept) if latest else kept
+    every = read_records(file)
+    kept = reading.filters_of(options).select(every)
+    kept = points.latest(kept) if latest else kept
     if form == "csv":
         text = flat_csv([flatten(record) for record in kept])
     else:
         lines = [records.encode(record.row).decode() for record in kept]
         text = "[\n" + ",\n".join(lines) + "\n]\n" if form == "json" else "".join(f"{line}\n" for line in lines)
     if out:
-        reading.refuse_to_overwrite(out, [file])
+        refuse_to_replace(out, "an export of this history", lambda path: _is_export(path, every), [file])
         write_atomic(out, text)
     else:
-        click.echo(text, nl=False)
+        reading.echo_json_text(text)  # a CSV's cells are harmless already

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from infersweep.core.errors import UsageError, suggestion
-from infersweep.core.messages import warn
+from infersweep.core.messages import count, warn
 from infersweep.core.point import hardware_of
 
 if TYPE_CHECKING:
     from infersweep.results.reading.query import Filters
     from infersweep.results.reading.records import Record
+    from infersweep.results.reading.sources import Loaded
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -93,16 +94,20 @@ def prices_of(values: Iterable[str], records: Iterable["Record"]) -> dict[str, f
     return prices
 
 
-def refuse_to_overwrite(out: Path, inputs: Iterable[Path]) -> None:
-    from infersweep.results.history import is_history
+def warn_of(*inputs: "Loaded") -> None:
+    """Says what of the inputs takes no part."""
+    for caveat in dict.fromkeys(caveat for loaded in inputs for caveat in loaded.caveats):
+        warn(caveat)
+    if unused := dict.fromkeys(title for loaded in inputs for title in loaded.unused_columns):
+        warn(f"{count(len(unused), 'column')} not used, and kept as text: {', '.join(unused)}; see docs/results.md")
 
-    if out.resolve() in {path.resolve() for path in inputs}:
-        raise UsageError(f"{out} is one of the inputs; choose another --out")
-    if is_history(out):
-        raise UsageError(f"{out} is a history file, which would be lost; choose another --out")
+
+def echo_json_text(text: str) -> None:
+    """The Actions runner obeys `##[` anywhere in a line. In JSON it can only be within a string, and has an escape."""
+    click.echo(text.replace("##[", "#\\u0023["), nl=False)
 
 
 def echo_json(value: object) -> None:
     import json
 
-    click.echo(json.dumps(value, indent=2))
+    echo_json_text(json.dumps(value, indent=2) + "\n")

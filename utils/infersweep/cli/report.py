@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from infersweep.cli import reading
-from infersweep.core.errors import UsageError
 from infersweep.core.files import write_atomic
-from infersweep.core.messages import count, say, warn
+from infersweep.core.messages import count, say
+from infersweep.core.outputs import refuse_to_replace
 
 
 @click.command()
@@ -26,15 +26,12 @@ def command(inputs: tuple[Path, ...], out: Path, title: str | None, prices: tupl
     Example:
       infersweep report results/run-1 history.db --price h200=3.50 -o report.html
     """
-    from infersweep.report.page import render
+    from infersweep.report.page import is_report, render
     from infersweep.results.reading.sources import load
 
-    reading.refuse_to_overwrite(out, inputs)
-    if out.is_file() and out.suffix.lower() in (".json", ".jsonl", ".csv", ".gz"):
-        raise UsageError(f"{out} holds data, which the page would replace; give --out a name that ends in .html")
+    refuse_to_replace(out, "a report", is_report, inputs)
     loaded = reading.filters_of(options).apply(load(*inputs))
-    for caveat in loaded.caveats:
-        warn(caveat)
+    reading.warn_of(loaded)
     write_atomic(out, render(loaded, reading.prices_of(prices, loaded.records), title))
     gaps = f", {len(loaded.gaps):,} missing or invalid" if loaded.gaps else ""
     say(f"wrote {out}: {count(sum(record.valid for record in loaded.records), 'point')}{gaps}")

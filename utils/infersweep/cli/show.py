@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from infersweep.cli import reading
+from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import count, warn
 
 if TYPE_CHECKING:
@@ -18,12 +19,24 @@ _STATISTICS = ("median", "mean", "p75", "p90", "p95", "p99", "p99.9")
 
 def _admitted(records: Sequence["Record"], options: Mapping[str, Any]) -> list["Record"]:
     """Invalid and projected rows are shown only on request, and never dropped without a word."""
-    from infersweep.results.reading.records import admit, latest
+    from infersweep.results.reading.records import admit
 
     kept, left_out = admit(records, invalid=options["invalid"], projected=options["projected"])
     for kind, number in left_out.items():
         warn(f"left out {count(number, f'{kind} point')}; --{kind} includes them")
-    return latest(kept) if options["latest"] else kept
+    return kept
+
+
+def _check_recorded(records: Sequence["Record"], needed: Sequence[str], statistic: str) -> None:
+    """A question about a figure that no row has is an error. A series that lacks it is named."""
+    from infersweep.results.frontier import by_series
+    from infersweep.results.reading.query import unrecorded
+
+    if lacking := unrecorded(records, needed, statistic):
+        raise InfersweepError(lacking)
+    for series, members in by_series(records).items():
+        if lacking := unrecorded(members, needed, statistic):
+            warn(f"left out {series}: {lacking}")
 
 
 def _print_data(records: Sequence["Record"], loaded: "Loaded", prices: Mapping[str, float], form: str) -> None:
@@ -59,6 +72,8 @@ def _print_data(records: Sequence["Record"], loaded: "Loaded", prices: Mapping[s
 def command(inputs: tuple[Path, ...], form: str, **options: Any) -> None:
     """Print results as a table. With a limit, print each series' best throughput per GPU within it.
 
+    Limits and --frontier go by the newest measurement of each point.
+
     An input is a run folder, an agg_bmk.json, a single row, a CSV or a history file.
 
     \b
@@ -69,20 +84,27 @@ def command(inputs: tuple[Path, ...], form: str, **options: Any) -> None:
     from infersweep.report import listing
     from infersweep.report.document import as_markdown, as_text
     from infersweep.results.reading import query
+    from infersweep.results.reading.points import latest
     from infersweep.results.reading.records import TYPICAL
     from infersweep.results.reading.sources import load
 
     loaded = reading.filters_of(options).apply(load(*inputs))
-    for caveat in loaded.caveats:
-        warn(caveat)
-    view = listing.View(options["statistic"] or TYPICAL, reading.prices_of(options["prices"], loaded.records))
+    reading.warn_of(loaded)
+    dated = len({record.date[:10] for record in loaded.records}) > 1
+    view = listing.View(options["statistic"] or TYPICAL, reading.prices_of(options["prices"], loaded.records), dated)
     max_ms = {name: limit for name in ("ttft", "tpot", "e2el") if (limit := options[f"max_{name}_ms"]) is not None}
     limits = query.Limits(view.statistic, options["min_interactivity"], max_ms)
     records = _admitted(loaded.records, options)
+    if needed := [*limits.quantities, *(["intvty"] if options["frontier"] else [])]:
+        records = latest(records)
+        _check_recorded(records, needed, view.statistic)
+    elif options["statistic"] and (lacking := query.unrecorded(records, ("ttft", "tpot"), view.statistic)):
+        warn(lacking)
+    records = latest(records) if options["latest"] and not needed else records
     records = query.on_frontier(records, view.statistic) if options["frontier"] else records
     chosen = query.best(records, limits) if limits else records
     if form in ("csv", "json"):
         return _print_data(chosen, loaded, view.prices, form)
     blocks = listing.winners(chosen, records, limits, view) if limits else listing.curves(chosen, view)
-    blocks += [*listing.scores(loaded.scores), *listing.gaps(loaded.gaps)]
+    blocks += [*listing.scores(loaded.scores), *listing.warnings(chosen, loaded.scores), *listing.gaps(loaded.gaps)]
     return click.echo((as_text if form == "table" else as_markdown)(blocks or ["No results."]), nl=False)

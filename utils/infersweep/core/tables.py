@@ -7,25 +7,31 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 
 from infersweep.core.errors import Fault, InputError
-from infersweep.core.files import read_text
+from infersweep.core.files import read_csv_text
+from infersweep.core.messages import plain
 
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_ROWS = 50
 _MISSING = {"", "-", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none"}
-_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _DATE_FORMS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%d-%b-%y", "%b %d, %Y")
+_SERIAL_DATE = re.compile(r"([3-6]\d{4})([.,]\d+)?")  # as a spreadsheet counts days, from 1982 to 2091
+_SERIAL_EPOCH = date(1899, 12, 30)
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,](?!000)\d{3}")
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _GROUP_SPACE = re.compile("(?<=\\d)[ '\u2019\u00a0\u2009\u202f](?=\\d{3}(?!\\d))")
 _SPELLINGS = {
     mark: re.compile(rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{mark}]\d*)?(e[+-]?\d+)?", re.IGNORECASE)
     for mark, group in (".,", ",.")
 }
+
+Rename = Callable[[Sequence[str]], Sequence[str]]  # from a header's column names to those that a reader knows
 
 
 @lru_cache(maxsize=4096)
@@ -89,6 +95,8 @@ class Row:
         return None if text.lower() in _MISSING else self._spelled_number(column, text)
 
     def whole(self, column: str) -> int | None:
+        if len(text := self.text(column)) > 4 and _THOUSANDS.fullmatch(text):  # as a fraction it would not be whole
+            return int(text[:-4] + text[-3:])
         value = self.number(column)
         if value is not None and not value.is_integer():
             raise InputError(self.fault(f'{column} is "{self.text(column)}"; write a whole number'))
@@ -103,6 +111,8 @@ class Row:
     def local_date(self, column: str) -> date:
         """A date as a spreadsheet rewrote it. Whether the day or the month comes first, the whole column must show."""
         text = self.text(column)
+        if serial := _SERIAL_DATE.fullmatch(text):
+            return _SERIAL_EPOCH + timedelta(days=int(serial[1]))
         readings = {_date_in(text, form) for form in self.table.date_forms(column)} - {None}
         if len(readings) == 1 and (day := readings.pop()):
             return day
@@ -130,10 +140,10 @@ class Row:
 
 
 class Table:
-    def __init__(self, path: Path, titles: Sequence[str], separator: str, text: str) -> None:
+    def __init__(self, path: Path, titles: Sequence[str], separator: str, text: str, rename: Rename = tuple) -> None:
         self.path = path
         self.titles = tuple(titles)  # as the file spells them
-        self.header = tuple(map(column_name, titles))
+        self.header = tuple(rename(list(map(column_name, titles))))
         self.positions = {name: position for position, name in enumerate(self.header) if name}
         self.separator = separator
         self.rows: list[Row] = []
@@ -171,7 +181,7 @@ def _split(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[st
     try:
         for cells in reader:
             stripped = list(map(str.strip, cells))
-            if any(stripped):
+            if any(stripped) and not (len(stripped) == 1 and stripped[0].startswith("```")):
                 yield line, stripped
             line = reader.line_num + 1
     except csv.Error as error:
@@ -208,8 +218,9 @@ def parse_table(
     *,
     is_header: Callable[[list[str]], bool] = lambda names: False,
     ragged: bool = False,
+    rename: Rename = tuple,
 ) -> Table:
-    """The table in some text. Titles above the header, blank rows and repeats of the header are passed over.
+    """The table in some text. Titles, code fences, blank rows and repeats of the header are passed over.
 
     The header is known by the `required` columns, or by `is_header`, which sees a row's column names.
     A row with more cells than the header is refused, unless the caller judges `ragged` rows itself.
@@ -217,8 +228,13 @@ def parse_table(
     if text.startswith(("PK\x03\x04", "%PDF")) or "\0" in text[:200]:
         raise InputError(Fault(path, None, "is not a text file; save the table as CSV"))
     wanted = list(map(column_name, required))
-    separator, start, titles = _find_header(text, path, lambda names: len({*wanted} & {*names}) + is_header(names))
-    table = Table(path, titles, separator, text)
+
+    def fit(names: list[str]) -> int:
+        known = list(rename(names))
+        return len({*wanted} & {*known}) + is_header(known)
+
+    separator, start, titles = _find_header(text, path, fit)
+    table = Table(path, titles, separator, text, rename)
     _check_header(table, start, wanted)
     width = len(titles)
     for line, cells in _split(text, separator, path):
@@ -237,9 +253,10 @@ def read_table(
     *,
     is_header: Callable[[list[str]], bool] = lambda names: False,
     ragged: bool = False,
+    rename: Rename = tuple,
 ) -> Table:
-    """`parse_table` of a file in any Unicode encoding, gzipped or not."""
-    return parse_table(read_text(path), path, required, is_header=is_header, ragged=ragged)
+    """`parse_table` of a file in Unicode or Windows-1252, gzipped or not."""
+    return parse_table(read_csv_text(path), path, required, is_header=is_header, ragged=ragged, rename=rename)
 
 
 def _cell(value: object) -> object:
@@ -247,13 +264,16 @@ def _cell(value: object) -> object:
         return "true" if value else "false"
     if isinstance(value, float) and not math.isfinite(value):
         return None
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    if not isinstance(value, str):
+        return value
+    text = plain(value)
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
-def row_of_values(values: Mapping[str, object], where: str) -> Row:
+def row_of_values(values: Mapping[str, object], where: str, rename: Rename = tuple) -> Row:
     """A table's row that was saved as a JSON object."""
     cells = ["" if (cell := _cell(value)) is None else str(cell).strip() for value in values.values()]
-    return Row(Table(Path(where), list(values), ",", ""), 0, cells)
+    return Row(Table(Path(where), list(values), ",", "", rename), 0, cells)
 
 
 def format_csv(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:

@@ -10,6 +10,7 @@ from infersweep.github import actions
 from infersweep.github.api import Artifact, GitHub
 from infersweep.github.archives import fetch
 from infersweep.results.reading.identity import Identity
+from infersweep.results.reading.points import reconcile
 from infersweep.results.reading.sources import Loaded, load
 
 # A workflow's token has 1,000 requests an hour: this is at most 20 for the lists, and one a run.
@@ -31,11 +32,12 @@ def baseline(github: GitHub, branch: str, identities: Iterable[Identity]) -> Loa
     for artifact in islice(_results_of_pushes(github, branch), _MOST_RUNS):
         with actions.optional(f"read artifact {artifact.id} of {branch}"), tempfile.TemporaryDirectory() as scratch:
             fetch(github, artifact, Path(scratch))
-            records = [
-                record for record in load(Path(scratch)).records if record.measured and record.identity in wanted
-            ]
+            sought = {point.bare for point in wanted}
+            measured = (record for record in load(Path(scratch)).records if record.measured)
+            records = [record for record in measured if record.identity.bare in sought]
             found.records += records
-            wanted -= {record.identity for record in records}
+            wanted -= {record.identity.as_planned for record in records}
         if not wanted:
             break
+    reconcile(found.records)
     return found

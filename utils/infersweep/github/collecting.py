@@ -56,7 +56,7 @@ def job_records(jobs: Iterable[RunJob]) -> list[JobRecord]:
 def _against_main(github: GitHub, branch: str, plan: Plan, loaded: Loaded) -> str:
     text = "Main's results could not be read; the log says why.\n"
     with actions.optional("compare with main"):
-        before = baseline(github, branch, (identity_of_point(planned.point) for planned in plan.points))
+        before = baseline(github, branch, (identity_of_point(each.point, each.load) for each in plan.points))
         text = comparison_markdown(compare(before, loaded)) if before.records else "Main has none for these points.\n"
     return f"\n### Against the latest results on main\n\n{text}"
 

@@ -12,6 +12,7 @@ from infersweep.results.changes.frontier_change import FrontierComparison
 from infersweep.results.changes.significance import Change, Verdict
 from infersweep.results.reading.records import Record
 
+_TITLES = {"throughput": "tok/s/GPU", "interactivity": "tok/s/user", "ttft": "TTFT"}
 _BASES = {
     "repeats": "repeats",
     "history": "earlier runs",
@@ -41,19 +42,26 @@ def _line(point: PointComparison) -> list[str]:
     findings = [point.findings.get(measure.name) for measure in MEASURES]
     changes = ["*" * (each is lead) + percent(each.change.change) if each else "" for each in findings]
     interval = _interval(lead.change) if lead else ""
-    return [point.identity.setup, str(point.identity.conc), *changes, interval, point.verdict]
+    other = f"*{percent(lead.change.change)} {lead.metric}" if lead and lead not in findings else ""
+    return [point.identity.setup, str(point.identity.conc), *changes, other, interval, point.verdict]
+
+
+def _settings(record: Record) -> str:
+    return ", ".join(f"{name} {text}" for name, text in record.settings.items())
 
 
 def _point_tables(points: Sequence[PointComparison], most: int | None) -> list[Block]:
     """With a bound on length, the worse points are the last to go."""
     ranked = sorted(points, key=lambda point: list(Verdict).index(point.verdict))
     kept = ranked if most is None else ranked[:most]
+    crowded = Counter(point.identity for point in points)
     tables: dict[str, list[PointComparison]] = {}
     for point in kept:
-        config = point.after.record.config_key
+        record = point.after.record
+        config = ", ".join(filter(None, (record.config_key, _settings(record) * (crowded[point.identity] > 1))))
         title = f"{point.identity.series} ({config})" if config else str(point.identity.series)
         tables.setdefault(title, []).append(point)
-    header = ("layout", "conc", "tok/s/GPU", "tok/s/user", "TTFT", "95% interval*", "verdict")
+    header = ("layout", "conc", *_TITLES.values(), "other", "95% interval*", "verdict")
     blocks: list[Block] = []
     for title, members in tables.items():
         lines = [_line(point) for point in sorted(members, key=lambda point: point.identity)]
@@ -65,10 +73,15 @@ def _point_tables(points: Sequence[PointComparison], most: int | None) -> list[B
 
 def _shift_table(shifts: Sequence[Shift], most: int | None) -> list[Block]:
     rows = [
-        (str(each.series), str(each.points), percent(each.change.change), _interval(each.change), each.verdict)
-        for each in sorted(shifts, key=lambda each: each.change.change)[:most]
+        (
+            *(str(each.series), str(each.points), _TITLES[each.measure.name]),
+            *(percent(each.change.change), _interval(each.change), each.verdict),
+        )
+        for each in sorted(shifts, key=lambda each: (each.verdict is not Verdict.WORSE, -abs(each.change.change)))[
+            :most
+        ]
     ]
-    grid = Grid(("series", "points", "tok/s/GPU", "95% interval", "verdict"), rows)
+    grid = Grid(("series", "points", "figure", "change", "95% interval", "verdict"), rows)
     left = [f"Not listed: {len(shifts) - len(rows):,} series."] * (len(shifts) > len(rows))
     return [Heading("Series whose points moved together, each too little to tell alone"), grid, *left] if rows else []
 
@@ -91,7 +104,7 @@ def _listed(title: str, lines: Sequence[str], most: int | None) -> list[Block]:
 
 
 def _alone(record: Record) -> str:
-    return f"{record.identity}{'' if record.valid else ' (invalid)'}"
+    return f"{record.identity} {_settings(record)}{'' if record.valid else ' (invalid)'}"
 
 
 def _method(comparison: Comparison) -> list[Block]:
@@ -102,7 +115,7 @@ def _method(comparison: Comparison) -> list[Block]:
         f"Intervals come from {' and '.join(sources)}. Better or worse takes a change of {comparison.tolerance:.1%} or"
         " more, and larger than chance would give among this many points."
     )
-    advice = " More repeats (run --repeats 3) narrow the intervals." * bool(comparison.counts[Verdict.CANNOT_TELL])
+    advice = " More repeats (run --repeats) narrow the intervals." * bool(comparison.counts[Verdict.CANNOT_TELL])
     return [text + advice] if bases else []
 
 
@@ -135,7 +148,8 @@ def _finding_json(finding: Finding) -> dict[str, Any]:
 
 
 def _shift_json(shift: Shift) -> dict[str, Any]:
-    return {**shift.series._asdict(), "points": shift.points, **_change_json(shift.change), "verdict": shift.verdict}
+    moved = {"measure": shift.measure.name, "points": shift.points, **_change_json(shift.change)}
+    return {**shift.series._asdict(), **moved, "verdict": shift.verdict}
 
 
 def _point_json(point: PointComparison) -> dict[str, Any]:
@@ -158,6 +172,7 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "regressed": comparison.regressed,
+        "checked": comparison.checked,
         "counts": {str(verdict): comparison.counts[verdict] for verdict in Verdict},
         "throughput_change": comparison.throughput_change,
         "noise_floor": comparison.noise,

@@ -1,18 +1,18 @@
 """Results as tables for people: a table for each curve, then eval scores, then what is missing."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from infersweep.core.messages import count
 from infersweep.report.document import Block, Grid, Heading, Items, figure, shortened
-from infersweep.results.changes.matching import group
 from infersweep.results.changes.significance import repeat_noise
 from infersweep.results.frontier import by_series, frontier, throughput_at
 from infersweep.results.reading.gaps import Gap
 from infersweep.results.reading.identity import Identity
-from infersweep.results.reading.metrics import cost_per_million
-from infersweep.results.reading.query import Limits
+from infersweep.results.reading.metrics import cost_per_million, number_in, section
+from infersweep.results.reading.points import group, varying
+from infersweep.results.reading.query import Limits, unrecorded
 from infersweep.results.reading.records import TYPICAL, Record
 from infersweep.results.reading.scores import Score
 
@@ -23,6 +23,7 @@ _LONGEST_REASON = 300
 class View:
     statistic: str = TYPICAL
     prices: Mapping[str, float] = field(default_factory=dict)  # of a GPU-hour, by hardware
+    dated: bool = False  # the rows are of several days, so each says its own
 
 
 def _throughput(record: Record) -> str:
@@ -57,24 +58,32 @@ def _mark(record: Record) -> str:
 
 
 def _curve(records: Sequence[Record], view: View) -> Grid:
-    crowded = len({record.identity for record in records}) < len(records)
-    configs = crowded and len({record.config_key for record in records}) > 1
-    dates = crowded and len({record.date[:10] for record in records}) > 1
+    alike = [rows for rows in group(records, lambda record: record.identity).values() if len(rows) > 1]
+    details = sorted({name for rows in alike for name in varying(rows, blanks=True)})
+    dates = view.dated or any(len({record.date[:10] for record in rows}) > 1 for rows in alike)
     header = ("layout", "conc", "tok/s/GPU", "tok/s/user", "TTFT ms", "E2EL s", "J/out tok", "$/M tok", "date")
     rows = [
         (
             *(record.identity.setup, str(record.identity.conc), _throughput(record), _interactivity(record, view)),
             *(_latency(record, "ttft", view, 1000), _latency(record, "e2el", view)),
             *(figure(record.metrics.get("joules_per_output_token")), _cost(record, view)),
-            *(record.date[:10] * dates, record.config_key * configs, _mark(record)),
+            *(record.date[:10] * dates, *record.details(details), _mark(record)),
         )
         for record in sorted(records, key=lambda record: (record.identity, record.date))
     ]
-    return Grid((*header, "config", "verdict"), rows).without_empty_columns()
+    return Grid((*header, *details, "verdict"), rows).without_empty_columns()
+
+
+def _is_thin(record: Record, statistic: str) -> bool:
+    """Whether it has too few requests for any to lie beyond the percentile."""
+    requests = number_in(section(record.ours, "samples").get("ttft"))
+    return bool(requests and statistic.startswith("p") and round(requests * (100 - float(statistic[1:])), 6) < 100)
 
 
 def _legend(records: Sequence[Record], view: View) -> list[Block]:
     notes = [f"Latencies and interactivity: {'median' if view.statistic == TYPICAL else view.statistic}."]
+    if thin := sum(_is_thin(record, view.statistic) for record in records):
+        notes.append(f"With so few requests, that is about the slowest one in {count(thin, 'point')}.")
     if any(_is_mean(record, view) for record in records):
         notes.append("* The mean, as the row has no median.")
     if any(len(record.repeats("tput_per_gpu")) > 1 for record in records):
@@ -93,6 +102,12 @@ def _stack(identity: Identity) -> str:
     return str(identity.series._replace(model="", workload=""))
 
 
+def _settings(record: Record, others: Sequence[Record]) -> str:
+    """What tells it from the other rows of its identity."""
+    names = sorted(varying([other for other in others if other.identity == record.identity], blanks=True))
+    return ", ".join(f"{name} {text}" for name, text in zip(names, record.details(names), strict=True) if text)
+
+
 def winners(best: Sequence[Record], candidates: Sequence[Record], limits: Limits, view: View) -> list[Block]:
     """The answer to "what is the most throughput within these limits?", for each model and workload."""
     series = by_series(candidates)
@@ -104,15 +119,17 @@ def winners(best: Sequence[Record], candidates: Sequence[Record], limits: Limits
             *(_stack(record.identity), record.identity.setup, str(record.identity.conc)),
             *(_throughput(record), _interactivity(record, view), figure(throughput_at(curve, at) if at else None)),
             *(_latency(record, "ttft", view, 1000) * bool(limits.max_ms), _cost(record, view)),
-            *(_latency(record, "e2el", view) * ("e2el" in limits.max_ms), _mark(record)),
+            *(_latency(record, "e2el", view) * ("e2el" in limits.max_ms), record.date[:10] * view.dated),
+            *(_settings(record, series[record.identity.series]), _mark(record)),
         )
 
     header = ("series", "layout", "conc", "tok/s/GPU", "tok/s/user", "on curve", "TTFT ms", "$/M tok", "E2EL s")
     blocks: list[Block] = [f"Best throughput per GPU with {limits}"]
     for (model, workload), members in group(best, lambda record: record.identity[:2]).items():
-        grid = Grid((*header, "verdict"), list(map(row, members))).without_empty_columns()
+        grid = Grid((*header, "date", "with", "verdict"), list(map(row, members))).without_empty_columns()
         blocks += [Heading(f"{model} {workload}"), grid]
-    if unmet := [str(name) for name in series.keys() - {record.identity.series for record in best}]:
+    judged = {name for name, members in series.items() if not unrecorded(members, limits.quantities, view.statistic)}
+    if unmet := [str(name) for name in judged - {record.identity.series for record in best}]:
         blocks += [Heading("No point within the limits"), Items(shortened(sorted(unmet), 10))]
     if any(isinstance(block, Grid) and "on curve" in block.header for block in blocks):
         blocks.append(f'"on curve" is the frontier\'s throughput at exactly {at:g} tok/s/user, interpolated.')
@@ -139,6 +156,23 @@ def _brief(reason: str) -> str:
     """The first line says what happened; a log's tail may follow it."""
     line = reason.strip().partition("\n")[0]
     return line if len(line) <= _LONGEST_REASON else line[:_LONGEST_REASON] + "..."
+
+
+def warning_lines(records: Iterable[Record], scored: Iterable[Score] = ()) -> list[str]:
+    """A ladder that has one warning on several points is one line."""
+    concs = defaultdict(list)
+    for record in sorted((record for record in records if record.warnings), key=lambda record: record.identity):
+        for warning in record.warnings:
+            concs[f"{record.identity.series} {record.identity.setup}", _brief(warning)].append(record.identity.conc)
+    for score in scored:
+        for warning in score.warnings:
+            concs[f"{score.task} of {score.series_name}", _brief(warning)].append(score.identity.conc)
+    return [f"{ladder} conc {', '.join(map(str, each))}: {warning}" for (ladder, warning), each in concs.items()]
+
+
+def warnings(records: Iterable[Record], scored: Iterable[Score] = (), most: int | None = None) -> list[Block]:
+    lines = warning_lines(records, scored)
+    return [Heading(count(len(lines), "warning")), Items(shortened(lines, most))] if lines else []
 
 
 def gaps(found: Sequence[Gap], most: int | None = None) -> list[Block]:

@@ -25,7 +25,7 @@ def _fitted(blocks: Callable[[int], list[Block]], length: int) -> str:
 
 
 def results_markdown(loaded: Loaded, length: int = DEFAULT_LENGTH) -> str:
-    """What is missing or invalid, the curves and the eval scores, in at most `length` characters."""
+    """What is missing or invalid, the warnings, the curves and the eval scores, in at most `length` characters."""
     records = sorted((record for record in loaded.records if record.valid), key=lambda record: record.identity)
     scores = sorted(loaded.scores, key=lambda score: score.passed is not False)
 
@@ -33,6 +33,7 @@ def results_markdown(loaded: Loaded, length: int = DEFAULT_LENGTH) -> str:
         unlisted = ((len(records) - most, "point"), (len(scores) - most, "eval score"))
         return [
             *listing.gaps(loaded.gaps, most // 4),
+            *listing.warnings(records, scores, most // 4),
             *listing.curves(records[:most], listing.View()),
             *listing.scores(scores[:most]),
             *(f"Not listed: {count(left, noun)}; report.html has them all." for left, noun in unlisted if left > 0),

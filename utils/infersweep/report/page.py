@@ -10,8 +10,10 @@ from jinja2 import Environment, StrictUndefined
 from infersweep import __version__
 from infersweep.core.files import write_atomic
 from infersweep.core.messages import count, plain
-from infersweep.core.secrets import redact
+from infersweep.report.listing import warning_lines
 from infersweep.report.payload import payload
+from infersweep.report.public import public_text
+from infersweep.results.reading.points import latest
 from infersweep.results.reading.sources import Loaded, load
 
 _SCRIPTS = ("text.js", "data.js", "charts.js", "overlays.js", "details.js", "tables.js", "controls.js", "main.js")
@@ -41,7 +43,8 @@ def _period(loaded: Loaded) -> str:
 
 def render(loaded: Loaded, prices: Mapping[str, float] | None = None, title: str | None = None) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"count": count, "clean": lambda text: plain(redact(text))}
+    public = public_text(loaded)
+    environment.filters |= {"count": count, "clean": lambda text: plain(public(text))}
     gaps = loaded.gaps
     return environment.from_string(_asset("page.html")).render(
         title=title or _title(loaded),
@@ -52,13 +55,19 @@ def render(loaded: Loaded, prices: Mapping[str, float] | None = None, title: str
         gap_counts=Counter(gap.kind for gap in gaps),
         scores=sorted(loaded.scores, key=lambda score: (score.passed is not False, score.identity, score.task)),
         caveats=loaded.caveats,
+        warnings=warning_lines(latest(loaded.records), loaded.scores),
         version=__version__,
         style=_asset("page.css"),
         chart_licence=_asset("vendor/chart.LICENSE.md"),
         chart_library=_asset("vendor/chart.umd.min.js"),
         script="\n".join(map(_asset, _SCRIPTS)),
-        data=payload(loaded, prices or {}),
+        data=payload(loaded, prices or {}, public),
     )
+
+
+def is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return " · infersweep</title>".encode() in file.read(10_000)
 
 
 def write_report(

@@ -1,19 +1,20 @@
 """The data that the page's scripts draw. What many points share is stored once, as a context."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import orjson
 
-from infersweep.core.secrets import redact
 from infersweep.results.changes.trends import trends
 from infersweep.results.reading.identity import Series
 from infersweep.results.reading.metrics import INTERACTIVITY_FIELDS, LATENCY_FIELDS, POWER_FIELDS, number_in, section
-from infersweep.results.reading.records import Record, encode, latest, texts_in
+from infersweep.results.reading.points import latest
+from infersweep.results.reading.records import Record, encode, texts_in
 from infersweep.results.reading.scores import Score
 from infersweep.results.reading.sources import Loaded
 
 _METRICS = (*INTERACTIVITY_FIELDS, *LATENCY_FIELDS, *POWER_FIELDS)
+_UNLISTED = ("endpoint", "inputs")  # of an environment: these name hosts and files
 _PROJECTION_NOTES = {"anchors": "Anchors", "extrapolates": "Extrapolates along", "notes": "Notes"}
 
 
@@ -26,7 +27,8 @@ def _facts(record: Record) -> dict[str, str]:
     environment = section(record.ours, "environment")
     facts = {"Checkpoint": record.checkpoint, "Image": record.image, "Config": record.config_key}
     facts |= {"Runner": record.runner, "Power": record.power_problem or ""}
-    facts |= {name.replace("_", " ").capitalize(): str(value) for name, value in environment.items() if value}
+    listed = ((name, value) for name, value in environment.items() if value and name not in _UNLISTED)
+    facts |= {name.replace("_", " ").capitalize(): str(value) for name, value in listed}
     if record.ours.get("shared_host"):
         facts["Host"] = "shared with other jobs"
     if record.projected:
@@ -35,14 +37,14 @@ def _facts(record: Record) -> dict[str, str]:
     return {label: text for label, text in facts.items() if text not in ("", point.model, point.hardware)}
 
 
-def _context(record: Record) -> dict[str, Any]:
+def _context(record: Record, public: Callable[[str], str]) -> dict[str, Any]:
     return {
         **record.identity.series._asdict(),
         "layout": record.identity.setup,
         "gpus": record.identity.gpus,
         "verdict": record.verdict,
-        "command": redact(record.command),
-        "facts": _facts(record),
+        "command": public(record.command),
+        "facts": {label: public(text) for label, text in _facts(record).items()},
         "changelog": [{"description": entry.description, "link": entry.link} for entry in record.changelog],
     }
 
@@ -64,7 +66,7 @@ def _spread(record: Record) -> dict[str, list[float | None]]:
     return {name: list(map(_rounded, values)) for name, values in repeated if len(values) > 1}
 
 
-def _point(record: Record, metrics: Sequence[str]) -> dict[str, Any]:
+def _point(record: Record, metrics: Sequence[str], public: Callable[[str], str]) -> dict[str, Any]:
     point = {
         "conc": record.identity.conc,
         "tput": _rounded(record.throughput),
@@ -74,7 +76,8 @@ def _point(record: Record, metrics: Sequence[str]) -> dict[str, Any]:
         "date": record.date,
         "requests": _requests(record),
         "spread": _spread(record),
-        "extra": record.extra,
+        "extra": {name: public(text) for name, text in (record.settings | record.extra).items()},
+        "warnings": list(map(public, record.warnings)),
     }
     return {name: value for name, value in point.items() if value or name == "figures"}
 
@@ -98,7 +101,7 @@ def _trends(records: Sequence[Record]) -> list[list[tuple[int, float | None, boo
     ]
 
 
-def payload(loaded: Loaded, prices: Mapping[str, float]) -> str:
+def payload(loaded: Loaded, prices: Mapping[str, float], public: Callable[[str], str]) -> str:
     """JSON that is safe inside a script element."""
     records = [record for record in loaded.records if record.valid]
     present = {name for record in records for name in record.metrics}
@@ -106,18 +109,18 @@ def payload(loaded: Loaded, prices: Mapping[str, float]) -> str:
     newest = set(map(id, latest(records)))
     contexts: dict[bytes, int] = {}
     points = [
-        _point(record, metrics)
-        | {"context": contexts.setdefault(encode(_context(record)), len(contexts))}
+        _point(record, metrics, public)
+        | {"context": contexts.setdefault(encode(_context(record, public)), len(contexts))}
         | ({} if id(record) in newest else {"superseded": True})
         for record in records
     ]
     data = {
+        "seriesFields": Series._fields,
         "metrics": metrics,
         "contexts": [orjson.Fragment(context) for context in contexts],
         "points": points,
         "scores": list(map(_score, loaded.scores)),
         "trends": _trends(records),
         "prices": dict(prices),
-        "latestOnly": loaded.from_history,
     }
     return orjson.dumps(data).decode().replace("<", "\\u003c")

@@ -1,6 +1,5 @@
 """The table that ends every run."""
 
-import sys
 from collections.abc import Sequence
 
 from infersweep.core.job import Plan
@@ -19,8 +18,8 @@ def print_run_table(plan: Plan, results: Sequence[Result]) -> None:
     blocks = [
         *listing.curves([record for record in loaded.records if record.valid], listing.View()),
         *listing.scores(loaded.scores),
+        *listing.warnings(loaded.records, loaded.scores),
         *listing.gaps(loaded.gaps),
         f"{planned - short:,} of {count(planned, 'point')} valid.",
     ]
-    sys.stdout.write(redact(as_text(blocks)))
-    sys.stdout.flush()
+    print(redact(as_text(blocks)), end="", flush=True)

@@ -1,16 +1,18 @@
 """From artifacts to `agg_bmk.json` and its siblings: one row a point, held against the plan where there is one."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from infersweep.core import stored
-from infersweep.core.errors import Fault, InfersweepError, InputError
+from infersweep.core.errors import Fault, InfersweepError, InputError, UsageError
 from infersweep.core.files import read_json, write_json
 from infersweep.core.job import Plan
 from infersweep.core.messages import count, warn
 from infersweep.core.names import RUN_STATS_FILE
+from infersweep.core.outputs import refuse_to_replace
 from infersweep.core.repository import Repository
 from infersweep.core.result import Result
 from infersweep.results.aggregate import Row, Shortfall, aggregate, objections, shortfalls
@@ -19,6 +21,7 @@ from infersweep.results.evals.folder import META_FILE
 from infersweep.results.evals.gate import Thresholds
 from infersweep.results.evals.rows import eval_rows, rows_of_folder
 from infersweep.results.reading.records import Record, record_of
+from infersweep.results.reading.sources import of_rows
 from infersweep.results.run_stats import Clusters, JobRecord, run_stats
 from infersweep.results.store import RunFolder, point_stem
 
@@ -45,6 +48,24 @@ class Collected:
         except InputError as error:
             self.faults += error.faults
 
+    def refuse_to_lose(self, out: Path) -> None:
+        """Only an earlier collection is replaced, and only by one that has all its points, with as many repeats."""
+        folder, now = RunFolder(out), _measurements([*self.rows, *self.eval_rows], out)
+        refuse_to_replace(out / RUN_STATS_FILE, "a collection's job counts", _is_run_stats)
+        for path in (folder.rows_file, folder.eval_rows_file, out / ALL_ROWS_FILE):
+            refuse_to_replace(path, "an earlier collection", self._is_earlier)
+            if path.is_file() and path.stat().st_size and (lost := _measurements(_rows_in(path), path) - now):
+                what = f"{count(lost.total(), 'measurement')} that these artifacts lack"
+                raise UsageError(f"{path} has {what}; choose another --out, or remove the file")
+
+    def _is_earlier(self, path: Path) -> bool:
+        """A run's own rows have the same name, but no sibling with all rows. Writing them again loses nothing."""
+        earlier, now = of_rows(_rows_in(path), str(path)), of_rows([*self.rows, *self.eval_rows])
+        same = {row.key for row in earlier.records} <= {row.key for row in now.records}
+        return (path.parent / ALL_ROWS_FILE).is_file() or (
+            same and {*map(repr, earlier.scores)} <= {*map(repr, now.scores)}
+        )
+
     def write(self, out: Path, clusters: Clusters) -> None:
         """A dashboard takes each element of a `results_*` artifact for a benchmark, so there an eval is nested."""
         folder = RunFolder(out)
@@ -55,6 +76,26 @@ class Collected:
         if self.rows or self.eval_rows:
             write_json(out / ALL_ROWS_FILE, [*self.rows, *({"eval": row} for row in self.eval_rows)])
         write_json(out / RUN_STATS_FILE, run_stats(self.jobs, clusters))
+
+
+def _rows_in(path: Path) -> list[Row]:
+    content = read_json(path)
+    rows = content if isinstance(content, list) else [content]
+    return [row.get("eval", row) if isinstance(row, dict) else row for row in rows]
+
+
+def _measurements(rows: Iterable[Row], origin: Path) -> Counter[object]:
+    """How many valid repeats each point has."""
+    loaded = of_rows(rows, str(origin))
+    found = Counter[object]((score.identity, score.task) for score in loaded.scores if score.score is not None)
+    for record in (record for record in loaded.records if record.valid):
+        found[record.identity, record.config_key] += len(record.repeats("tput_per_gpu")) or 1
+    return found
+
+
+def _is_run_stats(path: Path) -> bool:
+    stats = read_json(path)
+    return isinstance(stats, dict) and all(isinstance(each, dict) and "n_success" in each for each in stats.values())
 
 
 def require_none(problems: Sequence[object]) -> None:

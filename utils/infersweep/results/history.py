@@ -4,20 +4,23 @@ Each addition is one transaction, so a writer that is killed leaves the file as 
 rather than WAL: it works on network file systems, and leaves a single file to commit or copy.
 """
 
+import json
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from infersweep.core import stored
-from infersweep.core.errors import Fault, InputError
+from infersweep.core.errors import Fault, InputError, NewerFormatError
 from infersweep.core.files import parse_json
+from infersweep.core.job import LoadSettings
+from infersweep.core.messages import warn
 from infersweep.core.result import Result
-from infersweep.results.reading.records import Record, encode, record_of
+from infersweep.results.reading.points import reconcile
+from infersweep.results.reading.records import Record, encode, record_of, with_load
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _APPLICATION_ID = int.from_bytes(b"ISWP")
@@ -35,6 +38,17 @@ _INSERT_ROW = """
     SET row = json_set(row, '$.infersweep.changelog', json_extract(excluded.row, '$.infersweep.changelog'))
     WHERE json_type(excluded.row, '$.infersweep.changelog') = 'array'
     AND json_type(row, '$.infersweep.changelog') IS NULL
+"""
+# Or its date. One with a fraction of a second is only the time at which the first release added it.
+_SET_DATE = """
+    UPDATE rows SET row = json_set(row, '$.infersweep.recorded_at', ?)
+    WHERE key = ? AND coalesce(json_extract(row, '$.infersweep.recorded_at'), '.') LIKE '%.%'
+"""
+# The first release kept a run's rows, which had no `load`, under a hash of all their fields.
+_FIRST_RELEASE_ROWS = """
+    SELECT id, key, row FROM rows
+    WHERE CASE WHEN instr(row, '"fingerprint"') AND NOT instr(row, '"load"') AND json_valid(row)
+    THEN substr(json_extract(row, '$.infersweep.finished_at'), 1, 10) IN (SELECT value FROM json_each(?)) END
 """
 
 
@@ -79,14 +93,40 @@ def _transaction(path: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield database
             database.execute("COMMIT")
-    except (sqlite3.Error, zlib.error) as error:
+    except sqlite3.Error as error:
         refuse_other_file(path)
         raise InputError(Fault(path, None, f"history cannot be used: {error}")) from None
 
 
-def _stored_row(record: Record, recorded_at: str) -> tuple[bytes, str]:
-    ours = record.ours if record.date else {**record.ours, "recorded_at": recorded_at}
+def _stored_row(record: Record, date: str | None) -> tuple[bytes, str]:
+    ours = {**record.ours, "recorded_at": date} if date and not record.date else record.ours
     return record.key, encode({**record.row, "infersweep": ours}).decode()
+
+
+@contextmanager
+def _skipping_damage() -> Iterator[None]:
+    try:
+        yield
+    except NewerFormatError:
+        raise
+    except InputError as error:
+        warn(f"left out {error}")
+
+
+def _record(path: Path, number: int, text: str) -> Record:
+    where = f"{path} row {number}"
+    row = parse_json(text, where)
+    return record_of(row if isinstance(row, dict) else {}, where)
+
+
+def _earlier_keys(database: sqlite3.Connection, path: Path, records: Iterable[Record]) -> dict[bytes, bytes]:
+    """The keys under which rows of these records' days are stored, by the keys that they have now."""
+    days = sorted({str(record.ours.get("finished_at"))[:10] for record in records if record.date})
+    keys = {}
+    for number, key, text in database.execute(_FIRST_RELEASE_ROWS, [json.dumps(days)]).fetchall() if days else ():
+        with suppress(InputError):
+            keys[_record(path, number, text).key] = key
+    return keys
 
 
 def _stored_result(result: Result) -> tuple[str, int, str, bool, bytes]:
@@ -96,15 +136,17 @@ def _stored_result(result: Result) -> tuple[str, int, str, bool, bytes]:
 
 def add(path: Path, records: Sequence[Record], results: Iterable[Result] = (), date: str | None = None) -> Added:
     """Add rows, and the results behind them where those are at hand. `date` is for rows that carry none."""
-    recorded_at = date or datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     # Encoding comes before the lock is taken, so that other writers wait for the disk alone.
-    rows = [_stored_row(record, recorded_at) for record in records if not record.projected]
+    rows = [_stored_row(record, date) for record in records if not record.projected]
+    dates = [(date, record.key) for record in records if date and not record.date]
     whole_results = list(map(_stored_result, results))
     with _transaction(path, write=True) as database:
         for statement in () if _has_schema(database, path) else _SCHEMA:
             database.execute(statement)
         before = database.execute("SELECT count(*) FROM rows").fetchone()[0]
-        database.executemany(_INSERT_ROW, rows)
+        earlier = _earlier_keys(database, path, records) if before else {}
+        database.executemany(_INSERT_ROW, ((earlier.get(key, key), row) for key, row in rows))
+        database.executemany(_SET_DATE, dates)
         database.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?)", whole_results)
         new = database.execute("SELECT count(*) FROM rows").fetchone()[0] - before
     return Added(new, len(rows) - new, len(records) - len(rows))
@@ -115,14 +157,39 @@ def read_records(path: Path) -> list[Record]:
     with _transaction(path, write=False) as database:
         query = "SELECT id, row FROM rows ORDER BY id"
         rows = database.execute(query).fetchall() if _has_schema(database, path) else []
-    return [record_of(parse_json(row, path), f"{path} row {number}") for number, row in rows]
+    records = []
+    for number, text in rows:
+        with _skipping_damage():
+            records.append(_record(path, number, text))
+    if unstated := {record.fingerprint for record in records if record.lacks_load}:
+        loads = _loads(path, unstated)
+        records = [with_load(record, loads.get(record.fingerprint)) for record in records]
+    reconcile(records)
+    return records
+
+
+def _loads(path: Path, fingerprints: Iterable[str]) -> dict[str, LoadSettings]:
+    results = _results(path, "SELECT result FROM results WHERE fingerprint = ? LIMIT 1", zip(fingerprints))
+    return {result.planned.fingerprint: result.planned.load for result in results}
+
+
+def _result(path: Path, packed: bytes) -> Result:
+    try:
+        text = zlib.decompress(packed).decode()
+    except (zlib.error, UnicodeError) as error:
+        raise InputError(Fault(path, None, f"holds a damaged result ({error})")) from None
+    return stored.restore(parse_json(text, path), path, "result", Result)
 
 
 def _results(path: Path, query: str, arguments: Iterable[tuple[Any, ...]]) -> list[Result]:
     with _transaction(path, write=False) as database:
         wanted = arguments if _has_schema(database, path) else ()
-        texts = [zlib.decompress(found[0]).decode() for each in wanted for found in database.execute(query, each)]
-    return [stored.restore(parse_json(text, path), path, "result", Result) for text in texts]
+        found = [packed for each in wanted for (packed,) in database.execute(query, each)]
+    results = []
+    for packed in found:
+        with _skipping_damage():
+            results.append(_result(path, packed))
+    return results
 
 
 def read_results(path: Path) -> list[Result]:

@@ -54,7 +54,7 @@ function showOptions(view) {
   const typical = ["typical", mixed ? "median, else mean" : "median"];
   const curves = [["series", "series"], ["hardware", "hardware"]];
   const controls = [
-    view.varying.some((field) => SERIES_FIELDS.indexOf(field) > 2) &&
+    view.varying.some((field) => STACK_FIELDS.includes(field)) &&
       choiceField("curves", "A frontier for each", curves, view.byHardware ? "hardware" : "series"),
     choiceField("tokens", "Tokens", [["total", "input + output"], ["output", "output only"]]),
     choiceField("statistic", "Latency", [typical, ...statistics.filter(([name]) => mixed || name !== "median")]),

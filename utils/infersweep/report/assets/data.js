@@ -1,7 +1,8 @@
 // The results, what the reader has chosen, and what follows from the two.
 
 const data = JSON.parse(byId("data").textContent);
-const SERIES_FIELDS = ["model", "workload", "hardware", "framework", "precision", "spec"];
+const SERIES_FIELDS = data.seriesFields;
+const STACK_FIELDS = ["framework", "precision", "spec"]; // what a frontier for each hardware joins
 const SINGLE_FILTERS = ["model", "workload"];
 const CHIP_FILTERS = ["hardware", "framework", "precision"];
 const STATISTICS = ["median", "mean", "p75", "p90", "p95", "p99", "p99.9"];
@@ -19,7 +20,7 @@ const state = {
   curves: "auto",
   tokens: "total",
   log: null, // null chooses by the data
-  latestOnly: data.latestOnly,
+  latestOnly: true,
   measuredOnly: false,
   target: null,
   prices: new Map(Object.entries(data.prices)),
@@ -80,13 +81,16 @@ function pareto(marks, xSign, ySign) {
   return front.sort((a, b) => a.x - b.x);
 }
 
-/** The shown points as curves. Models and workloads never share one, and neither do projections and measurements. */
+/** The name of a curve that differs from the others only in what it lacks. */
+const unnamedText = (fields) => (fields.includes("load") ? "usual load" : "plain");
+
+/** The shown points as curves. Models, workloads and loads never share one, and neither do projections and measurements. */
 function currentView() {
   const shown = points.filter(isShown);
   const seriesCount = groups(shown, keyBy(SERIES_FIELDS)).length;
   const crowded = seriesCount > MOST_CURVES && distinct(shown, "hardware").length > 1;
   const byHardware = state.curves === "hardware" || (state.curves === "auto" && crowded);
-  const fields = byHardware ? SERIES_FIELDS.slice(0, 3) : SERIES_FIELDS;
+  const fields = byHardware ? SERIES_FIELDS.filter((field) => !STACK_FIELDS.includes(field)) : SERIES_FIELDS;
   const varying = SERIES_FIELDS.filter((field) => distinct(shown, field).length > 1);
   const naming = fields.filter((field) => varying.includes(field));
   const members = groups(shown, keyBy(fields)).sort((a, b) => naturalOrder(keyBy(fields)(a[0]), keyBy(fields)(b[0])));
@@ -94,7 +98,7 @@ function currentView() {
   const allHardware = distinct(points.filter(inScope), "hardware"); // so that a filter leaves colours as they are
   const oneHardware = !varying.includes("hardware");
   const curves = members.flatMap((curve, place) => {
-    const name = nameBy(naming.length ? naming : ["hardware", "framework"], curve[0]);
+    const name = nameBy(naming.length ? naming : ["hardware", "framework"], curve[0]) || unnamedText(naming);
     const colour = hardwareColours && !oneHardware ? allHardware.indexOf(curve[0].hardware) : place;
     const marker = members.length > MOST_CURVES ? place : colour;
     return groups(curve, isProjected).map((part) => {
@@ -114,7 +118,7 @@ function hidesCurves(curves) {
 
 /** The evals of a point's own layout, else those of its series: for each task, the nearest in concurrency. */
 function scoresOf(point) {
-  const stack = keyBy(SERIES_FIELDS.filter((field) => field !== "workload"));
+  const stack = keyBy(SERIES_FIELDS.filter((field) => !["workload", "load", "rig"].includes(field)));
   const related = data.scores.filter((score) => stack(score) === stack(point));
   const distance = (score) =>
     1000 * (score.layout !== point.layout) +

@@ -86,6 +86,7 @@ function openDetails(point) {
   const content = [
     element("div", { className: "heading" }, element("div", {}, title, subtitle), close),
     element("p", { className: "quiet" }, element("span", { className: `badge ${tone}` }, point.verdict), " ", meaning),
+    ...part("Warnings", (point.warnings ?? []).map((warning) => element("p", {}, warning))),
     ...part("Figures", mainFigures(point), latencyGrid(point)),
     ...spreadPart(point),
     ...scorePart(point),

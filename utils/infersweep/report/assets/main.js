@@ -14,6 +14,7 @@ function notesText(view) {
   const means = state.statistic === "typical" ? number((point) => statisticOf(point) === "mean") : 0;
   const estimates = number((point) => point.estimated);
   const undrawn = number((point) => !(interactivity(point) && throughput(point)));
+  const older = state.latestOnly ? points.filter((point) => isChosen(point) && point.superseded).length : 0;
   return [
     `Each line is ${view.byHardware ? "the best of all frameworks and precisions on one hardware" : "a Pareto frontier"};`,
     "faint marks lie behind one. Select a point for its details.",
@@ -22,6 +23,7 @@ function notesText(view) {
     estimates && `Throughput is estimated from latencies for ${counted(estimates, "point")} (~, dotted lines).`,
     means && `The mean stands in for the median on ${counted(means, "point")}.`,
     number((point) => point.hardware === "cpu") && "A machine without a GPU counts as one.",
+    older && `Left out for newer ones ("Latest only"): ${counted(older, "measurement")}.`,
     undrawn && `Not drawn for lack of a figure: ${counted(undrawn, "point")}.`,
   ].filter(Boolean).join(" ");
 }

@@ -95,7 +95,7 @@ function columnsOf(view) {
   const configs = new Set(view.shown.map(configOf)).size > groups(view.shown, keyBy(SERIES_FIELDS)).length;
   const estimate = (point) => (point.estimated ? "~" : "") + figure(throughput(point));
   return [
-    worded("Series", (point) => nameBy(view.varying.length ? view.varying : ["hardware", "framework"], point)),
+    worded("Series", (point) => nameBy(view.varying.length ? view.varying : ["hardware", "framework"], point) || unnamedText(view.varying)),
     worded("Layout", (point) => point.layout),
     numeric("Conc", (point) => point.conc, (point) => `${point.conc}`),
     numeric("tok/s/GPU", throughput, estimate),
@@ -107,7 +107,7 @@ function columnsOf(view) {
     worded("Config", (point) => (configs ? configOf(point) : "")),
     worded("Accuracy", scoresText),
     worded("Date", (point) => point.date?.slice(0, 10) ?? ""),
-    worded("Verdict", (point) => point.verdict),
+    worded("Verdict", (point) => point.verdict + (point.warnings ? `, ${counted(point.warnings.length, "warning")}` : "")),
   ].filter((column, place) => place < 4 || view.shown.some(column.value));
 }
 

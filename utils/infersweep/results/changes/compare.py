@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, geometric_mean
 from typing import Literal
@@ -10,15 +10,17 @@ from typing import Literal
 from infersweep.core.messages import count
 from infersweep.results.changes import significance
 from infersweep.results.changes.frontier_change import FrontierComparison, Measured, compare_frontiers
-from infersweep.results.changes.matching import Pair, Side, group, match
+from infersweep.results.changes.matching import Pair, Side, comparable, match
 from infersweep.results.changes.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, Change, Noise, Verdict
-from infersweep.results.reading.identity import Identity, Series, text_in
-from infersweep.results.reading.metrics import section
-from infersweep.results.reading.records import Record, in_time_order
+from infersweep.results.reading.conditions import differing, spoken, value_text
+from infersweep.results.reading.identity import Identity, Series
+from infersweep.results.reading.points import group, in_time_order
+from infersweep.results.reading.records import Record
 from infersweep.results.reading.sources import Loaded
 
 Basis = Literal["repeats", "history", "scatter", "noise floor"]
 _SHIFT_RISK = 0.02  # if a series truly moved by just the tolerance; next to none if it did not move
+_LEAST_TAIL_RISE_S = 0.1  # one stall of a busy machine moves a p99 by less
 _NOTABLE_TTFT_CHANGE = 0.2  # TTFT is seldom steady enough to prove unchanged, so less than this is let pass
 
 
@@ -35,6 +37,12 @@ THROUGHPUT = Measure("throughput", ("tput_per_gpu",), True, risk=0.02)
 INTERACTIVITY = Measure("interactivity", ("median_intvty", "mean_intvty"), True, risk=0.005)
 TTFT = Measure("ttft", ("median_ttft", "mean_ttft"), False, risk=0.005, looseness=4)
 MEASURES = (THROUGHPUT, INTERACTIVITY, TTFT)
+# These are seldom steady enough to prove a point better or unchanged, and can only prove it worse.
+GUARDS = (
+    Measure("e2el", ("median_e2el", "mean_e2el"), False, risk=0.001, looseness=2),
+    Measure("tail_ttft", ("p99_ttft", "p95_ttft", "p90_ttft"), False, risk=0.001, looseness=12),
+    Measure("tail_tpot", ("p99_tpot", "p95_tpot", "p90_tpot"), False, risk=0.001, looseness=8),
+)
 
 
 @dataclass(frozen=True)
@@ -61,12 +69,10 @@ class PointComparison:
 
     @property
     def lead(self) -> Finding | None:
-        """The finding that gives the verdict. TTFT does only where throughput and interactivity stood still."""
-        for measures in ((THROUGHPUT, INTERACTIVITY), (TTFT,)):
-            for verdict in (Verdict.WORSE, Verdict.BETTER):
-                for measure in measures:
-                    if (finding := self.findings.get(measure.name)) and finding.verdict is verdict:
-                        return finding
+        """The finding that gives the verdict. No gain makes up for a loss in another figure."""
+        for verdict in (Verdict.WORSE, Verdict.BETTER):
+            if decided := [finding for finding in self.findings.values() if finding.verdict is verdict]:
+                return decided[0]
         unclear = [
             finding
             for name, finding in self.findings.items()
@@ -93,17 +99,13 @@ class Broken:
 
 @dataclass(frozen=True)
 class Shift:
-    """A series whose matched points moved together in throughput, each too little to prove it alone."""
+    """A series whose matched points moved together in one measure, each too little to prove it alone."""
 
     series: Series
+    measure: Measure
     points: int
     change: Change
     verdict: Verdict
-
-
-def _conditions(record: Record) -> dict[str, str]:
-    device = text_in(section(record.ours, "environment"), "hardware")
-    return {"device": device, "method version": text_in(record.ours, "method_version")}
 
 
 @dataclass
@@ -116,6 +118,7 @@ class Comparison:
     only_after: list[Record] = field(default_factory=list)  # also those that were invalid before, or still are
     shifts: list[Shift] = field(default_factory=list)
     frontiers: list[FrontierComparison] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)  # why points were not compared, or may not be alike
 
     @property
     def counts(self) -> Counter[Verdict]:
@@ -126,15 +129,9 @@ class Comparison:
         return self.counts[Verdict.WORSE] > 0 or any(shift.verdict is Verdict.WORSE for shift in self.shifts)
 
     @property
-    def caveats(self) -> list[str]:
-        """What else changed, besides the software, between points that were matched."""
-        changed = Counter(
-            f"{name} ({before} before, {after} now)"
-            for point in self.points
-            for name, before in _conditions(point.before.record).items()
-            if before and (after := _conditions(point.after.record)[name]) and after != before
-        )
-        return [f"{count(number, 'point')} with another {what}" for what, number in changed.items()]
+    def checked(self) -> bool:
+        """Whether any figure was held against another, or any point was lost."""
+        return bool(self.broken) or any(point.findings for point in self.points)
 
     @property
     def throughput_change(self) -> float | None:
@@ -172,7 +169,8 @@ def _trial(point: PointComparison, measure: Measure) -> _Trial | None:
 
 def _past_noise(trial: _Trial, history: dict[Identity, list[Record]], floor: Noise) -> Noise | None:
     before, after = trial.point.before, trial.point.after
-    known = [*history.get(trial.point.identity, ()), *before.earlier, *before.runs]
+    past = comparable(history.get(trial.point.identity.as_planned, ()), after.record)
+    known = [*past, *before.earlier, *before.runs]
     if len(known) < 2:
         return None
     judged = {record.key for record in after.runs}
@@ -202,6 +200,12 @@ def _settle_noise(trials: list[_Trial], history: dict[Identity, list[Record]], f
         trial.noise, trial.basis = scatter, "scatter"
 
 
+def _is_breach(finding: Finding, record: Record) -> bool:
+    """Whether a guard's figure rose by more than noise, and by enough that a request waits noticeably longer."""
+    tokens = (record.osl or math.inf) if finding.metric.endswith("tpot") else 1
+    return finding.verdict is Verdict.WORSE and (finding.after - finding.before) * tokens >= _LEAST_TAIL_RISE_S
+
+
 def _judge(comparison: Comparison, measure: Measure, history: dict[Identity, list[Record]], stated: bool) -> None:
     trials = [trial for point in comparison.points if (trial := _trial(point, measure))]
     floor = Noise((comparison.noise * measure.looseness) ** 2)
@@ -212,7 +216,9 @@ def _judge(comparison: Comparison, measure: Measure, history: dict[Identity, lis
         verdict = change.verdict(comparison.tolerance * measure.looseness, measure.higher_is_better, certain=certain)
         before, after = geometric_mean(trial.before), geometric_mean(trial.after)
         noises = (trial.noise or floor, trial.error(floor))
-        trial.point.findings[measure.name] = Finding(trial.metric, before, after, change, *noises, trial.basis, verdict)
+        finding = Finding(trial.metric, before, after, change, *noises, trial.basis, verdict)
+        if measure not in GUARDS or _is_breach(finding, trial.point.after.record):
+            trial.point.findings[measure.name] = finding
 
 
 def _mean_change(findings: Sequence[Finding], less: float = 0) -> Change:
@@ -222,19 +228,20 @@ def _mean_change(findings: Sequence[Finding], less: float = 0) -> Change:
     return significance.combined(math.copysign(max(abs(shift) - less, 0), shift), parts)
 
 
-def _shifts(comparison: Comparison) -> list[Shift]:
+def _shifts(comparison: Comparison, measure: Measure) -> list[Shift]:
     """A series' points share a day and a machine, so only a move that is surely beyond the tolerance counts."""
     ladders = defaultdict(list)
     for point in comparison.points:
-        if finding := point.findings.get(THROUGHPUT.name):
+        if finding := point.findings.get(measure.name):
             ladders[point.identity.series].append(finding)
-    excess = [_mean_change(findings, less=comparison.tolerance).p_value for findings in ladders.values()]
+    tolerance = comparison.tolerance * measure.looseness
+    excess = [_mean_change(findings, less=tolerance).p_value for findings in ladders.values()]
     found = []
     for (series, findings), stands in zip(ladders.items(), significance.holm(excess, _SHIFT_RISK), strict=True):
         change = _mean_change(findings)
-        verdict = Verdict.BETTER if change.change > 0 else Verdict.WORSE
+        verdict = Verdict.BETTER if (change.change > 0) == measure.higher_is_better else Verdict.WORSE
         if stands and all(finding.verdict is not verdict for finding in findings):
-            found.append(Shift(series, len(findings), change, verdict))
+            found.append(Shift(series, measure, len(findings), change, verdict))
     return found
 
 
@@ -252,6 +259,52 @@ def _compare_frontiers(comparison: Comparison, pairs: Sequence[Pair]) -> list[Fr
     return compare_frontiers(with_noise(old for old, _ in pairs), with_noise(new for _, new in pairs))
 
 
+def _another(name: str, before: float | str, after: float | str) -> str:
+    return f"another {spoken(name)} ({value_text(name, before)} before, {value_text(name, after)} now)"
+
+
+def _doubts(before: Record, after: Record) -> Iterator[str]:
+    """What else may have changed, besides the software, between two rows that were matched."""
+    settings = after.settings
+    for name, text in before.settings.items() if settings else ():
+        if settings.get(name, text) != text:
+            yield f"with {_another(name, text, settings[name])}"
+    known = ["request_rate" in record.conditions for record in (before, after)]
+    # Two rows of one fingerprint have one load. So do two of a harness that has no way to state another.
+    same = before.fingerprint == after.fingerprint and (bool(after.fingerprint) or not any(known))
+    if not (all(known) or same or after.identity.is_replay):
+        yield "whose load is unknown on a side (request rate, prefix len), and is taken to be the same"
+
+
+def _obstacles(before: Record, after: Record) -> Iterator[str]:
+    """Why two rows of one identity were not matched."""
+    for name in differing(before.conditions, after.conditions):
+        yield f"not compared, with {_another(name, before.conditions[name], after.conditions[name])}"
+
+
+def _disjoint_fields(before: Sequence[Record], after: Sequence[Record]) -> Iterator[str]:
+    """The parts of an identity in which the sides have no value in common."""
+    sides = [[each.identity.bare._asdict() | dict(each.variant) for each in side] for side in (before, after)]
+    for name in sides[0][0] if before and after else ():
+        old, new = ({str(fields.get(name, "")) for fields in side} for side in sides)
+        if not old & new and name not in ("runner", "checkpoint"):
+            yield f"The sides have {_another(name, *(', '.join(sorted(side)[:4]) or 'none' for side in (old, new)))}"
+
+
+def _caveats(comparison: Comparison, before: Sequence[Record]) -> list[str]:
+    by_identity = group(before, lambda record: record.identity.bare) if comparison.only_after else {}
+    found = Counter(text for each in comparison.points for text in _doubts(each.before.record, each.after.record))
+    found.update("with no figure that both sides have" for point in comparison.points if not point.findings)
+    for record in comparison.only_after:
+        found.update(
+            sorted({text for old in by_identity.get(record.identity.bare, ()) for text in _obstacles(old, record)})
+        )
+    caveats = [f"{count(number, 'point')} {text}" for text, number in found.items()]
+    if not (comparison.counts or caveats):
+        caveats += _disjoint_fields(comparison.only_before, comparison.only_after)
+    return caveats
+
+
 def compare(
     before: Loaded,
     after: Loaded,
@@ -263,28 +316,37 @@ def compare(
     """`noise` is the floor: one run's relative standard deviation where neither repeats nor history tell it."""
     comparison = Comparison(DEFAULT_NOISE if noise is None else noise, tolerance)
     lost = {gap.identity: gap.reasons for gap in after.shortfalls if gap.kind != "incomplete" and not gap.is_eval}
-    pairs = match(_without_own_rows(before, after), after.records)
+    baseline, undated = _baseline_rows(before, after)
+    pairs = match(baseline, after.records)
     for old, new in pairs:
         if old and old.record.valid and new and new.record.valid:
             comparison.points.append(PointComparison(old, new))
-        elif old and old.record.valid and (new or old.record.identity in lost):
-            reasons = new.record.reasons if new else lost[old.record.identity]
+        elif old and old.record.valid and (new or old.record.identity.as_planned in lost):
+            reasons = new.record.reasons if new else lost[old.record.identity.as_planned]
             comparison.broken.append(Broken(old.record.identity, reasons))
         elif new:
             comparison.only_after.append(new.record)
         elif old:
             comparison.only_before.append(old.record)
-    past = group((record for record in history if record.measured), lambda record: record.identity)
-    for measure in MEASURES:
+    past = group((record for record in history if record.measured), lambda record: record.identity.as_planned)
+    for measure in (*MEASURES, *GUARDS):
         _judge(comparison, measure, past, stated=noise is not None)
-    comparison.shifts = _shifts(comparison)
+    # One change often moves several measures. The first of them stands for it.
+    shifts = (shift for measure in reversed(MEASURES) for shift in _shifts(comparison, measure))
+    comparison.shifts = list({(shift.series, shift.verdict): shift for shift in shifts}.values())
     comparison.frontiers = _compare_frontiers(comparison, pairs)
+    comparison.caveats = _caveats(comparison, baseline)
+    if undated:
+        advice = "`history add --date` gives them one"
+        comparison.caveats.append(f"{count(undated, 'row')} of the history left out for lack of a date; {advice}")
     return comparison
 
 
-def _without_own_rows(before: Loaded, after: Loaded) -> list[Record]:
-    """A history may hold the judged run already, which must not become its own baseline."""
-    if not before.from_history or after.from_history:
-        return before.records
-    judged = {record.key for record in after.records}
-    return [record for record in before.records if record.key not in judged]
+def _baseline_rows(before: Loaded, after: Loaded) -> tuple[list[Record], int]:
+    """With the number of a history's undated rows, which may be of any age. The judged run is not its own baseline."""
+    if not before.from_history:
+        return before.records, 0
+    judged = set() if after.from_history else {record.key for record in after.records}
+    others = [record for record in before.records if record.key not in judged]
+    dated = [record for record in others if record.date]
+    return dated, len(others) - len(dated)

@@ -10,6 +10,7 @@ from statistics import fmean, geometric_mean
 from infersweep.results.changes.matching import Side
 from infersweep.results.changes.significance import Change, Noise, combined
 from infersweep.results.frontier import pareto, throughput_at
+from infersweep.results.reading.conditions import differing
 from infersweep.results.reading.identity import Series
 
 _STEPS = 9
@@ -90,9 +91,25 @@ def _compare(series: Series, before: list[Measured], after: list[Measured]) -> F
     return FrontierComparison(series, statistic, steps, combined(shift, errors))
 
 
+def _by_series(points: Sequence[Measured]) -> dict[Series, list[Measured]]:
+    members = defaultdict(list)
+    for point in points:
+        members[point.side.record.identity.series].append(point)
+    return members
+
+
 def compare_frontiers(before: Sequence[Measured], after: Sequence[Measured]) -> list[FrontierComparison]:
-    members: dict[Series, tuple[list[Measured], list[Measured]]] = defaultdict(lambda: ([], []))
-    for place, points in enumerate((before, after)):
-        for point in points:
-            members[point.side.record.identity.series][place].append(point)
-    return [found for series in sorted(members) if (found := _compare(series, *members[series]))]
+    baselines = defaultdict(list)
+    for series, points in _by_series(before).items():
+        baselines[series._replace(rig="")].append(points)
+    found = []
+    for series, new in sorted(_by_series(after).items()):
+        kinds = {tuple(point.side.record.conditions.items()) for point in new}
+        alike = [
+            old
+            for old in baselines[series._replace(rig="")]
+            if not any(differing(point.side.record.conditions, dict(kind)) for point in old for kind in kinds)
+        ]
+        if len(alike) == 1 and (compared := _compare(series, alike[0], new)):
+            found.append(compared)
+    return found

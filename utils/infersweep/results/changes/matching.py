@@ -1,14 +1,11 @@
 """Pairs the points of two sets of results by identity, whatever their images."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
-from infersweep.results.reading.identity import Identity
-from infersweep.results.reading.records import Record, in_time_order
-
-K = TypeVar("K", bound=Hashable)
+from infersweep.results.reading.conditions import differing
+from infersweep.results.reading.points import group, in_time_order, side_by_side, varying
+from infersweep.results.reading.records import Record
 
 
 @dataclass(frozen=True)
@@ -27,13 +24,6 @@ class Side:
 
 
 Pair = tuple[Side | None, Side | None]  # before and after
-
-
-def group(records: Iterable[Record], key: Callable[[Record], K]) -> dict[K, list[Record]]:
-    groups = defaultdict(list)
-    for record in records:
-        groups[key(record)].append(record)
-    return groups
 
 
 def _occasion(record: Record) -> tuple[object, ...]:
@@ -57,21 +47,52 @@ def _variants(before: list[Record], after: list[Record]) -> Iterable[tuple[list[
     """Rows of one identity, split by only those details (config, runner, checkpoint...) that vary within a side."""
     if len(before) <= 1 and len(after) <= 1:
         return [(before, after)]
-    columns = (zip(*(record.variant for record in side), strict=True) for side in (before, after))
-    varying = sorted({place for side in columns for place, values in enumerate(side) if len({*values} - {""}) > 1})
-    old, new = (group(side, lambda record: tuple(record.variant[i] for i in varying)) for side in (before, after))
+    names = sorted(varying(before) | varying(after) | side_by_side(before) | side_by_side(after))
+    old, new = (group(side, lambda record: record.details(names)) for side in (before, after))
     one_config = len({record.config_key for record in before} - {""}) <= 1
     if one_config and len(new) == 1 and not new.keys() & old.keys() and len({record.date for record in before}) > 1:
         return [(before, after)]  # a history in which the detail changed over time, and now has again
     return [(old.get(key, []), new.get(key, [])) for key in sorted(old.keys() | new.keys())]
 
 
+def comparable(records: Iterable[Record], judged: Record) -> list[Record]:
+    """Those whose load, device and method are the judged row's, as far as both say."""
+    return [record for record in records if not differing(record.conditions, judged.conditions)]
+
+
+def _baseline(before: list[Record], after: list[Record], sole_load: bool) -> list[Record]:
+    """The rows that were measured as `after` was; none where several kinds may have been.
+
+    An unknown load stands for an unusual one only if it is the `sole_load` that the candidate has.
+    """
+    judged = in_time_order(after)[-1]
+    alike = comparable(before, judged)
+    same_load = [record for record in alike if record.identity.load == judged.identity.load]
+    kinds = group(same_load or (alike if sole_load else []), lambda record: record.identity).values()
+    if len(kinds) > 1:
+        shared = [max(len(row.conditions.keys() & judged.conditions.keys()) for row in rows) for rows in kinds]
+        best = [rows for rows, number in zip(kinds, shared, strict=True) if number == max(shared)]
+        return best[0] if len(best) == 1 else []
+    return next(iter(kinds), [])
+
+
+def _like_for_like(before: list[Record], after: list[Record]) -> Iterator[tuple[list[Record], list[Record]]]:
+    sole_load = len({record.identity.load for record in after}) == 1
+    unmatched = group(before, lambda record: record.identity)
+    for _, rows in sorted(group(after, lambda record: record.identity).items()):
+        if baseline := _baseline(before, rows, sole_load):
+            unmatched.pop(baseline[0].identity, None)
+        yield baseline, rows
+    yield from ((rows, []) for rows in unmatched.values())
+
+
 def match(before: Iterable[Record], after: Iterable[Record]) -> list[Pair]:
     """Every point of either set, in ladder order. Projected rows take no part."""
-    old, new = (group((r for r in side if not r.projected), lambda r: r.identity) for side in (before, after))
-    identities: list[Identity] = sorted(old.keys() | new.keys())
-    return [
+    old, new = (group((r for r in side if not r.projected), lambda r: r.identity.bare) for side in (before, after))
+    pairs = [
         (_side(left, baseline=True) if left else None, _side(right, baseline=False) if right else None)
-        for identity in identities
-        for left, right in _variants(old.get(identity, []), new.get(identity, []))
+        for identity in old.keys() | new.keys()
+        for rows in _like_for_like(old.get(identity, []), new.get(identity, []))
+        for left, right in _variants(*rows)
     ]
+    return sorted(pairs, key=lambda pair: next(side for side in reversed(pair) if side).record.identity)

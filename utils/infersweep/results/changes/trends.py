@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from infersweep.results.changes.matching import group
 from infersweep.results.changes.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, history_noise
 from infersweep.results.reading.identity import Identity
-from infersweep.results.reading.records import Record, in_time_order
+from infersweep.results.reading.points import points
+from infersweep.results.reading.records import Record
 
 _STEP_SDS = 3
 
@@ -46,18 +46,8 @@ def _trend(runs: list[Record]) -> Trend:
     return Trend(runs[-1].identity, runs[-1].config_key, tuple(samples))
 
 
-def _side_by_side(runs: list[Record]) -> bool:
-    """Whether runs of one identity are several points. A runner or checkpoint that merely changed makes no second."""
-    if len({run.config_key for run in runs} - {""}) > 1:
-        return True
-    return len({(run.date, run.variant) for run in runs}) > len({run.date for run in runs})
-
-
 def trends(records: Iterable[Record]) -> list[Trend]:
     """A trend for every point with a dated, valid measurement. Estimates serve only where no run has a throughput."""
-    dated = in_time_order(record for record in records if record.measured and record.date and record.throughput)
-    found: list[Trend] = []
-    for _, every in sorted(group(dated, lambda run: run.identity).items()):
-        runs = [run for run in every if "tput_per_gpu" in run.metrics] or every
-        found += map(_trend, group(runs, lambda run: run.variant).values() if _side_by_side(runs) else [runs])
-    return found
+    dated = (record for record in records if record.measured and record.date and record.throughput)
+    found = (_trend([run for run in runs if "tput_per_gpu" in run.metrics] or runs) for runs in points(dated))
+    return sorted(found, key=lambda trend: trend.identity)

@@ -1,13 +1,17 @@
 """A record as one flat line, with latencies in milliseconds: the form of our CSVs and of the DataFrame."""
 
+import math
+import re
 import zlib
 from array import array
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from infersweep.core.errors import InputError
 from infersweep.core.point import MultiNode, Parallelism
-from infersweep.core.tables import Row, format_csv
+from infersweep.core.tables import Row, Table, format_csv
+from infersweep.results.reading.conditions import LOAD_FIELDS, RIG_FIELDS
 from infersweep.results.reading.identity import SHORT_REPLAY, whole_in
 from infersweep.results.reading.metrics import (
     COMPARABLE_POWER_SCHEMA,
@@ -23,15 +27,18 @@ _ROLES = ("prefill", "decode")
 # A column and the field of a row that it fills. A CSV made from agg_bmk.json has the fields' own names.
 _RENAMED = {"hardware": "hw", "spec": "spec_decoding", "version": "image", "gpus": "num_gpus", "offload": "offloading"}
 _TEXTS = {"model", "infmax_model_prefix", "framework", "precision", "scenario_type", "prefill_hw", "decode_hw"}
-_TEXTS |= {"hw", "spec_decoding", "image", "offloading"}
+_TEXTS |= {"hw", "spec_decoding", "image", "offloading", "mtp"}
 _FLAGS = {"disagg", "is_multinode", "dp_attention", "prefill_dp_attention", "decode_dp_attention"}
 _WHOLES = {prefix + size for prefix in ("", "prefill_", "decode_") for size in _SIZES}
 _WHOLES |= {"isl", "osl", "conc", "num_gpus", "power_metric_schema_version", "power_valid"}
 _WHOLES |= {name for role in _ROLES for name in (f"{role}_num_workers", f"num_{role}_gpu")}
 _FIGURES = {*THROUGHPUT_FIELDS, *LATENCY_FIELDS, *POWER_FIELDS}
 _DERIVED = {*INTERACTIVITY_FIELDS, "layout", "estimated_tput_per_gpu", "whole_output_tput_per_gpu", "repeats", "origin"}
+_DERIVED |= {"load", "rig"}
 _OWN = {"valid", "projected", "verdict", "reasons", "config_key", "command", "checkpoint", "runner", "workload", "date"}
-_OWN |= {"row_id"}
+_OWN |= {"row_id", "warnings", *LOAD_FIELDS, *RIG_FIELDS}
+_VERDICTS = ("valid", "invalid", "projected", "unchecked", "")
+_LENGTHS = re.compile(r"(\d{1,9})(k)?[_/]?(?<!\d)(\d{1,9})(k)?")
 
 
 def is_results_header(names: Sequence[str]) -> bool:
@@ -50,6 +57,8 @@ def _readers(header: tuple[str, ...]) -> list[tuple[int, str, str, Any]]:
     for place, column in enumerate(header):
         name = _RENAMED.get(column, column)
         readers += [(place, column, name, read) for names, read in kinds if name in names]
+        if column in ("mean_intvty", "median_intvty") and not any("tpot" in other for other in header):
+            readers.append((place, column, column, Row.number))
         if column.endswith("_ms") and column[:-3] in LATENCY_FIELDS:
             readers.append((place, column, column[:-3], _seconds))
     return readers
@@ -57,8 +66,13 @@ def _readers(header: tuple[str, ...]) -> list[tuple[int, str, str, Any]]:
 
 @lru_cache(maxsize=16)
 def _extra_columns(header: tuple[str, ...]) -> list[str]:
-    known = {column for _, column, _, _ in _readers(header)} | _DERIVED | _OWN
+    known = {column for _, column, _, _ in _readers(header)} | _OWN
+    known |= _DERIVED if "row_id" in header else _DERIVED - {"load", "rig", *(() if "tp" in header else ["layout"])}
     return [column for column in header if column and column not in known]
+
+
+def unused_columns(table: Table) -> list[str]:
+    return _extra_columns(table.header)
 
 
 def _seconds(line: Row, column: str) -> float | None:
@@ -73,16 +87,45 @@ def _date(line: Row) -> str:
         return line.local_date("date").isoformat()
 
 
+def _load(line: Row) -> dict[str, Any]:
+    """What the line states of its load's shape. A closed loop's rate is `inf`."""
+    load = {
+        name: "inf" if line.text(name).lower() in ("inf", "infinity") else line.number(name)
+        for name in LOAD_FIELDS
+        if line.text(name)
+    }
+    if load.get("prefix_len"):
+        load["prefix_len"] = line.whole("prefix_len")
+    return {name: value for name, value in load.items() if value is not None}
+
+
 def _own_fields(line: Row) -> dict[str, Any]:
     """The `infersweep` object, so that an invalid or projected row is still one after a trip through a CSV."""
-    own: dict[str, Any] = {name: line.text(name) for name in ("config_key", "command", "reasons")}
-    own |= {"finished_at": _date(line), "projected": line.flag("projected")}
-    own["short"] = line.text("workload") == SHORT_REPLAY
-    own["extra"] = {column: line.text(column) for column in _extra_columns(line.table.header)}
+    if (verdict := line.text("verdict").lower()) not in _VERDICTS:
+        choices = ", ".join(filter(None, _VERDICTS))
+        raise InputError(line.fault(f'verdict is "{line.text("verdict")[:40]}"; write one of {choices}'))
+    own: dict[str, Any] = {name: line.text(name) for name in ("config_key", "command", "reasons", "warnings")}
+    own |= {"finished_at": _date(line), "projected": line.flag("projected") or verdict == "projected"}
+    own |= {"short": line.text("workload") == SHORT_REPLAY, "load": _load(line)}
+    own["method_version"] = line.whole("method_version")
+    own["environment"] = (device := line.text("device")) and {"hardware": device}
+    own["extra"] = {column: line.text(column) for column in unused_columns(line.table)}
     own = {name: value for name, value in own.items() if value}
-    if line.flag("valid") is False or line.text("verdict") in ("valid", "invalid"):
-        own["valid"] = line.flag("valid") is not False and line.text("verdict") != "invalid"
+    if line.flag("valid") is False or verdict in ("valid", "invalid"):
+        own["valid"] = line.flag("valid") is not False and verdict != "invalid"
     return own
+
+
+def _lengths(line: Row) -> dict[str, Any]:
+    """Those that a line's `workload` names, as `8k1k` and `2000_500` do."""
+    workload = line.text("workload").lower()
+    if workload.startswith("agentic"):
+        return {"scenario_type": "agentic-coding"}
+    if workload in ("", "unknown") or (line.text("isl") and line.text("osl")):
+        return {}
+    if not (named := _LENGTHS.fullmatch(workload)):
+        raise InputError(line.fault(f'workload is "{workload[:40]}"; write it as 8k1k or 2000_500, or add isl and osl'))
+    return {"isl": int(named[1]) * (1024 if named[2] else 1), "osl": int(named[3]) * (1024 if named[4] else 1)}
 
 
 def record_of_csv(line: Row) -> Record:
@@ -97,8 +140,7 @@ def record_of_csv(line: Row) -> Record:
         row |= {"infmax_model_prefix": line.text("model"), "model": checkpoint}
     if runner := line.text("runner"):
         row["hw"] = runner
-    if line.text("workload").startswith("agentic"):
-        row["scenario_type"] = "agentic-coding"
+    row = _lengths(line) | row
     if "prefill_tp" in row or row.get("disagg"):  # the plain columns then describe the decode side
         decode = {f"decode_{name}": row.pop(name) for name in (*_SIZES, "dp_attention") if name in row}
         row = {"prefill_tp": decode.get("decode_tp", 1), "is_multinode": True} | decode | row
@@ -114,7 +156,8 @@ def _seal(record: Record) -> str:
     """A checksum of what a CSV keeps of a row. While it holds, the line is a copy of the row that `row_id` names."""
     # Single precision hides the change of unit, and the last digits that a spreadsheet cuts off.
     figures = array("f", [value for name, value in record.metrics.items() if name in _FIGURES])
-    labels = (*record.identity, record.date, record.image, record.config_key, record.verdict)
+    point = (value for name, value in record.identity._asdict().items() if name != "rig" and (value or name != "load"))
+    labels = (*point, record.date, record.image, record.config_key, record.verdict)
     return f"{zlib.crc32(ascii(labels).encode() + figures.tobytes()):08x}"
 
 
@@ -163,6 +206,7 @@ COLUMNS = (
     *("power_metric_schema_version", "disagg", "offload", *_sizes(None), *_sizes(None, "prefill_")),
     *(name for role in _ROLES for name in (f"{role}_num_workers", f"num_{role}_gpu", f"{role}_hw")),
     *("checkpoint", "runner", "version", "date", "config_key", "command", "origin", "row_id"),
+    *("warnings", "load", "rig", *LOAD_FIELDS, *RIG_FIELDS),
 )
 
 
@@ -176,6 +220,7 @@ def flatten(record: Record) -> dict[str, Any]:
         "valid": record.valid,
         "projected": record.projected,
         "reasons": "; ".join(record.reasons),
+        "warnings": "; ".join(record.warnings),
         "repeats": len(record.repeats("tput_per_gpu")) or 1,
         "checkpoint": record.checkpoint,
         "runner": record.runner,
@@ -186,7 +231,8 @@ def flatten(record: Record) -> dict[str, Any]:
         "origin": record.origin,
         "row_id": f"{record.key.hex()}-{_seal(record)}",
     }
-    return columns | {name: text for name, text in record.extra.items() if name not in columns}
+    columns |= {name: "inf" if value == math.inf else value for name, value in record.conditions.items()}
+    return columns | {name: text for name, text in (record.settings | record.extra).items() if name not in columns}
 
 
 def flat_csv(lines: Sequence[dict[str, Any]]) -> str:

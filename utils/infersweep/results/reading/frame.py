@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from infersweep.core.messages import count
+from infersweep.results.reading.conditions import LOAD_FIELDS
 from infersweep.results.reading.flat import COLUMNS, FIGURE_COLUMNS, flatten
 from infersweep.results.reading.records import admit
 from infersweep.results.reading.sources import load
@@ -32,4 +33,4 @@ def load_results(*paths: str | os.PathLike[str], invalid: bool = False, projecte
     for caveat in loaded.caveats:
         warnings.warn(caveat, stacklevel=2)
     frame = pd.DataFrame([flatten(record) for record in records]) if records else pd.DataFrame(columns=COLUMNS)
-    return frame.astype(dict.fromkeys(FIGURE_COLUMNS, float))
+    return frame.astype(dict.fromkeys((*FIGURE_COLUMNS, *LOAD_FIELDS), float))

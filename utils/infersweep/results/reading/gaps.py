@@ -36,8 +36,8 @@ def gap_of(record: Record) -> Gap:
 
 
 def _planned_gap(planned: PlannedPoint, kind: GapKind, reasons: Sequence[str]) -> Gap:
-    point = planned.point
-    return Gap(str(point), kind, tuple(reasons), identity_of_point(point), planned.fingerprint, point.kind is Kind.EVAL)
+    point, identity = planned.point, identity_of_point(planned.point, planned.load)
+    return Gap(str(point), kind, tuple(reasons), identity, planned.fingerprint, point.kind is Kind.EVAL)
 
 
 def gaps_of_run(plan: Plan, results: Sequence[Result]) -> list[Gap]:
@@ -61,8 +61,10 @@ def gaps_of_run(plan: Plan, results: Sequence[Result]) -> list[Gap]:
 def gaps_of_rows(plan: Plan, records: Sequence[Record], scores: Sequence[Score]) -> list[Gap]:
     """For a folder that has the plan and the rows, but not the results behind them."""
     # Rows of another harness have no fingerprint, and stand for whichever point has their identity.
-    present = {(False, record.identity) for record in records if not record.fingerprint}
-    present |= {(True, score.identity) for score in scores if not score.fingerprint}
+    present = {(False, record.identity.bare) for record in records if not record.fingerprint}
+    present |= {(True, score.identity.bare) for score in scores if not score.fingerprint}
     gaps = (_planned_gap(planned, "missing", ["no result was recorded"]) for planned in plan.points)
     fingerprints = {record.fingerprint for record in records} | {score.fingerprint for score in scores}
-    return [gap for gap in gaps if gap.fingerprint not in fingerprints and (gap.is_eval, gap.identity) not in present]
+    return [
+        gap for gap in gaps if gap.fingerprint not in fingerprints and (gap.is_eval, gap.identity.bare) not in present
+    ]

@@ -4,7 +4,19 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from infersweep.core.point import Agentic, FixedLength, MultiNode, Parallelism, Point, Role, hardware_of
+from infersweep.core.job import LoadSettings
+from infersweep.core.point import (
+    Agentic,
+    FixedLength,
+    Kind,
+    MultiNode,
+    Parallelism,
+    Point,
+    Role,
+    gpu_type_of,
+    hardware_of,
+)
+from infersweep.results.reading.conditions import load_label, load_of
 from infersweep.results.reading.metrics import number_in, section
 
 # A fast or short trace replay is a workload of its own, so that it never shares a curve or a baseline with a full one.
@@ -23,9 +35,13 @@ class Series(NamedTuple):
     framework: str
     precision: str
     spec: str
+    load: str
+    rig: str
 
     def __str__(self) -> str:
-        return " ".join(part for part in self if part not in ("", "none"))
+        *names, load, rig = self
+        conditions = ", ".join(filter(None, (load, rig)))
+        return " ".join(name for name in names if name not in ("", "none")) + f" ({conditions})" * bool(conditions)
 
 
 class Identity(NamedTuple):
@@ -35,6 +51,8 @@ class Identity(NamedTuple):
     framework: str
     precision: str
     spec: str
+    load: str  # how the load's shape departs from the usual one
+    rig: str  # the device or method, only where the rows at hand mix several under one name
     offload: str
     gpus: int
     layout: str
@@ -43,6 +61,16 @@ class Identity(NamedTuple):
     @property
     def series(self) -> Series:
         return Series(*self[: len(Series._fields)])  # type: ignore[arg-type]
+
+    @property
+    def as_planned(self) -> "Identity":
+        """Without what only measuring tells."""
+        return self._replace(rig="") if self.rig else self
+
+    @property
+    def bare(self) -> "Identity":
+        """Without what a row may leave unknown."""
+        return self._replace(load="", rig="") if self.load or self.rig else self
 
     @property
     def is_replay(self) -> bool:
@@ -88,7 +116,7 @@ def whole_in(row: Mapping[str, Any], key: str, default: int = 0) -> int:
 
 
 def is_true(value: object) -> bool:
-    return str(value).lower() in ("true", "1")
+    return str(value).lower() in ("true", "1", "on", "yes")
 
 
 def _parallelism(row: Mapping[str, Any], prefix: str = "") -> Parallelism:
@@ -109,7 +137,17 @@ def topology_of(row: Mapping[str, Any]) -> Parallelism | MultiNode:
 
 def _hardware(row: Mapping[str, Any]) -> str:
     prefill, decode = (row.get(key) and hardware_of(_name_in(row, key)) for key in ("prefill_hw", "decode_hw"))
-    return f"{prefill}+{decode}" if prefill and decode and prefill != decode else hardware_of(_name_in(row, "hw"))
+    if prefill and decode and prefill != decode:
+        return f"{prefill}+{decode}"
+    label, found = _name_in(row, "hw"), text_in(section(row, "infersweep", "environment"), "hardware")
+    # Where the label names one GPU and the machine had another, the machine is right.
+    return (gpu_type_of(label) and gpu_type_of(found)) or hardware_of(label)
+
+
+def _spec(row: Mapping[str, Any]) -> str:
+    """Rows of 2025 have a switch for MTP alone."""
+    named = _name_in(row, "spec_decoding") or "none"
+    return "mtp" if named == "none" and is_true(row.get("mtp")) else named
 
 
 def _workload(row: Mapping[str, Any]) -> str:
@@ -134,7 +172,9 @@ def identity_of(row: Mapping[str, Any], topology: Parallelism | MultiNode) -> Id
         hardware=_hardware(row),
         framework=_FRAMEWORKS.get(framework, framework),
         precision=_PRECISIONS.get(precision, precision),
-        spec=_name_in(row, "spec_decoding") or "none",
+        spec=_spec(row),
+        load=load_label(load_of(row)),
+        rig="",
         offload=_offload(row),
         gpus=whole_in(row, "num_gpus") or role_gpus or topology.gpus or 1,
         layout=str(topology),
@@ -142,7 +182,7 @@ def identity_of(row: Mapping[str, Any], topology: Parallelism | MultiNode) -> Id
     )
 
 
-def identity_of_point(point: Point) -> Identity:
+def identity_of_point(point: Point, settings: LoadSettings | None = None) -> Identity:
     """The identity that the point's row has, or would have had."""
     what = point.deployment
     row = {"hw": point.runner, "model": what.model_prefix, "conc": point.conc, "spec_decoding": what.spec_decoding}
@@ -150,6 +190,8 @@ def identity_of_point(point: Point) -> Identity:
     row["offloading"] = what.kv_offload.backend.name if what.kv_offload else ""
     if isinstance(what.topology, MultiNode):
         row |= {"prefill_hw": what.topology.prefill.hardware, "decode_hw": what.topology.decode.hardware}
+    if settings and point.kind is Kind.THROUGHPUT:
+        row |= settings.shape
     load = point.workload
     short = isinstance(load, Agentic) and (load.fast or load.duration_s < SHORTEST_FULL_REPLAY_S)
     return identity_of(row, what.topology)._replace(workload=SHORT_REPLAY if short else str(load))

@@ -70,6 +70,9 @@ def metrics_of(row: Mapping[str, Any]) -> dict[str, float]:
     for name in THROUGHPUT_FIELDS + LATENCY_FIELDS + (() if power_problem(row) else POWER_FIELDS):
         if name in fields and (value := number_in(fields[name])):
             metrics[name] = value
+    for name in ("mean_intvty", "median_intvty"):  # a table may give these in place of TPOT
+        if _TPOT_BEHIND[name] not in fields and (value := number_in(fields.get(name))):
+            metrics[_TPOT_BEHIND[name]] = 1 / value
     # Older trace replay rows publish the fast tail as p90 interactivity, so it is always derived afresh.
     return metrics | {name: interactivity(metrics[tpot]) for name, tpot in _TPOT_BEHIND.items() if tpot in metrics}
 

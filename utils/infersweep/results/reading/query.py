@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from infersweep.core.errors import InfersweepError, suggestion
 from infersweep.results.frontier import by_series, pareto
 from infersweep.results.reading.identity import Identity, folded
+from infersweep.results.reading.metrics import STATISTICS
 from infersweep.results.reading.records import TYPICAL, Record
 from infersweep.results.reading.sources import Loaded
 
@@ -65,6 +66,10 @@ class Limits:
             parts.insert(0, f"interactivity >= {self.min_interactivity:g} tok/s/user")
         return " and ".join(parts) + ("" if self.statistic == TYPICAL else f" ({self.statistic})")
 
+    @property
+    def quantities(self) -> list[str]:
+        return [*(["intvty"] if self.min_interactivity is not None else []), *self.max_ms]
+
     def met_by(self, record: Record) -> bool:
         """A figure that was not published meets no limit."""
         slack = 1 + 1e-12  # a figure exactly at its limit stays so through a change of unit
@@ -73,6 +78,17 @@ class Limits:
             return False
         seconds = ((record.statistic(name, self.statistic), limit) for name, limit in self.max_ms.items())
         return all(value is not None and value * 1000 <= limit * slack for value, limit in seconds)
+
+
+def unrecorded(records: Sequence[Record], quantities: Iterable[str], statistic: str) -> str:
+    """Says which of these figures no row has, and what the rows have instead. Empty if each is there."""
+    lacking = [name for name in quantities if not any(record.statistic(name, statistic) for record in records)]
+    if not (lacking and records):
+        return ""
+    names = " and ".join(dict.fromkeys("TPOT" if name == "intvty" else name.upper() for name in lacking))
+    others = [each for each in STATISTICS if any(all(r.statistic(name, each) for name in lacking) for r in records)]
+    advice = f"; --statistic may be {', '.join(others)}" if others else ""
+    return f"{names if statistic == TYPICAL else f'{statistic} of {names}'} was not recorded{advice}"
 
 
 def _throughput(record: Record) -> float:

@@ -2,24 +2,42 @@
 
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import orjson
 
 from infersweep.core.errors import Fault, InputError
+from infersweep.core.job import LoadSettings
 from infersweep.core.point import MultiNode, Parallelism
 from infersweep.core.stored import require_known_version
+from infersweep.results.reading.conditions import LOAD_FIELDS, RIG_FIELDS, Conditions, conditions_of
 from infersweep.results.reading.identity import Identity, folded, identity_of, text_in, topology_of, whole_in
 from infersweep.results.reading.metrics import closed_loop_tput, metrics_of, number_in, power_problem, section
+from infersweep.results.rows import corrected_tpot_fields
 
 TYPICAL = "typical"  # as a statistic: the median, else the mean
 _LEAST_FIGURE, _MOST_FIGURE = 1e-15, 1e15
 _ADDED_LATER = ("changelog", "recorded_at")  # fields of the `infersweep` object that the loader and history add
+_LASTING = ("tput_", "mean_", "median_", "p99_")  # the figures that the rows of every release have
+_TIME_OF_ADDING = re.compile(r".*\.\d{6}Z")  # what histories of the first release hold for a row without a date
+# Fields that are read elsewhere, that are figures, or that only keep track of a run. Any other may be a setting.
+_NO_SETTING = re.compile(
+    rf"""hw|conc|image|framework|precision|spec_decoding|disagg|isl|osl|is_multinode|scenario_type|(kv_)?offloading
+    |(infmax_)?model(_prefix)?|num_gpus|num_(prefill|decode)_gpu|{"|".join(LOAD_FIELDS)}|valid|verdict|projected
+    |((prefill|decode)_)?(tp|pp|ep|[dp]cp_size|dp_attention|num_workers|hw)
+    |(mean|median|std|min|p[\d.]+|total|avg|joules|power|num_requests|kv_offload_(bytes|time)|cost)_.*
+    |.*(tput|throughput|ttft|tpot|e2el|intvty|latency|hit_rate|usage|duration|pool_tokens|fingerprint).*|.*_(url|at)
+    |(run|job|repeat|rep|trial|attempt|case|row)(_?(id|no|number))?|id|index|unnamed.*|seed|completed|failed
+    |date|time|timestamp|url|ref|source|commit|sha|notes?|comments?""",
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +62,7 @@ class Record:
     date: str  # ISO 8601, UTC; empty where the row does not say
     origin: str  # file and line
     row: dict[str, Any]  # in the shape of agg_bmk.json
+    conditions: Conditions
 
     @property
     def ours(self) -> dict[str, Any]:
@@ -55,7 +74,7 @@ class Record:
 
     @property
     def projected(self) -> bool:
-        return bool(self.ours.get("projected"))
+        return bool(self.ours.get("projected")) or self.row.get("projected") is True
 
     @property
     def measured(self) -> bool:
@@ -68,6 +87,19 @@ class Record:
         if not self.measured:
             return "projected" if self.valid else "invalid"
         return "valid" if "valid" in self.ours else "unchecked"
+
+    @property
+    def warnings(self) -> list[str]:
+        return texts_in(self.ours.get("warnings"))
+
+    @property
+    def lacks_load(self) -> bool:
+        """Whether it is a fixed-length row of ours from before rows stated their load."""
+        return bool(self.isl and self.fingerprint) and "load" not in self.ours
+
+    @property
+    def date_is_of_adding(self) -> bool:
+        return bool(_TIME_OF_ADDING.fullmatch(self.date)) and self.date == self.ours.get("recorded_at")
 
     @property
     def checkpoint(self) -> str:
@@ -111,19 +143,38 @@ class Record:
         if original := text_in(self.ours, "copy_of"):
             with suppress(ValueError):
                 return bytes.fromhex(original)
-        ours = {name: value for name, value in self.ours.items() if name not in _ADDED_LATER}
-        return hashlib.sha256(encode({**self.row, "infersweep": ours})).digest()[:16]
+        if self.fingerprint and (finished := self.ours.get("finished_at")):
+            # Each release makes a run's rows afresh, with more fields, so only what was observed counts.
+            figures = {name: f"{value:.9g}" for name, value in self.metrics.items() if name.startswith(_LASTING)}
+            rig = [self.conditions.get(name) for name in RIG_FIELDS]
+            point = (self.fingerprint, finished, *self.identity.bare, *rig, self.runner, self.image, self.verdict)
+            content = {"point": point, "figures": figures, "repeats": self.repeats("tput_per_gpu")}
+        else:
+            ours = {name: value for name, value in self.ours.items() if name not in _ADDED_LATER}
+            content = {**self.row, "infersweep": ours}
+        return hashlib.sha256(encode(content)).digest()[:16]
 
     @property
     def power_problem(self) -> str | None:
         return power_problem(self.row)
 
     @property
-    def variant(self) -> tuple[str, ...]:
-        """What tells apart two points of one sweep that have the same identity."""
-        router = text_in(section(self.row, "router"), "name")
-        details = (text_in(self.row, key) for key in ("kv_p2p_transfer", "allocated_cpu_dram_gb"))
-        return self.config_key, folded(self.runner), folded(self.checkpoint), router, *details
+    def settings(self) -> dict[str, str]:
+        """The fields that mean nothing to us, and may be what two rows differ in."""
+        fields = {**self.row, **section(self.ours, "extra")}
+        named = ((name, fields[name]) for name in _setting_names(tuple(fields)))
+        return {name: text for name, value in named if (text := _setting_text(value))}
+
+    @property
+    def variant(self) -> tuple[tuple[str, str], ...]:
+        """The details, by name, that may tell apart two points with the same identity."""
+        details = {"config": self.config_key, "runner": folded(self.runner), "checkpoint": folded(self.checkpoint)}
+        details["router"] = text_in(section(self.row, "router"), "name")
+        return tuple(sorted((name, text) for name, text in (self.settings | details).items() if text))
+
+    def details(self, names: Iterable[str]) -> tuple[str, ...]:
+        variant = dict(self.variant)
+        return tuple(variant.get(name, "") for name in names)
 
     def statistic(self, quantity: str, statistic: str = TYPICAL) -> float | None:
         """A latency, or `intvty`."""
@@ -164,6 +215,18 @@ class Record:
         return values or ([self.metrics[metric]] if metric in self.metrics else [])
 
 
+@lru_cache(maxsize=64)
+def _setting_names(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if not _NO_SETTING.fullmatch(name)]
+
+
+def _setting_text(value: object) -> str:
+    """Empty for what is no setting. A fraction with many digits was measured, as 0.85 or 64 seldom is."""
+    if (number := number_in(value)) is not None:
+        return f"{number:.15g}" if number.is_integer() or float(f"{number:.2g}") == number else ""
+    return folded(str(value).strip()) if isinstance(value, str | bool) else ""
+
+
 def encode(row: Mapping[str, Any]) -> bytes:
     """A row as JSON with sorted keys."""
     try:
@@ -196,7 +259,7 @@ def _date(row: Mapping[str, Any]) -> str:
 
 def _reasons(row: Mapping[str, Any], metrics: Mapping[str, float]) -> tuple[str, ...]:
     ours = section(row, "infersweep")
-    if ours.get("valid") is False:
+    if ours.get("valid") is False or row.get("valid") is False:
         return tuple(texts_in(ours.get("reasons"))) or ("invalid: no reason was recorded",)
     if row.get("num_requests_successful") == 0 or section(row, "benchmark_outcome").get("status") == "failed":
         return ("failed: the row reports a failed benchmark",)
@@ -205,6 +268,19 @@ def _reasons(row: Mapping[str, Any], metrics: Mapping[str, float]) -> tuple[str,
     if not metrics or row.get("tput_per_gpu") == 0:
         return ("nothing_measured: the row has no throughput or latency above zero",)
     return ()
+
+
+def _with_corrected_tpot(row: dict[str, Any]) -> dict[str, Any]:
+    """A row from before rows stated their load may take a first chunk for one token, and hold the right TPOT aside."""
+    ours = section(row, "infersweep")
+    if "load" in ours or not (corrected := corrected_tpot_fields(row, ours)):
+        return row
+    # Each repeat's own correction is lost, so all get that of the median one.
+    repeats = dict(section(ours, "repeats"))
+    for name in repeats.keys() & corrected.keys():
+        if isinstance(repeats[name], list) and (published := number_in(row.get(name))):
+            repeats[name] = [(number_in(value) or 0) * corrected[name] / published for value in repeats[name]]
+    return row | corrected | {"infersweep": ours | ({"repeats": repeats} if repeats else {})}
 
 
 def record_of(row: dict[str, Any], origin: str) -> Record:
@@ -217,8 +293,17 @@ def record_of(row: dict[str, Any], origin: str) -> Record:
             raise ValueError(f"is not a result row: it names no {' and no '.join(lacking)}; complete or remove it")
     except ValueError as error:
         raise InputError(Fault(origin, None, str(error))) from None
+    row = _with_corrected_tpot(row)
     metrics = metrics_of(row)
-    return Record(identity, topology, isl, osl, metrics, _reasons(row, metrics), _date(row), origin, row)
+    return Record(
+        identity, topology, isl, osl, metrics, _reasons(row, metrics), _date(row), origin, row, conditions_of(row)
+    )
+
+
+def with_load(record: Record, load: LoadSettings | None) -> Record:
+    if not (load and record.lacks_load):
+        return record
+    return record_of({**record.row, "infersweep": {**record.ours, "load": load.shape}}, record.origin)
 
 
 def admit(records: Iterable[Record], *, invalid: bool, projected: bool) -> tuple[list[Record], Counter[str]]:
@@ -232,18 +317,3 @@ def admit(records: Iterable[Record], *, invalid: bool, projected: bool) -> tuple
         else:
             kept.append(record)
     return kept, left_out
-
-
-def in_time_order(records: Iterable[Record]) -> list[Record]:
-    """Oldest first. Undated rows come before all others, and ties keep their order."""
-    return sorted(records, key=lambda record: record.date.removesuffix("Z"))
-
-
-def latest(records: Iterable[Record]) -> list[Record]:
-    """The newest valid measurement of each point. An invalid or projected row stays only where it is the newest."""
-    kept: dict[tuple[object, ...], Record] = {}
-    for record in in_time_order(records):
-        point = (record.identity, record.variant, record.projected)
-        kept.pop((*point, False), None)
-        kept[*point, record.valid] = record
-    return list(kept.values())

@@ -7,6 +7,7 @@ from typing import Any
 from infersweep.core.errors import Fault, InputError
 from infersweep.results.reading.identity import Identity, identity_of, text_in, topology_of
 from infersweep.results.reading.metrics import number_in, section
+from infersweep.results.reading.records import texts_in
 
 _ANSWER_COUNTS = ("wrong", "truncated", "errored")
 
@@ -21,6 +22,8 @@ class Score:
     passed: bool | None  # None where no threshold was applied
     answers: dict[str, int]  # how many were wrong, truncated and errored, where that is known
     fingerprint: str
+    void: bool  # too many answers never came for there to be a score
+    warnings: tuple[str, ...]
 
     @property
     def series_name(self) -> str:
@@ -36,7 +39,7 @@ class Score:
 
     @property
     def gate(self) -> str:
-        return {True: "passed", False: "failed", None: ""}[self.passed]
+        return "void" if self.void else {True: "passed", False: "failed", None: ""}[self.passed]
 
 
 def is_eval_row(row: Mapping[str, Any]) -> bool:
@@ -60,5 +63,7 @@ def score_of(row: Mapping[str, Any], origin: str) -> Score:
         samples=None if samples is None else int(samples),
         passed=fields["passed"] if isinstance(fields.get("passed"), bool) else None,
         fingerprint=text_in(fields, "fingerprint"),
+        void=fields.get("void") is True,
+        warnings=tuple(texts_in(fields.get("warnings"))),
         answers={kind: int(n) for kind in _ANSWER_COUNTS if (n := number_in(fields.get(kind))) is not None},
     )
