@@ -26,6 +26,19 @@ on:
 permissions: {}
 
 jobs:
+  # A commit on none of our branches and tags is a fork's. The plan job runs its code, so it cannot be asked.
+  origin:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    permissions: {contents: read}
+    outputs:
+      ours: ${{ steps.find.outputs.ours }}
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with: {ref: "${{ inputs.ref || github.sha }}", fetch-depth: 0, persist-credentials: false}
+      - id: find
+        run: git for-each-ref --count=1 --contains=HEAD --format='ours=%(objectname)' refs/remotes/origin refs/tags >>"$GITHUB_OUTPUT"
+
   plan:
     runs-on: ubuntu-latest
     timeout-minutes: 30
@@ -46,13 +59,14 @@ jobs:
         with: {name: sweep-plan, path: sweep-work/plan, overwrite: true}
 
   sweep:
-    needs: plan
+    needs: [origin, plan]
     permissions: {contents: read, actions: read}
     uses: ./.github/workflows/sweep.yml
     with:
       matrices: ${{ needs.plan.outputs.matrices }}
       sha: ${{ needs.plan.outputs.sha }}
+      fork: ${{ !needs.origin.outputs.ours }}
     secrets:
-      HF_TOKEN: ${{ secrets.HF_TOKEN || secrets.INFERENCEX_OFFICIAL_RO_HF_TOKEN }}
-      MODAL_TOKEN_ID: ${{ secrets.MODAL_TOKEN_ID }}
-      MODAL_TOKEN_SECRET: ${{ secrets.MODAL_TOKEN_SECRET }}
+      HF_TOKEN: ${{ needs.origin.outputs.ours && (secrets.HF_TOKEN || secrets.INFERENCEX_OFFICIAL_RO_HF_TOKEN) || !needs.origin.outputs.ours && secrets.FORK_HF_TOKEN || '' }}
+      MODAL_TOKEN_ID: ${{ needs.origin.outputs.ours && secrets.MODAL_TOKEN_ID || '' }}
+      MODAL_TOKEN_SECRET: ${{ needs.origin.outputs.ours && secrets.MODAL_TOKEN_SECRET || '' }}

@@ -6,6 +6,7 @@ on:
     inputs:
       matrices: {type: string, required: true, description: "The output of `infersweep ci plan`"}
       sha: {type: string, required: true, description: The commit that was planned}
+      fork: {type: boolean, default: false, description: "That commit is not this repository's own"}
     secrets:
       HF_TOKEN: {}
       MODAL_TOKEN_ID: {}
@@ -22,6 +23,12 @@ jobs:
     timeout-minutes: &minutes ${{ matrix.job.minutes }}
     permissions: &read {contents: read, actions: read}
     steps: &steps
+      - name: Hide the runner's own secrets from a fork's code
+        if: matrix.job.id && inputs.fork
+        shell: bash
+        run: |
+          compgen -e | awk '!/^ACTIONS_/ && toupper($0) ~ /(TOKEN(_ID)?|SECRET|PASSWORD|_KEY(_ID)?|_PAT|CREDENTIALS?)$/ {
+            print $0 "=" }' >>"$GITHUB_ENV"
       - if: matrix.job.id
         uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: {ref: "${{ inputs.sha }}", persist-credentials: false}
@@ -33,8 +40,8 @@ jobs:
         # A secret that is not set arrives empty, and under its own name would hide the one in the runner's .env.
         env:
           REPOSITORY_HF_TOKEN: ${{ secrets.HF_TOKEN }} # zizmor: ignore[secrets-outside-env]
-          REPOSITORY_MODAL_TOKEN_ID: ${{ secrets.MODAL_TOKEN_ID }} # zizmor: ignore[secrets-outside-env]
-          REPOSITORY_MODAL_TOKEN_SECRET: ${{ secrets.MODAL_TOKEN_SECRET }} # zizmor: ignore[secrets-outside-env]
+          REPOSITORY_MODAL_TOKEN_ID: ${{ matrix.job.modal && secrets.MODAL_TOKEN_ID || '' }} # zizmor: ignore[secrets-outside-env]
+          REPOSITORY_MODAL_TOKEN_SECRET: ${{ matrix.job.modal && secrets.MODAL_TOKEN_SECRET || '' }} # zizmor: ignore[secrets-outside-env]
 
   # A matrix holds 256 jobs and is the scope of fail-fast. The planner deals the jobs out over these 16.
   m1:

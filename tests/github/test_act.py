@@ -25,6 +25,7 @@ shares_the_full_sweep = pytest.mark.xdist_group("act-full-sweep")
 
 ALL_POINTS = [("fast", 1), ("fast", 2), ("slow", 2), ("slow", 4)]
 DASHBOARD = {"DASHBOARD_REPOSITORY": "acme/dashboard"}
+SECRETS = {name: f"dummy-{name}" for name in ("HF_TOKEN", "FORK_HF_TOKEN", "MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET")}
 
 
 def points(ran):
@@ -223,8 +224,16 @@ def test_an_agentic_job_alone_gives_rows_traces_and_run_stats(hub, project):
     assert inconsistencies(run.folder) == []
 
 
-def test_a_label_from_a_maintainer_sweeps_a_forks_merge_commit(hub, project):
-    pull = project.open_pull(["agentx-fast", "sweep-enabled"], [SLOW], head_repo="stranger/sweeps")
+def noting_secrets(project):
+    """A change after which each job's code notes the secrets that it can see, and a way to read them."""
+    name, notes = ".github/actions/infersweep/install.sh", project.root.parent / "notes"
+    script = f"{(project.root / name).read_text()}env | sed -n 's/.*=dummy-//p' >>{notes}\n"
+    return {name: script}, lambda: set(notes.read_text().split())
+
+
+def test_a_label_from_a_maintainer_sweeps_a_forks_merge_commit_with_only_the_secret_for_forks(hub, project):
+    files, seen = noting_secrets(project)
+    pull = project.open_pull(["agentx-fast", "sweep-enabled"], [SLOW], files, head_repo="stranger/sweeps")
     hub.test_merge(pull)
     event = {"action": "labeled", "label": {"name": "sweep-enabled"}, "sender": {"login": "maintainer"}}
     approval = hub.add_run("trusted-external-sweep.yml", "pull_request_target", "main")
@@ -232,8 +241,8 @@ def test_a_label_from_a_maintainer_sweeps_a_forks_merge_commit(hub, project):
     _, run = hub.runs.values()
     assert run.title == f"e2e Test - External PR #1 @ {hub.sha(pull.branch)[:12]}"
     assert f"runs/{run.id}" in hub.comments[0]["body"]
-    ran = act(hub, run, {"inputs": run.inputs}, hub.sha("main"))
-    assert points(ran) == [("slow", 2)]
+    ran = act(hub, run, {"inputs": run.inputs}, hub.sha("main"), secrets=SECRETS)
+    assert points(ran) == [("slow", 2)] and seen() == {"FORK_HF_TOKEN"}
     assert ran.read("sweep-plan", "sweep.json")["sha"] == pull.test_merge
     assert "(lowest concurrency only, agentx-fast)" in ran.summary
 
@@ -247,16 +256,28 @@ def test_an_eval_job_is_scored_by_lm_eval_within_the_dispatchs_limit(hub, projec
         "benchmarks/toy.yaml": dump({"evals": {"data": "problems.jsonl"}}),
         "problems.jsonl": "".join(f"{json.dumps(problem)}\n" for problem in problems),
     }
-    project.commit("main", files)
+    noting, seen = noting_secrets(project)
+    project.commit("main", files | noting)
     command = "full-sweep --config-files configs/toy-master.yaml --evals-only"
     run = hub.add_run("e2e-tests.yml", "workflow_dispatch", "main")
-    ran = act(hub, run, {"inputs": {"generate-cli-command": command, "eval-limit": "3"}}, hub.sha("main"))
+    inputs = {"generate-cli-command": command, "eval-limit": "3"}
+    ran = act(hub, run, {"inputs": inputs}, hub.sha("main"), secrets=SECRETS)
+    assert seen() == {"HF_TOKEN"}
     assert run.conclusion == "success" and "results_bmk" not in run.artifacts
     (row,) = ran.read("eval_results_all", "agg_eval_all.json")
     assert (row["task"], row["score"], row["n_eff"]) == ("gsm8k", 1, 3) and "100.0%" in ran.summary
     (name,) = ran.named("eval_toy_8k1k_toy_8k1k")
     assert ran.read(name, "meta_env.json")["conc"] == 16 and any((run.folder / name).glob("results*.json"))
     assert inconsistencies(run.folder) == []
+
+
+def test_a_swe_bench_job_gets_modals_secrets(hub, project):
+    noting, seen = noting_secrets(project)
+    project.commit("main", noting | {"benchmarks/evals.yaml": "evals: {task: swebench_lite, data: none.jsonl}"})
+    command = f"test-config --config-files configs/toy-master.yaml --config-keys {FAST} --conc 2 --all-evals"
+    run = hub.add_run("e2e-tests.yml", "workflow_dispatch", "main")
+    act(hub, run, {"inputs": {"generate-cli-command": command}}, hub.sha("main"), secrets=SECRETS)
+    assert seen() == {"HF_TOKEN", "MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET"}
 
 
 def test_a_new_scaffold_sweeps_the_real_llama_cpp_with_no_api_and_the_infersweep_on_path(hub, tmp_path, llama):

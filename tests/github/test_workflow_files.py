@@ -1,5 +1,6 @@
 """What act does not exercise, read from the files; and the linters."""
 
+import os
 import re
 import subprocess
 
@@ -65,3 +66,13 @@ def test_gpu_machines_can_only_read_and_never_see_the_dashboards_token():
     assert set(jobs["canary"]["permissions"].values()) == {"read"}
     assert [name for name, job in jobs.items() if "DASHBOARD_TOKEN" in str(job)] == ["publish"]
     assert jobs["publish"]["if"].startswith("${{ !cancelled() &&")
+
+
+def test_a_runners_own_secrets_are_emptied_before_a_forks_code_arrives(tmp_path):
+    step = workflow("sweep.yml")["jobs"]["canary"]["steps"][0]
+    secrets = ["AWS_SECRET_ACCESS_KEY", "HF_TOKEN", "MODAL_TOKEN_ID"]
+    env = dict.fromkeys([*secrets, "ACTIONS_RUNTIME_TOKEN", "TOKENIZERS_PARALLELISM"], "dummy")
+    env |= {"PATH": os.environ["PATH"], "GITHUB_ENV": str(tmp_path / "env")}
+    subprocess.run(["bash", "-eo", "pipefail", "-c", step["run"]], env=env, check=True)
+    assert "inputs.fork" in step["if"]
+    assert sorted((tmp_path / "env").read_text().split()) == [f"{name}=" for name in secrets]

@@ -1,10 +1,13 @@
 """A site's own script: what it is given, and how what it leaves is judged."""
 
+import gzip
 import json
 import os
 import signal
 import subprocess
 import sys
+import tarfile
+import zipfile
 from dataclasses import replace
 
 import pytest
@@ -47,6 +50,10 @@ def deliver(checkout, site):
         return delivered
 
     return run
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
 
 
 def codes(delivered):
@@ -127,6 +134,82 @@ def test_what_is_left_moves_into_the_job_and_the_rest_of_the_checkout_stays(deli
     assert {path.name for path in checkout.iterdir()} == {"private.txt", "raw.json", "results", "runners", "smi.csv"}
 
 
+def test_only_the_scripts_own_files_leave_the_checkout(deliver, checkout, site):
+    write_files(checkout, {"gpu_metrics_notes.txt": "mine"})
+    meanwhile = "mkdir results; touch results/{history.db,monday.json,my-run.log}; echo more >> gpu_metrics_notes.txt"
+    deliver(f"{LEAVE_RESULT}; {meanwhile}; touch results/server.log")
+    assert names_in(checkout / "results") == ["history.db", "monday.json", "my-run.log"]
+    assert names_in(site.folder / "results") == ["my-run.log", "server.log"]
+    assert (checkout / "gpu_metrics_notes.txt").read_text() == "minemore\n"
+
+
+def test_archives_are_repacked_without_secrets_or_left_where_they_are(deliver, checkout, site, monkeypatch, capsys):
+    monkeypatch.setenv("HF_TOKEN", "dummy-hf-123456")
+    script = f"""
+        set -x; export SITE_TOKEN=Zx81kQp0Lm42vB; mkdir LOGS in; cd in
+        echo "up with $HF_TOKEN" > a.log; gzip -k a.log; {sys.executable} -m zipfile -c b.zip a.log.gz
+        printf '\\x28\\xb5\\x2f\\xfd%s' $HF_TOKEN > c.zst; ln -s a.log link
+        tar czf ../multinode_server_logs.tar.gz a.log b.zip c.zst link
+        {sys.executable} -m tarfile -c ../LOGS/d.tar.xz a.log; {sys.executable} -m tarfile -c ../LOGS/e.tar.bz2 a.log
+        cp a.log.gz ../LOGS/unnamed; cp c.zst ../LOGS; head -c 30 a.log.gz > ../LOGS/cut.gz
+    """
+    deliver(script)
+    blanked = b"up with [secret]\n"
+    with tarfile.open(site.folder / "multinode_server_logs.tar.gz") as archive:
+        assert archive.getnames() == ["a.log", "b.zip", "link"] and archive.extractfile("a.log").read() == blanked
+        assert gzip.decompress(zipfile.ZipFile(archive.extractfile("b.zip")).read("a.log.gz")) == blanked
+    for name in ("d.tar.xz", "e.tar.bz2"):
+        with tarfile.open(site.folder / "LOGS" / name) as archive:
+            assert archive.extractfile("a.log").read() == blanked
+    assert gzip.decompress((site.folder / "LOGS/unnamed").read_bytes()) == blanked
+    assert names_in(site.folder / "LOGS") == ["d.tar.xz", "e.tar.bz2", "unnamed"]
+    assert names_in(checkout / "LOGS") == ["c.zst", "cut.gz"]
+    assert "cut.gz is left out" in capsys.readouterr().err
+    assert "SITE_TOKEN=[secret]" in (site.folder / "script.log").read_text()
+
+
+@pytest.mark.parametrize(("evals", "modal"), [("{}", []), ("{task: swebench_lite}", ["MODAL_TOKEN_SECRET"])])
+def test_a_script_gets_the_secrets_of_the_contract_and_those_that_it_lists(tmp_path, evals, modal):
+    secrets = ["GH_TOKEN", "HF_TOKEN", "MODAL_TOKEN_SECRET", "NGC_API_KEY"]
+    script = "# pass-env: NGC_API_KEY\necho $GH_TOKEN; env | grep =dummy- | cut -d= -f1 | sort > given"
+    toy_repository(
+        tmp_path, "unused", files={"runners/launch_old.sh": f"{script}; exit 1", "benchmarks/e.yaml": f"evals: {evals}"}
+    )
+    env = {name: f"dummy-{len(name)}" for name in secrets}
+    said = run_toy(tmp_path, "--fleet", "old", "--all-evals", env=env, expect=1).stderr
+    assert (tmp_path / "given").read_text().split() == ["HF_TOKEN", *modal, "NGC_API_KEY"]
+    assert "# pass-env: GH_TOKEN" in said
+
+
+def test_a_load_that_a_script_cannot_be_given_is_refused_and_its_own_is_on_the_row(tmp_path):
+    raw = raw_result(request_rate=300, output_lens=[50] * 40)
+    files = {"runners/launch_old.sh": f"touch ran; {LEAVE_RESULT}", "raw.json": json.dumps(raw)}
+    toy_repository(tmp_path, "unused", {"toy": toy_config([4], isl=100, osl=50)}, files=files)
+    write_files(tmp_path, {"benchmarks/rate.yaml": "load: {request-rate: 2}"})
+    assert "cannot be given load.request-rate" in run_toy(tmp_path, "--fleet", "old", out="rate", expect=1).stderr
+    assert not (tmp_path / "ran").exists()
+    (tmp_path / "benchmarks/rate.yaml").unlink()
+    assert "load.requests-per-conc, load.warmups-per-conc has no effect" in run_toy(tmp_path, "--fleet", "old").stderr
+    (row,) = rows_of(tmp_path / "out")
+    assert (row["infersweep"]["load"]["request_rate"], row["infersweep"]["load"]["range_ratio"]) == (300, 1)
+
+
+@pytest.mark.parametrize(
+    ("measured", "wanted"),
+    [
+        ("Qwen/Qwen3.5-397B-A17B-FP8", []),
+        ("/models/q35-fp4", []),
+        ("qwen-alias", []),
+        ("Qwen/Qwen3.5-35B-A3B", ["label_mismatch"]),
+        ("Qwen/Qwen3-397B-A17B", ["label_mismatch"]),
+        ("deepseek-ai/DeepSeek-R1", ["label_mismatch"]),
+    ],
+)
+def test_a_result_of_plainly_another_model_is_invalid(deliver, measured, wanted):
+    point = point_of(workload=LENGTHS, model="nvidia/Qwen3.5-397B-A17B-NVFP4")
+    assert codes(deliver(LEAVE_RESULT, [point], raw_result(model_id=measured))[0]) == wanted
+
+
 def test_an_earlier_runs_result_is_not_taken_for_this_ones(deliver, checkout, site):
     stale = f"{result_filename(job_of(points=[SINGLE]), site.runner_name)}.json"
     write_files(checkout, {stale: json.dumps(raw_result())})
@@ -141,6 +224,10 @@ def test_an_earlier_runs_result_is_not_taken_for_this_ones(deliver, checkout, si
     ("changes", "wanted"),
     [
         *VERDICTS,
+        ({"total_input_tokens": 40 * 130}, []),
+        ({"total_input_tokens": 40 * 1000}, ["label_mismatch"]),
+        ({"total_input_tokens": 40 * 2}, ["label_mismatch"]),
+        ({"total_output_tokens": 40 * 500}, ["label_mismatch"]),
         ({"max_concurrency": 512}, ["result_missing", "delegate_failed"]),
         ({"output_throughput": float("nan")}, ["result_malformed"]),
         ({"infersweep": {"format_version": 99}}, ["result_malformed"]),

@@ -94,20 +94,15 @@ def test_an_installation_knows_the_wheel_or_the_checkout_that_it_equals(tmp_path
     assert not any(map(pin.is_installed_from, (str(wheel), str(tmp_path), PINNED)))
 
 
-def test_a_source_that_cannot_be_installed_falls_back_on_the_runners_own_with_a_warning(tmp_path):
+def test_a_source_that_cannot_be_installed_is_never_replaced_by_the_runners_own(tmp_path):
     write_files(tmp_path, {"bin/infersweep": "#!/bin/sh\nexit 1\n"})
-    env = {"GITHUB_PATH": str(tmp_path / "path"), "RUNNER_TEMP": str(tmp_path), "RUNNER_TOOL_CACHE": str(tmp_path)}
-
-    def install():
-        command = ["bash", ROOT / ".github/actions/infersweep/install.sh"]
-        path = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
-        return subprocess.run(command, cwd=tmp_path, env=env | path, capture_output=True, text=True)
-
     (tmp_path / "bin/infersweep").chmod(0o755)
-    assert install().stdout.startswith("::warning::infersweep could not be installed from .")
-    assert Path((tmp_path / "path").read_text().strip(), "infersweep").resolve() == tmp_path / "bin/infersweep"
-    (tmp_path / "bin/infersweep").unlink()
-    assert install().returncode == 1
+    env = {"GITHUB_PATH": str(tmp_path / "path"), "RUNNER_TEMP": str(tmp_path), "RUNNER_TOOL_CACHE": str(tmp_path)}
+    env["PATH"] = f"{tmp_path}/bin:/usr/bin:/bin"
+    command = ["bash", ROOT / ".github/actions/infersweep/install.sh"]
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 1 and "INFERSWEEP_VENV" in done.stderr
+    assert not (tmp_path / "path").exists()
 
 
 @pytest.mark.slow

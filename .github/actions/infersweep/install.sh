@@ -39,10 +39,9 @@ if [[ -n ${INFERSWEEP_VENV:-} ]]; then
 elif [[ -n $runners_own && -z $extra ]] && "$runners_own" ci is-from "$source" 2>/dev/null; then
   program=$runners_own
 elif ! install; then
-  problem="infersweep could not be installed from $source, which source.txt names"
-  [[ -n $runners_own ]] || { echo "error: $problem; see above, or run infersweep init . --workflows-only" >&2; exit 1; }
-  echo "::warning::$problem; using this runner's own $runners_own, which may be another version"
-  program=$runners_own
+  echo "error: infersweep could not be installed from $source, which source.txt names; see above," \
+    "run infersweep init . --workflows-only, or name an installation of your own in the runner's INFERSWEEP_VENV" >&2
+  exit 1
 fi
 
 # The command alone: an engine that runs as `python3 -m ...` must keep the machine's own Python.

@@ -50,7 +50,7 @@ def _stand_ins(tree):
         yield f"--local-repository={action}={folder}"
 
 
-def _command(tree, scratch, run, variables):
+def _command(tree, scratch, run, variables, secrets):
     return [
         program("act"),
         run.event,
@@ -59,6 +59,7 @@ def _command(tree, scratch, run, variables):
         *("--cache-server-addr=127.0.0.1", "--artifact-server-addr=127.0.0.1"),
         *(f"--platform={label}=-self-hosted" for label in LABELS),
         *(f"--secret=GITHUB_TOKEN={WORKFLOW_TOKEN}", f"--secret=DASHBOARD_TOKEN={DASHBOARD_TOKEN}"),
+        *(f"--secret={name}={value}" for name, value in secrets.items()),
         *(f"--var={name}={value}" for name, value in variables.items()),
         f"--env-file={scratch / 'env'}",
         *_stand_ins(tree),
@@ -141,7 +142,7 @@ def _follow(process, ran):
             _record_job(ran, entry, leg, "failure" if job in failed else "success")
 
 
-def act(hub, run, event, checkout, env=None, variables=None, path="/usr/bin:/bin"):
+def act(hub, run, event, checkout, env=None, variables=None, secrets=None, path="/usr/bin:/bin"):
     """`checkout` is the commit that holds the workflow, and that actions/checkout takes by default."""
     ran, run.conclusion = Ran(run), None
     with tempfile.TemporaryDirectory() as text:
@@ -155,7 +156,7 @@ def act(hub, run, event, checkout, env=None, variables=None, path="/usr/bin:/bin
         def command_for(api_url):
             job_env = _job_env(hub, run, checkout, api_url) | (env or {})
             (scratch / "env").write_text("".join(f"{name}={value}\n" for name, value in job_env.items()))
-            return _command(tree, scratch, run, variables or {})
+            return _command(tree, scratch, run, variables or {}, secrets or {})
 
         own = {
             "PATH": path,

@@ -46,9 +46,11 @@ _SHAPES = tuple(
 )
 # NAME=value, "name": "value" and --name value. The value is only looked at, since it may hold a pair itself.
 _PAIR = re.compile(
-    r"""(?<![\w.-])(?:(--[\w.-]++) +(?!-)|([\w.-]++)(=|\\?["'] *: *|: +))(?=\[?\\?["']?([^\s"'\\,;&]+))"""
+    r"""(?<![\w.-])(?:(--[\w.-]++) +(?!-)|([\w.-]++)(=|\\?["'] *: *|: +))(?=\[?\\?["']?([^\s"'\\,;&]{1,512}))"""
 )
 _POINTER = re.compile(r"[~.]*/[\w./-]*|[A-Z]+(_[A-Z]+)+")  # a file or a variable that holds it
+
+_Location = tuple[str | int, ...]
 
 _remembered: set[str] = set()
 
@@ -114,12 +116,17 @@ def secret_values() -> list[str]:
     return sorted((value for value in values if len(value) >= _SHORTEST_BLANKED), key=len, reverse=True)
 
 
+def redact_ours(text: str) -> str:
+    for value in secret_values():
+        text = text.replace(value, BLANK)
+    return text
+
+
 def redact(text: str) -> str:
     """The text without the secrets that we hold, nor what is plainly another."""
     if len(text) < _SHORTEST_BLANKED:
         return text
-    for value in secret_values():
-        text = text.replace(value, BLANK)
+    text = redact_ours(text)
     for shape in _SHAPES:
         text = shape.sub(_blanked, text)
     for value in {value for _, value in _pairs(text) if _RANDOM.search(value)}:
@@ -134,38 +141,36 @@ def _blanked(found: re.Match[str]) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _secret_in(name: str, text: str, prose: bool) -> str | None:
+def _secret_in(name: str, text: str, prose: bool, ours: tuple[str, ...]) -> str | None:
     """What to call the secret in a text that stands under this name, without giving it away."""
     for each, value in [(name, text), *_pairs(text)]:
         if _is_named_secret(each, value) and (_RANDOM.search(value) or not (prose or _POINTER.fullmatch(value))):
             return each
+    if any(value in text for value in ours):
+        return "the value of one of your secret variables"
     return "the password or token here" if _shaped(text) else None
 
 
-def _texts(value: Any, location: tuple[str | int, ...], name: str) -> Iterator[tuple[tuple[str | int, ...], str, str]]:
-    """Each key and value, with its place and the name that it stands under. In a command that is the flag before it."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield (*location, key), "", str(key)
-            yield from _texts(item, (*location, key), str(key))
-    elif isinstance(value, list | tuple):
-        for index, (before, item) in enumerate(pairwise(["", *value])):
-            follows_flag = isinstance(before, str) and before.startswith("-") and "=" not in before
-            yield from _texts(item, (*location, index), before if follows_flag else name)
-    elif value is not None:
-        yield location, name, str(value)
-
-
-def secrets_in(data: Any, *, prose: bool = False) -> Iterator[tuple[tuple[str | int, ...], str]]:
+def secrets_in(data: Any, *, prose: bool = False) -> list[tuple[_Location, str]]:
     """Where data that would be stored holds a secret, and what to tell its author. Prose may well speak of a flag."""
     # A password that is an ordinary word proves nothing by occurring.
-    ours = [value for value in secret_values() if len(value) >= (16 if value.isalpha() or value.isdigit() else 8)]
-    for location, name, text in _texts(data, (), ""):
-        what = _secret_in(name, text, prose)
-        if not what and ours and any(value in text for value in ours):
-            what = "the value of one of your secret variables"
-        if what:
-            yield location, f"{what} would be stored and published with the results; {_advice(what, prose)}"
+    ours = tuple(value for value in secret_values() if len(value) >= (16 if value.isalpha() or value.isdigit() else 8))
+    found: list[tuple[_Location, str]] = []
+
+    def search(value: Any, at: _Location, name: str) -> None:
+        if isinstance(value, dict):
+            for key, item in value.items():
+                search(key, (*at, key), "")
+                search(item, (*at, key), str(key))
+        elif isinstance(value, list | tuple):  # in a command, a word's name is the flag before it
+            for index, (before, item) in enumerate(pairwise(["", *value])):
+                follows_flag = isinstance(before, str) and before.startswith("-") and "=" not in before
+                search(item, (*at, index), before if follows_flag else name)
+        elif what := _secret_in(name, str(value), prose, ours):
+            found.append((at, f"{what} would be stored and published with the results; {_advice(what, prose)}"))
+
+    search(data, (), "")
+    return found
 
 
 def _advice(what: str, prose: bool) -> str:

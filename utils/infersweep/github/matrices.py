@@ -9,6 +9,7 @@ from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Job
 from infersweep.core.messages import warn
 from infersweep.core.point import NAMED_LENGTHS, Agentic, Kind, MultiNode
+from infersweep.launch.script_env import needs_modal
 
 MATRICES = 16  # m1 to m16
 _JOBS_A_MATRIX = 256
@@ -25,7 +26,8 @@ def _family(job: Job) -> tuple[bool, Kind, str]:
 
 def _leg(job: Job) -> dict[str, Any]:
     extra = {"extra": "evals"} if job.kind is Kind.EVAL else {}
-    return {"id": job.id, "runner": job.first.runner, "minutes": job.time_limit_min, **extra}
+    modal = {"modal": True} if needs_modal(job) else {}
+    return {"id": job.id, "runner": job.first.runner, "minutes": job.time_limit_min, **extra, **modal}
 
 
 def _cut(jobs: Sequence[Job]) -> list[Sequence[Job]]:

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -25,15 +25,20 @@ from infersweep.gpu.devices import detect
 from infersweep.gpu.idle import require_idle
 from infersweep.launch.base import Site
 from infersweep.launch.docker import labelling_docker
-from infersweep.launch.intake import LOG_ARCHIVE, copy_file, is_plain_file
+from infersweep.launch.intake import LOG_ARCHIVE, copy_file, is_log, is_plain_file
 from infersweep.launch.scheduler import JOB_CLAIM, cancel_jobs, queued
 from infersweep.launch.script_env import result_filename, runner_variables, script_variables
 
 PRODUCER_STAMP = "power-producer-sha.txt"
-_LOGS = ("server.log", "gpu_metrics*", "LOGS/**/*", "results/*", LOG_ARCHIVE, PRODUCER_STAMP)
-_EVAL_FILES = ("meta_env.json", "results*.json", "sample*.jsonl")
+_LOGS = ("server.log", "gpu_metrics*", "LOGS/**/*", LOG_ARCHIVE, PRODUCER_STAMP)
+_RESULT_DIR = ("server.log", "benchmark.log", "gpu_metrics*", "*_command.txt", "agentic_power_*")
+_REPLAY_FILES = ("aiperf_artifacts/**/*", "metrics_plots.png", "workload_distribution_*")
+_EVAL_FILES = ("meta_env.json", "results_[0-9]*.json", "samples_*.jsonl")
 _SWEBENCH_FILES = ("agent_preds.json", "predictions.jsonl", "swebench_report_*.json", "*.traj*")
-_AGENTIC_FILES = ("results/aiperf_artifacts/**/*",)
+_OF_KIND = {Kind.EVAL: _EVAL_FILES + _SWEBENCH_FILES, Kind.AGENTIC: tuple(f"results/{name}" for name in _REPLAY_FILES)}
+# InferenceX uploads these too, but anybody may save a file under such a name.
+_COMMON_NAMES = ("results/*.log", "results/*_config.json")
+_COMMON_EVAL_NAMES = ("results*.json", "sample*.jsonl")
 _USES_SLURM = re.compile(rb"^(?![ \t]*#).*\b(salloc|sbatch|srun|squeue|srtctl)\b", re.MULTILINE)
 _USES_DOCKER = re.compile(rb"^(?![ \t]*#).*\bdocker\b", re.MULTILINE)
 _LATE_FILE_S = 10  # a network file system may show a node's file after its job has ended
@@ -43,32 +48,31 @@ class _Checkout:
     """Scripts write fixed names into the checkout. Only what this run of one wrote or changed is its own."""
 
     def __init__(self, root: Path, job: Job, name: str) -> None:
-        self._root = root
-        by_kind = {Kind.EVAL: _EVAL_FILES + _SWEBENCH_FILES, Kind.AGENTIC: _AGENTIC_FILES, Kind.THROUGHPUT: ()}
-        self._patterns = (f"{escape(name)}*.json", *_LOGS, *by_kind[job.kind])
-        self._result_pattern = "results*.json" if job.kind is Kind.EVAL else self._patterns[0]
-        self._before = self._stamps()
+        self._root, result, evaluates = root, f"{escape(name)}*.json", job.kind is Kind.EVAL
+        self._own = (result, *_LOGS, *(f"results/{name}" for name in _RESULT_DIR), *_OF_KIND.get(job.kind, ()))
+        self._patterns = (*self._own, *_COMMON_NAMES, *(_COMMON_EVAL_NAMES if evaluates else ()))
+        self._result_pattern = "results*.json" if evaluates else result
+        self._before = self._stamps(self._patterns)
 
-    def _stamps(self) -> dict[Path, tuple[int, int]]:
-        found = (path for pattern in self._patterns for path in self._root.glob(pattern))
+    def _stamps(self, patterns: Sequence[str]) -> dict[Path, tuple[int, int]]:
+        found = (path for pattern in patterns for path in self._root.glob(pattern))
         return {
             path: (path.stat().st_ctime_ns, path.stat().st_size) for path in found if is_plain_file(path, self._root)
         }
 
     def _written(self) -> list[Path]:
-        return [path for path, stamp in self._stamps().items() if self._before.get(path) != stamp]
+        return [path for path, stamp in self._stamps(self._patterns).items() if self._before.get(path) != stamp]
 
     def has_result(self) -> bool:
         return any(path.parent == self._root and path.match(self._result_pattern) for path in self._written())
 
-    def copy_to(self, folder: Path) -> list[Path]:
-        written = [path for path in self._written() if not path.is_relative_to(folder)]
-        for path in written:
-            copy_file(path, folder / path.relative_to(self._root))
-        return written
+    def copy_to(self, folder: Path, *, logs: bool = True) -> set[Path]:
+        written = (path for path in self._written() if not path.is_relative_to(folder) and (logs or not is_log(path)))
+        return {path for path in written if copy_file(path, folder / path.relative_to(self._root))}
 
     def move_to(self, folder: Path) -> None:
-        for path in self.copy_to(folder):
+        """A file that was there before, or that may be somebody else's, is only copied."""
+        for path in self.copy_to(folder).intersection(self._stamps(self._own)).difference(self._before):
             with suppress(OSError):  # a container may have left it to root
                 path.unlink()
 
@@ -116,25 +120,27 @@ class ScriptRun:
 
         return cache(reason)
 
-    def copy_results(self) -> None:
+    def copy_files(self, *, logs: bool = True) -> None:
         """For a script that is still running. Stopping it may take longer than we are given."""
-        self.checkout.copy_to(self.site.folder)
+        self.checkout.copy_to(self.site.folder, logs=logs)
 
 
 @contextmanager
 def started_script(job: Job, script: Path, root: Path, site: Site, require_power: bool) -> Iterator[ScriptRun]:
     """It runs in the checkout, one at a time. Leaving the block stops it, and moves its files to the site's folder."""
     children.require_program("bash")
-    env = runner_variables() | script_variables(job, root, site.runner_name, require_power)
+    text, log = script.read_bytes(), site.folder / "script.log"
+    env = runner_variables(job, script) | script_variables(job, root, site.runner_name, require_power)
     with site.locked(cache_dir() / "locks" / digest(str(root.resolve()))), ExitStack() as stack:
         checkout = _Checkout(root, job, result_filename(job, site.runner_name))
         stack.callback(checkout.move_to, site.folder)
-        if _USES_SLURM.search(text := script.read_bytes()):
+        if _USES_SLURM.search(text):
             stack.enter_context(_slurm_jobs_cancelled(site.runner_name))
         else:
             _require_idle_host(job)
         if _USES_DOCKER.search(text):
             env |= stack.enter_context(labelling_docker())
         argv = ["bash", str(script)]
-        child = stack.enter_context(Child(argv, site.folder / "script.log", env=env, inherit_env=False, cwd=root))
+        stack.callback(copy_file, log, log)  # `set -x` also prints the secrets that the script itself sets
+        child = stack.enter_context(Child(argv, log, env=env, inherit_env=False, cwd=root))
         yield ScriptRun(script, child, checkout, site)

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import AGENTIC_MAX_FAILED_SHARE, Job
+from infersweep.core.messages import warn
 from infersweep.core.names import flag, result_name
 from infersweep.core.point import Agentic, Component, FixedLength, Kind, MultiNode, Parallelism, Point, Role
+from infersweep.core.secrets import without_secrets
 
 _SIZES = ("TP", "PP_SIZE", "DCP_SIZE", "PCP_SIZE")
 # A script branches on these, so one that the job does not set must not come from the runner's shell either.
@@ -20,6 +22,9 @@ _OF_ONE_SHAPE = re.compile(
 _RESERVED = re.compile(
     r"BASH\w*|ENV|SHELLOPTS|PS4|PROMPT_COMMAND|IFS|PATH|LD_PRELOAD|LD_AUDIT|RESULT_FILENAME|GITHUB_\w+"
 )
+_SECRETS = ("HF_TOKEN", "SLURM_JWT")
+_MODAL_SECRETS = ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET")
+_PASS_ENV = re.compile(r"^[ \t]*#[ \t]*pass-env:(.*)", re.MULTILINE)
 
 
 def free_form_settings(job: Job) -> dict[str, str]:
@@ -74,6 +79,7 @@ def _workload(job: Job) -> dict[str, object]:
         "EVAL_LIMIT": load.evals.get("limit") or "",
         "SWEBENCH_GEN_MODE": load.evals.get("swebench-gen-mode") or "",
         "SWEBENCH_USE_MODAL": "true",
+        **({"EVAL_FRAMEWORK": "swebench"} if needs_modal(job) else {}),
     }
 
 
@@ -143,6 +149,18 @@ def script_variables(job: Job, checkout: Path, runner_name: str, require_power: 
     return {name: str(value) for name, value in variables.items()}
 
 
-def runner_variables() -> dict[str, str]:
-    """The runner's own environment, which carries its PATH and the secrets."""
-    return {name: value for name, value in os.environ.items() if not _OF_ONE_SHAPE.fullmatch(name)}
+def needs_modal(job: Job) -> bool:
+    """SWE-bench runs its sandboxes there. A recipe chooses it by name or by path."""
+    return "swebench" in Path(job.points[0].load.evals.get("task", "")).name
+
+
+def runner_variables(job: Job, script: Path) -> dict[str, str]:
+    """The runner's own environment, with those of its secrets that the contract or the script asks for."""
+    text = script.read_text(errors="replace")
+    asked = [name for line in _PASS_ENV.findall(text) for name in re.findall(r"\w+", line)]
+    on_modal = needs_modal(job) or (job.kind is Kind.EVAL and os.environ.get("EVAL_FRAMEWORK") == "swebench")
+    env = without_secrets(os.environ, [*_SECRETS, *asked, *(_MODAL_SECRETS if on_modal else ())])
+    for name in sorted(os.environ.keys() - env.keys() - set(_MODAL_SECRETS)):
+        if re.search(rf"\b{re.escape(name)}\b", text):
+            warn(f"{script.name} does not get the secret {name}; if it needs it, add the line `# pass-env: {name}`")
+    return {name: value for name, value in env.items() if not _OF_ONE_SHAPE.fullmatch(name)}

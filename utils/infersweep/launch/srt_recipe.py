@@ -9,6 +9,7 @@ from typing import Any
 from infersweep.core.errors import Fault, InfersweepError, InputError, refuse, suggestion
 from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point, Role
 from infersweep.core.repository import Repository
+from infersweep.core.schema import secret_faults
 from infersweep.core.yamlfile import Document, read_yaml
 from infersweep.engines.layers import merged, without_nulls
 from infersweep.engines.reading import builtin_engine
@@ -244,6 +245,7 @@ def recipe_for(point: Point, repository: Repository, srt: SrtSlurmSettings) -> S
     assert isinstance(topology, MultiNode)
     assert config_file
     document = read_yaml(_recipe_path(config_file, repository, srt))
+    refuse(secret_faults(document))
     recipe = SrtRecipe(document, _variant(document, config_file.partition(":")[2]))
     if topology.kv_p2p_transfer:
         recipe = recipe.with_transfer(topology.kv_p2p_transfer)

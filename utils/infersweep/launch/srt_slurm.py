@@ -142,8 +142,8 @@ class SrtJob:
         """On its nodes, until it was last asked about."""
         return max(0.0, self._asked - self.started) if self.started else 0.0
 
-    def copy_logs(self) -> None:
-        copy_tree(self.logs, self.site.folder / "LOGS")
+    def copy_files(self, *, logs: bool = True) -> None:
+        copy_tree(self.logs, self.site.folder / "LOGS", logs=logs)
 
     def has_ended(self) -> bool:
         """Asks the controller less often as the job ages. Its Slurm time limit is its deadline."""
@@ -226,7 +226,7 @@ def submit(job: Job, fleet: Fleet, repository: Repository, site: Site) -> Iterat
             yield submitted
     finally:
         if submitted:
-            submitted.copy_logs()
+            submitted.copy_files()
             pack_logs(site.folder, sorted((site.folder / "LOGS").glob("*")))
 
 
@@ -256,4 +256,4 @@ class SrtSlurmLauncher(Launcher):
             try:
                 yield submitted
             finally:
-                submitted.copy_logs()  # we may be killed before it has left the queue
+                submitted.copy_files()  # we may be killed before it has left the queue

@@ -10,19 +10,24 @@ from glob import escape
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import read_text, write_atomic
-from infersweep.core.job import Job, PlannedPoint
+from infersweep.core.job import Job, LoadSettings, PlannedPoint
+from infersweep.core.messages import warn
 from infersweep.core.names import result_name
 from infersweep.core.point import Kind, MultiNode
 from infersweep.core.result import Observation, Reason
 from infersweep.launch.base import Delegate, Site
 from infersweep.launch.script import PRODUCER_STAMP, started_script
-from infersweep.launch.script_env import result_filename
+from infersweep.launch.script_env import needs_modal, result_filename
 from infersweep.launch.srt_slurm import SrtJob, submit
 from infersweep.sweep.ledger import repeat_name
 from infersweep.sweep.left_results import JUDGES, RESULT_MISSING, Left
 from infersweep.sweep.power import PowerAudit, audit_left_files
 
 DELEGATE_FAILED = "delegate_failed"
+_ON_LABELS = (
+    *("load.request-rate", "load.prefix-len", "load.range-ratio"),
+    *("agentic.traces", "agentic.dataset", "agentic.revision", "evals.data"),
+)
 
 
 @dataclass(frozen=True)
@@ -57,8 +62,9 @@ def _by_script(job: Job, delegate: Delegate, site: Site, require_power: bool, sa
         try:
             succeeded = script.wait(job.script_limit_min * 60)
         except BaseException:
-            script.copy_results()
+            script.copy_files(logs=False)
             salvage(run(script.failure(DELEGATE_FAILED), succeeded=False))
+            script.copy_files()
             raise
         failure = script.failure(DELEGATE_FAILED)
     return run(failure, succeeded)
@@ -78,10 +84,30 @@ def _by_srt_slurm(job: Job, delegate: Delegate, site: Site, salvage: Callable[[_
             while not submitted.has_ended():
                 site.pause(0.1)
         except BaseException:
-            submitted.copy_logs()
+            submitted.copy_files(logs=False)
             salvage(run(submitted))
+            submitted.copy_files()
             raise
     return run(submitted)
+
+
+def _require_reachable_load(job: Job, delegate: Delegate) -> None:
+    """Their own clients make the load. What would label the row with another than they make is refused."""
+    load, default, by_script = job.points[0].load, LoadSettings(), delegate.fleet.kind == "script"
+    changed = {name for name, value in vars(load).items() if value != getattr(default, name)} - {"agentic", "evals"}
+    changed -= {"max_failed_share", "chat_template", *(["range_ratio"] if by_script else [])}
+    names = {f"load.{name}".replace("_", "-") for name in changed if job.kind is Kind.THROUGHPUT}
+    names |= {f"agentic.{key}" for key in load.agentic.keys() - {"max-failed-share"}}
+    given = {"limit", "swebench-gen-mode", *(["task"] if needs_modal(job) or os.environ.get("EVAL_TASKS_DIR") else [])}
+    names |= {f"evals.{key}" for key in load.evals.keys() - given}
+    who = delegate.fleet.path.name if by_script and delegate.fleet.path else "srt-slurm"
+    if refused := sorted(names.intersection(_ON_LABELS)):
+        raise InfersweepError(
+            f"{who} makes its own load, and cannot be given {', '.join(refused)}; "
+            "remove that from the recipe for this config, or use a fleet that infersweep launches itself"
+        )
+    if names:
+        warn(f"{who} uses its own client, on which a recipe's {', '.join(sorted(names))} has no effect")
 
 
 def _producer_sha(left: Left) -> str | None:
@@ -137,6 +163,7 @@ def run_delegated(
         for each in _deliveries(part, run, place, repeat):
             deliver(each)
 
+    _require_reachable_load(job, delegate)
     if isinstance(job.deployment.topology, MultiNode) or len(job.points) == 1:
         run_part(job, site)
         return

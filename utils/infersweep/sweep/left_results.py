@@ -10,10 +10,11 @@ from typing import Any
 
 from infersweep.core.errors import InputError
 from infersweep.core.files import read_json
-from infersweep.core.job import PlannedPoint
+from infersweep.core.job import LoadSettings, PlannedPoint
 from infersweep.core.point import FixedLength, Kind, MultiNode
 from infersweep.core.repository import Repository
 from infersweep.core.result import Observation, Reason
+from infersweep.core.stats import finite
 from infersweep.results.evals.folder import EvalFolder, read_result
 from infersweep.results.evals.gate import Thresholds, gate_reasons
 from infersweep.results.raw import require_throughputs, verdict_of
@@ -21,6 +22,10 @@ from infersweep.results.rows import GpuCounts
 from infersweep.sweep.left_replays import judge_replay
 
 RESULT_MISSING = "result_missing"
+_LABEL_MISMATCH = "label_mismatch"
+_TEMPLATE_TOKENS = 64  # that a chat template or another tokenizer may add or take
+_TELLING_DRAWS = 10  # so many equal lengths were not drawn from a range
+_HUB_ID = re.compile(r"\w[\w.-]*/([\w.-]+)")
 _GPUS_IN_NAME = re.compile(r"_gpus_(\d+)(?:_ctx_(\d+)_gen_(\d+))?\.json$")
 
 
@@ -56,15 +61,59 @@ def _topology_mismatch(planned: PlannedPoint, path: Path) -> Reason | None:
     return Reason("topology_mismatch", f"{seen}; make the config and the script agree")
 
 
+def _length_mismatch(workload: FixedLength, range_ratio: float, raw: dict[str, Any]) -> Reason | None:
+    """Short replies count as failed requests instead."""
+    if not (completed := finite(raw.get("completed"))):
+        return None
+    sent = max(finite(raw.get("num_prompts")) or 0, completed)  # a client may count the tokens of failed ones
+    limits = {"input": (workload.isl * range_ratio, workload.isl), "output": (0, workload.osl)}
+    for side, (least, most) in limits.items():
+        total, slack = finite(raw.get(f"total_{side}_tokens")), _TEMPLATE_TOKENS + most / 10
+        if total and not (least - slack) * completed <= total <= (most + slack) * sent:
+            seen = f"its requests had {total / completed:.0f} {side} tokens on average, and the row says {most}"
+            return Reason(_LABEL_MISMATCH, f"{seen}; make the client use the config's lengths")
+    return None
+
+
+def _model_mismatch(model: str, raw: dict[str, Any]) -> Reason | None:
+    """A script may serve a folder, an alias or another publisher's build, so only a plain other model is judged."""
+    names = [_HUB_ID.fullmatch(str(name).lower()) for name in (raw.get("model_id"), model)]
+    if not (names[0] and names[1] and re.search(r"\d", names[0][1])):
+        return None
+    found, wanted = (re.findall(r"[a-z]+|[\d.]+b?", name[1]) for name in names if name)
+    sizes = [{word for word in words if re.fullmatch(r"[\d.]+b", word)} for words in (found, wanted)]
+    is_related = set(found[:3]) <= set(wanted) or set(wanted[:3]) <= set(found)
+    if is_related and (sizes[0] <= sizes[1] or sizes[1] <= sizes[0]):
+        return None
+    return Reason(_LABEL_MISMATCH, f"it measured {raw['model_id']:.100}, and the row says {model}; make them agree")
+
+
+def _load_made(load: LoadSettings, osl: int, raw: dict[str, Any]) -> dict[str, float | None]:
+    """The script or the srt-slurm recipe chooses the load, and the row says what the result shows of it."""
+    shape = load.shape
+    if rate := finite(raw.get("request_rate")):
+        shape |= {"request_rate": rate, "burstiness": finite(raw.get("burstiness")) or 1}
+    lengths = raw.get("output_lens")
+    if isinstance(lengths, list) and len(lengths) >= _TELLING_DRAWS and lengths.count(osl) == len(lengths):
+        shape["range_ratio"] = 1
+    return shape
+
+
 def _judged(planned: PlannedPoint, path: Path, raw: dict[str, Any]) -> Observation:
     try:
         require_throughputs(raw, path)
     except InputError as error:
         return Observation(None, (Reason("result_malformed", str(error)),))
-    workload, load, mismatch = planned.point.workload, planned.load, _topology_mismatch(planned, path)
+    workload, load = planned.point.workload, planned.load
     assert isinstance(workload, FixedLength)
     shortest = math.floor(workload.osl * load.range_ratio)
-    verdict = verdict_of(raw, shortest, load.max_failed_share, also=[mismatch] if mismatch else [])
+    mismatches = (
+        _topology_mismatch(planned, path),
+        _length_mismatch(workload, load.range_ratio, raw),
+        _model_mismatch(planned.point.deployment.model, raw),
+    )
+    verdict = verdict_of(raw, shortest, load.max_failed_share, also=list(filter(None, mismatches)))
+    verdict = {"load": _load_made(load, workload.osl, raw)} | verdict
     return Observation(raw | {"infersweep": verdict}, tuple(Reason(**reason) for reason in verdict["reasons"]))
 
 
