@@ -4,6 +4,7 @@ import json
 import signal
 import socket
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -11,8 +12,8 @@ import pytest
 
 from infersweep.core.children import Child
 from infersweep.load.endpoint import Endpoint
-from tests.load.scripted import answer, plain
-from tests.support import INFERSWEEP, eventually, infersweep
+from tests.load.scripted import answer, plain, stream, text, usage
+from tests.support import INFERSWEEP, eventually, infersweep, write_files
 
 pytestmark = pytest.mark.slow  # each test starts the command, and some an engine
 
@@ -138,6 +139,7 @@ def test_every_bad_line_of_a_file_is_named(scripted, bench, tmp_path):
     [
         ("--max-concurrency 0 --random-range-ratio 2", 2, "must be at least 1; the range ratio is 2.0"),
         ("--request-rate nan --goodput tpto:5", 2, 'did you mean "tpot"'),
+        ("--random-range-ratio 0", 2, "give 1 for fixed lengths"),
         ("--goodput 500", 2, "such as ttft:500"),
         ("--backend openai-chat", 2, "the chat route takes no token ids"),
         ("--base-url http://user:hunter22@127.0.0.1:1", 2, "no user, password or query"),
@@ -196,3 +198,56 @@ def test_a_real_engine(llama, bench, tmp_path):
             _, raw = bench(server, f"{route} {load}", llama.tokenizer)
             assert (raw["completed"], raw["total_output_tokens"]) == (4, 16)
             assert raw["infersweep"]["tokens"]["server_prompt_mean"] == 48
+
+
+def test_replies_to_random_prompts_have_their_length_unless_told(scripted, bench):
+    def ends_early(body):
+        return [0.05, *(answer(body) if body.get("ignore_eos") else stream(text("a", "stop"), usage(1, 16)))]
+
+    server = scripted(ends_early)
+    assert bench(server, SMALL)[1]["total_output_tokens"] == 16
+    assert bench(server, f"{SMALL} --no-ignore-eos")[1]["total_output_tokens"] == 4
+
+
+def test_the_result_says_its_load_and_hides_the_home_folder(paced, bench, tokenizer):
+    flags = f"{SMALL} --request-rate 50 --burstiness 2 --random-prefix-len 8 --random-range-ratio 0.5 --tokenizer"
+    _, raw = bench(paced(tpot_ms=1), flags, tokenizer, env={"HOME": str(Path(tokenizer).parent)}, expect=None)
+    assert raw["infersweep"]["load"] == {"request_rate": 50, "burstiness": 2, "prefix_len": 8, "range_ratio": 0.5}
+    assert raw["tokenizer_id"] == f"$HOME/{Path(tokenizer).name}"
+
+
+def test_no_result_is_lost_to_a_failed_or_a_smaller_one(paced, scripted, bench, tmp_path):
+    server = paced(tpot_ms=1)
+    _, first = bench(server, SMALL)
+    done, kept = bench(scripted(lambda _: plain(500, "")), SMALL, expect=1)
+    assert (kept, "invalid/raw-1.json" in done.stderr) == (first, True)
+    assert json.loads((tmp_path / "results/invalid/raw-1.json").read_text())["completed"] == 0
+    assert bench(server, f"{SMALL} --num-prompts 2")[1]["completed"] == 2
+    assert json.loads((tmp_path / "results/superseded/raw-1.json").read_text()) == first
+
+
+def test_another_file_is_never_replaced(scripted, bench, tmp_path):
+    write_files(tmp_path, {"results/raw.json": '{"completed": 9}'})
+    server = scripted()
+    done, raw = bench(server, SMALL, expect=2)
+    assert (raw, server.bodies, "would be lost" in done.stderr) == ({"completed": 9}, [], True)
+
+
+@pytest.mark.parametrize(
+    ("url", "base_url", "sent"),
+    [
+        ("http://127.0.0.1:1", "", True),
+        ("localhost:1", "", True),
+        ("http://[::1]:1", "", True),
+        ("https://gpu.example", "", True),
+        ("http://gpu.example:8000", "", False),
+        ("http://127.0.0.1.example", "", False),
+        ("http://gpu.example:8000", "http://gpu.example:8000/v1", True),
+        ("http://gpu.example:8000", "https://gpu.example:8000/v1", False),
+    ],
+)
+def test_the_users_key_crosses_a_network_in_clear_only_to_its_own_server(monkeypatch, url, base_url, sent):
+    monkeypatch.setenv("OPENAI_API_KEY", "users-key")
+    monkeypatch.setenv("OPENAI_BASE_URL", base_url)
+    assert (b"users-key" in Endpoint.parse(url, "/").head()) == sent
+    assert b"Bearer" not in Endpoint.parse(url, "/", api_key="").beside(url).head()

@@ -257,13 +257,11 @@ def test_an_opening_wave_that_is_all_in_flight_at_once_was_not_late(scripted, me
     assert (raw["infersweep"]["valid"], raw["infersweep"]["client"]["max_send_lag_ms"]) == (True, 0)
 
 
-def test_failed_warm_ups_and_overlong_replies_are_warnings(scripted, measure):
+def test_failed_warm_ups_are_a_warning(scripted, measure):
     numbers = count()
-    raw = measure(
-        scripted(lambda body: answer(body | {"max_tokens": 9}) if next(numbers) else plain(503, "")), warmups=2
-    )
-    assert (codes(raw), raw["total_output_tokens"]) == ([], 8 * 9)
-    assert {"warmup_failed", "outputs_too_long"} <= set(codes(raw, "warnings"))
+    raw = measure(scripted(lambda body: answer(body) if next(numbers) else plain(503, "")), warmups=2)
+    assert (codes(raw), raw["completed"]) == ([], 8)
+    assert "warmup_failed" in codes(raw, "warnings")
 
 
 def test_replies_without_text_are_a_warning(scripted, measure):

@@ -11,7 +11,9 @@ from infersweep.load.metrics import ClientReport, Requests, statistics
 from infersweep.load.outcome import Cause, Outcome
 from infersweep.load.verdict import client_limit, failures
 from infersweep.load.workers import Delivery
+from infersweep.results.rows import fixed_row
 from tests.support import shared
+from tests.support.launches import point_of
 
 FAILED = Outcome(cause=Cause.CUT_STREAM, error="cut")
 
@@ -88,6 +90,9 @@ def test_the_clients_report():
         ({"busy_share": 0.9, "merged_share": 0, "send_lag_share": 0.1}, 10, True),
         ({"send_lag_share": 0.1, "mean_send_lag_ms": 200}, 10, True),
         ({"queue_share": 0.1}, 10, True),
+        ({"away_share": 0.7, "first_merged_share": 0.6}, 10, True),
+        ({"away_share": 0.7, "merged_share": 0}, 10, False),  # the kernel timed every chunk
+        ({"away_share": 0.7, "merged_share": 0.9}, 0.5, False),  # a hiccup
         ({"send_lag_share": 0.4, "mean_send_lag_ms": 13, "max_send_lag_ms": 2000}, 5, True),  # it was stopped a while
         ({"busy_share": 0.9, "merged_share": 0.9, "mean_gap_ms": 0.01}, 10, False),  # a server with no pace at all
         ({"send_lag_share": 0.7, "mean_send_lag_ms": 5}, 10, True),
@@ -105,3 +110,10 @@ def test_counters_of_a_real_engine():
     counters = Counters(parse_samples(page), parse_samples(later))
     assert (counters.cached_share, counters.acceptance_length) == (0.25, None)
     assert Counters(parse_samples(page), []).cached_share is None
+
+
+@pytest.mark.parametrize(("corrected_ms", "published_ms"), [(10, 10), (5.01, 5)])
+def test_a_stored_result_that_took_its_first_chunk_for_one_token(corrected_ms, published_ms):
+    ours = {"corrected_tpot_ms": {"mean": corrected_ms, "p99": 2 * corrected_ms}}
+    row = fixed_row(point_of(), {"mean_tpot_ms": 5, "p99_tpot_ms": 10, "infersweep": ours})
+    assert (row["mean_tpot"], row["p99_intvty"]) == pytest.approx((published_ms / 1000, 500 / published_ms))

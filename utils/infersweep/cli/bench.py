@@ -67,6 +67,8 @@ class _BenchCommand(SpacedCommand):
 )
 @click.option("--max-failed-share", default=LoadSettings.max_failed_share, help="More failures make it invalid.")
 @click.option("--allow-prefix-cache", is_flag=True, help="Hits in the server's prefix cache are wanted.")
+@click.option("--disaggregated", is_flag=True, help="Prefill and decode run on different workers.")
+@click.option("--random-weights", is_flag=True, help="The model's weights are dummies, so it may say anything.")
 @click.option("--goodput", cls=SpacedOption, metavar="NAME:MS", help="Limits on ttft, tpot or e2el.")
 @click.option("--profile", is_flag=True, help="Run the engine's profiler around the measurement.")
 @click.option("--percentile-metrics", default="ttft,tpot,itl,e2el", help="The latencies to report.")
@@ -132,6 +134,8 @@ def _settings(flags: dict[str, Any]) -> "Settings":
         extra_body=_extra_body(flags["extra_body"]),
         seed=flags["seed"],
         prefix_cache=flags["allow_prefix_cache"],
+        disaggregated=flags["disaggregated"],
+        random_weights=flags["random_weights"],
         idle_timeout_s=flags["idle_timeout"],
         max_failed_share=flags["max_failed_share"],
         workers=flags["workers"],

@@ -13,10 +13,12 @@ from infersweep.core.messages import warn
 from infersweep.load.counters import Counters, scrape
 from infersweep.load.endpoint import ROUTES, Endpoint
 from infersweep.load.host import choose_workers, require_room, reserve_connections
+from infersweep.load.overlap import Overlap, Shared
 from infersweep.load.prompt_file import FileSource
 from infersweep.load.prompts import RandomSource
 from infersweep.load.raw import Measurement, raw_result
 from infersweep.load.settings import FilePrompts, RandomPrompts, Settings
+from infersweep.load.tokenizer import load_tokenizer
 from infersweep.load.wire import Spool, request_body
 from infersweep.load.workers import Delivery, Load, deliver
 
@@ -29,7 +31,7 @@ Watch = Callable[[int, int], bool]  # told the requests ended and in all; False 
 class _Prepared:
     warmup: Spool
     measured: Spool
-    shared_tokens: int | None
+    shared: Shared | None
 
 
 class Benchmark:
@@ -78,12 +80,16 @@ class Benchmark:
         forcing = settings.dialect.fixed_length_body if settings.force_length else {}
         model, extra = settings.served_model or settings.model, {**forcing, **settings.extra_body}
         warmup, measured = Spool(settings.force_length), Spool(settings.force_length)
+        overlap = Overlap()
         for spool, size in ((measured, count), (warmup, settings.warmups)):
             for prompt in source.prompts(size, warmup=spool is warmup):
                 spool.append(
                     request_body(model, prompt.fields, prompt.max_tokens, extra), prompt.tokens, prompt.max_tokens
                 )
-        return _Prepared(warmup, measured, source.shared_tokens)
+                if isinstance(source, FileSource):
+                    overlap.add(prompt.fields, warmup=spool is warmup)
+        shared = overlap.shared() if isinstance(source, FileSource) else Shared(source.shared_tokens)
+        return _Prepared(warmup, measured, None if "tools" in extra else shared)  # tools go before every prompt
 
     def _measure(self, endpoint: Endpoint, engine: Endpoint, prepared: _Prepared, watch: Watch) -> Measurement:
         settings, warmups = self._settings, len(prepared.warmup)
@@ -105,7 +111,17 @@ class Benchmark:
         watch(total, total)
         after = scrape(engine, settings.dialect.metrics_path if before and not delivery.cancelled else None)
         lengths = prepared.measured.input_lens, prepared.measured.max_tokens
-        return Measurement(settings, *lengths, prepared.shared_tokens, warmup, delivery, Counters(before, after))
+        return Measurement(
+            settings, *lengths, prepared.shared, warmup, delivery, Counters(before, after), self._counter()
+        )
+
+    def _counter(self) -> Callable[[str], int] | None:
+        """Counts tokens, where the tokenizer was named or the prompts needed it."""
+        settings = self._settings
+        wrote_text = isinstance(settings.prompts, RandomPrompts) and settings.prompt_format == "text"
+        if settings.tokenizer or settings.chat_template or wrote_text:
+            return load_tokenizer(settings.tokenizer or settings.model).count
+        return None
 
     def _deliver(self, endpoint: Endpoint, spool: Spool, watch: Callable[[int], bool]) -> Delivery:
         settings = self._settings

@@ -24,7 +24,7 @@ from infersweep.load.connection import (
     wall_clock_offset,
 )
 from infersweep.load.endpoint import Endpoint
-from infersweep.load.loop import WRITABLE, Loop, Timer
+from infersweep.load.loop import LONGEST_WAIT_S, WRITABLE, Loop, Timer
 from infersweep.load.outcome import Cause, Outcome
 from infersweep.load.pool import Pool
 from infersweep.load.reply import Reply
@@ -46,6 +46,7 @@ class Request:
     forced: bool = False  # a reply of fewer tokens has failed
     index: int = 0  # comes back in the Outcome
     headers: bytes = b""  # whole lines, besides those of every request
+    keep_text: bool = False
 
 
 @dataclass(slots=True)
@@ -61,6 +62,7 @@ class Effort:
 
     busy_s: float = 0.0  # not waiting for the server
     cpu_s: float = 0.0
+    away_s: float = 0.0  # in rounds so long that the host cannot have let us run
     reads: int = 0
     unstamped_reads: int = 0  # timed by us, for want of a sound stamp from the kernel
     connections: int = 0
@@ -103,7 +105,7 @@ class Client:
 
     def send(self, request: Request, on_end: Callable[[Outcome], object]) -> None:
         """Start a request now. `on_end` is called once, from `run`, whatever becomes of it."""
-        reply = Reply(Outcome(request.index), request.max_tokens, request.forced, self._keep_text)
+        reply = Reply(Outcome(request.index), request.max_tokens, request.forced, self._keep_text or request.keep_text)
         self.in_flight += 1
         self._transmit(Exchange(request, reply, on_end), self._pool.idle.popleft() if self._pool.idle else None)
 
@@ -131,11 +133,15 @@ class Client:
             self._give_up(connection, Cause.ABANDONED, "the run ended first")
 
     def _run_until_idle(self, cancelled: Callable[[], bool]) -> None:
-        loop, ticked = self._loop, monotonic()
+        loop = self._loop
+        now = ticked = monotonic()
         while not self.stopped and (self.in_flight or loop.has_timers()):
             self._serve(ticked + _TICK_S)
             loop.run_timers()
-            if (now := monotonic()) >= ticked + _TICK_S:
+            before, now = now, monotonic()
+            if now - before > 2 * LONGEST_WAIT_S:
+                self.effort.away_s += now - before
+            if now >= ticked + _TICK_S:
                 ticked = now
                 if self.effort.unstamped_reads < self.effort.reads / 2:
                     loop.pace(self.in_flight)

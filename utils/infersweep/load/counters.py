@@ -12,6 +12,7 @@ _CACHE_HITS_AND_QUERIES = [
     ("vllm:prefix_cache_hits_total", "vllm:prefix_cache_queries_total"),
     ("sglang:cached_tokens_total", "sglang:prompt_tokens_total"),
 ]
+_START_TIME = "process_start_time_seconds"
 _ACCEPTED_AND_DRAFTS = ("vllm:spec_decode_num_accepted_tokens_total", "vllm:spec_decode_num_drafts_total")
 
 
@@ -57,6 +58,11 @@ class Counters:
         """Tokens for each step of speculative decoding, the target model's own included."""
         accepted = self._ratio(*_ACCEPTED_AND_DRAFTS)
         return None if accepted is None else 1 + accepted
+
+    def started_since(self, unix: float) -> bool:
+        """Whether the process is a new one. A load balancer may show another replica, but not one so young."""
+        before, after = ({s.value for s in samples if s.name == _START_TIME} for samples in (self.before, self.after))
+        return bool(before) and any(start > unix for start in after - before)
 
     def growth(self, name: str) -> float:
         before, after = (sum(s.value for s in samples if s.name == name) for samples in (self.before, self.after))

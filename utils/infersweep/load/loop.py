@@ -9,6 +9,7 @@ from itertools import count
 from time import monotonic, sleep
 
 READABLE, WRITABLE = select.POLLIN, select.POLLOUT  # epoll's flags have the same values
+LONGEST_WAIT_S = 0.02  # so that a round which takes much longer shows that we were kept from running
 _POLL_STEP_S = 0.001
 _SOCKETS_AT_ONCE = 64
 _HEAVY_EVENTS_A_SECOND = 4000
@@ -88,7 +89,8 @@ class Loop:
         if (pause := min(until, self._next_round) - began) > 0:
             sleep(pause)
         # A poll's timeout is rounded up to a millisecond, which would be added to an open loop's latencies.
-        ready = self._sockets.poll(max(0.0, until - monotonic() - _POLL_STEP_S), _SOCKETS_AT_ONCE)
+        timeout_s = min(max(0.0, until - monotonic() - _POLL_STEP_S), LONGEST_WAIT_S)
+        ready = self._sockets.poll(timeout_s, _SOCKETS_AT_ONCE)
         now = monotonic()
         self.waited_s += now - began
         self._events += len(ready)

@@ -132,6 +132,7 @@ class ClientReport:
     mean_read_lag_ms: float | None
     kernel_stamped_share: float
     busy_share: float  # of the busiest worker
+    away_share: float  # of the worker that the host kept from running the longest
     cpu_s: float
     connections: int
     resent: int
@@ -160,6 +161,7 @@ class ClientReport:
             mean_read_lag_ms=1000 * sum(read_lags) / len(read_lags) if read_lags else None,
             kernel_stamped_share=_share(max(0, reads - sum(effort.unstamped_reads for effort in efforts)), reads),
             busy_share=min(1.0, max(effort.busy_s for effort in efforts) / delivery.duration_s),
+            away_share=min(1.0, max(effort.away_s for effort in efforts) / delivery.duration_s),
             cpu_s=sum(effort.cpu_s for effort in efforts),
             connections=sum(effort.connections for effort in efforts),
             resent=sum(effort.resent for effort in efforts),

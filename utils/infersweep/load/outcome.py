@@ -33,6 +33,10 @@ class Outcome:
     first_text: float | None = None
     last_token: float | None = None
     gaps_s: "array[float]" = field(default_factory=lambda: array("d"))  # between chunks, from the first text on
+    text_chunks: int = 0
+    empty_chunks: int = 0  # that neither open nor close the stream: a special token, or part of a character
+    repacked: bool = False  # many events came in one HTTP chunk, where an engine writes one
+    model: str | None = None  # as the reply names it
     prompt_tokens: int | None = None  # this and the next two are the server's counts
     output_tokens: int | None = None
     cached_tokens: int | None = None

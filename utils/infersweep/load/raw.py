@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from infersweep.core.job import METHOD_VERSION
 from infersweep.core.result import Reason
 from infersweep.core.stats import interactivity, summarize
 from infersweep.core.stored import FORMAT_VERSION
-from infersweep.load import verdict
+from infersweep.load import usage, verdict, window
 from infersweep.load.counters import Counters
 from infersweep.load.metrics import (
     ClientReport,
@@ -23,6 +23,7 @@ from infersweep.load.metrics import (
     summary_ms,
 )
 from infersweep.load.outcome import Outcome
+from infersweep.load.overlap import Shared
 from infersweep.load.settings import LATENCIES, RandomPrompts, Settings
 from infersweep.load.workers import Delivery
 
@@ -32,10 +33,11 @@ class Measurement:
     settings: Settings
     input_lens: Sequence[int | None]
     max_tokens: Sequence[int]
-    shared_tokens: int | None  # of each prompt, by design; None where that is unknown
+    shared: Shared | None  # None where that is unknown
     warmup: Delivery | None
     delivery: Delivery
     counters: Counters
+    count_tokens: Callable[[str], int] | None  # where the prompts needed a tokenizer
 
 
 def raw_result(measurement: Measurement) -> dict[str, Any]:
@@ -73,24 +75,15 @@ def _finite_or_inf(value: float) -> float | str:
 def _our_part(measurement: Measurement) -> dict[str, Any]:
     settings, delivery = measurement.settings, measurement.delivery
     requests, client = Requests.of(delivery.outcomes), ClientReport.of(delivery)
-    tokens = verdict.Tokens.of(delivery.outcomes, measurement.input_lens, measurement.counters)
+    tokens = verdict.Tokens.of(delivery.outcomes, measurement.input_lens, measurement.counters, settings.disaggregated)
     good = [outcome for outcome in delivery.outcomes if outcome.ok]
     warmup = Requests.of(measurement.warmup.outcomes) if measurement.warmup else None
-    found = [
-        Reason("server_died", "the server ended while it was being measured") if delivery.cancelled else None,
-        verdict.failures(requests, settings.max_failed_share),
-        verdict.missing_usage(tokens, requests),
-        verdict.prompt_mismatch(tokens, settings),
-        verdict.unasked_cache_hits(tokens, settings, measurement.shared_tokens),
-        verdict.buffered_streams(good),
-        verdict.client_limit(client, delivery.duration_s) if requests.completed else None,
-    ]
+    found = list(_reasons(measurement, requests, tokens, client))
     cautions = [
         verdict.tolerated_failures(requests, settings.max_failed_share),
         verdict.warmup_failures(warmup) if warmup else None,
         verdict.merged_chunks(client),
         verdict.missing_text(good),
-        verdict.long_outputs(good, measurement.max_tokens),
         verdict.untemplated_speculation(settings, tokens),
     ]
     return observed(
@@ -109,6 +102,34 @@ def _our_part(measurement: Measurement) -> dict[str, Any]:
         client=observed(**asdict(client)),
         per_request=_per_request(delivery.outcomes, delivery.began) if settings.detailed else None,
     )
+
+
+def _reasons(
+    measurement: Measurement, requests: Requests, tokens: verdict.Tokens, client: ClientReport
+) -> Iterator[Reason | None]:
+    settings, delivery = measurement.settings, measurement.delivery
+    good = [outcome for outcome in delivery.outcomes if outcome.ok]
+    if delivery.cancelled:
+        yield Reason("server_died", "the server ended while it was being measured")
+    yield (failed := verdict.failures(requests, settings.max_failed_share))
+    if not good:
+        return
+    yield verdict.missing_usage(tokens, requests)
+    yield (too_long := usage.long_outputs(good, measurement.max_tokens))
+    yield None if too_long else usage.undercounted(good) or usage.overcounted(good, measurement.count_tokens)
+    yield None if settings.random_weights else usage.degenerate(good)
+    yield verdict.prompt_mismatch(tokens, settings)
+    yield verdict.unasked_cache_hits(tokens, settings, measurement.shared)
+    yield window.replaced(delivery.outcomes, measurement.counters.started_since(delivery.began_unix))
+    yield (limited := verdict.client_limit(client, delivery.duration_s))
+    if limited or failed:  # either would look like the faults below, whose advice would mislead
+        return
+    yield verdict.buffered_streams(good)
+    slots = None if settings.open_loop else settings.concurrency or requests.planned
+    yield window.stalled(delivery.outcomes, delivery.duration_s, slots)
+    if slots and settings.concurrency:
+        yield window.underfilled(requests.planned, slots, client.mean_concurrency)
+        yield window.drifted(good, slots)
 
 
 def _further_figures(good: Sequence[Outcome], settings: Settings) -> dict[str, Any]:

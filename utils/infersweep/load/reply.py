@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from operator import sub
 from time import monotonic
 from typing import Any
@@ -19,6 +20,7 @@ _EXCERPT_BYTES = 4096
 _MOST_FRAMING_BYTES = limits.MIB  # of a head or a trailer, which the HTTP parser would gather without end
 _MOST_CHUNKS_A_TOKEN, _SPARE_CHUNKS = 10, 100_000  # past these a server is not going to stop
 _COMPLETION_DATA = re.compile(rb'"(?:choices|usage|error)"\s*:|^\[DONE\]')  # counts in an event of any type
+_REPACKED_EVENTS = 8
 _FAILED_FINISHES = ("error", "abort")
 
 
@@ -47,7 +49,7 @@ class Reply:
         self._finish_reason: object = None
         self._last_chunk_at = 0.0  # from the first text on
         self._silent_chunk_at: float | None = None  # the latest chunk that was not taken for a token
-        self._leading_chunks = self._first_characters = self._characters = 0
+        self._leading_chunks = self._later_empty_chunks = self._first_characters = self._characters = 0
 
     @property
     def decided(self) -> bool:
@@ -147,7 +149,9 @@ class Reply:
             return
         whole = self._decoder.between_events
         try:
-            for kind, data in self._decoder.feed(piece):
+            events = self._decoder.feed(piece)
+            self.outcome.repacked |= self.chunked and len(events) >= _REPACKED_EVENTS
+            for kind, data in events:
                 text = self._on_event(kind, data)
                 self._plain = (piece, text) if text and whole else None
         except EventTooLargeError:
@@ -193,15 +197,16 @@ class Reply:
         if self.outcome.first_text is not None and (text or not finish):
             self._on_later_texts([text], [self.heard_at])
         elif text:
-            self._on_first_text(text, event.get("usage") or {})
+            self._on_first_text(text, event)
         else:
             self._silent_chunk_at = self.heard_at
             self._leading_chunks += not finish and "role" not in (choice.get("delta") or ())
         return text
 
-    def _on_first_text(self, text: str, usage: dict[str, Any]) -> None:
+    def _on_first_text(self, text: str, event: dict[str, Any]) -> None:
         self.outcome.first_text = self._last_chunk_at = self.heard_at
-        self.outcome.first_tokens = _count(usage.get("completion_tokens")) or None
+        self.outcome.first_tokens = _count((event.get("usage") or {}).get("completion_tokens")) or None
+        self.outcome.model = sys.intern(model[:200]) if isinstance(model := event.get("model"), str) else None
         self._first_characters = self._characters = len(text)
         if self._texts is not None:
             self._texts.append(text)
@@ -211,6 +216,7 @@ class Reply:
         self.outcome.gaps_s.extend(map(sub, times, [self._last_chunk_at, *times]))
         self._last_chunk_at = self.event_at = self.heard_at = times[-1]
         self._characters += sum(map(len, texts))
+        self._later_empty_chunks += texts.count("")
         if self._texts is not None:
             self._texts += texts
 
@@ -238,6 +244,8 @@ class Reply:
             return
         later_chunks = len(outcome.gaps_s)
         chunks = self._leading_chunks + 1 + later_chunks
+        outcome.empty_chunks = self._leading_chunks + self._later_empty_chunks
+        outcome.text_chunks = chunks - outcome.empty_chunks
         # Some engines close with an empty chunk of its own; in others that chunk carries the last token.
         unplaced = tokens is not None and tokens > chunks
         outcome.last_token = max(self._last_chunk_at, unplaced * (self._silent_chunk_at or 0))

@@ -54,6 +54,7 @@ class Settings:
     chat_template: bool = False
     speculative: bool = False  # the server is known to decode speculatively
     disaggregated: bool = False  # prefill and decode run on different workers
+    random_weights: bool = False  # what the model says means nothing
     force_length: bool = True
     dialect: Dialect = field(default_factory=Dialect)
     extra_body: Mapping[str, Any] = field(default_factory=dict)

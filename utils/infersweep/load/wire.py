@@ -13,6 +13,9 @@ from infersweep.core.errors import InfersweepError
 from infersweep.load.client import Request
 from infersweep.load.host import ROOM_ADVICE
 
+_TEXTS_KEPT = 64  # about so many replies are read, to check the server's count
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
 
 def request_body(model: str, prompt: Mapping[str, Any], max_tokens: int, extra: Mapping[str, Any]) -> bytes:
     """`prompt` is `{"prompt": text or ids}` or `{"messages": [...]}`. An extra field that is None is left out.
@@ -54,7 +57,10 @@ class Spool:
 
     def __getitem__(self, index: int) -> Request:
         start, end = self._ends[index], self._ends[index + 1]
-        return Request(os.pread(self.fd, end - start, start), self.max_tokens[index], self.forced, index)
+        # The golden ratio spreads the sample evenly, and in step with no rotation among servers.
+        sampled = index * _GOLDEN_RATIO % 1 < _TEXTS_KEPT / len(self)
+        body = os.pread(self.fd, end - start, start)
+        return Request(body, self.max_tokens[index], self.forced, index, keep_text=sampled)
 
     def append(self, body: bytes, input_len: int | None, max_tokens: int) -> None:
         written = 0

@@ -1,6 +1,7 @@
 """Measuring a fixed-length point with the load generator."""
 
 import math
+import re
 
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.point import FixedLength, MultiNode
@@ -9,6 +10,8 @@ from infersweep.load.benchmark import Benchmark
 from infersweep.load.raw import reasons_of
 from infersweep.load.settings import RandomPrompts, Settings
 from infersweep.sweep.measurer import Target, Task
+
+_DUMMY_WEIGHTS = re.compile(r"load[-_](format\W+)?dummy", re.IGNORECASE)
 
 
 class ThroughputMeasurer:
@@ -50,6 +53,7 @@ def _settings(task: Task) -> Settings:
         chat_template=load.chat_template,
         speculative=point.deployment.spec_decoding != "none",
         disaggregated=isinstance(topology, MultiNode) and topology.disagg,
+        random_weights=any(_DUMMY_WEIGHTS.search(server.command) for server in launch.servers),
         dialect=launch.dialect,
         seed=load.seed,
         salt=task.salt,
