@@ -90,6 +90,10 @@ def test_download_takes_inferencexs_aggregates_or_named_artifacts(hub, tmp_path)
     assert "already holds results" in download(run.id, expect=2)
     download(run.id, "--name", "server_logs_*")
     assert (folder / "server_logs_a/server.log").read_text() == "log"
+    download(run.id, "--name", "server_logs_*")
+    (tmp_path / "run_stats.json").write_text("mine")
+    assert "would be lost" in download(run.id, "--out", ".", expect=2)
+    assert (tmp_path / "run_stats.json").read_text() == "mine"
     assert '"run-stats"' in download(run.id, "-n", "run_stats", expect=1)
     run.expired = True
     assert "has expired" in download(run.id, "--out", "later", expect=1)

@@ -46,6 +46,16 @@ def test_nothing_of_the_users_is_replaced_unless_they_ask_for_the_workflows(tmp_
     after = content(tmp_path)
     assert [name for name in before if before[name] != after[name]] == [".github/workflows/sweep.yml"]
     assert not any(name.endswith(".whl") or name.startswith("configs") for name in after)
+    assert [text for name, text in after.items() if name.endswith(".orig")] == [b"old"]
+
+
+def test_a_workflow_that_git_holds_is_renewed_without_a_copy(tmp_path):
+    write_files(tmp_path, {".github/workflows/sweep.yml": "old"})
+    git(tmp_path, "init", "--quiet")
+    git(tmp_path, "add", "--all")
+    git(tmp_path, "commit", "--quiet", "-m", "Start")
+    infersweep("init", tmp_path, "--workflows-only", "--source", PINNED)
+    assert not list(tmp_path.rglob("*.orig"))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Fetching an artifact and unpacking it: checked against its digest, inside its folder, within a size cap."""
 
+import filecmp
 import hashlib
 import stat
 import tempfile
@@ -9,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from infersweep.core import limits
-from infersweep.core.errors import InfersweepError
+from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.files import explained
 from infersweep.github.api import Artifact, GitHub
 
@@ -50,15 +51,19 @@ def _check(members: list[zipfile.ZipInfo], what: str, limit: int) -> None:
             raise InfersweepError(f"{what} holds {member.filename[:200]!r}, {objection}; refused")
 
 
-def _move_files(source: Path, target: Path) -> None:
-    for path in sorted(source.rglob("*")):
-        if path.is_file():
-            moved = target / path.relative_to(source)
-            moved.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(moved)
+def _move_files(source: Path, target: Path, replace: bool) -> None:
+    moves = {path: target / path.relative_to(source) for path in sorted(source.rglob("*")) if path.is_file()}
+    for path, moved in moves.items():
+        if not replace and moved.is_file() and not filecmp.cmp(path, moved, shallow=False):
+            raise UsageError(f"{moved} is another file than the artifact's, and would be lost; give another --out")
+    for path, moved in moves.items():
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(moved)
 
 
-def unzip(file: IO[bytes], folder: Path, what: str, limit: int = limits.ZIP_UNPACKED_BYTES) -> None:
+def unzip(
+    file: IO[bytes], folder: Path, what: str, limit: int = limits.ZIP_UNPACKED_BYTES, *, replace: bool = True
+) -> None:
     """Add the archive's files to `folder`. A refused or damaged archive adds none."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".unpacking-") as scratch:
@@ -66,14 +71,14 @@ def unzip(file: IO[bytes], folder: Path, what: str, limit: int = limits.ZIP_UNPA
             with zipfile.ZipFile(_SmallReads(file, what)) as archive:
                 _check(archive.infolist(), what, limit)
                 archive.extractall(scratch)
-            _move_files(Path(scratch), folder)
+            _move_files(Path(scratch), folder, replace)
         except _DAMAGE as error:
             raise InfersweepError(f"{what} is not a sound zip file: {error}") from None
         except OSError as error:
             raise InfersweepError(f"{what} cannot be unpacked into {folder}: {explained(error)}") from None
 
 
-def fetch(github: GitHub, artifact: Artifact, folder: Path) -> None:
+def fetch(github: GitHub, artifact: Artifact, folder: Path, *, replace: bool = True) -> None:
     what = f"the artifact {artifact.name}"
     if artifact.expired:
         raise InfersweepError(f"{what} has expired")
@@ -82,4 +87,4 @@ def fetch(github: GitHub, artifact: Artifact, folder: Path) -> None:
         file.seek(0)
         if artifact.digest and artifact.digest != f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}":
             raise InfersweepError(f"{what} does not match its digest; download it again")
-        unzip(file, folder, what)
+        unzip(file, folder, what, replace=replace)

@@ -45,10 +45,10 @@ def download(github: GitHub, run_id: int, out: Path, patterns: Sequence[str] = (
     """Without patterns, the results, directly in `out`. With them, each match in a folder of its name."""
     if patterns:
         for artifact in _matching(github, run_id, patterns):
-            fetch(github, artifact, out / safe_name(artifact.name, 255))
+            fetch(github, artifact, out / safe_name(artifact.name, 255), replace=False)
         return
     for artifact in _results(github, run_id):
-        fetch(github, artifact, out)
+        fetch(github, artifact, out, replace=False)
 
 
 def require_no_run(out: Path) -> None:

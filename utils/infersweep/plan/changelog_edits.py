@@ -55,6 +55,8 @@ def add_entry(path: Path, entry: ChangelogEntry) -> None:
     base = read_changelog(path) if path.exists() else Changelog.parse(b"", path)
     if base.document.data == []:
         raise InputError(base.document.fault((), "nothing can be appended to []; leave the file empty instead"))
+    if base.entries and not any(isinstance(each, dict) and "config-keys" in each for each in base.entries):
+        raise InputError(base.document.fault((), "is not a changelog: no entry has config-keys; name another file"))
     _write(path, appended_to(base.content, [entry_text(entry)]), base)
 
 

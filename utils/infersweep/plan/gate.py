@@ -55,7 +55,7 @@ class _Fingerprints:
 
     def of(self, point: Point) -> str:
         rendered = self._catalog.render(point)
-        return fingerprint(point, rendered, self._reach.of(point, rendered.load))
+        return fingerprint(point, rendered, self._reach.of(point, rendered.load, rendered.launch))
 
 
 def _unswept_changes(revision: Revision) -> Iterator[str]:

@@ -73,7 +73,7 @@ def plan_jobs(
     seen: dict[str, tuple[Point, Rendered]] = {}
     for point in sorted(points, key=lambda point: point != canary):
         rendered = catalog.render(point)
-        reached = reach.of(point, rendered.load)
+        reached = reach.of(point, rendered.load, rendered.launch)
         planned = PlannedPoint(point, rendered.load, fingerprint(point, rendered, reached), reached.complete)
         if planned.fingerprint in seen:
             continue

@@ -1,10 +1,14 @@
 """A new sweep repository: example configs, a fleet, recipes, the changelog, and this project's own workflows."""
 
+import hashlib
+from contextlib import suppress
 from pathlib import Path
 
-from infersweep.core.errors import Fault, refuse
+from infersweep.core.errors import Fault, InfersweepError, refuse
 from infersweep.core.files import write_atomic
+from infersweep.core.messages import warn
 from infersweep.core.repository import shipped_folder
+from infersweep.plan.git import Git
 from infersweep.workspace import pin
 
 _HERE = Path(__file__).parent
@@ -46,9 +50,27 @@ def scaffold(root: Path, source: str | None = None) -> list[str]:
 
 def renew_workflows(root: Path, source: str | None = None) -> list[str]:
     files = _workflows(source)
-    for wheel in (root / _ACTION).glob("infersweep-*.whl"):
+    for name, content in files.items():
+        if not name.endswith((".whl", SOURCE_FILE)):
+            _keep_aside(root, name, content)
+    names = _write(root, files)
+    for wheel in set((root / _ACTION).glob("infersweep-*.whl")) - {root / name for name in names}:
         wheel.unlink()
-    return _write(root, files)
+    return names
+
+
+def _keep_aside(root: Path, name: str, new: bytes) -> None:
+    """The file may be the site's own, or hold its edits. It is lost only if git does not have it."""
+    path = root / name
+    if path.is_file() and (old := path.read_bytes()) != new and old != _committed(root, name):
+        write_atomic(kept := path.with_name(f"{path.name}.{hashlib.sha256(old).hexdigest()[:8]}.orig"), old)
+        warn(f"{path} was not committed, and is kept as {kept.name}")
+
+
+def _committed(root: Path, name: str) -> bytes | None:
+    with suppress(InfersweepError):  # there may be no git, and no repository
+        return Git(root).content("HEAD", Path(name))
+    return None
 
 
 def _write(root: Path, files: dict[str, bytes]) -> list[str]:
