@@ -52,6 +52,20 @@ def test_nvidia_smi_trails_the_h100_s_counter_in_short_windows(nvml, monkeypatch
     error = {name: trace.energy(*window).joules / true_joules(nvml, name) - 1 for name, window in WINDOWS.items()}
     assert error["matmul-2s"] == pytest.approx(-0.258, abs=0.002)
     assert error["serve-conc64"] == pytest.approx(-0.007, abs=0.002)
+    void = {name for name, window in WINDOWS.items() if trace.energy(*window).reason}
+    assert void == {"matmul-2s", "matmul-5s", "serve-conc1"}
+    assert all(abs(error[name]) < 0.05 for name in WINDOWS.keys() - void)
+
+
+@pytest.mark.parametrize(
+    ("rate", "counted", "seconds", "void"),
+    [(1, False, 0.21, True), (1, False, 3, True), (1, False, 6, False), (1, True, 3, True), (10, True, 1.5, False),
+     (50, False, 0.5, True), (50, True, 0.5, True)],
+)  # fmt: skip
+def test_a_window_needs_a_second_and_five_readings(rate, counted, seconds, void):
+    trace = Trace(Sample(tick / rate, 500, 500 * tick / rate if counted else None) for tick in range(20 * rate))
+    reason = trace.energy(5.3, 5.3 + seconds).reason
+    assert (reason and reason.code) == ("window_too_short" if void else None)
 
 
 def steady(counter):

@@ -31,7 +31,7 @@ def point_of(topology):
     )
 
 
-def just_measured(seconds=0.3):
+def just_measured(seconds=1.5):
     start = time.time()
     time.sleep(seconds)
     return raw_result(start, time.time() - start)
@@ -55,7 +55,7 @@ def test_a_job_s_own_gpus_are_measured_by_their_counters(tmp_path, sample, vendo
     fake.change(3, counter_gain=None)
     log = sample(fake, tmp_path / "gpu_metrics.csv", TZ="Asia/Kolkata", **{variable: f"{fake.uuids[1]},3"})
     audit = audit_power(
-        point_of(Parallelism(tp=2)), just_measured(1), Telemetry((NodeTelemetry("a", log),)), tmp_path, "r"
+        point_of(Parallelism(tp=2)), just_measured(), Telemetry((NodeTelemetry("a", log),)), tmp_path, "r"
     )
     assert audit.reasons == ()
     assert audit.fields["avg_power_w"] == pytest.approx(320, rel=0.1)
@@ -152,10 +152,14 @@ def test_what_a_script_or_srt_slurm_left(tmp_path):
 @pytest.mark.slow
 def test_a_run_publishes_power_and_can_require_it(tmp_path, paced_binary):
     fake = FakeGpus(tmp_path, 4, counters=False)
-    config = toy_config(concs=[1, 2], osl=64, entry={"tp": 2})
-    root = toy_repository(tmp_path / "repository", paced_binary, {"toy-fp8-gpu-paced": config})
+    configs = {"toy-fp8-gpu-paced": toy_config(concs=[1, 2], osl=64, entry={"tp": 2})}
+    root = toy_repository(tmp_path / "repository", paced_binary, configs, [{"flags": {"--ttft-ms": 400}}])
     run_toy(root, "--require-power", env=fake.env | {"CUDA_VISIBLE_DEVICES": "2,3"})
     assert [row["avg_power_w"] for row in rows_of(root / "out")] == pytest.approx([325, 325])
+
+    brief = toy_repository(tmp_path / "brief", paced_binary, configs, [{"load": {"requests-per-conc": 1}}])
+    assert "window_too_short" in run_toy(brief, "--max-conc", 1, env=fake.env).stderr
+    assert [(row["power_valid"], row["infersweep"]["valid"]) for row in rows_of(brief / "out")] == [(0, True)]
 
     fake.change(1, sensors=[])
     done = run_toy(root, out="blind", env=fake.env | {"REQUIRE_POWER": "true"}, expect=1)

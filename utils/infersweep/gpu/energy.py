@@ -15,6 +15,8 @@ CROSS_CHECK_TOLERANCE = 0.05
 # Sensors average over up to a second, and a counter is up to a tick old at each edge. Short windows show both.
 _SENSOR_LAG_S = 1.0
 _COUNTER_TICK_S = 0.1
+_FEWEST_READINGS = 5
+_MOST_EDGE_SHARE = 0.05
 
 _Series = Sequence[tuple[float, float]]  # (time, value), by time
 
@@ -99,8 +101,24 @@ class Trace:
         samples_j = trapezoid(_clipped(bracket, start, end))
         counter_j, counter_fault = self._counter_rise(start, end)
         reason = _doubt(bracket, max_gap_s, samples_j, counter_j)
+        reason = reason or self._too_short(start, end, samples_j, counter_j)
         sensor = "+".join(sorted({sample.sensor for sample in self.samples})) or None
         return Energy(count, reason, max_gap_s, samples_j, counter_j, counter_fault, sensor)
+
+    def _too_short(self, start: float, end: float, samples_j: float, counter_j: float | None) -> Reason | None:
+        """What a GPU drew around a window's edges is known only as sharply as it was read."""
+        series, joules = (self.power, samples_j) if counter_j is None else (self.counter, counter_j)
+        readings = _bracket(series, start, end)
+        inside = sum(start <= time <= end for time, _ in readings)
+        edge_s = max(_max_gap_s(readings[:2]), _max_gap_s(readings[-2:]), _SENSOR_LAG_S if counter_j is None else 0)
+        watts = [value for time, value in self.power if start - edge_s <= time <= end + edge_s]
+        if end - start < _SENSOR_LAG_S or inside < _FEWEST_READINGS:
+            seen = f"holds {inside} readings, and needs {_FEWEST_READINGS} and at least {_SENSOR_LAG_S:g} s"
+        elif (share := (max(watts) - min(watts)) * edge_s / 2 / joules) > _MOST_EDGE_SHARE:
+            seen = f"has edges that could put its energy {share:.0%} off"
+        else:
+            return None
+        return Reason("window_too_short", f"a window of {end - start:.2f} s {seen}; measure more requests")
 
     def _counter_rise(self, start: float, end: float) -> tuple[float | None, str | None]:
         if not self.counter:
