@@ -6,7 +6,7 @@ import pytest
 
 from infersweep.core.errors import InfersweepError
 from infersweep.results.process import process_result
-from tests.support import infersweep
+from tests.support import infersweep, write_files
 from tests.support.telemetry import DISAGG_VARIABLES, VARIABLES, VERDICTS, nvidia_smi_csv, raw_result
 
 
@@ -133,3 +133,38 @@ def test_an_unwritable_row_is_in_the_audit(process, tmp_path):
 def test_a_name_near_the_file_system_s_limit_still_gets_its_files(process, tmp_path):
     process(RESULT_FILENAME="x" * 245)
     assert sorted(path.name[:3] for path in tmp_path.iterdir()) == ["agg", "pow", "xxx"]
+
+
+@pytest.mark.parametrize(("seconds", "reasons"), [(0.21, ["window_too_short"]), (6, [])])
+def test_too_short_a_window_voids_power_and_nothing_else(tmp_path, seconds, reasons):
+    write_files(tmp_path, {"point.json": json.dumps(raw_result(seconds=seconds)), "gpu_metrics.csv": nvidia_smi_csv()})
+    row = json.loads(infersweep("process-result", cwd=tmp_path, env=VARIABLES | {"TZ": "UTC"}).stdout)
+    assert (row["infersweep"]["valid"], row["power_valid"], "avg_power_w" in row) == (True, not reasons, not reasons)
+    assert json.loads((tmp_path / "power_validation_point.json").read_text())["reasons"] == reasons
+
+
+@pytest.mark.parametrize("name", ["agg_point.json", "power_validation_point.json"])
+@pytest.mark.parametrize("content", ['[{"hw": "h100"}]', "my notes", '{"hw": "h100", "power_valid": 1}'])
+def test_another_s_file_is_never_replaced(process, tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InfersweepError, match=f"{name} is not a .* would be lost"):
+        process()
+    assert (tmp_path / name).read_text() == content
+
+
+def test_a_row_and_its_power_give_way_only_to_valid_ones(tmp_path):
+    def process(raw, expect):
+        (tmp_path / "point.json").write_text(json.dumps(raw))
+        said = infersweep("process-result", cwd=tmp_path, env=VARIABLES | {"TZ": "UTC"}, expect=expect).stderr
+        return said, [(tmp_path / f"{kind}_point.json").read_text() for kind in ("agg", "power_validation")]
+
+    (tmp_path / "gpu_metrics.csv").write_text(nvidia_smi_csv())
+    _, first = process(raw_result(), 0)
+    for worse, cause in (
+        (raw_result(completed=2), "38 of 40"),
+        (raw_result(start=5), "no_usable_power"),
+        ([], "is not a"),
+    ):
+        said, files = process(worse, 1)
+        assert cause in said and files == first
+    assert process(raw_result(seconds=8), 0)[1] != first

@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core.errors import InfersweepError, InputError
-from infersweep.core.files import write_json
+from infersweep.core.files import read_json, write_json
+from infersweep.core.outputs import refuse_to_replace
 from infersweep.core.point import FixedLength, MultiNode, Point
+from infersweep.core.result import reasons_in
 from infersweep.results.power.audit import PowerAudit, audit_file, derived_name
 from infersweep.results.power.logs import audit_log, visible_numbers
 from infersweep.results.power.package import audit_package
 from infersweep.results.raw import read_raw, verdict_of
+from infersweep.results.reading.metrics import section
 from infersweep.results.rows import GpuCounts, fixed_row
 from infersweep.results.variables import Variables, described_point, result_filename
 
@@ -27,6 +30,29 @@ class Processed:
     power: PowerAudit
 
 
+def _earlier(path: Path, kind: str, keys: set[str]) -> dict[str, Any]:
+    """What we wrote there before, which has these keys. Any other file is refused."""
+
+    def is_own(_: Path) -> bool:
+        return isinstance(content := read_json(path), dict) and keys <= content.keys()
+
+    refuse_to_replace(path, f"{kind} by infersweep", is_own, option="RESULT_FILENAME")
+    return dict(read_json(path)) if path.is_file() and path.stat().st_size else {}
+
+
+def refuse_to_lose(row_file: Path, row: Mapping[str, Any], audit: Path, power: PowerAudit) -> None:
+    """A valid row gives way only to a valid one, and so do its power figures."""
+    earlier = _earlier(row_file, "a row", {"hw", "power_valid", "infersweep"})
+    _earlier(audit, "a power audit", {"power_valid", "benchmark_window", "infersweep"})
+    if section(earlier, "infersweep").get("valid") and (reasons := reasons_in(row["infersweep"])):
+        loss = f"a valid row, and this result is invalid ({'; '.join(map(str, reasons))})"
+    elif section(earlier, "infersweep").get("valid") and earlier["power_valid"] and not power.valid:
+        loss = f"power figures, and this result has none ({power.explanation})"
+    else:
+        return
+    raise InfersweepError(f"{row_file} is kept: it holds {loss}; choose another RESULT_FILENAME, or remove the file")
+
+
 def process_result(environ: Mapping[str, str]) -> Processed:
     """Write `agg_<R>.json` and `power_validation_<R>.json`. The audit is written even where no row can be."""
     variables = Variables(environ)
@@ -36,20 +62,23 @@ def process_result(environ: Mapping[str, str]) -> Processed:
     shortest_reply = math.floor(point.workload.osl * variables.share("RANDOM_RANGE_RATIO", 0))
     variables.refuse()
     raw_file, row_file = Path(f"{name}.json"), Path(derived_name("agg_", name))
+    audit = audit_file(Path(), name)
     try:
         raw = read_raw(raw_file)
     except InputError:
-        _audit(None, point, gpus, environ).write(audit_file(Path(), name), raw_file.name)
+        if not audit.exists():
+            _audit(None, point, gpus, environ).write(audit, raw_file.name)
         raise
     power = _audit(raw, point, gpus, environ)
     row = _row(raw, point, gpus, environ) | power.fields | {"infersweep": verdict_of(raw, shortest_reply)}
+    refuse_to_lose(row_file, row, audit, power)
     try:
         write_json(row_file, row)
     except InfersweepError as error:
         power.add("aggregate_result_unwritable", str(error))
         raise
     finally:
-        power.write(audit_file(Path(), name), raw_file.name)
+        power.write(audit, raw_file.name)
     return Processed(row, row_file, power)
 
 

@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from infersweep.core.files import write_json
+from infersweep.core.files import read_json, write_json
 from infersweep.core.job import AGENTIC_MAX_FAILED_SHARE
+from infersweep.core.outputs import refuse_to_replace
 from infersweep.core.point import Agentic, Component, Kind, KvOffload, MultiNode, Point
 from infersweep.results.agentic.left import read_replay
 from infersweep.results.agentic.rows import MEASURED_FIELDS, agentic_row
 from infersweep.results.power.logs import audit_log, visible_numbers
-from infersweep.results.process import Processed
+from infersweep.results.process import Processed, refuse_to_lose
 from infersweep.results.variables import Variables, described_deployment, result_filename
 
 _FULL_DURATION_S = 3600
+_WINDOW_FILE = "agentic_power_window.json"
 
 
 def describes_a_replay(environ: Mapping[str, str]) -> bool:
@@ -58,6 +60,10 @@ def _point(variables: Variables) -> Point:
     return Point(deployment, workload, conc, runner, Kind.AGENTIC, conc, "", recipe_fingerprint=fingerprint)
 
 
+def _is_window(path: Path) -> bool:
+    return isinstance(content := read_json(path), dict) and "completed" in content
+
+
 def process_replay(environ: Mapping[str, str]) -> Processed:
     """Write `<R>.json`, and beside the replay's files its power window and audit."""
     variables = Variables(environ)
@@ -69,12 +75,12 @@ def process_replay(environ: Mapping[str, str]) -> Processed:
     power = audit_log(raw, results / "gpu_metrics.csv", point.deployment.gpus, own_gpus=visible_numbers(environ))
     if isinstance(point.deployment.topology, MultiNode):
         power.add("telemetry_file_missing", "one node's log cannot cover a deployment on several")
-    window_file, not_window = (
-        results / "agentic_power_window.json",
-        (*MEASURED_FIELDS, "infersweep", "log_utc_offset_s"),
-    )
-    write_json(window_file, {key: value for key, value in raw.items() if key not in not_window})
-    power.write(results / "power_validation.json", str(window_file))
     row = agentic_row(point, raw) | power.fields | {"infersweep": raw["infersweep"]}
-    write_json(row_file := Path(f"{name}.json"), row)
+    row_file, audit, window_file = Path(f"{name}.json"), results / "power_validation.json", results / _WINDOW_FILE
+    refuse_to_lose(row_file, row, audit, power)
+    refuse_to_replace(window_file, "a replay's power window", _is_window, option="RESULT_DIR")
+    not_window = (*MEASURED_FIELDS, "infersweep", "log_utc_offset_s")
+    write_json(window_file, {key: value for key, value in raw.items() if key not in not_window})
+    power.write(audit, str(window_file))
+    write_json(row_file, row)
     return Processed(row, row_file, power)
