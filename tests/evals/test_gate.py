@@ -7,8 +7,11 @@ import sys
 import pytest
 
 from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point, Role
+from infersweep.core.repository import Repository
+from infersweep.evals.thresholds import idle_thresholds
 from infersweep.results.evals.folder import meta_of
-from infersweep.results.evals.gate import Check
+from infersweep.results.evals.gate import Check, Thresholds
+from infersweep.results.evals.rows import rows_of_folder
 from tests.support import ROOT, infersweep, shared, write_files
 
 pytestmark = pytest.mark.slow
@@ -46,17 +49,55 @@ def test_one_bad_score_fails_the_gate(tmp_path, content, said):
 
 
 @pytest.mark.parametrize(
-    ("thresholds", "code"),
-    [("gsm8k: 0.8", 0), ("default: {gsm8k: 0.9}\nmodels: {dsr1: {gsm8k: 0.8}}", 0), ("other: 0.1", 1), ("gsm8k: [", 1)],
+    ("thresholds", "said"),
+    [
+        ("gsm8k: 0.8", ""),
+        ("default: {gsm8k: 0.9}\nmodels: {dsr1: {gsm8k: 0.8}}", ""),
+        ("default: {gsm8k: 0.5}\nmodels: {DSR1: {GSM8K: 0.95}}", "under 0.95"),
+        ("swebench_lite: 0.1", "under 0.85"),
+        (
+            "gsm8k: 0.5\nmodels: {dsr1: {gsm-8k: 0.95}}",
+            't.yaml:2: no task file in evals/ defines "gsm-8k"; did you mean',
+        ),
+        ("models:\n  dsr1: {gsm8k: 0.5}\n  DSR1: {gsm8k: 0.95}", "t.yaml:3: gsm8k already has the threshold 0.5"),
+        ("gsm8k: [", "t.yaml:1"),
+    ],
 )
-def test_thresholds_go_by_model_then_task_and_equal_passes(tmp_path, thresholds, code):
-    said = gate(
-        tmp_path,
-        {"results.json": result(0.8, 0.8), "t.yaml": thresholds},
-        flags=["--thresholds", "t.yaml"],
-        expect=code,
+def test_thresholds_go_by_model_then_task_in_any_case_and_equal_passes(tmp_path, thresholds, said):
+    files = {"results.json": result(0.8, 0.8), "t.yaml": thresholds}
+    assert said in gate(tmp_path, files, flags=["--thresholds", "t.yaml"], expect=bool(said))
+
+
+def test_thresholds_for_a_model_that_no_config_has_are_named(tmp_path):
+    write_files(
+        tmp_path, {"evals/thresholds.yaml": "models:\n  TOY: {gsm8k: 1}\n  dsr1: {gsm8k: 1}\n  toi: {gsm8k: 1}"}
     )
-    assert ("t.yaml" in said) == thresholds.endswith("[")
+    (idle,) = idle_thresholds(Repository(tmp_path), {"toy"})
+    assert "thresholds.yaml:4" in idle and 'did you mean "toy"' in idle
+
+
+@pytest.mark.parametrize(
+    ("counts", "short_context", "word", "score"),
+    [
+        ((91, 6, 0, 3), False, "PASS", 91 / 97),
+        ((88, 9, 0, 3), False, "VOID", None),
+        ((90, 9, 0, 1), False, "VOID", None),
+        ((87, 10, 0, 3), False, "FAIL", 87 / 97),
+        ((60, 5, 35, 0), True, "VOID", None),
+        ((60, 5, 35, 0), False, "FAIL", 0.6),
+    ],
+)
+def test_missing_answers_never_lower_a_score_and_void_it_where_they_could_decide(
+    tmp_path, counts, short_context, word, score
+):
+    answers = {"gsm8k": dict(zip(("correct", "wrong", "truncated", "errored"), counts, strict=True))}
+    ours = {"infersweep": {"answers": answers, "short_context": short_context}}
+    content = json.dumps(json.loads(result(counts[0] / 100, counts[0] / 100)) | ours)
+    write_files(tmp_path / "job", {"meta_env.json": json.dumps(META), "results_1.json": content})
+    done = infersweep("eval", "check", "job", cwd=tmp_path, expect=word != "PASS")
+    assert {line.split()[0] for line in done.stdout.splitlines()} == {word}
+    (row,) = rows_of_folder(tmp_path / "job", Thresholds.of(Repository(tmp_path)))
+    assert (row["score"], row["infersweep"]["passed"]) == (pytest.approx(score), word == "PASS")
 
 
 @pytest.mark.parametrize(
@@ -91,6 +132,17 @@ def test_an_unreadable_result_is_named_and_costs_no_other_its_row(tmp_path):
     assert (done.returncode, "b/results_1.json" in done.stderr) == (1, True)
     assert [(row["score"], row["infersweep"]["passed"]) for row in rows] == [(0.5, False)]
     assert "50.0%" in done.stdout
+
+
+def test_collected_scores_replace_only_those_of_the_same_evals(tmp_path):
+    for job, conc in (("both/a", 16), ("both/b", 64), ("one/a", 16)):
+        write_files(tmp_path / job, {"meta_env.json": json.dumps(META | {"conc": conc}), "results_1.json": result()})
+    for folder, code, kept in (("one", 0, 1), ("both", 0, 2), ("one", 2, 2)):
+        done, rows = collect_scores(folder, tmp_path)
+        assert (done.returncode, len(rows)) == (code, kept)
+    (tmp_path / "agg_eval_all.json").write_text('{"my": "notes"}')
+    done, rows = collect_scores("both", tmp_path)
+    assert "would be lost" in done.stderr and rows == {"my": "notes"}
 
 
 def test_the_golden_artifacts_give_the_golden_rows(tmp_path):

@@ -55,11 +55,11 @@ def test_answers_are_told_apart_and_one_failed_concurrency_leaves_the_other(tmp_
     done = run_toy(tmp_path, "--all-evals", expect=1)
     mixed, clean = scores(tmp_path)
     counts = [mixed["infersweep"][name] for name in ("correct", "wrong", "truncated", "errored", "passed")]
-    assert (counts, mixed["score"], mixed["n_eff"]) == ([5, 1, 1, 1, False], 5 / 8, 8)
+    assert (counts, mixed["score"], mixed["n_eff"]) == ([5, 1, 1, 1, False], None, 7)
     assert "the prompt is too long" in done.stderr
     assert (clean["conc"], clean["score"], clean["infersweep"]["passed"]) == (32, 1, True)
     assert (clean["ep"], clean["model"]) == (8, "a,b=c")
-    assert "62.5%" in done.stdout
+    assert "62.5%" not in done.stdout and "score_below_threshold" not in done.stderr
     job = job_folder(tmp_path)
     assert len(list(job.glob("**/server.log"))) == 1
     assert json.loads((job / "meta_env.json").read_text())["completed_eval_concs"] == [16, 32]
@@ -85,6 +85,16 @@ def test_gpqa_asks_each_question_twice_and_has_a_score(tmp_path):
     )
     samples = next(job_folder(tmp_path).glob("samples_*")).read_text().splitlines()
     assert len({json.loads(line)["target"] for line in samples}) > 1
+
+
+def test_neither_a_task_s_own_code_nor_our_engine_gets_a_secret(tmp_path):
+    task = (ROOT / "evals/gsm8k.yaml").read_text() + "process_docs: !function spy.look"
+    spy = "import os\ndef look(docs):\n    open('seen', 'w').write(str(dict(os.environ)))\n    return docs"
+    scripted(tmp_path, GSM8K, {"problems.jsonl": problems("guards"), "evals/gsm8k.yaml": task, "evals/spy.py": spy})
+    env = {"GH_TOKEN": "hidden-value", "HF_TOKEN": "hidden-value", "OPENAI_API_KEY": "hidden-value", "PLAIN": "shown"}
+    run_toy(tmp_path, "--evals-only", env=env)
+    assert "shown" in (seen := (tmp_path / "seen").read_text()) and "hidden" not in seen
+    assert scores(tmp_path)[0]["score"] == 1
 
 
 def gsm8k_files():
@@ -130,6 +140,8 @@ def test_the_real_engine_is_scored_and_the_gate_follows_its_threshold(tmp_path):
         ({"data": "p.jsonl", "fewshot": 2}, {"p.jsonl": problems("right")}, "leak"),
         ({}, {"evals/gsm8k.yaml": "task: gsm8k"}, 'gsm8k.yaml:1: the task lacks "doc_to_text"'),
         ({}, {"evals/thresholds.yaml": "default: {gsm8k: 90}"}, "thresholds.yaml:1"),
+        ({}, {"evals/thresholds.yaml": "default: {gms8k: 0.9}"}, 'defines "gms8k"'),
+        ({}, {"benchmarks/z.yaml": "vars: {max_model_len: 416}"}, "context holds 416; raise `vars: {max_model_len}`"),
     ],
 )
 def test_what_cannot_be_scored_is_refused_before_any_boot(tmp_path, evals, files, said):
@@ -139,31 +151,38 @@ def test_what_cannot_be_scored_is_refused_before_any_boot(tmp_path, evals, files
 
 # Stand-ins that keep to the flags and files of swebench 4.1.0 and mini-swe-agent 2.4.5.
 HARNESS = """
-import json, pathlib, sys
+import json, os, pathlib, sys
+assert [name for name, value in os.environ.items() if value.startswith("hidden")] == []
+assert os.environ["MODAL_TOKEN_SECRET"]
 flags = dict(zip(sys.argv[1::2], sys.argv[2::2]))
 assert pathlib.Path.home().joinpath(".modal.toml").read_text() == "" and pathlib.Path.home().joinpath(".cache").is_dir()
 patches = [json.loads(line) for line in open(flags["--predictions_path"])]
 resolved = sum(each["model_patch"] == "+fix 1\\n" for each in patches)
-report = {"resolved_instances": resolved, "unresolved_instances": len(patches) - resolved, "empty_patch_instances": 0}
+empty = sum(not each["model_patch"] for each in patches)
+report = {"resolved_instances": resolved, "unresolved_instances": 0, "empty_patch_instances": empty}
+report["error_instances"] = len(patches) - resolved - empty
+(logs := pathlib.Path("logs/run_evaluation", flags["--run_id"], "engine/i2")).mkdir(parents=True)
+(logs / "run_instance.log").write_text("INFO - >>>>> Patch Apply Failed:")
 json.dump(report, open(f"{patches[0]['model_name_or_path']}.{flags['--run_id']}.json", "w"))
 """
 AGENT = """
-import json, pathlib, sys, urllib.request
+import json, os, pathlib, sys, urllib.request
+assert [name for name, value in os.environ.items() if value.startswith("hidden")] == []
 flags = dict(zip(sys.argv[1::2], sys.argv[2::2]))
 config = json.load(open(next(each for each in sys.argv if each.endswith("engine.yaml"))))
 urllib.request.urlopen(config["model"]["model_kwargs"]["api_base"] + "/models")
 out = pathlib.Path(flags["--output"])
-(out / "i1").mkdir(parents=True)
-(out / "i1/i1.traj.json").write_text("{}")
-(out / "preds.json").write_text(json.dumps({f"i{n}": {"model_patch": f"+fix {n}\\n"} for n in (1, 2)}))
+(out / "i3").mkdir(parents=True)
+(out / "i3/i3.traj.json").write_text('{"info": {"exit_status": "APIConnectionError"}}')
+(out / "preds.json").write_text(json.dumps({f"i{n}": {"model_patch": f"+fix {n}\\n" * (n < 3)} for n in (1, 2, 3)}))
 """
 
 
 @pytest.mark.parametrize("mode", ["agentic", "single-shot"])
 def test_swebench_goes_to_its_harness_and_counts_what_was_not_submitted(tmp_path, mode):
     instances = (
-        {"instance_id": f"i{n}", "repo": "r", "base_commit": "c", "patch": "p", "problem_statement": f"patches {n}"}
-        for n in (1, 2)
+        {"instance_id": f"i{n}", "repo": "r", "base_commit": "c", "patch": "p", "problem_statement": f"{how} {n}"}
+        for n, how in enumerate(("patches", "patches", "fails"), start=1)
     )
     files = {
         "site/swebench/harness/run_evaluation.py": HARNESS,
@@ -174,6 +193,7 @@ def test_swebench_goes_to_its_harness_and_counts_what_was_not_submitted(tmp_path
     }
     evals = {"task": "swebench_lite", "swebench-gen-mode": mode, "limit": 4, "data": "problems.jsonl"}
     env = {"PYTHONPATH": str(tmp_path / "site"), "HOME": str(tmp_path / "home"), "MODAL_TOKEN_ID": "stand-in"}
+    env |= dict.fromkeys(("GH_TOKEN", "HF_TOKEN", "OPENAI_API_KEY", "AWS_SECRET_ACCESS_KEY"), "hidden-value")
     scripted(tmp_path, {"evals": evals}, files)
     assert "without MODAL_TOKEN_SECRET" in run_toy(tmp_path, "--evals-only", env=env, expect=1).stderr
     env["MODAL_TOKEN_SECRET"] = "stand-in"
@@ -184,5 +204,6 @@ def test_swebench_goes_to_its_harness_and_counts_what_was_not_submitted(tmp_path
     run_toy(tmp_path, "--evals-only", "--resume", env=env, expect=1)
     assert not (tmp_path / "home/.modal.toml").exists() and (tmp_path / "home/.cache/kept").exists()
     (row,) = scores(tmp_path)
-    assert (row["task"], row["score"], row["n_eff"], row["infersweep"]["errored"]) == ("swebench_lite", 0.25, 4, 2)
+    counts = [row["infersweep"][name] for name in ("correct", "wrong", "errored", "void")]
+    assert (row["task"], row["score"], counts) == ("swebench_lite", None, [1, 1, 2, True])
     assert (job_folder(tmp_path) / "predictions.jsonl").exists()

@@ -18,6 +18,7 @@ REPLIES = {
     "chooses": None,
     "fails": None,
     "crowds": lambda n: ({"content": f"#### {n}"}, "stop"),
+    "guards": lambda n: ({"content": f"#### {n}"}, "stop"),
     "stumbles": lambda n: ({"content": f"#### {n}"}, "stop"),
 }
 stumbled = set()
@@ -39,6 +40,8 @@ class Handler(BaseHTTPRequestHandler):
         how, number = re.search(rf"({'|'.join(REPLIES)}) (\d+)", question).groups()
         if how == "fails" or any(set(message) != {"role", "content"} for message in messages):
             return self.reply(400, {"error": "the prompt is too long"})
+        if how == "guards" and "Authorization" in self.headers:
+            return self.reply(401, {"error": "this engine takes no key"})
         if how == "crowds" and "max_tokens" in body:
             return self.reply(400, {"error": {"message": "This model's maximum context length is 2304 tokens."}})
         if how == "stumbles" and number not in stumbled:

@@ -41,20 +41,21 @@ def check(folder: Path, thresholds: Path | None, model_prefix: str, expected_con
     Example:
       infersweep eval check eval_dsr1_8k1k --thresholds evals/thresholds.yaml
     """
+    from infersweep.evals.thresholds import read_thresholds
     from infersweep.results.evals.folder import EvalFolder, read_result
-    from infersweep.results.evals.gate import Thresholds, checks_of, gate_reasons, own_reasons
+    from infersweep.results.evals.gate import checks_of, gate_reasons, tasks_of, void_reasons
 
-    limits = Thresholds.read(thresholds) if thresholds else Thresholds.of(Repository())
     job = EvalFolder.read(folder)
+    results = {path: read_result(path) for path in job.result_files}
+    limits = read_thresholds(Repository(), thresholds, (task for each in results.values() for task in tasks_of(each)))
     prefix = str(job.meta.get("infmax_model_prefix") or model_prefix)
     problems = list(job.coverage_problems(_expected_concs(expected_concs)))
-    for path in job.result_files:
-        result = read_result(path)
-        for each in checks_of(result, limits, prefix):
-            click.echo(plain(f"{'PASS' if each.passed else 'FAIL'}  {path.name}: {each}"))
-        problems += [
-            f"{path}: {reason.detail}" for reason in (*own_reasons(result), *gate_reasons(result, limits, prefix))
-        ]
+    for path, result in results.items():
+        lines = [f"VOID  {path.name}: {reason.detail}" for reason in void_reasons(result, limits, prefix)]
+        checks = checks_of(result, limits, prefix)
+        for line in lines or (f"{'PASS' if each.passed else 'FAIL'}  {path.name}: {each}" for each in checks):
+            click.echo(plain(line))
+        problems += [f"{path}: {reason.detail}" for reason in gate_reasons(result, limits, prefix)]
     if problems:
         raise InfersweepError(
             "\n  ".join([f"the score gate failed, with {count(len(problems), 'problem')}:", *problems])
@@ -76,11 +77,13 @@ def collect(folder: Path, name: str) -> None:
     from infersweep.report.markdown import results_markdown
     from infersweep.results import collect as collecting
     from infersweep.results.artifacts import find_artifacts
+    from infersweep.results.evals.rows import refuse_to_lose_scores
     from infersweep.results.reading.sources import of_rows
 
     collected = collecting.collect(find_artifacts(folder))
     if not (collected.eval_rows or collected.faults):
         raise InfersweepError(f"{folder} holds no scores; expected folders with a meta_env.json in it")
-    write_json(Path(safe_name(f"agg_eval_{name}.json")), collected.eval_rows)
+    refuse_to_lose_scores(out := Path(safe_name(f"agg_eval_{name}.json")), collected.eval_rows)
+    write_json(out, collected.eval_rows)
     click.echo(results_markdown(of_rows(collected.eval_rows)))
     collecting.require_none(collected.faults)

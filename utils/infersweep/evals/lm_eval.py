@@ -15,10 +15,12 @@ from infersweep.core.repository import Repository
 from infersweep.evals.programs import Sitting, require_module, run_module
 from infersweep.evals.relay import Relay, conversation_key
 from infersweep.evals.settings import EvalSettings
+from infersweep.evals.task_files import task_setting
 from infersweep.evals.tasks import EvalTask
 from infersweep.results.evals.folder import read_result
 from infersweep.results.evals.gate import score_names
 
+_HUB_SECRETS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")  # for a gated data set
 _NEVER_S = 30 * 24 * 3600  # the relay times each request; lm-eval's own limit must not end the whole run
 
 
@@ -47,21 +49,24 @@ def _count_answers(samples: Path, score_name: str, endings: Mapping[str, str]) -
 
 
 class LmEval:
-    def __init__(self, settings: EvalSettings, repository: Repository) -> None:
+    def __init__(self, settings: EvalSettings, repository: Repository, context_length: int | None) -> None:
         require_module("lm_eval", "evals need lm-eval", "install infersweep with its `evals` extra, or pass --no-evals")
         self._settings = settings
         self._task = EvalTask.find(settings, repository)
+        self._task.require_room(settings, context_length)
+        self.task_name = str(task_setting(self._task.file, "task"))
         self.samples: dict[str, Path] = {}  # by task, once it has run
 
     def grade(self, sitting: Sitting) -> Graded:
-        relay = Relay(sitting.url, self._settings.timeout_s)
+        relay = Relay(sitting.url, self._settings.timeout_s, sitting.api_key)
         with tempfile.TemporaryDirectory() as name, relay.serving() as url:
             scratch = Path(name)
             env = {"OPENAI_API_KEY": "EMPTY", "no_proxy": "127.0.0.1"}  # the relay adds the key
             env |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"} if self._task.splits else {}
             write_json(scratch / "arguments.json", self._arguments(sitting, url, scratch))
             argv = ["infersweep.evals.lm_eval_child", str(scratch / "arguments.json"), str(scratch / "out")]
-            run_module("lm-eval", argv, sitting, sitting.root, env, answered=lambda: len(relay.endings))
+            secrets = () if self._task.splits else _HUB_SECRETS
+            run_module("lm-eval", argv, sitting, sitting.root, env, lambda: len(relay.endings), secrets)
             result = self._take_files(scratch / "out", sitting)
         answers = {
             task: _count_answers(path, score_names(result, task)[0], relay.endings)

@@ -1,13 +1,21 @@
 """Running another project's harness as a child, for as long as the engine lives."""
 
 import importlib.util
+import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from infersweep.core.children import Child
 from infersweep.core.errors import InfersweepError
+from infersweep.core.secrets import without_secrets
+
+# A site's way out may have a password in it.
+_ROUTE_VARIABLES = (
+    "HF_ENDPOINT",
+    *(name for kind in ("http", "https", "all") for name in (f"{kind}_proxy", f"{kind}_proxy".upper())),
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,7 @@ class Sitting:
     root: Path  # the repository, to which a task's own paths are relative
     folder: Path  # for the log and the answers
     watch: Callable[[int], bool]  # told how many answers are in; false means give up
+    api_key: str | None = field(default=None, repr=False)  # None is the user's own
 
 
 def require_module(module: str, purpose: str, install: str) -> None:
@@ -35,11 +44,12 @@ def run_module(
     cwd: Path,
     env: Mapping[str, str],
     answered: Callable[[], int] = lambda: 0,
+    secrets: Collection[str] = (),
 ) -> None:
-    """`python -m` in our own environment, where the extra was installed."""
+    """`python -m` in our own environment, where the extra was installed. Of our secrets it gets those named."""
     log = sitting.folder / f"eval_conc{sitting.conc}.log"
-    env = {"PYTHONSAFEPATH": "1", **env}
-    with Child([sys.executable, "-m", *argv], log, env=env, cwd=cwd) as child:
+    env = {**without_secrets(os.environ, keep=(*secrets, *_ROUTE_VARIABLES)), "PYTHONSAFEPATH": "1", **env}
+    with Child([sys.executable, "-m", *argv], log, env=env, inherit_env=False, cwd=cwd) as child:
         while (exit_code := child.wait(0.5)) is None:
             if not sitting.watch(answered()):
                 raise InfersweepError(f"{name} was stopped, because the engine is gone")

@@ -49,8 +49,8 @@ def _answer_in(reply: Any) -> Answer:
 
 
 class Relay:
-    def __init__(self, url: str, timeout_s: float) -> None:
-        self._endpoint = Endpoint.parse(url, "/v1/chat/completions")
+    def __init__(self, url: str, timeout_s: float, api_key: str | None) -> None:
+        self._endpoint = Endpoint.parse(url, "/v1/chat/completions", api_key=api_key)
         self._timeout_s = timeout_s
         self._closed = threading.Event()
         self.endings: dict[str, str] = {}  # by conversation_key

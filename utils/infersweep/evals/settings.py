@@ -10,6 +10,7 @@ from infersweep.core.stored import from_plain
 from infersweep.engines.engine import snake_keys
 
 _PROMPT_ALLOWANCE_TOKENS = 4096
+_USUAL_CONTEXT_TOKENS = 9472  # of an 8k1k row, at which thresholds are set
 _MOST_ANSWER_TOKENS = _UNKNOWN_CONTEXT_TOKENS = 16384
 
 
@@ -39,3 +40,7 @@ class EvalSettings:
         context = context_length or _UNKNOWN_CONTEXT_TOKENS
         left = context - _PROMPT_ALLOWANCE_TOKENS if context > _PROMPT_ALLOWANCE_TOKENS else context // 2
         return self.max_tokens or min(left, _MOST_ANSWER_TOKENS)
+
+    def is_cramped_by(self, context_length: int | None) -> bool:
+        """Whether answers get less room than usual, without anyone having chosen so."""
+        return not self.max_tokens and self.answer_tokens(context_length) < self.answer_tokens(_USUAL_CONTEXT_TOKENS)

@@ -7,12 +7,14 @@ import re
 import shutil
 import tempfile
 import uuid
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from infersweep.core.api_key import users_key
 from infersweep.core.children import require_program
-from infersweep.core.errors import InfersweepError
+from infersweep.core.errors import InfersweepError, InputError
 from infersweep.core.files import read_json, read_jsonl, write_atomic, write_json
 from infersweep.core.job import SWEBENCH
 from infersweep.core.names import flag
@@ -20,20 +22,28 @@ from infersweep.core.repository import Repository
 from infersweep.evals.lm_eval import Graded, LmEval
 from infersweep.evals.programs import Sitting, require_module, run_module
 from infersweep.evals.settings import EvalSettings
+from infersweep.results.reading.metrics import section
 
 _DATASET = "princeton-nlp/SWE-bench_Lite"
 _INSTANCES = 300
 _HARNESS_WORKERS = 8
 _MODAL_FILE = ".modal.toml"
+_MODAL_SECRETS = ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET")
+_BAD_PATCH = ">>>>> Patch Apply Failed"  # in the harness's log of an instance
+# The agent's exit status is the name of what it raised, and these are LiteLLM's for a server that did not answer.
+_UNANSWERED = re.compile(r"API\w*Error|Timeout|(InternalServer|ServiceUnavailable|BadGateway|RateLimit)Error")
 _DIFF_BLOCK = re.compile(r"^```(?:diff|patch)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 Patches = dict[str, str]  # by instance id
 
 
 class SweBench:
-    def __init__(self, settings: EvalSettings, repository: Repository) -> None:
+    task_name = SWEBENCH
+
+    def __init__(self, settings: EvalSettings, repository: Repository, context_length: int | None) -> None:
         require_module("swebench", "SWE-bench Lite needs its official harness", "run `pip install swebench==4.1.0`")
-        self._single_shot = LmEval(settings, repository) if settings.swebench_gen_mode == "single-shot" else None
+        single_shot = settings.swebench_gen_mode == "single-shot"
+        self._single_shot = LmEval(settings, repository, context_length) if single_shot else None
         if not self._single_shot:
             require_module(
                 "minisweagent", "its agentic mode needs mini-swe-agent", "run `pip install mini-swe-agent==2.4.5`"
@@ -56,16 +66,22 @@ class SweBench:
     def grade(self, sitting: Sitting) -> Graded:
         with tempfile.TemporaryDirectory() as name:
             scratch = Path(name)
-            patches = (
+            patches, unanswered = (
                 _one_diff_each(self._single_shot, sitting) if self._single_shot else self._by_agent(sitting, scratch)
             )
             report = self._report(patches, sitting, scratch)
-        # An instance that was never submitted counts against the score.
-        resolved, wrong = report["resolved_instances"], report["unresolved_instances"] + report["empty_patch_instances"]
+            bad_patches = sum(
+                _BAD_PATCH in log.read_text(errors="replace") for log in scratch.glob("logs/**/run_instance.log")
+            )
+        # The harness takes a patch that does not apply for its own error, and one that never came for the model's.
+        resolved = report["resolved_instances"]
+        wrong = max(0, report["unresolved_instances"] + report["empty_patch_instances"] - unanswered)
+        wrong += min(bad_patches, report.get("error_instances", 0))
         answers = {"correct": resolved, "wrong": wrong, "errored": self._instances - resolved - wrong}
         return Graded(_as_lm_eval(resolved, self._instances, sitting.model, report), {SWEBENCH: answers}, {})
 
-    def _by_agent(self, sitting: Sitting, scratch: Path) -> Patches:
+    def _by_agent(self, sitting: Sitting, scratch: Path) -> tuple[Patches, int]:
+        """With how many of them are empty because the server did not answer."""
         write_json(
             scratch / "engine.yaml", {"model": {"model_kwargs": {"api_base": f"{sitting.url}/v1", "temperature": 0}}}
         )
@@ -74,13 +90,17 @@ class SweBench:
         argv += ["--model", f"openai/{sitting.model}"]
         argv += ["--config", "swebench.yaml", "--config", str(scratch / "engine.yaml")]
         argv += ["--environment-class", "swerex_modal" if self._on_modal else "docker"]
-        env = {"OPENAI_API_KEY": os.environ.get("OPENAI_API_KEY", "EMPTY"), "MSWEA_COST_TRACKING": "ignore_errors"}
-        run_module("mini-swe-agent", argv, sitting, scratch, env)
+        key = users_key(sitting.url) if sitting.api_key is None else sitting.api_key
+        env = {"OPENAI_API_KEY": key or "EMPTY", "MSWEA_COST_TRACKING": "ignore_errors"}
+        run_module("mini-swe-agent", argv, sitting, scratch, env, secrets=_MODAL_SECRETS)
+        unanswered = 0
         for trajectory in scratch.glob("agent/*/*.traj*"):
-            shutil.move(trajectory, sitting.folder / trajectory.name)
+            kept = Path(shutil.move(trajectory, sitting.folder / trajectory.name))
+            with suppress(InputError):
+                unanswered += bool(_UNANSWERED.fullmatch(str(section(read_json(kept), "info").get("exit_status"))))
         predictions = read_json(scratch / "agent" / "preds.json")
         write_json(sitting.folder / "agent_preds.json", predictions)
-        return {instance: entry["model_patch"] or "" for instance, entry in predictions.items()}
+        return {instance: entry["model_patch"] or "" for instance, entry in predictions.items()}, unanswered
 
     def _report(self, patches: Patches, sitting: Sitting, scratch: Path) -> dict[str, Any]:
         if not patches:
@@ -93,7 +113,7 @@ class SweBench:
         argv = ["swebench.harness.run_evaluation", "--dataset_name", _DATASET, "--split", "test", "--run_id", run_id]
         argv += ["--predictions_path", str(predictions), "--max_workers", str(_HARNESS_WORKERS)]
         env = _home_with_modal_file(scratch) if self._on_modal else {}
-        run_module("swebench", [*argv, "--modal", flag(self._on_modal)], sitting, scratch, env)
+        run_module("swebench", [*argv, "--modal", flag(self._on_modal)], sitting, scratch, env, secrets=_MODAL_SECRETS)
         report: dict[str, Any] = read_json(scratch / f"engine.{run_id}.json")
         write_json(sitting.folder / f"swebench_report_conc{sitting.conc}.json", report)
         return report
@@ -113,12 +133,12 @@ def _home_with_modal_file(scratch: Path) -> dict[str, str]:
     return {"HOME": str(home)}
 
 
-def _one_diff_each(lm_eval: LmEval, sitting: Sitting) -> Patches:
-    lm_eval.grade(sitting)
+def _one_diff_each(lm_eval: LmEval, sitting: Sitting) -> tuple[Patches, int]:
+    unanswered = lm_eval.grade(sitting).answers[SWEBENCH]["errored"]
     answers = {
         sample["doc"]["instance_id"]: sample["resps"][0][0] for _, sample in read_jsonl(lm_eval.samples[SWEBENCH])
     }
-    return {instance: (_DIFF_BLOCK.findall(answer) or [""])[-1] for instance, answer in answers.items()}
+    return {instance: (_DIFF_BLOCK.findall(answer) or [""])[-1] for instance, answer in answers.items()}, unanswered
 
 
 def _as_lm_eval(resolved: int, instances: int, model: str, report: dict[str, Any]) -> dict[str, Any]:

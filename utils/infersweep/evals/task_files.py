@@ -4,6 +4,7 @@ import importlib.util
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from infersweep.core import limits
 from infersweep.core.errors import Fault, InputError
@@ -48,9 +49,13 @@ def _with_includes(path: Path, faults: list[Fault], seen: set[Path]) -> list[Doc
     return documents
 
 
+def task_setting(path: Path, key: str) -> Any:
+    """What a sound file, or one that it includes, says. Its `task` is the name that results and thresholds use."""
+    return next((each.data[key] for each in _with_includes(path, [], set()) if key in each.data), None)
+
+
 def task_name(path: Path) -> str | None:
-    """What results and thresholds call the task of a sound file."""
-    return next((str(each.data["task"]) for each in _with_includes(path, [], set()) if "task" in each.data), None)
+    return str(task_setting(path, "task"))
 
 
 def task_faults(path: Path) -> list[Fault]:

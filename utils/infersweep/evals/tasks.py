@@ -9,11 +9,14 @@ from infersweep.core.errors import Fault, InfersweepError, InputError, refuse, s
 from infersweep.core.files import read_jsonl, write_atomic
 from infersweep.core.repository import Repository
 from infersweep.evals.settings import EvalSettings
-from infersweep.evals.task_files import task_faults, task_files_in
+from infersweep.evals.task_files import task_faults, task_files_in, task_setting
 
 _ALIASES = {"gpqa": "gpqa_diamond", "gpqa_diamond_cot_n_shot": "gpqa_diamond"}
 _GPQA_FIELDS = ("Question", "Correct Answer", *(f"Incorrect Answer {number}" for number in (1, 2, 3)))
 _FIELDS = {"gsm8k": ("question", "answer"), "gpqa_diamond": _GPQA_FIELDS}
+_PROBLEM_TOKENS = {"gsm8k": 200, "gpqa_diamond": 300}  # roughly, in their own data sets
+_CHARACTERS_A_TOKEN = 4
+_SHORTEST_ANSWER_TOKENS = 256
 
 
 def _task_file(name: str, repository: Repository) -> Path:
@@ -54,6 +57,26 @@ class EvalTask:
         named = {"test": settings.data, "train": settings.fewshot_data}
         fields = _FIELDS.get(file.stem, ())
         return cls(file, {split: _problems(repository.root / name, fields) for split, name in named.items() if name})
+
+    def require_room(self, settings: EvalSettings, context_length: int | None) -> None:
+        """Refuse a context that a usual prompt and a short answer would not fit. Only our own tasks are sized."""
+        examples = task_setting(self.file, "num_fewshot") if settings.fewshot is None else settings.fewshot
+        prompt = self._problem_tokens("test") + (examples if type(examples) is int else 0) * self._problem_tokens(
+            "train"
+        )
+        needed = prompt + min(settings.max_tokens or _SHORTEST_ANSWER_TOKENS, _SHORTEST_ANSWER_TOKENS)
+        if context_length and context_length < needed:
+            raise InfersweepError(
+                f"a prompt of {self.file.stem} and its answer take about {needed:,} tokens, and the server's context "
+                f"holds {context_length:,}; raise `vars: {{max_model_len}}` in a recipe that matches `kind: eval`"
+            )
+
+    def _problem_tokens(self, split: str) -> int:
+        if not self.splits:
+            return _PROBLEM_TOKENS.get(self.file.stem, 0)
+        problems, fields = self.splits.get(split, []), _FIELDS.get(self.file.stem, ())
+        characters = sum(len(problem[field]) for problem in problems for field in fields)
+        return characters // _CHARACTERS_A_TOKEN // max(1, len(problems))
 
     def file_in(self, scratch: Path) -> Path:
         """The file to give lm-eval. Local data reaches it as clean UTF-8, however it was saved."""

@@ -10,7 +10,8 @@ from infersweep.evals.lm_eval import Graded, LmEval
 from infersweep.evals.programs import Sitting
 from infersweep.evals.settings import EvalSettings
 from infersweep.evals.swebench import SweBench
-from infersweep.results.evals.gate import Thresholds, gate_reasons
+from infersweep.evals.thresholds import read_thresholds
+from infersweep.results.evals.gate import gate_reasons
 from infersweep.sweep.measurer import Target, Task
 
 
@@ -26,8 +27,9 @@ class AccuracyMeasurer:
     def __init__(self, task: Task) -> None:
         self._task = task
         self._settings = EvalSettings.of(task.planned.load)
-        self._thresholds = Thresholds.of(task.repository)
-        self._grader = (SweBench if self._settings.task == SWEBENCH else LmEval)(self._settings, task.repository)
+        grader = SweBench if self._settings.task == SWEBENCH else LmEval
+        self._grader = grader(self._settings, task.repository, task.launch.context_length)
+        self._thresholds = read_thresholds(task.repository, more_tasks=[self._grader.task_name])
 
     def prepare(self) -> None:
         """The harness loads its own data."""
@@ -40,10 +42,18 @@ class AccuracyMeasurer:
         task, planned = self._task, self._task.planned
         launch, root = task.launch, task.repository.root.absolute()
         sitting = Sitting(
-            target.url, launch.served_model, planned.point.conc, launch.context_length, root, task.folder, watch
+            target.url,
+            launch.served_model,
+            planned.point.conc,
+            launch.context_length,
+            root,
+            task.folder,
+            watch,
+            target.api_key,
         )
         graded = self._grader.grade(sitting)
         errored = tuple(_errored(graded, planned.load.max_failed_share))
         ours = {"format_version": FORMAT_VERSION, "answers": graded.answers, "reasons": to_plain(errored)}
+        ours["short_context"] = self._settings.is_cramped_by(launch.context_length)
         raw = graded.result | {"model_name": planned.point.deployment.model, "infersweep": ours}
-        return Observation(raw, errored + gate_reasons(raw, self._thresholds, planned.point.deployment.model_prefix))
+        return Observation(raw, gate_reasons(raw, self._thresholds, planned.point.deployment.model_prefix))

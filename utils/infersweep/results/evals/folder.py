@@ -60,7 +60,7 @@ def write_eval_folder(folder: Path, job: Job, results: Sequence[Result]) -> None
     concs = [planned.point.conc for planned in job.points]
     batched = len(concs) > 1
     scored = {result_file_name(result, batched): result for result in results if result.raw is not None}
-    for earlier in folder.glob("results_*.json"):  # each is a copy of a stored result
+    for earlier in folder.glob("results_????-??-??T*.json"):  # each is a copy of a stored result
         earlier.unlink()
     for name, result in scored.items():
         write_json(folder / name, result.raw)

@@ -1,42 +1,87 @@
 """The score gate: thresholds by model and task, and lm-eval's results held to them."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from infersweep.core.errors import Fault, InputError
+from infersweep.core.errors import Fault, InputError, refuse
 from infersweep.core.repository import Repository
 from infersweep.core.result import Reason, reasons_in
 from infersweep.core.schema import read_checked
 from infersweep.core.stats import finite
+from infersweep.core.yamlfile import Document
 from infersweep.results.reading.metrics import section
 
 _FALLBACK_THRESHOLD = 0.85
 _METRIC = "exact_match"
+VOID_CODES = ("answers_errored", "answers_truncated")
 
 
 @dataclass(frozen=True)
 class Thresholds:
-    default: dict[str, float]
-    models: dict[str, dict[str, float]]
+    """Both tables go by model prefix (None for any) and task, in lower case."""
+
+    document: Document
+    places: dict[tuple[str | None, str], tuple[str, ...]]  # the keys that lead to each in the file
+    scores: dict[tuple[str | None, str], float]
 
     @classmethod
     def read(cls, path: Path) -> "Thresholds":
-        data = read_checked(path, "thresholds").data
-        flat = {task: least for task, least in data.items() if task not in ("default", "models")}
-        return cls(flat | data.get("default", {}), data.get("models", {}))
+        document = read_checked(path, "thresholds")
+        data, thresholds, faults = document.data, cls(document, {}, {}), []
+        tables: dict[tuple[str, ...], dict[str, float]] = {
+            (): {task: least for task, least in data.items() if task not in ("default", "models")},
+            ("default",): data.get("default", {}),
+            **{("models", model): table for model, table in data.get("models", {}).items()},
+        }
+        for above, table in tables.items():
+            for task, least in table.items():
+                key = above[1].strip().lower() if above[1:] else None, task.strip().lower()
+                thresholds.places[key] = (*above, task)
+                if (earlier := thresholds.scores.setdefault(key, least)) != least:
+                    faults.append(
+                        document.fault((*above, task), f"{task} already has the threshold {earlier}; keep one")
+                    )
+        refuse(faults)
+        return thresholds
 
     @classmethod
     def of(cls, repository: Repository) -> "Thresholds":
-        return cls.read(repository.eval_file("thresholds.yaml", "thresholds.json"))
+        return cls.read(repository.eval_file("thresholds.yaml", "thresholds.yml", "thresholds.json"))
 
     @property
     def tasks(self) -> set[str]:
-        return set(self.default).union(*self.models.values())
+        return {task for _, task in self.scores}
 
     def least(self, model_prefix: str, task: str) -> float:
-        return self.models.get(model_prefix, {}).get(task, self.default.get(task, _FALLBACK_THRESHOLD))
+        default = self.scores.get((None, task.lower()), _FALLBACK_THRESHOLD)
+        return self.scores.get((model_prefix.lower(), task.lower()), default)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What became of a task's problems. Only our own results tell."""
+
+    total: int = 0
+    errored: int = 0
+    cramped: int = 0  # cut off by a context that is shorter than the one for which thresholds are set
+
+    @classmethod
+    def of(cls, result: Mapping[str, Any], task: str) -> "Answers":
+        counts = {name: int(finite(each) or 0) for name, each in section(result, "infersweep", "answers", task).items()}
+        cramped = counts.get("truncated", 0) if section(result, "infersweep").get("short_context") else 0
+        return cls(sum(counts.values()), counts.get("errored", 0), cramped)
+
+    def of_answered(self, score: float | None) -> float | None:
+        """The harness scores a problem that got no answer as wrong."""
+        if score is None or not self.errored:
+            return score
+        return round(score * self.total / (self.total - self.errored), 12) if self.errored < self.total else None
+
+    def standard_error(self, score: float) -> float:
+        return math.sqrt(max(0, score * (1 - score)) / max(1, self.total - self.errored - 1))
 
 
 @dataclass(frozen=True)
@@ -45,7 +90,7 @@ class Check:
 
     task: str
     name: str  # as lm-eval writes it: metric, then filter
-    score: float | None
+    score: float | None  # over the problems that were answered
     threshold: float
 
     @property
@@ -92,10 +137,37 @@ def score_in(result: Mapping[str, Any], task: str, name: str) -> float | None:
 def checks_of(result: Mapping[str, Any], thresholds: Thresholds, model_prefix: str) -> Iterator[Check]:
     for task in tasks_of(result):
         for name in score_names(result, task):
-            yield Check(task, name, score_in(result, task, name), thresholds.least(model_prefix, task))
+            score = Answers.of(result, task).of_answered(score_in(result, task, name))
+            yield Check(task, name, score, thresholds.least(model_prefix, task))
+
+
+def _undecided(result: Mapping[str, Any], task: str, threshold: float) -> Reason | None:
+    """Where the verdict hangs on answers that never came, or that had no room to finish."""
+    answers = Answers.of(result, task)
+    scores = [score for name in score_names(result, task) if (score := score_in(result, task, name)) is not None]
+    if not (scores and answers.total and (worst := min(scores)) < threshold):
+        return None
+    lacking = round((threshold - worst) * answers.total, 6)
+    deciding = f"which could decide whether it reaches {threshold:g}"
+    if lacking <= answers.errored:
+        return Reason(
+            "answers_errored", f"{answers.errored} of {answers.total} {task} problems got no answer, {deciding}"
+        )
+    if lacking <= answers.errored + answers.cramped:
+        seen = f"a short context cut off {answers.cramped} of {answers.total} {task} answers, {deciding}"
+        return Reason("answers_truncated", f"{seen}; raise `vars: {{max_model_len}}` in a recipe")
+    return None
+
+
+def void_reasons(result: Mapping[str, Any], thresholds: Thresholds, model_prefix: str) -> tuple[Reason, ...]:
+    """Why the scores say nothing of the model: what we found when we measured, else what these thresholds make so."""
+    undecided = (_undecided(result, task, thresholds.least(model_prefix, task)) for task in tasks_of(result))
+    return reasons_in(section(result, "infersweep")) or tuple(filter(None, undecided))
 
 
 def gate_reasons(result: Mapping[str, Any], thresholds: Thresholds, model_prefix: str) -> tuple[Reason, ...]:
+    if void := void_reasons(result, thresholds, model_prefix):
+        return void
     checks = list(checks_of(result, thresholds, model_prefix))
     if not checks:
         return (Reason("score_missing", "the result holds no task"),)
@@ -103,8 +175,3 @@ def gate_reasons(result: Mapping[str, Any], thresholds: Thresholds, model_prefix
     return tuple(
         Reason("score_missing" if each.score is None else "score_below_threshold", str(each)) for each in failed
     )
-
-
-def own_reasons(result: Mapping[str, Any]) -> tuple[Reason, ...]:
-    """What voided the result when we measured it, whatever the threshold."""
-    return reasons_in(section(result, "infersweep"))

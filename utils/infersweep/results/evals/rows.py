@@ -1,19 +1,32 @@
 """The rows of `agg_eval_all.json`: one for each job, concurrency and task."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from infersweep.core.errors import Fault, InputError
+from infersweep.core.errors import Fault, InputError, UsageError
+from infersweep.core.files import read_json
+from infersweep.core.messages import count
 from infersweep.core.names import flag
+from infersweep.core.outputs import refuse_to_replace
 from infersweep.core.point import Kind
 from infersweep.core.result import Result
 from infersweep.core.stored import FORMAT_VERSION
 from infersweep.results.aggregate import Row, provenance
 from infersweep.results.evals.folder import META_FILE, EvalFolder, meta_of, read_result, result_file_name
-from infersweep.results.evals.gate import Thresholds, checks_of, own_reasons, score_in, score_names, tasks_of
+from infersweep.results.evals.gate import (
+    VOID_CODES,
+    Answers,
+    Thresholds,
+    checks_of,
+    score_in,
+    score_names,
+    tasks_of,
+    void_reasons,
+)
 from infersweep.results.reading.metrics import section
+from infersweep.results.reading.scores import is_eval_row, score_of
 
 _FILTER_WORDS = {"em_strict": ("strict", "resolved"), "em_flexible": ("flex", "extract")}
 
@@ -48,8 +61,10 @@ def _labels(meta: Mapping[str, Any], result: Mapping[str, Any], task: str) -> Ro
 
 def _figure(column: str, result: Mapping[str, Any], task: str, name: str) -> Row:
     """A score and its standard error; lm-eval keeps that of `metric,filter` in `metric_stderr,filter`."""
-    error = name.replace(",", "_stderr,", 1)
-    return {column: score_in(result, task, name), f"{column}_se": score_in(result, task, error)}
+    answers, error = Answers.of(result, task), score_in(result, task, name.replace(",", "_stderr,", 1))
+    if (score := answers.of_answered(score_in(result, task, name))) is not None and answers.errored:
+        error = answers.standard_error(score)
+    return {column: score, f"{column}_se": error}
 
 
 def _scores(result: Mapping[str, Any], task: str) -> Row:
@@ -69,7 +84,10 @@ def _scores(result: Mapping[str, Any], task: str) -> Row:
 def _row(meta: Mapping[str, Any], result: Mapping[str, Any], task: str, source: str, ours: Row) -> Row:
     samples = section(result, "n-samples", task).get("effective")
     answers = section(result, "infersweep", "answers", task)
-    measured = {"task": task, **_scores(result, task), "n_eff": samples, "source": source}
+    if (counted := Answers.of(result, task)).errored:
+        samples = counted.total - counted.errored
+    scores = dict.fromkeys(_scores(result, task)) if ours.get("void") else _scores(result, task)
+    measured = {"task": task, **scores, "n_eff": samples, "source": source}
     nested = {"format_version": FORMAT_VERSION, **ours, **answers}
     return _labels(meta, result, task) | measured | {"infersweep": nested}
 
@@ -91,7 +109,11 @@ def eval_rows(results: Iterable[Result]) -> list[Row]:
         point, raw = result.planned.point, result.raw or {}
         # The dashboard reads the sequence lengths from this path.
         source = f"eval_results/eval_{result.name}/{result_file_name(result, batched=False)}"
-        ours = provenance(result) | {"passed": result.valid, "image": point.deployment.image}
+        ours = provenance(result) | {
+            "passed": result.valid,
+            "image": result.environment.image or point.deployment.image,
+        }
+        ours |= {"void": True} if any(reason.code in VOID_CODES for reason in result.reasons) else {}
         rows += [_row(meta_of(point), raw, task, source, ours) for task in tasks_of(raw)]
     return rows
 
@@ -102,12 +124,33 @@ def rows_of_folder(path: Path, thresholds: Thresholds) -> Iterator[Row]:
     if not folder.result_files:
         raise InputError(Fault(path, None, f"has a {META_FILE} and no results*.json; its eval did not finish"))
     for conc, file in folder.newest().items():
-        result = read_result(file)
-        checks = list(checks_of(result, thresholds, str(folder.meta.get("infmax_model_prefix"))))
+        result, prefix = read_result(file), str(folder.meta.get("infmax_model_prefix"))
+        checks, void = list(checks_of(result, thresholds, prefix)), void_reasons(result, thresholds, prefix)
         for task in tasks_of(result):
-            passed = all(each.passed for each in checks if each.task == task) and not own_reasons(result)
+            passed = all(each.passed for each in checks if each.task == task)
+            ours = {"passed": False, "void": True} if void else {"passed": passed}
             source = f"eval_results/{path.absolute().name}/{file.name}"
             try:
-                yield _row(folder.meta | {"conc": conc}, result, task, source, {"passed": passed})
+                yield _row(folder.meta | {"conc": conc}, result, task, source, ours)
             except (TypeError, ValueError) as error:
                 raise InputError(Fault(path / META_FILE, None, f"a size is not a whole number: {error}")) from None
+
+
+def _holds_our_rows(path: Path) -> bool:
+    rows = read_json(path)
+    return isinstance(rows, list) and all(
+        isinstance(row, dict) and is_eval_row(row) and "infersweep" in row for row in rows
+    )
+
+
+def _scored(rows: Iterable[Row], origin: Path) -> Counter[object]:
+    scores = (score_of(row, str(origin)) for row in rows)
+    return Counter((each.identity, each.task) for each in scores if each.score is not None)
+
+
+def refuse_to_lose_scores(out: Path, rows: Iterable[Row]) -> None:
+    """Earlier rows give way only to rows that have a score for each of their evals."""
+    refuse_to_replace(out, "a collection of scores by infersweep", _holds_our_rows, option="NAME")
+    if out.is_file() and out.stat().st_size and (lost := _scored(read_json(out), out) - _scored(rows, out)):
+        what = f"{count(lost.total(), 'score')} that these artifacts lack"
+        raise UsageError(f"{out} has {what}; choose another NAME, or remove the file")
