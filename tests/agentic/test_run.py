@@ -19,7 +19,7 @@ from tests.agentic.left import leave_replay
 from tests.support import INFERSWEEP, infersweep
 from tests.support.gpus import FakeGpus
 from tests.support.stored_runs import plan_of
-from tests.support.sweeps import RUN_TOY, dump, results_of, rows_of, run_toy, toy_config
+from tests.support.sweeps import RUN_TOY, dump, paced_engine, results_of, rows_of, run_toy, toy_config
 from tests.support.traces import agentic_config, call, coding_session, jsonl, replay_repository, session
 
 BRIEFLY = ("--duration-override", "1", "--no-evals")
@@ -42,9 +42,9 @@ def codes_of(root):
 
 @pytest.mark.slow
 def test_a_short_replay_is_a_valid_row_with_power_that_resumes_and_is_never_reused(repository, tmp_path):
-    root = repository(configs={"replay": agentic_config(), "fixed": toy_config((1,))})
-    env = FakeGpus(tmp_path, 1).env
-    run_toy(root, *BRIEFLY, "--require-power", env=env)
+    root = repository(configs={"replay": agentic_config(), "fixed": toy_config((1,), osl=400)})
+    env, briefly = FakeGpus(tmp_path, 1).env, ("--duration-override", "2", "--no-evals")
+    run_toy(root, *briefly, "--require-power", env=env)
     rows = rows_of(root / "out")
     assert all(row[name] > 0 for row in rows for name in CORE) and len(rows) == 2
     (row,) = (row for row in rows if row.get("scenario_type") == "agentic-coding")
@@ -56,9 +56,9 @@ def test_a_short_replay_is_a_valid_row_with_power_that_resumes_and_is_never_reus
     assert {each["metrics"]["output_sequence_length"]["value"] for each in warmup} == {1}
     assert 6 <= len(warmup) == row["num_requests_total"] - row["num_requests_successful"]
 
-    assert run_toy(root, *BRIEFLY, "--resume", env=env).stderr.count("already measured") == 2
-    log = run_toy(root, *BRIEFLY, "--reuse-from", "out", out="again", env=env).stderr
-    assert [line for line in log.splitlines() if line.endswith("reused")] == ["[2/2] fixed 32_16 tp1 conc 1: reused"]
+    assert run_toy(root, *briefly, "--resume", env=env).stderr.count("already measured") == 2
+    log = run_toy(root, *briefly, "--reuse-from", "out", out="again", env=env).stderr
+    assert [line for line in log.splitlines() if line.endswith("reused")] == ["[2/2] fixed 32_400 tp1 conc 1: reused"]
     assert "toy agentic" in infersweep("show", root / "out").stdout
 
 
@@ -170,13 +170,24 @@ def measure(root, url, workload, alive=lambda: True, **point):
 
 
 @pytest.mark.slow
-def test_a_fast_replay_warms_up_with_one_request_a_lane_and_unforced_drafts_are_flagged(repository, paced):
+def test_a_fast_replay_warms_up_with_one_request_a_lane(repository, paced):
     root = repository(traces=jsonl(session("one", call(0, [0]))))
     url = paced(ttft_ms=20, tpot_ms=1, prompt_tokens=16).url
-    raw = measure(root, url, Agentic(1, fast=True), spec_decoding="mtp").raw
+    raw = measure(root, url, Agentic(1, fast=True)).raw
     ours = raw["infersweep"]
     assert (raw["request_accounting"]["records_warmup_dropped"], ours["valid"], ours["fast"]) == (3, True, True)
-    assert [warning["code"] for warning in ours["warnings"]] == ["acceptance_not_forced"]
+
+
+@pytest.mark.slow
+def test_a_speculative_replay_needs_its_acceptance_length_before_the_boot(repository, paced_binary):
+    engine = paced_engine(paced_binary)
+    engine["settings"] |= {"mtp": {}, "acceptance-length": {}}
+    configs = {"a": agentic_config((1,), entry={"spec-decoding": "mtp"})}
+    root = repository(configs=configs, files={"engines/paced.yaml": dump(engine)})
+    assert "set `vars: {acceptance_length: N}`" in run_toy(root, *BRIEFLY, expect=1).stderr
+    assert codes_of(root) == ["point_refused"] and not list(root.rglob("server.log"))
+    (root / "benchmarks/forced.yaml").write_text("vars: {acceptance_length: 2.5}")
+    run_toy(root, *BRIEFLY, out="forced")
 
 
 def test_a_replay_ends_with_its_server(repository, paced):

@@ -6,9 +6,9 @@ from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from infersweep.core.errors import Fault, InputError
+from infersweep.core.errors import Fault, InfersweepError, InputError
 from infersweep.core.job import LoadSettings
-from infersweep.core.messages import count, warn
+from infersweep.core.messages import count
 from infersweep.core.point import Agentic, Point
 from infersweep.core.repository import Repository
 from infersweep.core.result import Observation, Reason
@@ -22,6 +22,7 @@ from infersweep.load.agentic.scrapes import Span
 from infersweep.load.agentic.settings import ReplaySettings
 from infersweep.load.agentic.traces import fitting_sessions, read_sessions
 from infersweep.load.connection import wall_clock_offset
+from infersweep.load.counters import Counters, Sample
 from infersweep.load.host import reserve_connections
 from infersweep.load.tokenizer import load_tokenizer
 from infersweep.projection.models import find_shape
@@ -32,6 +33,8 @@ from infersweep.sweep.ledger import repeat_name
 from infersweep.sweep.measurer import Target, Task
 
 _FAST_WARMUPS_PER_LANE = 1
+_SYNTHETIC_DRAFTS = "how often drafts are accepted on a replay's synthetic text says nothing of real text"
+_FORCING_ADVICE = "set `vars: {acceptance_length: N}` in a recipe, to the length measured on real text"
 _LENGTH_TOLERANCE, _TEMPLATE_TOKENS = 0.10, 128
 
 
@@ -59,18 +62,28 @@ def _fetch_config(model: str) -> None:
         hf_hub_download(model, "config.json")
 
 
-def _drafts_freely(point: Point, repository: Repository) -> bool:
-    if point.deployment.spec_decoding == "none":
-        return False
+def _forces_acceptance(point: Point, repository: Repository) -> bool:
     catalog = Catalog.load(repository)
     _, variables = catalog.resolve(catalog.engines.get(point.deployment.framework), point_variables(point))
-    return not variables["acceptance_length"]
+    return bool(variables["acceptance_length"])
+
+
+def _undeclared_drafts(point: Point, replayed: Replayed) -> Iterator[Reason]:
+    """A recipe's own flags, or someone else's server, may speculate where the config does not say so."""
+    before, after = (
+        [Sample(each.name, each.labels, getattr(each, edge)) for each in replayed.spans] for edge in ("first", "last")
+    )
+    if point.deployment.spec_decoding == "none" and Counters(before, after).acceptance_length:
+        seen = f"the server decoded speculatively, and {_SYNTHETIC_DRAFTS}"
+        yield Reason("acceptance_not_forced", f"{seen}; give the config its spec-decoding, and {_FORCING_ADVICE}")
 
 
 class AgenticMeasurer:
     def __init__(self, task: Task) -> None:
         point, load, launched_with = task.planned.point, task.planned.load, task.launch.context_length
         assert isinstance(point.workload, Agentic)
+        if point.deployment.spec_decoding != "none" and not _forces_acceptance(point, task.repository):
+            raise InfersweepError(f"{_SYNTHETIC_DRAFTS}; {_FORCING_ADVICE}")
         self._task, self._duration_s, self._settings = task, point.workload.duration_s, ReplaySettings.of(load)
         if point.workload.fast:
             warmups = min(self._settings.warmups_per_lane, _FAST_WARMUPS_PER_LANE)
@@ -82,7 +95,6 @@ class AgenticMeasurer:
         self._sessions = fitting_sessions(path, self._context, self._settings.skip_too_long)
         self._skipped = len(read_sessions(path)) - len(self._sessions)
         self._corpus = corpus_of(load_tokenizer(load.tokenizer or point.deployment.model))
-        self._drafts_freely = _drafts_freely(point, task.repository)
         reserve_connections(point.conc, workers=1)
 
     def prepare(self) -> None:
@@ -94,13 +106,12 @@ class AgenticMeasurer:
             return target.alive()
 
         task, point = self._task, self._task.planned.point
-        replayed = self._replay().run(target.url, watch, target.engine_url)
+        replayed = self._replay().run(target.url, watch, target.engine_url, target.api_key)
         export = _export(replayed, self._dataset)
         export.write(task.folder / repeat_name(replay_folder(point.conc), task.repeat) / FOLDER)
-        raw = raw_result(export, point, self._settings.max_failed_share, replayed.reasons)
+        reasons = [*replayed.reasons, *_undeclared_drafts(point, replayed)]
+        raw = raw_result(export, point, self._settings.max_failed_share, reasons)
         cautions = list(self._cautions(replayed))
-        for caution in cautions:
-            warn(f"{point}: {caution.detail}")
         raw["infersweep"] |= {
             "warnings": [caution.as_json() for caution in cautions],
             "warmups_per_lane": self._settings.warmups_per_lane,
@@ -129,9 +140,6 @@ class AgenticMeasurer:
         if self._skipped:
             seen = f"left out {count(self._skipped, 'session')} too long for a context of {self._context:,} tokens"
             yield Reason("sessions_skipped", seen)
-        if self._drafts_freely:
-            seen = "how often drafts are accepted on synthetic text says nothing of real text"
-            yield Reason("acceptance_not_forced", f"{seen}; set `vars: {{acceptance_length}}` in a recipe")
         counted = [turn for turn in replayed.measured if turn.outcome.ok and turn.outcome.prompt_tokens is not None]
         ours = sum(turn.call.input_tokens for turn in counted)
         theirs = sum(turn.outcome.prompt_tokens or 0 for turn in counted)
@@ -155,8 +163,10 @@ def _record(turn: Turn, phase: str, clock_offset: float) -> Record:
         record,
         ttft_ms=_ms(outcome.ttft_s),
         e2el_ms=_ms(outcome.e2el_s),
-        tpot_ms=_ms(outcome.tpot_s),
-        full_response_tpot_ms=_ms(outcome.tpot_s and replace(outcome, last_token=outcome.ended).tpot_s),
+        tpot_ms=_ms(outcome.corrected_tpot_s),
+        full_response_tpot_ms=_ms(
+            outcome.corrected_tpot_s and replace(outcome, last_token=outcome.ended).corrected_tpot_s
+        ),
         input_tokens=outcome.prompt_tokens,
         output_tokens=outcome.output_tokens,
         cached_tokens=outcome.cached_tokens,

@@ -50,9 +50,9 @@ class Replay:
     salt: str  # chooses the text, which no two points may share
     session_header: str | None = None
 
-    def run(self, url: str, watch: Watch, engine_url: str | None = None) -> Replayed:
+    def run(self, url: str, watch: Watch, engine_url: str | None = None, api_key: str | None = None) -> Replayed:
         """`engine_url` has the metrics, where `url` is a router."""
-        endpoint = Endpoint.parse(url, ROUTES["chat"], self.dialect.keep_alive)
+        endpoint = Endpoint.parse(url, ROUTES["chat"], self.dialect.keep_alive, api_key)
         chance, replayed = random.Random(self.seed), Replayed()
         order = cycle(chance.sample(self.sessions, len(self.sessions)))
         plays = (Play(session, number, self.corpus, self.salt) for number, session in enumerate(order))
