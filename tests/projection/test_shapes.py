@@ -12,6 +12,7 @@ from infersweep.projection.memory import kv_bytes_per_request, legal_tp_sizes, m
 from infersweep.projection.models import find_shape, same_model
 from infersweep.projection.shapes import shape_from_config
 from tests.support import shared
+from tests.support.projections import anchor, ladder, query
 
 TINY = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
 TINY |= {"intermediate_size": 128, "vocab_size": 100}
@@ -57,7 +58,66 @@ def test_any_config_gives_a_shape_or_a_clear_error(changes):
     try:
         assert shape_from_config(TINY | changes).params > 0
     except InfersweepError as error:
-        assert "has no positive whole" in str(error)
+        assert "the model config has no" in str(error)
+
+
+COMPRESSED = TINY | {"model_type": "deepseek_v4", "num_hidden_layers": 3, "compress_ratios": [0, 4, 128, 0]}
+COMPRESSED |= {"num_key_value_heads": 1, "head_dim": 512, "sliding_window": 128, "q_lora_rank": 8, "o_lora_rank": 8}
+COMPRESSED |= {"o_groups": 2, "index_head_dim": 128, "index_n_heads": 2, "index_topk": 16}
+MLA = {"kv_lora_rank": 16, "qk_rope_head_dim": 4, "qk_nope_head_dim": 8, "v_head_dim": 8, "index_head_dim": 2}
+LAYER = 2 * 2 * 16  # keys and values of one token
+
+
+@pytest.mark.parametrize(
+    ("config", "elements"),
+    [
+        ({"model_type": "mistral", "sliding_window": 100}, 2 * LAYER * 100),
+        ({"model_type": "mistral", "sliding_window": 4096}, 2 * LAYER * 1024),
+        ({"model_type": "qwen2", "sliding_window": 100, "use_sliding_window": False}, 2 * LAYER * 1024),
+        ({"model_type": "gemma2", "sliding_window": 100, "head_dim": 16}, LAYER * (100 + 1024)),
+        ({"layer_types": ["sliding_attention", "full_attention", "full_attention"], "sliding_window": 8}, LAYER * 1032),
+        ({"model_type": "llama4_text", "num_hidden_layers": 4, "attention_chunk_size": 8}, LAYER * (3 * 8 + 1024)),
+        (MLA | {"num_hidden_layers": 8, "index_topk_freq": 4, "index_skip_topk_offset": 3}, 1024 * (8 * 20 + 4 * 2)),
+        # Windows, the groups of two layers and an indexer, and their compressors' state in float32.
+        (COMPRESSED, 3 * 128 * 512 + 256 * (512 + 128) + 8 * 512 + 2 * (8 * 4 * (512 + 128) + 128 * 2 * 512)),
+    ],
+)
+def test_a_cache_holds_what_each_layer_keeps_of_1024_tokens(config, elements):
+    shape = shape_from_config({"text_config": TINY | config})
+    assert kv_bytes_per_request(shape, Parallelism(tp=1), 1024) == 2 * elements
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "from_the_future"},
+        {"model_type": "llama", "layer_types": ["full_attention", "conv"]},
+        {"model_type": "llama", "num_kv_shared_layers": 1},
+        {"model_type": "deepseek_v4"},
+        {"model_type": "gemma3_text", "vocab_size": None},
+        {"model_type": "nemotron_h", "hybrid_override_pattern": "M*"},
+    ],
+)
+def test_a_config_that_cannot_be_sized_is_said_to_be_unchecked_and_no_preset_stands_in(ask, tmp_path, config):
+    (folder := tmp_path / "llama70b").mkdir()
+    (folder / "config.json").write_text(json.dumps(TINY | config))
+    given = ask(ladder(), query(), flags=["--model-config", f"llama70b={folder}"])
+    for row in (given, ask(ladder(model=folder), query(model=folder))):
+        assert "memory is not checked" in row["notes"]
+        assert (row["kv_fits"], row["mean_tpot_ms"]) == ("", pytest.approx(anchor()["mean_tpot_ms"]))
+
+
+@pytest.mark.parametrize(
+    ("how", "bits"),
+    [
+        ({"quant_method": "mxfp4"}, 4),
+        ({"quant_method": "gptq", "bits": 8}, 8),
+        ({"quant_method": "compressed-tensors", "config_groups": {"a": {"weights": {"num_bits": 4}}}}, 4),
+        ({"quant_method": "compressed-tensors", "kv_cache_scheme": {"num_bits": 8}}, None),
+    ],
+)
+def test_a_quantised_checkpoint_tells_its_width(how, bits):
+    assert shape_from_config(TINY | {"quantization_config": how}).stored_bits == bits
 
 
 @pytest.mark.parametrize(

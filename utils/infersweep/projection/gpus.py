@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
+from infersweep.core.point import gpu_type_of
+
 GIB = 2**30
 
 
@@ -67,7 +69,6 @@ CATALOGUE = {
 }
 
 
-@cache
 def find_gpu(name: str) -> Gpu | None:
     """The GPU in a catalogue name, a driver's name (`NVIDIA H100 80GB HBM3`) or a runner label (`cluster:b200-nv`)."""
-    return next((CATALOGUE[word] for word in re.findall(r"[a-z0-9]+", name.lower()) if word in CATALOGUE), None)
+    return CATALOGUE.get(gpu_type_of(name) or "")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from infersweep.projection.gpus import Gpu, find_gpu
-from infersweep.projection.models import find_shape, same_model
+from infersweep.projection.models import same_model, shape_or_reason
 from infersweep.projection.question import Regime
 from infersweep.projection.roofline import Machine
 from infersweep.projection.shapes import ModelShape, shape_from_config
@@ -32,6 +32,7 @@ class Candidates:
     machines: tuple[Machine, ...]
     shape: ModelShape | None
     gpu: Gpu | None
+    unsized: str = ""  # why there is no shape
 
     @property
     def known(self) -> bool:
@@ -46,16 +47,17 @@ class Candidates:
 class Machines:
     """`shapes` are given by a model's name and `gpus` by a regime's GPU. They win over what we would look up."""
 
-    shapes: Mapping[str, ModelShape] = field(default_factory=dict)
+    shapes: Mapping[str, ModelShape | str] = field(default_factory=dict)
     gpus: Mapping[str, Gpu] = field(default_factory=dict)
     _found: dict[Regime, Candidates] = field(default_factory=dict, init=False)
 
     def of(self, regime: Regime) -> Candidates:
         if regime not in self._found:
             given = (shape for name, shape in self.shapes.items() if same_model(name, regime.models))
-            shape = next(given, None) or find_shape(*regime.models)
+            found = next(given, None) or shape_or_reason(*regime.models)
+            shape, unsized = (None, found) if isinstance(found, str) else (found, "")
             gpu = self.gpus.get(regime.gpu or "") or find_gpu(regime.gpu or "")
             pairs = itertools.product([shape] if shape else _STAND_IN_SHAPES, [gpu] if gpu else _STAND_IN_GPUS)
             machines = tuple(Machine.of(regime, *pair, known=bool(shape and gpu)) for pair in pairs)
-            self._found[regime] = Candidates(machines, shape, gpu)
+            self._found[regime] = Candidates(machines, shape, gpu, unsized)
         return self._found[regime]

@@ -8,7 +8,7 @@ from infersweep.projection.gpus import bits_of
 from infersweep.projection.shapes import ModelShape
 
 _WORKSPACE_SHARE = 0.035  # of a GPU's memory: activations, graphs and collective buffers
-_STATE_BYTES = 4  # linear attention keeps its state in float32
+_STATE_BYTES = 4
 
 
 def bytes_per_weight(precision: str) -> float:
@@ -30,8 +30,10 @@ def weight_bytes(shape: ModelShape, precision: str) -> float:
 def kv_bytes_per_request(shape: ModelShape, layout: Parallelism, tokens: float, kv_dtype: str = "bf16") -> float:
     """On each GPU. TP splits a cache by KV heads only, so every rank holds all of an MLA cache."""
     shards = layout.tp if layout.dp_attention else min(layout.tp, shape.kv_heads * layout.dcp)
-    cache = (tokens * shape.kv_elements + shape.window_kv_elements) * bits_of(kv_dtype) / 8
-    return (cache / shards + shape.state_elements * _STATE_BYTES / layout.tp) / (layout.pp * layout.pcp)
+    windows = shape.window_kv_elements * min(tokens / max(shape.window, 1), 1)
+    cache = (tokens * shape.kv_elements + windows) * bits_of(kv_dtype) / 8
+    state = shape.state_elements * _STATE_BYTES / (shards if shape.kv_heads == 1 else layout.tp)
+    return (cache / shards + state) / (layout.pp * layout.pcp)
 
 
 def legal_tp_sizes(shape: ModelShape, gpus: int) -> list[int]:

@@ -58,13 +58,20 @@ def same_model(first: str | Sequence[str], second: str | Sequence[str]) -> bool:
     return not set(ours).isdisjoint(theirs)
 
 
-def read_shape(path: Path) -> ModelShape:
-    """The shape in a config.json, or in that of a checkpoint's folder."""
-    path = path / "config.json" if path.is_dir() else path
+def _read_config(path: Path) -> dict[str, Any]:
     config = read_json(path)
+    return config if isinstance(config, dict) else {}
+
+
+def read_shape(path: Path) -> ModelShape | str:
+    """The shape in a config.json or a checkpoint's folder, or why that model has none. Any other file is an error."""
+    path = path / "config.json" if path.is_dir() else path
+    config = _read_config(path)
     try:
-        return shape_from_config(config if isinstance(config, dict) else {})
+        return shape_from_config(config)
     except InfersweepError as error:
+        if "model_type" in config:
+            return str(error)
         raise InputError(Fault(path, None, str(error))) from None
 
 
@@ -84,14 +91,33 @@ def _local_config(name: str) -> Path | None:
     return Path(found) if isinstance(found, str) else None
 
 
-def find_shape(*names: str) -> ModelShape | None:
-    """The shape in the model's own config.json where that is on this machine, else a preset's."""
+def _config_of(names: Sequence[str]) -> dict[str, Any] | None:
+    """The model's own config.json where that is on this machine, else a preset's."""
     for name in filter(None, names):
-        try:
-            if path := _local_config(name):
-                return read_shape(path)
-        except InputError:
-            pass  # an architecture that we cannot read may still have a preset
+        if path := _local_config(name):
+            return _read_config(path)
         if model_key(name) in _presets():
-            return shape_from_config(_preset_config(model_key(name)))
+            return _preset_config(model_key(name))
     return None
+
+
+def shape_or_reason(*names: str) -> ModelShape | str:
+    """The shape, or why there is none. A later name never stands in for a config that cannot be sized."""
+    try:
+        config = _config_of(names)
+        return shape_from_config(config) if config is not None else "the model has no preset and no config.json here"
+    except InfersweepError as error:
+        return str(error)
+
+
+def find_shape(*names: str) -> ModelShape | None:
+    found = shape_or_reason(*names)
+    return found if isinstance(found, ModelShape) else None
+
+
+def find_config(*names: str) -> dict[str, Any]:
+    """Empty where there is none to read."""
+    try:
+        return _config_of(names) or {}
+    except InputError:
+        return {}

@@ -73,7 +73,7 @@ def _setup_notes(numbers: Forecast) -> list[str]:
     query, shape = numbers.query, numbers.candidates.shape
     tp, notes = query.layout.decode.tp, list(numbers.pool.notes)
     if not shape:
-        notes.append("the model has no preset and no config.json here, so memory is not checked")
+        notes.append(f"{numbers.candidates.unsized}, so memory is not checked")
     elif shape.max_context and query.isl + query.osl > shape.max_context:
         notes.append(f"ISL + OSL is over the model's context window of {shape.max_context}")
     if shape and not query.layout.decode.dp_attention and tp not in legal_tp_sizes(shape, min(tp, shape.heads)):

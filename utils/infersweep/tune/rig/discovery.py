@@ -100,7 +100,7 @@ def _point_parameters(subject: Subject, baseline: Setting) -> Iterator[Parameter
     if "tp" in settings and (sizing := sizing_of(subject)):
         others = sorted(set(sizing.workable) - {sizes.tp}, key=lambda tp: max(tp / sizes.tp, sizes.tp / tp))
         yield Parameter("tp", Family.LAYOUT, tuple(map(str, others)))
-    if "ep" in settings and subject.shape and subject.shape.is_moe and sizes.tp > 1:
+    if "ep" in settings and subject.is_moe and sizes.tp > 1:
         yield Parameter("ep", Family.LAYOUT, (str(1 if sizes.ep > 1 else sizes.tp),))
     if subject.task.model.draft_model and point.deployment.spec_decoding == "none":
         yield Parameter("spec-decoding", Family.SPECULATION, ("draft_model",))

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infersweep.core.point import Parallelism, hardware_of
-from infersweep.projection.gpus import find_gpu
+from infersweep.projection.gpus import bits_of, find_gpu
 from infersweep.projection.memory import MemoryFit, legal_tp_sizes, memory_fit
+from infersweep.projection.question import Regime
+from infersweep.projection.regime import settings_of_launch, with_launch
 from infersweep.tune.rig.subject import Subject
 
 _WEIGHT_FILES = ("*.safetensors", "*.bin")
@@ -50,9 +52,13 @@ def sizing_of(subject: Subject, other_gpu: str | None = None, precision: str | N
         return None
     weights = None if precision else _checkpoint_bytes(subject.weights)
     tokens = task.workload.isl + task.workload.osl
+    precision = precision or what.precision
+    if shape.stored_bits and shape.stored_bits < bits_of(precision):  # a task's default, for a quantised checkpoint
+        precision = f"int{shape.stored_bits}"
+    kv_dtype = with_launch(Regime(), settings_of_launch(subject.job().launch)).kv_dtype
     fits = {
         tp: memory_fit(
-            shape, memory_bytes, replace(layout, tp=tp), precision or what.precision, tokens, weights=weights
+            shape, memory_bytes, replace(layout, tp=tp), precision, tokens, kv_dtype=kv_dtype, weights=weights
         )
         for tp in legal_tp_sizes(shape, math.floor(count / (layout.gpus / layout.tp)))
     }

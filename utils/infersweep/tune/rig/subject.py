@@ -26,8 +26,8 @@ from infersweep.gpu.devices import Gpus, detect
 from infersweep.launch.base import Launcher
 from infersweep.plan.jobs import plan_jobs
 from infersweep.projection.gpus import bits_of, find_gpu
-from infersweep.projection.models import find_shape
-from infersweep.projection.shapes import ModelShape
+from infersweep.projection.models import find_config, shape_or_reason
+from infersweep.projection.shapes import ModelShape, experts_in
 from infersweep.sweep.job_run import launcher_of
 from infersweep.sweep.options import RunOptions
 from infersweep.tune.search.space import QUANTIZE, Setting, Value
@@ -36,6 +36,7 @@ from infersweep.tune.task import TuneTask
 
 VISIBILITY = re.compile(r"(CUDA|HIP|ROCR)_VISIBLE_DEVICES")
 OFFLINE = {"HF_HUB_OFFLINE": "1"}
+QUANTIZED = "quantized"  # in a session's folder
 
 
 def literal(text: str | None) -> str | None:
@@ -87,10 +88,23 @@ class Subject:
         """This host's, where the trials will use them."""
         return detect() if self.launcher.local_gpus(self.job()) else None
 
-    @cached_property
-    def shape(self) -> ModelShape | None:
+    @property
+    def _model_names(self) -> tuple[str, ...]:
         model = self.task.model
-        return find_shape(self.weights, model.path, model.tokenizer or "", model.model_class or "")
+        return self.weights, model.path, model.tokenizer or "", model.model_class or ""
+
+    @cached_property
+    def shape_or_reason(self) -> ModelShape | str:
+        return shape_or_reason(*self._model_names)
+
+    @cached_property
+    def is_moe(self) -> bool | None:
+        """None where the model's config does not tell."""
+        return True if experts_in(find_config(*self._model_names)) else False if self.shape else None
+
+    @property
+    def shape(self) -> ModelShape | None:
+        return None if isinstance(self.shape_or_reason, str) else self.shape_or_reason
 
     @cached_property
     def weights(self) -> str:
@@ -98,7 +112,7 @@ class Subject:
 
     @property
     def quantized_weights(self) -> Path:
-        return self.folder.absolute() / "quantized" / f"model{self.tuning['quantize'].get('suffix', '')}"
+        return self.folder.absolute() / QUANTIZED / f"model{self.tuning['quantize'].get('suffix', '')}"
 
     @property
     def options(self) -> RunOptions:
@@ -124,12 +138,12 @@ class Subject:
 
     def variables(self, setting: Setting) -> dict[str, Any]:
         """For the templates of the `tuning` section."""
-        point, shape, task = self.point_for(setting), self.shape, self.task
+        point, task = self.point_for(setting), self.task
         gpu = None if hardware_of(point.runner) == "cpu" else self.gpus or find_gpu(point.runner)
         return self._recipe_variables(setting) | {
             "cores": min(len(os.sched_getaffinity(0)), psutil.cpu_count(logical=False) or 1),
             "vendor": gpu and gpu.vendor,
-            "moe": shape and shape.is_moe,  # None where the model's config cannot be found
+            "moe": self.is_moe,
             "moe_dtype": "fp8_w8a8" if bits_of(point.deployment.precision) == 8 else "auto",
             "prefix_len": task.workload.prefix_len or 0,
         }
