@@ -1,6 +1,7 @@
 """The search and the confirmation, on engines that are only arithmetic."""
 
 import math
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -132,6 +133,62 @@ def test_offline_without_slos_one_rerun_confirms_only_a_large_gain(speedup, once
     assert tune(engine, OFFLINE)[0].verdict.setting == {"a": True}
     assert (sum(map(confirming, engine.orders)) == 2) == once
     assert sum(not order.setting and not confirming(order) for order in engine.orders) == 1
+
+
+def speeding_up(*factors):
+    """The machine's own speed in each trial; the last lasts."""
+    return lambda _, count, run: changed(
+        run, tput_per_gpu=run.metrics["tput_per_gpu"] * factors[min(count, len(factors)) - 1]
+    )
+
+
+LOOSE = with_changes(OFFLINE, search={"max_cv_pct": 50}, budget={"trials": 4})
+
+
+@pytest.mark.parametrize("factors", [(1, 3.5, 2.5, 10.5), (1, 2, 1, 3), (1, 2, 1.3, 2), (1, 2, 0.5, 1)])
+def test_after_drift_one_run_a_side_confirms_nothing(factors):
+    outcome, trials = tune(Exact(speeding_up(*factors), a=1), LOOSE)
+    assert (outcome.verdict.status, len(trials)) == ("insufficient_optimization_evidence", 4)
+    assert "4 more trials" in outcome.verdict.reason
+    assert "the machine drifted" in outcome.verdict.contests[0].drift
+
+
+@pytest.mark.parametrize(("speedup", "setting"), [(1, {}), (1.2, {"a": True})])
+def test_after_drift_three_runs_a_side_tell_a_true_gain(speedup, setting):
+    journal, switches = Journal(), {"a": speedup} | dict.fromkeys("bcdef", 0.1)
+    engine = Exact(speeding_up(1, 2), **switches)
+    assert tune(engine, LOOSE, journal)[0].verdict.setting is None
+    verdict = tune(engine, with_changes(LOOSE, budget={"trials": 8}), journal)[0].verdict
+    assert (verdict.setting, len(verdict.contests[0].candidate_runs)) == (setting, 3)
+
+
+def test_a_large_budget_keeps_room_for_drift():
+    engine = SimulatedEngine(3)
+
+    def slower_at_the_end(order, *_):
+        run = engine(order)
+        return changed(run, tput_per_gpu=run.metrics["tput_per_gpu"] / 2) if confirming(order) else run
+
+    slower_at_the_end.parameters = engine.parameters
+    verdict = tune(slower_at_the_end, OFFLINE)[0].verdict
+    assert (verdict.status, len(verdict.contests[0].candidate_runs) >= 3) == ("confirmed_candidate", True)
+
+
+def test_the_sessions_repeats_bound_the_interval():
+    calm, shaky = (tune(Exact(speeding_up(1, 1, late), a=2), LOOSE)[0].verdict.contests[0].gain for late in (1, 1.08))
+    assert calm.low > 85 and shaky.low < 80
+    # Three runs a side that agree by luck, after two of the baseline that did not.
+    assert tune(Exact(speeding_up(0.7, 1), a=1.1), with_changes(budget={"trials": 9}))[0].verdict.setting == {}
+
+
+@pytest.mark.parametrize("lose", [lambda path: path.write_text("{"), lambda path: shutil.rmtree(path.parent)])
+def test_a_lost_trial_is_done_again_in_its_place_even_with_the_budget_spent(tmp_path, lose):
+    task = with_changes(budget={"trials": 12})
+    whole, trials = tune(Exact(a=1.2, b=1.1, c=1, d=1.05), task, Journal(tmp_path))
+    for trial in trials:
+        lose(tmp_path / trial.name / "trial.json")
+        again, after = tune(engine := Exact(a=1.2, b=1.1, c=1, d=1.05), task, Journal(tmp_path))
+        assert (engine.orders, after, again.verdict) == ([trial.order], trials, whole.verdict)
 
 
 def test_a_short_window_is_kept_and_run_again_with_more_requests():

@@ -8,7 +8,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.support import ENDLESS_GRAMMAR, INFERSWEEP, eventually, infersweep, write_files
+from tests.support import ENDLESS_GRAMMAR, INFERSWEEP, ROOT, eventually, infersweep, write_files
 from tests.support.gpus import FakeGpus
 from tests.support.sweeps import dump
 from tests.tune.conftest import LLAMA_70B
@@ -130,6 +130,97 @@ class TestAKilledSession:
         assert (first["setting"], first["reused"]) == ({"--turbo": True, "--graphs": "full"}, True)
         assert not any(trial["reused"] for trial in decision["trials"] if trial["stage"] in ("baseline", "confirm"))
         assert decision["degraded"] == []
+
+    def test_a_resume_makes_a_damaged_trial_good_without_a_boot(self, killed):
+        before, boots = killed.decision(), len(killed.boots)
+        for trial in (before["trials"][2], before["trials"][-1]):
+            (killed.root / "out" / trial["folder"] / "trial.json").write_text("{")
+        killed.tune("run", "--resume", "--out", "out", "--yes")
+        after = killed.decision()
+        assert (after["trials"], after["confirmation"]) == (before["trials"], before["confirmation"])
+        assert len(killed.boots) == boots
+
+    def test_a_resume_is_refused_once_what_the_engine_reads_has_changed(self, killed):
+        done = killed.tune("run", "--resume", "--out", "out", "--yes", env={"OMP_NUM_THREADS": "77"}, expect=1)
+        assert "the variable OMP_NUM_THREADS" in done.stderr
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """The records of a real session: 22 trials, of which the last six confirmed a gain."""
+    return shutil.copytree(ROOT / "tests/compat/v1/tuning", tmp_path / "out")
+
+
+def test_a_damaged_trial_costs_only_itself_and_no_verdict_outlives_its_trials(stored):
+    infersweep("tune", "report", stored)
+    whole = (stored / "decision.json").read_text()
+    next(stored.glob("trials/003-*/trial.json")).write_text('{"format": "infersw')
+    done = infersweep("tune", "report", stored)
+    assert "confirmed_candidate" in done.stdout and "no readable record: trial 3" in done.stdout
+    assert "trials/003-" in done.stderr
+    shutil.rmtree(next(stored.glob("trials/022-*")))
+    decision = json.loads(infersweep("tune", "report", stored, "--json").stdout)
+    assert (decision["state"], decision["recommended_configuration"]) == ("incomplete", None)
+    assert (decision["lost_trials"], len(decision["trials"]), decision["cumulative_gain"]) == ([3, 22], 20, 0)
+    assert (stored / "decision.json").read_text() == whole
+    (stored / "ending.json").write_text("{")
+    assert "interrupted" in infersweep("tune", "report", stored).stdout
+
+
+def test_a_stored_claim_from_one_run_a_side_falls_if_the_machine_drifted(stored):
+    infersweep("tune", "report", stored)
+    ending = json.loads((stored / "ending.json").read_text())
+    for side in ("baseline_runs", "candidate_runs"):
+        del ending["verdict"]["contests"][0][side][1:]
+    (stored / "ending.json").write_text(json.dumps(ending))
+    said = " ".join(infersweep("tune", "report", stored).stdout.split())
+    assert "insufficient_optimization_evidence" in said and "the machine drifted: baseline measured" in said
+    assert not (stored / "winner").exists() and (stored / "overturned-winner-1").exists()
+
+
+def test_report_replaces_no_file_of_a_persons(stored):
+    infersweep("tune", "report", stored)
+    theirs = {"report.md": "my notes", "decision.json": "{}", "winner/perf-changelog.yaml": "# edited"}
+    write_files(stored, theirs)
+    said = infersweep("tune", "report", stored).stderr
+    assert all((stored / name).read_text() == text and name in said for name, text in theirs.items())
+
+
+@pytest.mark.parametrize("name", ["tune.log", "quantized/model.gguf"])
+def test_run_takes_no_folder_with_a_file_that_it_would_write(workshop, name):
+    write_files(workshop.root, {f"out/{name}": "mine"})
+    assert "not this session's" in workshop.tune("run", "task.yaml", "--out", "out", "--yes", expect=1).stderr
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        {"env": {"VLLM_CACHE_URL": "redis://:hunter2hunter2@cache"}},
+        {"search": {"values": {"--api-key": ["hunter2hunter2"]}}},
+        {"search": {"values": {"--say": ['{"s3_secret_access_key": "hunter2hunter2"}']}}},
+        {"engine": {"image": "https://me:hunter2hunter2@registry.example/engine"}},
+        {"model": {"revision": "hunter2hunter2"}},
+    ],
+)
+def test_a_task_with_a_secret_in_it_leaves_no_folder(workshop, groups):
+    env = {"HF_TOKEN": "hunter2hunter2"} if "model" in groups else {}
+    done = workshop.task(**groups).tune("run", "task.yaml", "--out", "out", "--yes", env=env, expect=1)
+    assert "task.yaml:" in done.stderr and "hunter2" not in done.stderr + done.stdout
+    assert not (workshop.root / "out").exists()
+
+
+def test_a_gain_that_is_only_drift_is_not_confirmed_and_the_terminal_says_why(workshop):
+    search = OFFLINE["search"] | {"values": {"--pool": [0.6]}}
+    workshop.task(slo=None, scope={"only": ["--pool"]}, search=search, budget={"trials": 4})
+    decision = workshop.run(env={"TPOT_MS_BY_BOOT": "200 50 50 5"}, expect=1)
+    assert (decision["recommendation_status"], decision["cumulative_gain"]) == ("insufficient_optimization_evidence", 0)
+    assert "the machine drifted: baseline measured" in " ".join(workshop.done.stdout.split())
+    assert not (workshop.root / "out/winner").exists()
+
+
+def test_an_engine_that_outlives_its_lack_of_memory_counts_as_out_of_memory(workshop):
+    write_files(workshop.root, {"benchmarks/log.yaml": dump({"flags": {"--say": "RuntimeError: CUDA out of memory"}})})
+    assert workshop.run(env={"REQUESTS_FAIL": "1"}, expect=1)["trials"][0]["rejection"].startswith("out_of_memory")
 
 
 def test_a_dead_baseline_is_reported_and_a_hung_one_ended_by_the_budget(workshop):

@@ -8,11 +8,11 @@ import pytest
 import yaml
 
 from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.core.privacy import scrub
 from infersweep.core.repository import Repository
 from infersweep.core.schema import SCHEMAS
 from infersweep.tune.front import subject_of
 from infersweep.tune.preview import proposal
-from infersweep.tune.privacy import scrub
 from infersweep.tune.rig.preflight import Preflight, require
 from infersweep.tune.search.goal import ENERGIES, LATENCIES, THROUGHPUTS
 from infersweep.tune.taskfile import write_task

@@ -28,6 +28,8 @@ flags = parser.parse_args()
 if boots := os.environ.get("BOOTS_FILE"):
     with Path(boots).open("a") as file:
         print(json.dumps({"pid": os.getpid(), "argv": sys.argv[1:]}), file=file)
+if speeds := os.environ.get("TPOT_MS_BY_BOOT"):
+    os.environ["TPOT_MS"] = speeds.split()[len(Path(boots).read_text().splitlines()) - 1]
 print(flags.say or "starting", flush=True)
 if flags.graphs == "broken" or os.environ.get("ENGINE_IS_BROKEN"):
     sys.exit(f"RuntimeError: graph capture failed{os.environ.get('ENGINE_IS_BROKEN', '')}")
@@ -63,6 +65,8 @@ class Handler(BaseHTTPRequestHandler):
         if self.path.endswith("_profile"):
             return self.reply()
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if os.environ.get("REQUESTS_FAIL"):
+            return self.send_error(500)
         tokens, measured = request["max_tokens"], isinstance(request["prompt"], list)
         usage = {"prompt_tokens": len(request["prompt"]), "completion_tokens": tokens}
         self.reply()

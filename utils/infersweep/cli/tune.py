@@ -128,9 +128,9 @@ def doctor(task_file: Path | None, fleet: str | None, as_json: bool, **flags: An
     Example:
       infersweep tune doctor task.yaml --compare-against-gpu mi355x
     """
+    from infersweep.core.privacy import scrub
     from infersweep.tune.front import show, working_on
     from infersweep.tune.preview import examination, examination_blocks
-    from infersweep.tune.privacy import scrub
 
     subject = _subject(task_file, fleet, flags)
     with working_on(subject) as private:
@@ -141,9 +141,9 @@ def doctor(task_file: Path | None, fleet: str | None, as_json: bool, **flags: An
 
 
 def _print_plan(subject: "Subject", as_json: bool) -> None:
+    from infersweep.core.privacy import scrub
     from infersweep.tune.front import show, working_on
     from infersweep.tune.preview import proposal, proposal_blocks
-    from infersweep.tune.privacy import scrub
 
     with working_on(subject) as private:
         data = scrub(proposal(subject), private)

@@ -8,8 +8,11 @@ from functools import partial
 
 from infersweep.core.errors import InfersweepError, InputError
 from infersweep.core.files import sole_writer
-from infersweep.core.messages import count, say
+from infersweep.core.messages import count, say, warn
+from infersweep.core.result import Environment
+from infersweep.launch.inputs import Inputs
 from infersweep.launch.leftovers import remove_leftovers
+from infersweep.sweep.here import launch_here
 from infersweep.tune.privacy import private_paths
 from infersweep.tune.progress import Progress
 from infersweep.tune.rig import preflight
@@ -71,7 +74,7 @@ def _session(subject: Subject, folder: TuningFolder) -> Session:
     if not folder.session_file.exists():
         return new
     old = folder.session()
-    if changes := _changes(old, new):
+    if changes := _changes(old, new) or _changed_inputs(subject, folder):
         raise InfersweepError(
             f"{folder.path} cannot be resumed, since its trials would not compare with new ones: "
             f"{'; '.join(changes)}. Only the budget may change; start again with another --out"
@@ -89,9 +92,19 @@ def _changes(old: Session, new: Session) -> list[str]:
     found = [f"the task's `{name}` differs" for name in names if getattr(old.task, name) != getattr(new.task, name)]
     if not found and old.fingerprint != new.fingerprint:
         found.append("the baseline's launch differs, by its engine file, a recipe or the fleet")
-    # A revision or a digest is unknown until the first boot has fetched it.
-    stack = ((name, before, getattr(new.environment, name)) for name, before in vars(old.environment).items())
-    return found + [f"{name} was {before}, and is {now}" for name, before, now in stack if before not in (None, now)]
+    return found + new.environment.changes_since(old.environment)
+
+
+def _changed_inputs(subject: Subject, folder: TuningFolder) -> list[str]:
+    """Against a run of the baseline, since what an engine downloads or writes is unknown until it has booted."""
+    for trial in reversed(folder.journal().trials):
+        if trial.stage is Stage.BASELINE and not trial.measured.failure and (results := folder.results([trial])):
+            job = subject.job(trial.order)
+            job = replace(job, launch=launch_here(job, subject.options.endpoint))
+            job = replace(job, launch=subject.launcher.launch_for(job))
+            now = Inputs(job, subject.launcher, subject.repository.root).identities()
+            return Environment("", inputs=now).changes_since(Environment("", inputs=results[0].environment.inputs))
+    return []
 
 
 class _Conductor:
@@ -106,6 +119,8 @@ class _Conductor:
 
     def run(self) -> Ending:
         task, findings, trials = self._subject.task, self._findings, self._lab.journal.trials
+        for error in self._lab.journal.damaged:
+            warn(f"{error}; that trial is done again")
         earlier = f", after {count(len(trials), 'finished trial')}" if trials else ""
         self._progress.note(f"Tuning {self._subject.point} for {task.objective.metric}{earlier}")
         try:
@@ -118,7 +133,7 @@ class _Conductor:
         self._knowledge.remember(self._folder.results(trials))
         findings.degraded += self._knowledge.degraded
         return Ending(
-            trials=len(trials),
+            trials=trials[-1].number if trials else 0,
             stop_reason=outcome.stop.reason,
             stop_detail=outcome.stop.detail,
             verdict=outcome.verdict,

@@ -1,30 +1,57 @@
 """`decision.json`: a session's records, as one document for programs. The report is made from it alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
+from infersweep.core.messages import count, warn
 from infersweep.core.point import Parallelism
+from infersweep.core.privacy import scrub
 from infersweep.core.stored import FORMAT_VERSION, to_plain
-from infersweep.tune.privacy import private_paths, scrub
+from infersweep.tune.privacy import private_paths
 from infersweep.tune.search.budget import Spent
-from infersweep.tune.search.confirm import Contest, Status, cv_pct, values_of
+from infersweep.tune.search.confirm import Contest, Status, Verdict, cv_pct, values_of
 from infersweep.tune.search.goal import THROUGHPUTS, Goal, percent
+from infersweep.tune.search.repeats import drift_in
 from infersweep.tune.search.trials import Stage, Trial
 from infersweep.tune.session import Ending, Findings, Recommendation, Session, TuningFolder
 
 Decision = dict[str, Any]
 
 
-def decide(folder: TuningFolder) -> Decision:
-    session, ending, trials = folder.session(), folder.ending(), folder.journal().trials
-    if ending and ending.trials < len(trials):
+def decide(folder: TuningFolder) -> tuple[Decision, Ending | None]:
+    """The ending is the stored one, as far as the trials' records bear it out."""
+    session, ending, journal = folder.session(), folder.ending(), folder.journal()
+    trials, lost = journal.trials, journal.lost(ending.trials if ending else 0)
+    for error in journal.damaged:
+        warn(str(error))
+    if lost:
+        warn(f"left out {count(len(lost), 'trial')} with no readable record; `tune run --resume` makes them good")
+    if ending and trials and ending.trials < trials[-1].number:
         ending = None
     state = "finished" if ending else "running" if folder.alive else "interrupted"
-    decision = _Decider(session, ending, trials).decision(state)
-    scrubbed: Decision = scrub(decision, private_paths(session.task, session.weights, folder.path))
-    return scrubbed
+    if ending and _rests_on(ending.verdict) & set(lost):
+        ending, state = None, "incomplete"
+    ending = ending and _without_one_run_claim(ending, trials, session.task.objective.metric)
+    decision = _Decider(session, ending, trials).decision(state) | {"lost_trials": lost}
+    return scrub(decision, private_paths(session.task, session.weights, folder.path)), ending
+
+
+def _rests_on(verdict: Verdict) -> set[int]:
+    return {run.number for contest in verdict.contests for run in (*contest.baseline_runs, *contest.candidate_runs)}
+
+
+def _without_one_run_claim(ending: Ending, trials: Sequence[Trial], metric: str) -> Ending:
+    """A stored session may have confirmed a gain from one run a side although the machine drifted."""
+    contests = ending.verdict.contests
+    if not (contests and (last := contests[-1]).won and len(last.candidate_runs) == 1):
+        return ending
+    if not (drift := drift_in([each for each in trials if each.number <= last.candidate_runs[0].number], metric)):
+        return ending
+    reason = "one run a side confirms nothing after drift; resume with 4 more trials"
+    contests = [*contests[:-1], replace(last, gain=None, unproven=reason, drift=drift)]
+    return replace(ending, verdict=Verdict(Status.INSUFFICIENT, reason, None, contests), recommendation=None)
 
 
 def _configuration(recommendation: Recommendation) -> dict[str, Any]:
@@ -122,6 +149,7 @@ class _Decider:
             "confirmed": contest.won,
             "reason": contest.barred or contest.unproven,
             "gain": to_plain(contest.gain),
+            "drift": contest.drift,
             "baseline_values": before,
             "candidate_values": after,
             "baseline_cv_pct": cv_pct(before),

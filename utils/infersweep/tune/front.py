@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.core.privacy import scrub
 from infersweep.core.repository import Repository
 from infersweep.core.stored import from_plain, to_plain
 from infersweep.engines.layers import merged
 from infersweep.report.document import Block, as_text
 from infersweep.tune.conduct import tune
-from infersweep.tune.privacy import private_paths, scrub
+from infersweep.tune.privacy import private_paths
 from infersweep.tune.report import publish, summary
 from infersweep.tune.rig.subject import Subject
 from infersweep.tune.search.confirm import Status
@@ -60,7 +61,7 @@ def run_to_decision(subject: Subject, *, resume: bool = False, as_json: bool = F
     with working_on(subject):
         tune(subject, resume=resume)
     folder = TuningFolder(subject.folder)
-    decision = publish(folder)
+    decision = publish(folder, just_ended=True)
     show(decision, [*summary(decision), f"The full report is {folder.report_file}."], as_json)
     if decision["recommendation_status"] == Status.INSUFFICIENT and decision["stop_reason"] != "shadow":
         raise InfersweepError(f"nothing can be recommended: {decision['reason']}")

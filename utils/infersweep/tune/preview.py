@@ -5,10 +5,11 @@ from typing import Any
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import count, warn
+from infersweep.core.privacy import scrub
 from infersweep.core.stored import FORMAT_VERSION, to_plain
 from infersweep.projection.gpus import GIB
 from infersweep.report.document import Block, Code, Grid, Heading, Items
-from infersweep.tune.privacy import private_paths, scrub
+from infersweep.tune.privacy import private_paths
 from infersweep.tune.rig.discovery import check_names, discover, read_options
 from infersweep.tune.rig.options import Option
 from infersweep.tune.rig.preflight import Preflight

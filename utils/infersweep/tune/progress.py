@@ -6,8 +6,8 @@ from datetime import timedelta
 from pathlib import Path
 
 from infersweep.core.messages import plain, say
+from infersweep.core.privacy import scrub
 from infersweep.report.document import figure
-from infersweep.tune.privacy import scrub
 from infersweep.tune.search.goal import Goal
 from infersweep.tune.search.space import spell
 from infersweep.tune.search.trials import Stage, Trial

@@ -2,17 +2,19 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from infersweep.core.files import write_atomic, write_json
-from infersweep.core.messages import count
+from infersweep.core.messages import count, warn
 from infersweep.report.document import Block, Code, Grid, Heading, Items, as_markdown, figure
 from infersweep.results.store import first_unused
 from infersweep.tune.decision import Decision, decide
 from infersweep.tune.search.budget import StopReason
 from infersweep.tune.search.space import spell
 from infersweep.tune.session import TuningFolder
+from infersweep.tune.winner import CLAIM
 
 _NOTABLE_DRIFT_PCT = 3
 _MORE_BUDGET = "Give it more: infersweep tune run --resume --out $OUT --yes, with a larger {}."
@@ -35,20 +37,41 @@ _NEXT_STEPS = {
 }
 
 
-def publish(folder: TuningFolder) -> Decision:
+def publish(folder: TuningFolder, *, just_ended: bool = False) -> Decision:
     """Rebuild decision.json, report.md and winner/ from the records. A session that has not ended keeps its files."""
-    decision = decide(folder)
-    if decision["state"] == "finished" and (ending := folder.ending()):
-        files = ending.recommendation.files if ending.recommendation else {}
-        if not files and folder.winner_folder.exists():  # a resume overturned it
-            folder.winner_folder.rename(
-                first_unused(folder.path / f"overturned-winner-{n}" for n in itertools.count(1))
-            )
-        for name, text in files.items():
-            write_atomic(folder.winner_folder / name, text)
-        write_atomic(folder.report_file, as_markdown(full_report(decision)))
-        write_json(folder.decision_file, decision)
+    decision, ending = decide(folder)
+    if ending:
+        _write_winner(folder, ending.recommendation.files if ending.recommendation else {})
+        # Earlier files still list the trials that were lost since.
+        replace = just_ended or not decision["lost_trials"]
+        if _may_write(folder.report_file, f"Session {decision['session_id']}", replace):
+            write_atomic(folder.report_file, as_markdown(full_report(decision)))
+        if _may_write(folder.decision_file, f'"session_id": "{decision["session_id"]}"', replace):
+            write_json(folder.decision_file, decision)
     return decision
+
+
+def _may_write(path: Path, mark: str, replace: bool) -> bool:
+    """`mark` is a text that this session's own earlier file holds."""
+    if not (path.exists() and (content := path.read_bytes())):
+        return True
+    if mark.encode() not in content:
+        warn(f"{path} is not this session's, so it is left as it is; move it away and run `tune report`")
+        return False
+    return replace
+
+
+def _write_winner(folder: TuningFolder, files: Mapping[str, str]) -> None:
+    """People edit these files for their pull request, so none is replaced, and an overturned winner is kept aside."""
+    recipes = folder.winner_folder.glob("benchmarks/*-tuned.yaml")
+    claims = {line for path in recipes for line in path.read_text(errors="replace").splitlines()[:1]}
+    if any(claim.startswith(f"# {CLAIM}") and not any(claim in text for text in files.values()) for claim in claims):
+        folder.winner_folder.rename(first_unused(folder.path / f"overturned-winner-{n}" for n in itertools.count(1)))
+    for name, text in files.items():
+        if not (path := folder.winner_folder / name).exists():
+            write_atomic(path, text)
+        elif path.read_bytes() != text.encode():
+            warn(f"{path} was changed, so it is left as it is; move it away and run `tune report` for the tuner's")
 
 
 def summary(decision: Decision) -> Iterator[Block]:
@@ -93,11 +116,18 @@ def _headlines(decision: Decision) -> Iterator[str]:
         gain, runs = winner["gain"], count(len(winner["candidate_values"]), "fresh run")
         yield f"{spell(winner['candidate'])}: {metric} {figure(baseline)} -> {figure(decision['current_best'])}"
         spread = f"CV {winner['baseline_cv_pct']:.1f}% and {winner['candidate_cv_pct']:.1f}%"
-        spread = spread if len(winner["candidate_values"]) > 1 else "noise taken from the search"
+        spread = spread if len(winner["candidate_values"]) > 1 else "noise taken from their runs in the search"
         interval = f"95% interval {gain['low']:+.1f}% to {gain['high']:+.1f}%"
         yield f"Gain {gain['median']:+.1f}% ({interval}; {runs} a side, {spread})"
     elif baseline is not None:
         yield f"Baseline {metric} {figure(baseline)}; no gain is confirmed"
+    if drift := next((contest["drift"] for contest in decision["confirmation"] if contest["drift"]), None):
+        yield f"One run a side was not enough, since {drift}"
+    elif abs(moved := decision["baseline_drift"] or 0) > _NOTABLE_DRIFT_PCT:
+        yield (
+            f"The baseline moved {moved:+.1f}% between its first runs and the confirmation. The search's gains include "
+            "that drift, so some flags may do nothing; a confirmed gain does not."
+        )
     if decision["state"] == "finished" and decision["reason"] != decision["stop_detail"]:
         yield f"Verdict: {decision['reason']}"
     if decision["stop_reason"]:
@@ -105,6 +135,9 @@ def _headlines(decision: Decision) -> Iterator[str]:
     gpu_hours = f" and {spent['gpu_hours']:.2f} GPU-hours" if spent["gpu_hours"] else ""
     cost = f"{count(spent['trials'], 'trial')} in {spent['seconds'] / 60:.1f} min{gpu_hours}"
     yield f"Session {decision['session_id']} is {decision['state']} after {cost}; its log is tune.log"
+    if lost := decision["lost_trials"]:
+        verdict = "; its verdict rested on some of them" if decision["state"] == "incomplete" else ""
+        yield f"Left out, with no readable record: trial {', '.join(map(str, lost))}{verdict}"
     yield from decision["notes"]
     yield from (f"Degraded: {note}" for note in decision["degraded"])
 
@@ -172,11 +205,6 @@ def _risks(decision: Decision) -> Iterator[str]:
         yield f"This is the best found {scope}. It is no global optimum."
     if search["window_s"] < 30 or search["max_cv_pct"] > 5:
         yield f"Windows of {search['window_s']:g} s and a CV limit of {search['max_cv_pct']:g}% are not the standard."
-    if abs(drift := decision["baseline_drift"] or 0) > _NOTABLE_DRIFT_PCT:
-        yield (
-            f"The baseline moved {drift:+.1f}% between its first runs and the confirmation. The search's gains include "
-            "that drift, so some flags may do nothing; the confirmed gain does not."
-        )
     if not search["quality"]:
         yield "Correctness rests on a few greedy probes; run the evals before deploying."
 
@@ -186,7 +214,7 @@ def _next_steps(decision: Decision) -> Iterator[str]:
         yield "winner/ holds the recipe and the changelog entry for a pull request."
     if reason := decision["stop_reason"]:
         yield _NEXT_STEPS[reason]
-    elif decision["state"] == "interrupted":
+    elif decision["state"] != "running":
         yield "Continue it: infersweep tune run --resume --out $OUT --yes"
     if hot := next((each for each in decision["diagnosis"] if each["bottleneck"] == "one_operator"), None):
         yield f"Profile one kernel on this workload's shapes: {hot['evidence']}. The tuner edits no kernel."

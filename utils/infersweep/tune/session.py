@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core import stored
-from infersweep.core.errors import InfersweepError
+from infersweep.core.errors import InfersweepError, InputError, NewerFormatError
 from infersweep.core.launch import Server
+from infersweep.core.messages import warn
 from infersweep.core.point import Point
 from infersweep.core.result import Environment, Result
 from infersweep.results.store import RunFolder
@@ -17,6 +18,7 @@ from infersweep.tune.rig.discovery import Audited
 from infersweep.tune.rig.forecast import Forecast
 from infersweep.tune.rig.logs import MoeConfigs
 from infersweep.tune.rig.profiles import Profile
+from infersweep.tune.rig.subject import QUANTIZED
 from infersweep.tune.search.baseline import Baseline
 from infersweep.tune.search.budget import StopReason
 from infersweep.tune.search.confirm import Verdict
@@ -64,7 +66,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class Ending:
-    trials: int  # in the journal at the time; more mean that the session was resumed since
+    trials: int  # the last number in the journal at the time; a later one means that the session was resumed since
     stop_reason: StopReason
     stop_detail: str
     verdict: Verdict
@@ -109,8 +111,10 @@ class TuningFolder:
     @property
     def taken(self) -> list[Path]:
         """What a new session would overwrite."""
-        ours = (self.ending_file, self.decision_file, self.report_file, self.trials_folder, self.winner_folder)
-        return [path for path in ours if path.exists()]
+        files = (self.ending_file, self.decision_file, self.report_file, self.log_file)
+        return [
+            path for path in (*files, self.trials_folder, self.winner_folder, self.path / QUANTIZED) if path.exists()
+        ]
 
     @property
     def alive(self) -> bool:
@@ -132,7 +136,14 @@ class TuningFolder:
         stored.save(self.session_file, "tuning-session", session)
 
     def ending(self) -> Ending | None:
-        return stored.load(self.ending_file, "tuning-ending", Ending) if self.ending_file.exists() else None
+        """None also for a damaged one: a resume works it out again from the trials."""
+        try:
+            return stored.load(self.ending_file, "tuning-ending", Ending) if self.ending_file.exists() else None
+        except NewerFormatError:
+            raise
+        except InputError as error:
+            warn(f"{error}; the session counts as interrupted")
+            return None
 
     def save_ending(self, ending: Ending) -> None:
         stored.save(self.ending_file, "tuning-ending", ending)

@@ -13,7 +13,7 @@ from infersweep.core.errors import Fault, InfersweepError, UsageError, refuse, s
 from infersweep.core.files import write_atomic
 from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point
 from infersweep.core.repository import Repository
-from infersweep.core.schema import schema_faults
+from infersweep.core.schema import form_faults, secret_faults
 from infersweep.core.secrets import is_secret
 from infersweep.core.stored import from_plain, to_plain
 from infersweep.core.yamlfile import Document, Location, read_yaml
@@ -25,6 +25,7 @@ from infersweep.plan.points import points_of
 from infersweep.plan.selection import FIXED, Evals, Selection
 from infersweep.projection.gpus import CATALOGUE, find_gpu
 from infersweep.tune.search.goal import THROUGHPUTS
+from infersweep.tune.search.repeats import LEAST_REPEATS
 from infersweep.tune.task import TuneTask
 
 Data = dict[str, Any]
@@ -53,9 +54,14 @@ _FILES = (("model", "path"), ("model", "tokenizer"), ("model", "draft_model"))
 
 def checked_flags(overrides: Data) -> Document:
     flags = Document(_FLAGS, merged(_DEFAULT_OBJECTIVE, overrides), None)
-    if faults := schema_faults(flags, "tune") or list(_nan_faults(flags, flags.data)):
+    if faults := _written_faults(flags):
         raise UsageError("\n".join(fault.message for fault in faults))
     return flags
+
+
+def _written_faults(document: Document) -> list[Fault]:
+    """A session stores its task, so a task may hold no secret."""
+    return secret_faults(document, form_faults(document, "tune") or list(_nan_faults(document, document.data)))
 
 
 def _nan_faults(document: Document, value: object, location: Location = ()) -> Iterator[Fault]:
@@ -75,7 +81,7 @@ def _read_data(path: Path | None, overrides: Data) -> tuple[Data, Document]:
     document = read_yaml(path, defer_faults=True)
     if "objective" in overrides and isinstance(document.data, dict):  # the flag may supply what a file must have
         document.data.update(merged(document.data, {"objective": overrides["objective"]}))
-    refuse(schema_faults(document, "tune") or _nan_faults(document, document.data))
+    refuse(_written_faults(document))
     data = merged(_anchored(document.data, path.parent), _anchored(overrides, Path()))
     if "conc" in overrides.get("workload", {}) and "conc_sweep_concs" not in overrides["workload"]:
         data["workload"].pop("conc_sweep_concs", None)
@@ -128,7 +134,7 @@ def write_task(path: Path, overrides: Data, repository: Repository) -> None:
 
     A detected GPU type is not among them, since a task is often written on another machine than it runs on.
     """
-    if path.exists():
+    if path.exists() or path.is_symlink():
         raise InfersweepError(f"{path} exists; edit it, or name another file")
     data, plain = _read_data(None, overrides)[0], to_plain(read_task(None, overrides, repository)[0])
     shown = {"search": ["deployment_mode"], "objective": ["min_improvement_pct"], "budget": ["trials", "max_hours"]}
@@ -231,7 +237,7 @@ def _faults(task: TuneTask) -> Iterator[tuple[Location, str]]:
         yield ("model", "quantize"), "quantize needs a quality gate; name a set in search.quality.set"
     if task.engine.external_url and (task.model.quantize or task.scope.profile or search.values):
         yield ("engine", "external_url"), "an external server cannot be quantised, profiled or given other flags"
-    if task.repetitions < 3 and not (task.unconstrained and task.repetitions == 1):
+    if task.repetitions < LEAST_REPEATS and not (task.unconstrained and task.repetitions == 1):
         yield ("search", "repetitions"), "a confirmation needs at least 3 repetitions; offline without SLOs, 1 will do"
     if task.budget.trials < (least := task.least_trials) and task.mode == "execute":
         yield ("budget", "trials"), f"a baseline, one candidate and its confirmation take {least} trials; allow more"

@@ -17,6 +17,8 @@ from infersweep.tune.rig.subject import Subject
 from infersweep.tune.search.confirm import Gain
 from infersweep.tune.search.space import Setting, spell
 
+CLAIM = "Tuned"  # the word that a winner's claim starts with
+
 
 def _dump(data: object) -> str:
     return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=120)
@@ -83,7 +85,7 @@ def winner_files(subject: Subject, setting: Setting, gain: Gain) -> dict[str, st
         key = f"{what.model_prefix}-{what.precision}-{hardware_of(point.runner)}-{what.framework}-tuned"
         point = replace(point, config_key=key)
     claim = (
-        f"Tuned {lengths} at conc {point.conc} with {spell(setting)}: {task.objective.metric} {gain.median:+.1f}% "
+        f"{CLAIM} {lengths} at conc {point.conc} with {spell(setting)}: {task.objective.metric} {gain.median:+.1f}% "
         f"(95% interval {gain.low:+.1f}% to {gain.high:+.1f}%)"
     )
     recipe = {"match": _match(point, lengths), "when": f"{{{{ conc == {point.conc} }}}}", **subject.recipe(setting)}

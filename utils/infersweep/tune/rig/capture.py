@@ -11,6 +11,7 @@ from infersweep.core.stored import digest
 from infersweep.engines.templates import render
 from infersweep.launch.base import launch_of
 from infersweep.load.endpoint import Endpoint
+from infersweep.sweep.measurer import Target
 from infersweep.tune.rig.subject import Subject, literal
 from infersweep.tune.search.trials import Order
 
@@ -39,16 +40,18 @@ class Capture:
         servers = tuple(replace(server, argv=(*nsys, *server.argv)) for server in launch.servers)
         return replace(job, launch=replace(launch, servers=servers))
 
-    def record(self, url: str, ended: threading.Event) -> None:
+    def record(self, target: Target, ended: threading.Event) -> None:
         """For two seconds, or until the window has `ended`."""
-        self._switch(url, "start")
+        self._switch(target, "start")
         ended.wait(_CAPTURE_S)
-        self._switch(url, "stop")
+        self._switch(target, "stop")
 
-    def _switch(self, url: str, verb: str) -> None:
+    def _switch(self, target: Target, verb: str) -> None:
         if self._nsys:
             output = [f"--output={self._folder / 'capture'}", "--force-overwrite=true", "--export=sqlite"]
             argv = ["nsys", verb, f"--session={self._session}", *(output if verb == "start" else [])]
             children.run(argv, timeout_s=_WRITING_S)
-        elif Endpoint.parse(url, "/").ask("POST", f"/{verb}_profile", _WRITING_S) is None:
+        elif (
+            Endpoint.parse(target.url, "/", api_key=target.api_key).ask("POST", f"/{verb}_profile", _WRITING_S) is None
+        ):
             raise InfersweepError(f"POST /{verb}_profile failed")

@@ -19,8 +19,12 @@ class MoeConfigs:
     command: str | None  # to run in the engine's own source tree
 
 
+def logs_in(trial_folder: Path) -> list[Path]:
+    return sorted(trial_folder.glob("jobs/*/**/*.log"))
+
+
 def log_lines(trial_folder: Path) -> Iterator[str]:
-    for path in sorted(trial_folder.glob("jobs/*/**/*.log")):
+    for path in logs_in(trial_folder):
         with path.open(errors="replace") as log:
             yield from log
 

@@ -43,9 +43,9 @@ class Observer:
 
     def measure(self, target: Target) -> Observation:
         brief, launch = self._brief, self._task.launch
-        found: dict[str, Any] = {"answers": probe(target.url, self._task)}
+        found: dict[str, Any] = {"answers": probe(target, self._task)}
         if brief.questions and (quality := brief.subject.task.search.quality):
-            found["quality"] = quality_score(target.url, self._task, brief.questions, quality.max_tokens)
+            found["quality"] = quality_score(target, self._task, brief.questions, quality.max_tokens)
         warm, pages = threading.Event(), list[str]()
         warmups = self._task.planned.load.warmups_per_conc * self._task.planned.point.conc
 
@@ -55,9 +55,9 @@ class Observer:
 
         with ExitStack() as stack:
             if brief.capture:
-                stack.enter_context(_once_warm(warm, partial(brief.capture.record, target.url)))
+                stack.enter_context(_once_warm(warm, partial(brief.capture.record, target)))
             if brief.scrape and launch.dialect.metrics_path and "metrics" in brief.subject.tuning:
-                stack.enter_context(_once_warm(warm, partial(_scrape, target.url, launch.dialect.metrics_path, pages)))
+                stack.enter_context(_once_warm(warm, partial(_scrape, target, launch.dialect.metrics_path, pages)))
             seen = self._measurer.measure(replace(target, progress=progress))
         found["signals"] = _signals(pages, brief.subject.tuning.get("metrics", {})) | self._temperature()
         return replace(seen, raw=seen.raw and seen.raw | {"tuning": found})
@@ -93,9 +93,9 @@ def _once_warm(warm: threading.Event, work: Callable[[threading.Event], None]) -
         raise errors[0]
 
 
-def _scrape(url: str, path: str, pages: list[str], ended: threading.Event) -> None:
+def _scrape(target: Target, path: str, pages: list[str], ended: threading.Event) -> None:
     """Pages are only fetched here. Parsing them would hold up the thread that stamps tokens."""
-    endpoint = Endpoint.parse(url, path)
+    endpoint = Endpoint.parse(target.url, path, api_key=target.api_key)
     while not ended.wait(_SCRAPE_EVERY_S if pages else _FIRST_SCRAPE_S) and len(pages) < _MOST_PAGES:
         pages.append(endpoint.ask("GET", path) or "")
 

@@ -7,16 +7,18 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Literal
 
+from infersweep.core.api_key import KEY_ADVICE, users_key
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import count, warn
 from infersweep.core.point import Parallelism, hardware_of
+from infersweep.core.privacy import scrub
 from infersweep.gpu.idle import occupant
 from infersweep.launch.endpoint import EndpointLauncher
 from infersweep.launch.health import ask
 from infersweep.launch.process import ProcessLauncher
 from infersweep.load.tokenizer import load_tokenizer
 from infersweep.projection.gpus import GIB, bits_of, find_gpu
-from infersweep.tune.privacy import private_paths, scrub
+from infersweep.tune.privacy import private_paths
 from infersweep.tune.rig.discovery import check_names, discover, read_options
 from infersweep.tune.rig.options import Option
 from infersweep.tune.rig.probes import read_questions
@@ -68,7 +70,7 @@ class Preflight:
         if not shape and (self._task.engine.external_url or self._on_cpu):
             return None  # there is no GPU memory of ours to check
         if not shape:
-            return "warning", "its config.json is not on this host, so its memory is not checked"
+            return "warning", f"{self._subject.shape_or_reason}, so its memory is not checked"
         experts = f", {shape.experts} experts" if shape.is_moe else ""
         return "ok", f"{shape.params / 1e9:.3g}B parameters, {shape.layers} layers, {shape.kv_heads} KV heads{experts}"
 
@@ -85,9 +87,9 @@ class Preflight:
 
     def _server(self) -> _Answer:
         url = EndpointLauncher(self._task.engine.external_url or "").url
-        answer = ask(f"{url}/v1/models")
+        answer = ask(f"{url}/v1/models", api_key=users_key(url))
         if answer.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            return "fault", f"{url} gives {answer}; set OPENAI_API_KEY to its key"
+            return "fault", f"{url} gives {answer}; {KEY_ADVICE}"
         return ("ok", f"{url} answers") if answer.status else ("fault", f"{url} gives {answer}; start the server first")
 
     def _gpus(self) -> _Answer:

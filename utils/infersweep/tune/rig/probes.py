@@ -8,7 +8,7 @@ from pathlib import Path
 from infersweep.core.errors import Fault, InfersweepError, InputError, refuse
 from infersweep.core.files import read_jsonl
 from infersweep.load.complete import complete
-from infersweep.sweep.measurer import Task
+from infersweep.sweep.measurer import Target, Task
 
 # Any sound model continues these with confidence, so rounding seldom changes its answer and a broken kernel does.
 _PROBES = (
@@ -52,22 +52,24 @@ def before_any_prompt(text: str, questions: Sequence[Question]) -> str:
     return f"{text[: min(starts)]}..." if starts else text
 
 
-def _answer(url: str, task: Task, prompt: str, max_tokens: int) -> str:
+def _answer(target: Target, task: Task, prompt: str, max_tokens: int) -> str:
     launch, load = task.launch, task.planned.load
     asked = [{"role": "user", "content": prompt}] if load.route == "chat" else prompt
-    outcome = complete(url, launch.served_model, asked, max_tokens, launch.dialect, load.idle_timeout_s)
+    outcome = complete(
+        target.url, launch.served_model, asked, max_tokens, launch.dialect, load.idle_timeout_s, target.api_key
+    )
     if not outcome.ok:
         raise InfersweepError(f"a greedy completion failed ({outcome.cause}): {outcome.error.replace(prompt, '...')}")
     return outcome.text or ""
 
 
-def probe(url: str, task: Task) -> list[str]:
-    return [_answer(url, task, prompt, _PROBE_TOKENS) for prompt in _PROBES]
+def probe(target: Target, task: Task) -> list[str]:
+    return [_answer(target, task, prompt, _PROBE_TOKENS) for prompt in _PROBES]
 
 
-def quality_score(url: str, task: Task, questions: Sequence[Question], max_tokens: int) -> float:
+def quality_score(target: Target, task: Task, questions: Sequence[Question], max_tokens: int) -> float:
     """The share of completions that hold their question's answer as a whole word or number."""
-    right = (_holds(_answer(url, task, each.prompt, max_tokens), each.answer) for each in questions)
+    right = (_holds(_answer(target, task, each.prompt, max_tokens), each.answer) for each in questions)
     return sum(right) / len(questions)
 
 

@@ -13,12 +13,12 @@ from typing import NoReturn
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Job, Plan
 from infersweep.core.result import Reason, Result
-from infersweep.engines.failures import OUT_OF_MEMORY_CAUSES
+from infersweep.engines.failures import OUT_OF_MEMORY_CAUSES, find_cause
 from infersweep.results.aggregate import row_of
 from infersweep.results.store import RunFolder
 from infersweep.sweep.executor import execute
 from infersweep.tune.rig.capture import Capture
-from infersweep.tune.rig.logs import log_lines
+from infersweep.tune.rig.logs import log_lines, logs_in
 from infersweep.tune.rig.observer import Brief, Observer
 from infersweep.tune.rig.probes import before_any_prompt, read_questions
 from infersweep.tune.rig.subject import Subject
@@ -57,7 +57,9 @@ def metrics_of(result: Result) -> dict[str, float]:
     if not result.raw:
         return {}
     raw, row, ours = result.raw, row_of(result), result.raw["infersweep"]
-    found = {name: raw.get(name) for name in LATENCIES} | {name: row.get(name) for name in (*THROUGHPUTS, *ENERGIES)}
+    seconds = {name: row.get(name.removesuffix("_ms")) for name in LATENCIES}  # the row's TPOT is the corrected one
+    found = {name: value and 1000 * value for name, value in seconds.items()}
+    found |= {name: row.get(name) for name in (*THROUGHPUTS, *ENERGIES)}
     if "goodput" in ours:
         found["goodput_per_gpu"] = ours["goodput"]["output_throughput"] / result.planned.point.deployment.gpus
     found |= {"duration_s": raw["duration"], "error_rate": ours["requests"]["failed"] / ours["requests"]["planned"]}
@@ -101,11 +103,23 @@ class SweepRunner:
         signals = found.get("signals", {}) | _token_signals(raw.get("infersweep", {}).get("tokens", {}))
         if (text := self._subject.tuning.get("preemption-log")) and not signals.get("preemptions"):
             signals["preemptions"] = sum(text in line for line in log_lines(folder))
-        if failure := _failure(result):
+        if failure := self._failure(result, folder):
             failure = replace(failure, detail=before_any_prompt(failure.detail, self._questions))
         elif (objective := self._subject.task.objective.metric) not in metrics:
             failure = Reason("objective_missing", f"{objective} was not measured here")
         return Measurement(metrics, failure, 0, 0, tuple(found.get("answers", ())), found.get("quality"), signals)
+
+    def _failure(self, result: Result, folder: Path) -> Reason | None:
+        """One line, since a log's tail may hold anything. An engine may run out of memory and only fail requests."""
+        if not result.reasons:
+            return None
+        reason = next((each for each in result.reasons if each.cause), result.reasons[0])
+        causes = self._subject.catalog.causes(result.planned.point.deployment.framework)
+        found = None if reason.cause in OUT_OF_MEMORY_CAUSES else find_cause(causes, dict.fromkeys(logs_in(folder), 0))
+        if found and found.cause.code in OUT_OF_MEMORY_CAUSES:
+            reason = found.explaining(reason.code, reason.detail)
+        headline = reason.detail.partition("\n")[0].partition("; its last")[0]
+        return Reason(OUT_OF_MEMORY if reason.cause in OUT_OF_MEMORY_CAUSES else reason.code, headline, reason.cause)
 
 
 def _left_by_a_kill(folder: Path, job: Job) -> Result | None:
@@ -116,12 +130,3 @@ def _left_by_a_kill(folder: Path, job: Job) -> Result | None:
 
 def _token_signals(tokens: Mapping[str, float]) -> dict[str, float]:
     return {name: tokens[name] for name in ("cached_share", "acceptance_length") if name in tokens}
-
-
-def _failure(result: Result) -> Reason | None:
-    """One line, since a log's tail may hold anything."""
-    if not result.reasons:
-        return None
-    reason = result.reasons[0]
-    headline = reason.detail.partition("\n")[0].partition("; its last")[0]
-    return Reason(OUT_OF_MEMORY if reason.cause in OUT_OF_MEMORY_CAUSES else reason.code, headline, reason.cause)

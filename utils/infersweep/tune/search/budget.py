@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from infersweep.tune.search.repeats import LEAST_REPEATS
 from infersweep.tune.search.trials import Trial
 from infersweep.tune.task import TuneTask
 
@@ -12,6 +13,7 @@ _EXPLORING_SHARE = 0.8
 _CLOSING_S = 3 * _HOUR_S
 COST_MARGIN = 1.1  # a trial may take longer than the mean of those before it
 _SPARE_SHARE = 0.1
+_ROOMY_TRIALS = 60  # a search with fewer ends measurably worse for the trials that it keeps against drift
 
 
 class StopReason(StrEnum):
@@ -59,10 +61,12 @@ class Spent:
         )
 
 
-def confirmation_reserve(task: TuneTask) -> int:
-    """Trials for one A/B, and in a large budget for more repeats or a second finalist."""
+def confirmation_reserve(task: TuneTask, repeats: int | None = None) -> int:
+    """Trials for one A/B, and in a large budget for more repeats or a second finalist, unless `repeats` will do."""
     least = 2 * task.repetitions
-    return least + min(least, int(task.budget.trials * _SPARE_SHARE))
+    reserve = least + min(least, int(task.budget.trials * _SPARE_SHARE))
+    against_drift = 2 * LEAST_REPEATS if task.budget.trials >= _ROOMY_TRIALS else 0
+    return max(min(2 * repeats, reserve) if repeats else reserve, against_drift)
 
 
 def exploring_seconds(task: TuneTask) -> float:

@@ -7,18 +7,20 @@ from enum import StrEnum
 from statistics import fmean, median, stdev
 
 from infersweep.core.stored import digest
-from infersweep.results.changes.significance import estimate_change
+from infersweep.results.changes.significance import Noise, change_of, log_ratio, repeat_noise
 from infersweep.tune.search.baseline import Baseline, waves_for
-from infersweep.tune.search.budget import COST_MARGIN, time_left
+from infersweep.tune.search.budget import COST_MARGIN, Stop, time_left
 from infersweep.tune.search.explore import Search
 from infersweep.tune.search.goal import THROUGHPUTS, Goal, merit, percent
 from infersweep.tune.search.lab import Lab
 from infersweep.tune.search.outlook import UNKNOWN_NOISE, Finalist
+from infersweep.tune.search.repeats import LEAST_REPEATS, drift_in, repeats_in
 from infersweep.tune.search.space import Setting
 from infersweep.tune.search.trials import Stage, Trial
 
 _MOST_FINALISTS = 3
 _SAFE_CHANCE = 0.9
+_SEARCH_FREEDOM = 4  # what the search's other runs are worth in knowing the noise
 
 
 class Status(StrEnum):
@@ -46,6 +48,7 @@ class Contest:
     gain: Gain | None = None
     barred: str | None = None  # the candidate broke a gate
     unproven: str | None = None  # or its gain did not show
+    drift: str | None = None  # why it took more than one run a side
 
     @property
     def won(self) -> bool:
@@ -68,11 +71,23 @@ def values_of(trials: Sequence[Trial], metric: str) -> list[float]:
     return [trial.metrics[metric] for trial in trials if metric in trial.metrics and not trial.measured.failure]
 
 
-def _gain(goal: Goal, contest: Contest, noise: float) -> Gain:
-    before, after = (values_of(runs, goal.metric) for runs in (contest.baseline_runs, contest.candidate_runs))
-    # On this scale more is better whatever the metric, and a goodput of 0 stays finite.
-    before, after = ([math.exp(merit(goal.metric, value)) for value in values] for values in (before, after))
-    change = estimate_change(before, after, noise=max(noise, UNKNOWN_NOISE))
+def _gain(goal: Goal, contest: Contest, noise: float, trials: Sequence[Trial]) -> Gain:
+    """The interval is the wider of two: by the contest's own runs, and by all the session's repeats of its sides."""
+
+    def merits(runs: Sequence[Trial]) -> list[float]:
+        """On this scale more is better whatever the metric, and a goodput of 0 stays finite."""
+        return [math.exp(merit(goal.metric, value)) for value in values_of(runs, goal.metric)]
+
+    before, after = merits(contest.baseline_runs), merits(contest.candidate_runs)
+    sides = contest.baseline_runs[0].setting, contest.candidate_runs[0].setting
+    # Alternating runs cancel what moved since the search. One run a side has only the search's to be held against.
+    repeats = repeats_in(trials, goal.metric, by_series=len(before) > 1)
+    own = repeat_noise(before, after) or Noise(max(noise, UNKNOWN_NOISE) ** 2)
+    whole = repeat_noise(*(merits(runs) for runs in repeats if runs[0].setting in sides)) or own
+    if len(before) == 1:
+        whole = Noise(max(whole.variance, own.variance), whole.freedom + _SEARCH_FREEDOM)
+    changes = (change_of(log_ratio(before, after), each, 2 / len(before)) for each in (own, whole))
+    change = min(changes, key=lambda each: each.low)
     return Gain(percent(math.log(median(after) / median(before))), 100 * change.low, 100 * change.high)
 
 
@@ -137,10 +152,29 @@ class Confirmation:
     def _contest(self, finalist: Finalist) -> Contest:
         contest, repeats = Contest(finalist.setting), self._repeats(finalist)
         self.contests.append(contest)
-        series = f"confirm {digest(finalist.setting)[:8]}"
         waves = self._waves(finalist, repeats)
+        self._alternate(contest, finalist, repeats, waves)
+        if repeats == 1 and not contest.barred and self._needs_more_runs(contest, finalist):
+            self._alternate(contest, finalist, LEAST_REPEATS, waves)
+        if not contest.barred:
+            self._judge(contest, finalist)
+        return contest
+
+    def _needs_more_runs(self, contest: Contest, finalist: Finalist) -> bool:
+        """One run a side is a shortcut. It is given up after drift, and where the noise is more than was reckoned."""
+        lab, more = self._lab, 2 * (LEAST_REPEATS - 1)
+        if contest.baseline_runs[0].measured.failure:
+            return False
+        contest.drift, stop = drift_in(lab.seen, self._goal.metric), lab.unaffordable(more)
+        if contest.drift and stop:
+            raise Stop(stop.reason, f"it takes {more} more trials to tell a gain from drift, and {stop.detail}")
+        return not stop and (bool(contest.drift) or _gain(self._goal, contest, finalist.noise, lab.seen).low <= 0)
+
+    def _alternate(self, contest: Contest, finalist: Finalist, repeats: int, waves: int) -> None:
+        """Until each side has so many runs, or the candidate breaks a gate."""
+        series = f"confirm {digest(finalist.setting)[:8]}"
         sides = [({}, contest.baseline_runs), (finalist.setting, contest.candidate_runs)]
-        for repeat in range(repeats):
+        for repeat in range(len(contest.baseline_runs), repeats):
             for setting, runs in reversed(sides) if repeat % 2 else sides:
                 order = replace(self._order(setting, repeat), series=series, waves=waves)
                 runs.append(self._lab.measure(Stage.CONFIRM, order))
@@ -148,16 +182,14 @@ class Confirmation:
                 self._lab.progress(Stage.CONFIRM, done, 2 * repeats, runs[-1])
                 contest.barred = self._fault_of(finalist.setting, self._lab.seen)
                 if contest.barred:
-                    return contest
-        self._judge(contest, finalist)
-        return contest
+                    return
 
     def _judge(self, contest: Contest, finalist: Finalist) -> None:
         goal, reference = self._goal, self._baseline.reference
         if broken := next((run for run in contest.baseline_runs if goal.defect(run.measured, reference)), None):
             contest.unproven = f"the baseline failed in trial {broken.number}, so there is nothing to compare with"
             return
-        contest.gain = gain = _gain(goal, contest, finalist.noise)
+        contest.gain = gain = _gain(goal, contest, finalist.noise, self._lab.seen)
         contest.barred = self._fault_of(finalist.setting, self._lab.journal.trials)
         contest.unproven = self._too_noisy(contest.candidate_runs)
         if self._baseline_breach():

@@ -130,7 +130,7 @@ class Search:
         """The spare part of the reserve goes to the search while the leader is clear and far from every limit."""
         task, finalists = self._lab.task, outlook.finalists()
         if finalists and finalists[0].chance > _SAFE_CHANCE:
-            return min(2 * finalists[0].repeats(self._lab.goal), confirmation_reserve(task))
+            return confirmation_reserve(task, finalists[0].repeats(self._lab.goal))
         return confirmation_reserve(task)
 
     def _plateaued(self, leaders: list[Setting], outlook: Outlook) -> bool:

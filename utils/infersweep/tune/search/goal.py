@@ -14,7 +14,7 @@ THROUGHPUTS = ("tput_per_gpu", "output_tput_per_gpu", "goodput_per_gpu")
 LATENCIES = tuple(
     f"{statistic}_{quantity}_ms"
     for quantity in ("ttft", "tpot", "itl", "e2el")
-    for statistic in ("mean", "median", "p90", "p99")
+    for statistic in ("mean", "median", "p75", "p90", "p95", "p99")
 )
 ENERGIES = ("avg_power_w", "joules_per_output_token")
 _GUARDED_LATENCIES = ("mean_ttft_ms", "mean_tpot_ms")

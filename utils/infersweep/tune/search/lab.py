@@ -4,10 +4,11 @@ The search is a deterministic function of the trials that it has seen. So resumi
 start: finished trials come back from the journal at once, and it goes on where they end.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from infersweep.tune.search.budget import Spent, Stop, confirmation_reserve, exploring_overrun, overrun, time_left
 from infersweep.tune.search.goal import Goal
+from infersweep.tune.search.repeats import LEAST_REPEATS, drift_in
 from infersweep.tune.search.trials import Journal, Order, Runner, Stage, Trial, trial_name
 from infersweep.tune.search.watcher import TIMED_OUT, Watcher
 from infersweep.tune.task import TuneTask
@@ -46,8 +47,9 @@ class Lab:
         return overrun(self.task, Spent.on(self.seen).plus(more, self.seen))
 
     def _run(self, stage: Stage, order: Order) -> Trial:
-        trials, number = self.journal.trials, self.journal.next_number
-        if stop := self.alarm or self._refusal(stage):
+        number = self.journal.number_for(order)
+        trials = [trial for trial in self.journal.trials if trial.number < number]  # a lost one had its budget then
+        if stop := self.alarm or self._refusal(stage, trials):
             raise stop
         stall_s, (left_s, spent_out) = self._watcher.stall_s(trials), time_left(self.task, trials)
         measured = self._runner(order, trial_name(number, order), min(stall_s, left_s))
@@ -56,11 +58,11 @@ class Lab:
             self.journal.append(Trial(number, stage, order, measured, void=True))
             raise spent_out
         self.journal.append(trial := Trial(number, stage, order, measured))
-        self.alarm = self._watcher.observe(self.journal.trials)
+        self.alarm = self._watcher.observe([*trials, trial])
         return trial
 
-    def _refusal(self, stage: Stage) -> Stop | None:
-        trials = self.journal.trials
+    def _refusal(self, stage: Stage, trials: Sequence[Trial]) -> Stop | None:
         if stage in (Stage.SCREEN, Stage.COMBINE):
-            return exploring_overrun(self.task, trials, 1, self.reserve)
+            after_drift = 2 * LEAST_REPEATS if drift_in(trials, self.goal.metric) else 0
+            return exploring_overrun(self.task, trials, 1, max(self.reserve, after_drift))
         return overrun(self.task, Spent.on(trials).plus(1, trials))

@@ -10,6 +10,7 @@ from scipy.special import ndtr, ndtri
 from infersweep.tune.search.baseline import Baseline
 from infersweep.tune.search.effects import Array, Effects
 from infersweep.tune.search.goal import Goal, merit
+from infersweep.tune.search.repeats import LEAST_REPEATS
 from infersweep.tune.search.space import Setting, identity
 from infersweep.tune.search.trials import Measurement
 
@@ -40,7 +41,7 @@ class Finalist:
         least = goal.task.repetitions
         noise = max(self.noise, UNKNOWN_NOISE) if least == 1 else self.noise
         needed = math.ceil(2 * (_POWER_Z * noise / max(self.gain, goal.threshold, 1e-3)) ** 2)
-        return least if needed <= least else min(max(needed, 3), max(least, _MOST_REPEATS))
+        return least if needed <= least else min(max(needed, LEAST_REPEATS), max(least, _MOST_REPEATS))
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """A trial is one boot and one measured window. The journal keeps every finished one."""
 
+from bisect import insort
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
 
 from infersweep.core import stored
+from infersweep.core.errors import InputError, NewerFormatError
 from infersweep.core.result import Reason
 from infersweep.tune.search.space import Setting
 
@@ -88,13 +90,28 @@ class Journal:
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
-        files = folder.glob("*/trial.json") if folder else ()
-        loaded = (stored.load(path, "trial", Trial) for path in files)
-        self.trials = sorted(loaded, key=lambda trial: trial.number)
-        self._by_key = {trial.order.key: trial for trial in self.trials if not trial.void}
+        self.trials: list[Trial] = []
+        self.damaged: list[InputError] = []
+        self._by_key: dict[str, Trial] = {}
+        for path in sorted(folder.glob("*/trial.json")) if folder else ():
+            try:
+                self._add(stored.load(path, "trial", Trial))
+            except NewerFormatError:
+                raise
+            except InputError as error:
+                self.damaged.append(error)
 
-    @property
-    def next_number(self) -> int:
+    def lost(self, finished: int = 0) -> list[int]:
+        """The numbers with no record, among the first `finished` and below the last that has one."""
+        numbers = {trial.number for trial in self.trials}
+        return sorted(set(range(1, max(finished, *numbers, 0) + 1)) - numbers)
+
+    def number_for(self, order: Order) -> int:
+        """A trial whose record was lost takes its place again, and so its folder, which may hold its result."""
+        for number in self.lost():
+            names = [path.name for path in self._folder.glob(f"{number:03d}-*")] if self._folder else []
+            if not names or trial_name(number, order) in names:
+                return number
         return self.trials[-1].number + 1 if self.trials else 1
 
     def find(self, order: Order) -> Trial | None:
@@ -103,6 +120,9 @@ class Journal:
     def append(self, trial: Trial) -> None:
         if self._folder:
             stored.save(self._folder / trial.name / "trial.json", "trial", trial)
-        self.trials.append(trial)
+        self._add(trial)
+
+    def _add(self, trial: Trial) -> None:
+        insort(self.trials, trial, key=lambda each: each.number)
         if not trial.void:
             self._by_key[trial.order.key] = trial
