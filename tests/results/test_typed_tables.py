@@ -7,7 +7,7 @@ import pytest
 from infersweep.core.errors import InputError
 from infersweep.results.reading.sources import load
 from tests.support import infersweep
-from tests.support.rows import save
+from tests.support.rows import row, save
 
 CLEAN = {"model": "m", "hardware": "h200", "tp": "8", "dp_attention": "true", "isl": "8192", "osl": "1024"}
 CLEAN |= {"conc": "64", "tput_per_gpu": "1500", "median_tpot_ms": "12.5", "date": "2026-03-04"}
@@ -62,6 +62,12 @@ def test_a_verdict_column_counts_by_itself(tmp_path, verdict):
 def test_an_unknown_verdict_is_refused(tmp_path):
     with pytest.raises(InputError, match='verdict is "crashed"'):
         load(table(tmp_path, verdict="crashed"))
+
+
+def test_a_json_rows_date_is_read_in_any_spelling_or_refused(tmp_path):
+    assert load(save(tmp_path / "r.json", [row(date="14 Mar 2026")])).records[0].date == "2026-03-14"
+    with pytest.raises(InputError, match="could start with the day or the month"):
+        load(save(tmp_path / "r.json", [row(date="04/03/2026")]))
 
 
 def test_process_result_is_advised_only_for_a_file_that_it_takes(tmp_path):

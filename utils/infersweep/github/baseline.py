@@ -32,9 +32,8 @@ def baseline(github: GitHub, branch: str, identities: Iterable[Identity]) -> Loa
     for artifact in islice(_results_of_pushes(github, branch), _MOST_RUNS):
         with actions.optional(f"read artifact {artifact.id} of {branch}"), tempfile.TemporaryDirectory() as scratch:
             fetch(github, artifact, Path(scratch))
-            sought = {point.bare for point in wanted}
             measured = (record for record in load(Path(scratch)).records if record.measured)
-            records = [record for record in measured if record.identity.bare in sought]
+            records = [record for record in measured if record.identity.as_planned in wanted]
             found.records += records
             wanted -= {record.identity.as_planned for record in records}
         if not wanted:

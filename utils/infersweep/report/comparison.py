@@ -125,7 +125,7 @@ def comparison_blocks(comparison: Comparison, most: int | None = None) -> list[B
     shorter = most and most // 4
     return [
         _headline(comparison),
-        *_listed("Not like for like", comparison.caveats, shorter),
+        *_listed("Caveats", comparison.caveats, shorter),
         *_listed("Worse: valid before, invalid or missing now", broken, most),
         *_shift_table(comparison.shifts, shorter),
         *_point_tables(comparison.points, most),

@@ -20,7 +20,7 @@ from infersweep.results.reading.metrics import (
     POWER_FIELDS,
     THROUGHPUT_FIELDS,
 )
-from infersweep.results.reading.records import Record, record_of, utc_date
+from infersweep.results.reading.records import Record, date_in, record_of
 
 _SIZES = ("tp", "ep", "pp", "dcp_size", "pcp_size")
 _ROLES = ("prefill", "decode")
@@ -80,13 +80,6 @@ def _seconds(line: Row, column: str) -> float | None:
     return None if milliseconds is None else milliseconds / 1000
 
 
-def _date(line: Row) -> str:
-    try:
-        return utc_date(text) if (text := line.text("date")) else ""
-    except (ValueError, OverflowError):
-        return line.local_date("date").isoformat()
-
-
 def _load(line: Row) -> dict[str, Any]:
     """What the line states of its load's shape. A closed loop's rate is `inf`."""
     load = {
@@ -105,7 +98,7 @@ def _own_fields(line: Row) -> dict[str, Any]:
         choices = ", ".join(filter(None, _VERDICTS))
         raise InputError(line.fault(f'verdict is "{line.text("verdict")[:40]}"; write one of {choices}'))
     own: dict[str, Any] = {name: line.text(name) for name in ("config_key", "command", "reasons", "warnings")}
-    own |= {"finished_at": _date(line), "projected": line.flag("projected") or verdict == "projected"}
+    own |= {"finished_at": date_in(line), "projected": line.flag("projected") or verdict == "projected"}
     own |= {"short": line.text("workload") == SHORT_REPLAY, "load": _load(line)}
     own["method_version"] = line.whole("method_version")
     own["environment"] = (device := line.text("device")) and {"hardware": device}

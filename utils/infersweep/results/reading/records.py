@@ -17,6 +17,7 @@ from infersweep.core.errors import Fault, InputError
 from infersweep.core.job import LoadSettings
 from infersweep.core.point import MultiNode, Parallelism
 from infersweep.core.stored import require_known_version
+from infersweep.core.tables import Row, row_of_values
 from infersweep.results.reading.conditions import LOAD_FIELDS, RIG_FIELDS, Conditions, conditions_of
 from infersweep.results.reading.identity import Identity, folded, identity_of, text_in, topology_of, whole_in
 from infersweep.results.reading.metrics import closed_loop_tput, metrics_of, number_in, power_problem, section
@@ -249,12 +250,20 @@ def utc_date(text: str) -> str:
     return (moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None).isoformat() + "Z"
 
 
-def _date(row: Mapping[str, Any]) -> str:
+def date_in(line: Row) -> str:
+    """A table's `date`, however it is spelled. One that could be read in two ways is refused."""
+    try:
+        return utc_date(text) if (text := line.text("date")) else ""
+    except (ValueError, OverflowError):
+        return line.local_date("date").isoformat()
+
+
+def _date(row: Mapping[str, Any], origin: str) -> str:
     text = text_in(section(row, "infersweep"), "finished_at", "recorded_at") or text_in(row, "date")
     try:
         return utc_date(text) if text else ""
     except (ValueError, OverflowError):
-        return ""
+        return date_in(row_of_values({"date": text}, origin))
 
 
 def _reasons(row: Mapping[str, Any], metrics: Mapping[str, float]) -> tuple[str, ...]:
@@ -296,7 +305,16 @@ def record_of(row: dict[str, Any], origin: str) -> Record:
     row = _with_corrected_tpot(row)
     metrics = metrics_of(row)
     return Record(
-        identity, topology, isl, osl, metrics, _reasons(row, metrics), _date(row), origin, row, conditions_of(row)
+        identity,
+        topology,
+        isl,
+        osl,
+        metrics,
+        _reasons(row, metrics),
+        _date(row, origin),
+        origin,
+        row,
+        conditions_of(row),
     )
 
 
