@@ -44,6 +44,12 @@ def test_a_refused_add_leaves_the_file(repo, changelog, flags):
     assert repo.changelog.read_text() == HISTORY
 
 
+def test_no_entry_is_added_to_another_kind_of_file(repo, changelog):
+    repo.changelog.write_text(recipes := "- flags: {--a: 1}\n")
+    changelog("add", "--description", "d", "--config-keys", "toy-sf", expect=1)
+    assert repo.changelog.read_text() == recipes
+
+
 @pytest.mark.parametrize("committed", [False, True])
 def test_the_first_entry_of_a_repository(command, tmp_path, committed):
     repo = Scratch(write_configs(tmp_path, four_kinds()))

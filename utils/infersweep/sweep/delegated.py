@@ -10,11 +10,12 @@ from glob import escape
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import read_text, write_atomic
-from infersweep.core.job import Job, LoadSettings, PlannedPoint
+from infersweep.core.job import Job, PlannedPoint
 from infersweep.core.messages import warn
 from infersweep.core.names import result_name
 from infersweep.core.point import Kind, MultiNode
 from infersweep.core.result import Observation, Reason
+from infersweep.engines.load_settings import load_settings
 from infersweep.launch.base import Delegate, Site
 from infersweep.launch.script import PRODUCER_STAMP, started_script
 from infersweep.launch.script_env import needs_modal, result_filename
@@ -24,9 +25,9 @@ from infersweep.sweep.left_results import JUDGES, RESULT_MISSING, Left
 from infersweep.sweep.power import PowerAudit, audit_left_files
 
 DELEGATE_FAILED = "delegate_failed"
-_ON_LABELS = (
+_DEFINING_SETTINGS = (
     *("load.request-rate", "load.prefix-len", "load.range-ratio"),
-    *("agentic.traces", "agentic.dataset", "agentic.revision", "evals.data"),
+    *("agentic.traces", "agentic.dataset", "agentic.revision", "evals.task", "evals.data"),
 )
 
 
@@ -91,17 +92,26 @@ def _by_srt_slurm(job: Job, delegate: Delegate, site: Site, salvage: Callable[[_
     return run(submitted)
 
 
+def _unheeded_settings(job: Job, by_script: bool) -> Iterator[str]:
+    """What a recipe says of the load, and a delegate cannot be told."""
+    load, default = job.points[0].load, load_settings(job.first, {})
+    if job.kind is Kind.THROUGHPUT:
+        heeded = ("max_failed_share", "range_ratio") if by_script else ("max_failed_share",)
+        changed = (name for name, value in vars(load).items() if value != getattr(default, name) and name not in heeded)
+        yield from (f"load.{name}".replace("_", "-") for name in changed)
+    yield from (f"agentic.{key}" for key in load.agentic if key != "max-failed-share")
+    yield from (f"evals.{key}" for key in load.evals if key not in ("task", "limit", "swebench-gen-mode"))
+    scripts_task = os.environ.get("EVAL_TASKS_DIR") or "gsm8k"
+    if load.evals.get("task", scripts_task) != scripts_task and not needs_modal(job):
+        yield "evals.task"
+
+
 def _require_reachable_load(job: Job, delegate: Delegate) -> None:
-    """Their own clients make the load. What would label the row with another than they make is refused."""
-    load, default, by_script = job.points[0].load, LoadSettings(), delegate.fleet.kind == "script"
-    changed = {name for name, value in vars(load).items() if value != getattr(default, name)} - {"agentic", "evals"}
-    changed -= {"max_failed_share", "chat_template", *(["range_ratio"] if by_script else [])}
-    names = {f"load.{name}".replace("_", "-") for name in changed if job.kind is Kind.THROUGHPUT}
-    names |= {f"agentic.{key}" for key in load.agentic.keys() - {"max-failed-share"}}
-    given = {"limit", "swebench-gen-mode", *(["task"] if needs_modal(job) or os.environ.get("EVAL_TASKS_DIR") else [])}
-    names |= {f"evals.{key}" for key in load.evals.keys() - given}
+    """Their own clients make the load. A setting that would make it another measurement is refused."""
+    by_script = delegate.fleet.kind == "script"
+    names = set(_unheeded_settings(job, by_script))
     who = delegate.fleet.path.name if by_script and delegate.fleet.path else "srt-slurm"
-    if refused := sorted(names.intersection(_ON_LABELS)):
+    if refused := sorted(names.intersection(_DEFINING_SETTINGS)):
         raise InfersweepError(
             f"{who} makes its own load, and cannot be given {', '.join(refused)}; "
             "remove that from the recipe for this config, or use a fleet that infersweep launches itself"
