@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from tests.support import write_files
+from infersweep.projection.reading import read_anchors
+from infersweep.projection.store import ladders_of
+from tests.support import shared, write_files
 from tests.support.projections import anchor, ladder, query, write_csv
 
 SLOW = 3  # a slowdown that no projection from the right anchors comes near
@@ -29,13 +31,15 @@ def result_row(conc=16, **fields):
         ({"precision": "bf16"}, "differs in precision"),
         ({"spec": "mtp"}, "differs in speculation"),
         ({"kv_dtype": "bf16"}, "differs in KV dtype"),
+        ({"prefix_len": 500}, "differs in prefix len"),
+        ({"range_ratio": 1}, "differs in range ratio"),
         ({"case": "theirs"}, "no anchor"),
     ],
 )
 def test_another_regimes_anchor_is_never_used(ask, other, note):
-    ours = {"spec": "none", "kv_dtype": "fp8", "case": "ours"}
+    ours = {"spec": "none", "kv_dtype": "fp8", "case": "ours", "range_ratio": 0.8}
     foreign = ladder(slowdown=SLOW, **ours | other)
-    alone, blind = ask(foreign, query(**ours)), ask([], query(**ours))
+    alone, blind = ask(foreign, query(**ours), expect=1), ask([], query(**ours))
     assert (alone["anchors"], alone["extrapolates"], alone["mean_tpot_ms_low"]) == ("", "no anchor", None)
     assert note in alone["notes"] and "pure analysis" in alone["notes"]
     assert alone["mean_tpot_ms"] == blind["mean_tpot_ms"]
@@ -51,7 +55,7 @@ def test_cases_are_independent_and_all_see_the_anchors_of_no_case(ask):
 
 
 def test_a_query_in_the_wrong_case_is_told_so(ask):
-    other, none = ask(ladder(case="a"), query(case="b"), query())
+    other, none = ask(ladder(case="a"), query(case="b"), query(), expect=1)
     assert 'engine in case "b"' in other["notes"] and "engine outside the cases" in none["notes"]
 
 
@@ -60,7 +64,7 @@ def test_a_numbered_case_may_be_written_as_a_float(ask):
 
 
 def test_gpus_outside_the_catalogue_are_told_apart(ask):
-    assert not ask(ladder(hardware="rtx-4090"), query(hardware="rtx-5090"))["anchors"]
+    assert not ask(ladder(hardware="rtx-4090"), query(hardware="rtx-5090"), expect=1)["anchors"]
 
 
 @pytest.mark.parametrize(("blank", "axis"), [("framework", "engine"), ("model", "model"), ("precision", "precision")])
@@ -97,7 +101,7 @@ def test_real_weights_outrank_served_which_outranks_the_nearest_layout(ask):
 
 def test_a_falling_curve_is_rejected_whole_with_its_reason(ask):
     falling = [anchor(4), anchor(16, mean_tpot_ms=20), anchor(64, mean_tpot_ms=16.9)]
-    row = ask(falling, query())
+    row = ask(falling + ladder(model="llama8b"), query(), expect=1)
     assert row["extrapolates"] == "no anchor"
     assert "TPOT falls from 20 ms at conc 16 to 16.9 ms at 64" in row["notes"] and "TPOT falls" in ask.warnings
     assert ask(falling + ladder(tp=2), query())["step"] == "tp"
@@ -112,6 +116,16 @@ def test_a_falling_curve_is_rejected_whole_with_its_reason(ask):
         {"mean_tpot_ms": ""},
         {"mean_tpot_ms": "fast"},
         {"mean_tpot_ms": "1e300"},
+        {"mean_tpot_ms": 0.0107, "mean_ttft_ms": 0.11},
+        {"mean_tpot_ms": 0.0107, "model": "in-house", "hardware": "xpu"},
+        {"mean_ttft_ms": 0.11},
+        {"mean_tpot_ms": 1.5},
+        {"mean_tpot_ms": 2.5, "spec": "none"},
+        {"mean_tpot_ms": 10_700},
+        {"mean_tpot_ms": 10_700, "model": "in-house"},
+        {"mean_ttft_ms": 11e6},
+        {"request_rate": 5},
+        {"method_version": 2},
         {"valid": "false"},
         {"projected": "true"},
     ],
@@ -132,6 +146,51 @@ def test_repeats_give_their_median_and_the_newest_build_stands(ask):
     assert future["mean_tpot_ms_high"] > newest["mean_tpot_ms_high"]
 
 
+def test_repeats_that_disagree_widen_the_interval_or_are_rejected(ask):
+    low, high = anchor(), anchor(slowdown=1.5)
+    at, beside = ask([anchor(4), low, high, anchor(64)], query(), query(20))
+    for figure in ("mean_tpot_ms", "mean_ttft_ms"):
+        assert at[f"{figure}_low"] <= low[figure] and high[figure] <= at[f"{figure}_high"]
+    assert beside["mean_tpot_ms_high"] > 1.2 * beside["mean_tpot_ms"]
+    row = ask([anchor(4), low, anchor(slowdown=3), anchor(64)], query())
+    assert (row["step"], ask.warnings.count("repeats of its point disagree")) == ("conc-between", 2)
+
+
+def test_a_rows_own_repeats_widen_the_interval(ask, tmp_path):
+    row = result_row()
+    row["infersweep"] = {"repeats": {"n": 3, "mean_tpot": [row["mean_tpot"] * each for each in (1, 0.99, 1.4)]}}
+    answer = ask(write_files(tmp_path, {"agg_bmk.json": json.dumps([row])}) / "agg_bmk.json", query())
+    assert answer["mean_tpot_ms_high"] >= 1.4 * answer["mean_tpot_ms"]
+
+
+def test_speculation_may_beat_one_read_of_the_weights_a_token(ask):
+    assert ask(ladder(spec="mtp", slowdown=0.15), query(spec="mtp"))["step"] == "repeat"
+
+
+def test_a_whole_servers_throughput_is_not_taken_for_a_gpus(ask):
+    true = ask(ladder(), query())["tput_per_gpu"]
+    assert ask([anchor(tput_per_gpu=4 * true)], query())["tput_per_gpu"] == true
+    assert "4 times what its latencies imply" in ask.warnings
+
+
+def test_every_published_point_is_accepted():
+    offered = read_anchors([shared("measured/serving.csv.gz")])
+    rejections = []
+    assert sum(map(len, ladders_of(offered.anchors, rejections))) == 2633
+    assert offered.rejections == rejections == []
+
+
+def test_a_query_silent_on_the_range_ratio_prefers_the_usual_one_and_is_told_of_another(ask):
+    fixed = ladder(slowdown=SLOW, range_ratio=1)
+    assert "range ratio" in ask(fixed, query())["notes"]
+    assert ask(fixed + ladder(range_ratio=0.8), query())["mean_tpot_ms"] == tpot()
+
+
+def test_an_open_loop_is_not_projected(ask):
+    assert ask(ladder(), query(request_rate=5), expect=1) is None
+    assert "queries.csv:2: request_rate is 5" in ask.warnings
+
+
 def test_a_versions_own_ladder_outranks_another_versions_point(ask):
     new = ladder((4, 64), version="2", date="2026-02-01")
     old = ladder((16, 128), slowdown=2, version="1", date="2026-01-01")
@@ -147,10 +206,10 @@ def test_a_unit_may_follow_a_latency_on_any_line(ask):
 
 
 @pytest.mark.parametrize("text", ["", '{"hw"', "[1]"])
-def test_a_corrupt_file_that_was_named_leaves_pure_analysis(ask, tmp_path, text):
-    row = ask(write_files(tmp_path, {"pinned.json": text}) / "pinned.json", query())
+def test_nothing_is_projected_from_a_corrupt_file(ask, tmp_path, text):
+    assert ask(write_files(tmp_path, {"pinned.json": text}) / "pinned.json", query(), expect=1) is None
     assert "rejected anchor" in ask.warnings and "pinned.json" in ask.warnings
-    assert row["mean_tpot_ms"] > 0 and "pure analysis" in row["notes"]
+    assert "none of the anchors can be used" in ask.warnings
 
 
 def test_a_folder_may_hold_anything(ask, tmp_path):

@@ -44,10 +44,45 @@ def test_all_bad_queries_are_named_and_nothing_is_written(folder):
 
 @pytest.mark.parametrize(
     ("args", "message"),
-    [(["project"], "give --anchors and --queries"), ([*PROJECT, "--out", "anchors.csv"], "would overwrite")],
+    [(["project"], "give --anchors and --queries"), ([*PROJECT, "--out", "anchors.csv"], "one of the inputs")],
 )
 def test_bad_usage(folder, args, message):
     assert message in infersweep(*args, cwd=folder, expect=2).stderr
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.json"])
+def test_out_replaces_only_an_earlier_projection(folder, name):
+    write_csv(folder / "mine.csv", ladder((4, 8, 16, 32)))
+    for _ in range(2):
+        infersweep(*PROJECT, "--out", name, cwd=folder)
+    assert (
+        "is not an earlier backtest"
+        in infersweep("project", "--backtest", "mine.csv", "--out", name, cwd=folder, expect=2).stderr
+    )
+    infersweep("history", "add", "h.db", "mine.csv", "--date", "2026-01-01", cwd=folder)
+    with_a_measurement = (folder / name).read_text().replace("true", "false")
+    for content in ((folder / "h.db").read_bytes(), (folder / "mine.csv").read_bytes(), with_a_measurement.encode()):
+        (folder / name).write_bytes(content)
+        infersweep("project", "--anchors", ".", "--queries", "queries.csv", "--out", name, cwd=folder, expect=2)
+        assert (folder / name).read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("rows", "why"), [(ladder(slowdown=0.001), "check the unit"), (ladder(hardware="h100"), "GPU")]
+)
+def test_it_fails_and_writes_nothing_where_no_anchor_can_be_used(folder, rows, why):
+    write_csv(folder / "anchors.csv", rows)
+    assert why in infersweep(*PROJECT, "--out", "out.csv", cwd=folder, expect=1).stderr
+    assert not (folder / "out.csv").exists()
+
+
+def test_other_spellings_are_read_and_unused_columns_named(folder, ask):
+    clean = ask(ladder(), query(isl=8192))
+    titles = {"mean_tpot_ms": "Mean TPOT (ms)", "mean_ttft_ms": "TTFT avg (ms)", "conc": "Concurrency"}
+    rows = [{titles.get(name, name): value for name, value in row.items()} for row in ladder(Batch=7)]
+    typed = ask(rows, query(isl="8,192", label="long"))
+    assert (typed["mean_tpot_ms"], typed["mean_ttft_ms"]) == (clean["mean_tpot_ms"], clean["mean_ttft_ms"])
+    assert '"Batch"' in ask.warnings and '"label"' in ask.warnings
 
 
 def test_backtest_scores_a_users_own_results(folder):

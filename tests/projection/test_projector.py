@@ -147,6 +147,8 @@ FIGURES = st.fixed_dictionaries({"mean_tpot_ms": LATENCIES, "mean_ttft_ms": LATE
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(SPOTS, FIGURES), min_size=1, max_size=4), SPOTS, st.sampled_from(["llama8b", "gptoss", "x"]))
 def test_absurd_anchors_still_give_finite_numbers(ask, measured, spot, model):
-    row = ask([query(model=model, **at) | figures for at, figures in measured], query(model=model, **spot))
+    sound = anchor(model="llama70b")  # the others may all be rejected
+    rows = [query(model=model, **at) | figures for at, figures in measured]
+    row, _ = ask([*rows, sound], query(model=model, **spot), query())
     if row["anchors"]:
         assert all(0 < row[name] < math.inf for name in ("mean_tpot_ms", "mean_ttft_ms", "tput_per_gpu"))

@@ -12,11 +12,13 @@ import click
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.files import write_atomic
 from infersweep.core.messages import count, say, warn
+from infersweep.core.outputs import refuse_to_replace
 
 if TYPE_CHECKING:
     from infersweep.projection.machines import Machines
 
 _INPUT = click.Path(exists=True, path_type=Path)
+_SCORE_COLUMNS = ("task", "metric", "points", "median_error_pct", "mean_error_pct", "p90_error_pct", "in_interval_pct")
 
 
 def _machines(model_configs: Sequence[str]) -> "Machines":
@@ -41,16 +43,25 @@ def _write(header: Sequence[str], rows: Sequence[Sequence[object]], out: Path | 
 
 
 def _project(anchors: Sequence[Path], queries: Path, out: Path | None, machines: "Machines") -> None:
-    from infersweep.projection.output import answered
+    from infersweep.projection.output import answered, holds_projections
     from infersweep.projection.projector import project
     from infersweep.projection.reading import read_anchors, read_queries
     from infersweep.projection.store import AnchorStore, warn_of
 
+    if out:
+        refuse_to_replace(out, "an earlier projection", holds_projections, [*anchors, queries])
     table, asked = read_queries(queries)
-    offered = read_anchors(anchors)
+    offered = read_anchors(anchors, machines)
     store = AnchorStore(offered.anchors, offered.rejections)
     warn_of(store.rejections)
+    if anchors:
+        store.require_any()
     projections = project(asked, store, machines)
+    if anchors and asked and not any(store.pool_for(query).anchors for query in asked):
+        if not out:
+            _write(*answered(table, projections), None)
+        why = store.pool_for(asked[0]).notes[-1]
+        raise InfersweepError(f"no anchor fits any query, so for pure analysis leave out --anchors. The first: {why}")
     _write(*answered(table, projections), out)
     if unanchored := sum(not each.anchored for each in projections):
         warn(f"{unanchored:,} of {count(len(asked), 'row')} without an anchor; the notes column says why")
@@ -59,13 +70,21 @@ def _project(anchors: Sequence[Path], queries: Path, out: Path | None, machines:
 
 
 def _backtest(results: Sequence[Path], out: Path | None, machines: "Machines") -> None:
+    from infersweep.projection.output import rows_in
     from infersweep.projection.projector import project
     from infersweep.projection.reading import read_anchors
     from infersweep.projection.scoring import checks_of, score_table, scores_of
     from infersweep.projection.store import warn_of
     from infersweep.projection.trials import posed, trials_of
 
-    offered = read_anchors(results)
+    if out:
+        refuse_to_replace(
+            out,
+            "an earlier backtest",
+            lambda path: {row.table.header for row in rows_in(path)} == {_SCORE_COLUMNS},
+            results,
+        )
+    offered = read_anchors(results, machines)
     warn_of(offered.rejections)
     trials = trials_of(offered.anchors)
     if not (scores := scores_of(checks_of(trials, project(*posed(trials), machines)))):
@@ -73,8 +92,7 @@ def _backtest(results: Sequence[Path], out: Path | None, machines: "Machines") -
         raise InfersweepError(f"{results[0]}: nothing can be hidden and projected; a backtest needs {needs}")
     click.echo(score_table(scores))
     if out:
-        header = ["task", "metric", "points", "median_error_pct", "mean_error_pct", "p90_error_pct", "in_interval_pct"]
-        _write(header, [[*key, *vars(score).values()] for key, score in scores.items()], out)
+        _write(_SCORE_COLUMNS, [[*key, *vars(score).values()] for key, score in scores.items()], out)
 
 
 @click.command("project")
@@ -102,8 +120,6 @@ def command(
       infersweep project --anchors results/first --queries wanted.csv --out projected.csv
       infersweep project --backtest results/first
     """
-    if out and out.exists() and any(path and out.samefile(path) for path in (*anchors, *backtest, queries)):
-        raise UsageError(f"--out would overwrite the input {out}; name another file")
     # The matrices are small, so threads within one product cost more than they bring.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.disable()  # rows hold no cycles, and searching them for some is slow

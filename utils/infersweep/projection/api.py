@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from infersweep.core.job import LoadSettings
 from infersweep.core.launch import Launch
 from infersweep.core.point import Point, hardware_of
 from infersweep.core.result import Result
@@ -21,10 +22,15 @@ def machines_seen_in(results: Iterable[Result]) -> Machines:
     return Machines(gpus={label: gpu for label, gpu in seen.items() if gpu})
 
 
-def project_points(targets: Sequence[tuple[Point, Launch | None]], measured: Sequence[Result]) -> list[Projection]:
+def project_points(
+    targets: Sequence[tuple[Point, Launch | None]], measured: Sequence[Result], load: LoadSettings | None = None
+) -> list[Projection]:
     """One projection for each target, in order. Invalid results are no anchors."""
     offered = anchors_of_results(measured)
-    queries = [query_of_point(point, launch) for point, launch in targets]
+    queries = [query_of_point(point, launch, load) for point, launch in targets]
     store = AnchorStore(offered.anchors, offered.rejections)
     answers = iter(project([query for query in queries if query], store, machines_seen_in(measured)))
-    return [next(answers) if query else Projection(notes=("only fixed lengths are projected",)) for query in queries]
+    return [
+        next(answers) if query else Projection(notes=("only closed loops of fixed lengths are projected",))
+        for query in queries
+    ]

@@ -1,15 +1,17 @@
 """One result row as a query or as an anchor."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from infersweep.core.errors import Fault, InputError
+from infersweep.core.job import METHOD_VERSION, LoadSettings
 from infersweep.core.launch import Launch
 from infersweep.core.point import FixedLength, Point
 from infersweep.core.result import Result
 from infersweep.projection import regime as regimes
-from infersweep.projection.gpus import find_gpu
 from infersweep.projection.question import Anchor, Build, Layout, Query, Regime, Rejection, Statistic
+from infersweep.projection.store import spread_of
 from infersweep.results.aggregate import aggregate
 from infersweep.results.reading.records import Record, record_of
 from infersweep.results.rows import identity_fields
@@ -51,12 +53,9 @@ def _settings(record: Record, launch: Launch | None) -> regimes.Settings | None:
     return regimes.settings_of_launch(launch) if launch else regimes.settings_of_command(record.command)
 
 
-def _gpu_name(record: Record) -> str:
-    """A runner label ends in its fleet, but in a table `rtx-4090` and `rtx-5090` are two GPUs."""
-    hardware, named = record.identity.hardware, record.runner.lower()
-    if "+" not in hardware and (gpu := find_gpu(named)):
-        return gpu.name
-    return named if any(map(str.isdigit, named)) and not any(map(str.isdigit, hardware)) else hardware
+def _open_loop_rate(record: Record) -> float | None:
+    rate = float(record.conditions.get("request_rate", math.inf))
+    return None if rate == math.inf else rate
 
 
 def _regime_of(record: Record, settings: regimes.Settings | None) -> Regime:
@@ -64,10 +63,12 @@ def _regime_of(record: Record, settings: regimes.Settings | None) -> Regime:
     regime = Regime(
         models=tuple(name for name in names if name not in ("", UNNAMED)),
         engine=identity.framework or None,
-        gpu=_gpu_name(record),
+        gpu=identity.hardware,
         precision=identity.precision or None,
         speculation=identity.spec if record.row.get("spec_decoding") else None,
         disaggregated=Layout.of(record.topology).prefill is not None,
+        prefix_len=int(record.conditions.get("prefix_len", 0)),
+        range_ratio=float(record.conditions.get("range_ratio", 0)) or None,
     )
     extra = record.extra
     stated = {axis: str(extra[axis]).lower() for axis in regimes.LAUNCH_AXES if extra.get(axis)}
@@ -116,7 +117,12 @@ def _anchor_of(record: Record, launch: Launch | None) -> Anchor:
     query = _query_of(record, settings)
     if not record.measured:
         raise UnfitError("it is projected, not measured" if record.valid else f"it is invalid ({record.reasons[0]})")
+    if rate := _open_loop_rate(record):
+        raise UnfitError(f"it ran at {rate:g} requests a second, and only closed loops are projected")
+    if (method := record.conditions.get("method_version", METHOD_VERSION)) != METHOD_VERSION:
+        raise UnfitError(f"it was measured by method {method:g}, and points are projected for method {METHOD_VERSION}")
     tpot_ms, ttft_ms, statistic, tput_per_gpu = figures_in(metrics)
+    repeated = (f"{statistic}_tpot", f"{statistic}_ttft", "tput_per_gpu")
     return Anchor(
         at=query,
         name=record.origin,
@@ -127,10 +133,14 @@ def _anchor_of(record: Record, launch: Launch | None) -> Anchor:
         dummy_weights=str(extra.get("weights")).lower() == "dummy" or regimes.has_dummy_weights(settings),
         offline=str(extra.get("mode")).lower() == "offline",
         source=str(extra.get("source", "")),
+        spread=tuple(spread_of(record.repeats(name), metrics.get(name)) for name in repeated),
     )
 
 
 def query_of_record(record: Record) -> Query:
+    if rate := _open_loop_rate(record):
+        message = f"request_rate is {rate:g}, and only closed loops are projected; empty the cell, or measure the point"
+        raise InputError(Fault(record.origin, None, message))
     return _query_of(record, _settings(record, None))
 
 
@@ -142,8 +152,9 @@ def anchors_of_results(results: Sequence[Result]) -> Offered:
     return offered
 
 
-def query_of_point(point: Point, launch: Launch | None) -> Query | None:
-    """None for a point without fixed lengths."""
-    if not isinstance(point.workload, FixedLength):
+def query_of_point(point: Point, launch: Launch | None, load: LoadSettings | None) -> Query | None:
+    """None for a point that is no closed loop of fixed lengths."""
+    record = record_of(identity_fields(point) | {"infersweep": {"load": load and load.shape}}, str(point))
+    if not isinstance(point.workload, FixedLength) or _open_loop_rate(record):
         return None
-    return _query_of(record_of(identity_fields(point), str(point)), regimes.settings_of_launch(launch))
+    return _query_of(record, regimes.settings_of_launch(launch))

@@ -1,19 +1,21 @@
 """Projections as a table for `infersweep project`, and as rows shaped like those of agg_bmk.json."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from infersweep.core.point import Point
+from infersweep.core.files import read_json
+from infersweep.core.job import PlannedPoint
 from infersweep.core.stats import interactivity
 from infersweep.core.stored import FORMAT_VERSION
-from infersweep.core.tables import Table
+from infersweep.core.tables import Row, Table, read_table, row_of_values
 from infersweep.projection.question import Estimate, Projection, Query
 from infersweep.results.reading.flat import FIGURE_COLUMNS, has_figures
 from infersweep.results.reading.metrics import MEAN_LENGTH_SHARE
 from infersweep.results.rows import identity_fields
 
 _ESTIMATES = ("mean_tpot_ms", "mean_ttft_ms", "tput_per_gpu", "output_tput_per_gpu")
-_ANSWER_COLUMNS = (
+ANSWER_COLUMNS = (
     *(f"{name}{bound}" for name in _ESTIMATES for bound in ("", "_low", "_high")),
     *("statistic", "kv_fits", "projected", "step", "anchors", "extrapolates", "notes"),
 )
@@ -29,10 +31,24 @@ def _answer(projection: Projection) -> list[object]:
 
 def answered(queries: Table, projections: Sequence[Projection]) -> tuple[list[str], list[list[object]]]:
     """The header and rows: each query's own cells, less any measurement that would pass for ours, then its answer."""
-    dropped = {"", "valid", "verdict", "reasons", *FIGURE_COLUMNS, *_ANSWER_COLUMNS}
+    dropped = {"", "valid", "verdict", "reasons", *FIGURE_COLUMNS, *ANSWER_COLUMNS}
     kept = [name for name in queries.header if name not in dropped and not has_figures([name])]
     rows = [[*map(line.text, kept), *_answer(each)] for line, each in zip(queries.rows, projections, strict=True)]
-    return [*kept, *_ANSWER_COLUMNS], rows
+    return [*kept, *ANSWER_COLUMNS], rows
+
+
+def rows_in(path: Path) -> list[Row]:
+    """Of a file in the format that `project` writes under this name."""
+    if path.suffix.lower() != ".json":
+        return read_table(path).rows
+    rows = content if isinstance(content := read_json(path), list) else [{}]
+    return [row_of_values(row if isinstance(row, dict) else {}, str(path)) for row in rows]
+
+
+def holds_projections(path: Path) -> bool:
+    """And nothing else, such as a measured row that someone added."""
+    rows = rows_in(path)
+    return bool(rows) and all(row.flag("projected") and {*ANSWER_COLUMNS} <= {*row.table.header} for row in rows)
 
 
 def request_seconds(query: Query, tpot_ms: float, ttft_ms: float) -> float:
@@ -44,7 +60,7 @@ def _in_seconds(estimate: Estimate) -> Estimate:
     return Estimate(value / 1000, low and low / 1000, high and high / 1000)
 
 
-def projected_row(point: Point, query: Query, projection: Projection) -> dict[str, Any] | None:
+def projected_row(planned: PlannedPoint, query: Query, projection: Projection) -> dict[str, Any] | None:
     """None where there are no figures."""
     tpot, ttft, tput = projection.tpot_ms, projection.ttft_ms, projection.tput_per_gpu
     if not (tpot and ttft and tput and projection.output_tput_per_gpu):
@@ -63,7 +79,8 @@ def projected_row(point: Point, query: Query, projection: Projection) -> dict[st
         "format_version": FORMAT_VERSION,
         "projected": True,
         "valid": True,
-        "config_key": point.config_key,
+        "config_key": planned.point.config_key,
+        "load": planned.load.shape,
         "step": projection.step,
         "anchors": list(projection.anchors),
         "extrapolates": list(projection.extrapolates),
@@ -71,4 +88,4 @@ def projected_row(point: Point, query: Query, projection: Projection) -> dict[st
         "kv_fits": projection.kv_fits,
         "intervals": {name: [low, high] for name, (_, low, high) in estimates.items() if low},
     }
-    return identity_fields(point) | figures | {"infersweep": ours}
+    return identity_fields(planned.point) | figures | {"infersweep": ours}

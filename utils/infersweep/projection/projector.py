@@ -103,7 +103,9 @@ def _estimates(numbers: Forecast, widths: Sequence[float] | None) -> list[Estima
     query, values = numbers.query, (numbers.tpot_ms, numbers.ttft_ms, tput_per_gpu(numbers))
     estimates = [Estimate(value) for value in values]
     if widths:
-        factors = [math.exp(min(w * d, _WIDEST_LOG)) for w, d in zip(widths, deviations(numbers), strict=True)]
+        tpot, ttft, tput = map(max, (0, 0, 0), *(anchor.spread for anchor in numbers.nearest))
+        parts = zip(widths, deviations(numbers), (tpot, ttft, tput or tpot), strict=True)
+        factors = [math.exp(min(math.hypot(w * d, spread), _WIDEST_LOG)) for w, d, spread in parts]
         estimates = [Estimate(v, v / factor, v * factor) for v, factor in zip(values, factors, strict=True)]
     if not any(anchor.ttft_ms for anchor in numbers.nearest):
         estimates[1] = Estimate(values[1])

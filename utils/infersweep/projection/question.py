@@ -23,6 +23,8 @@ class Regime(NamedTuple):
     attention_backend: str | None = None
     graph_mode: str | None = None
     kernel_switches: str | None = None
+    prefix_len: int = 0
+    range_ratio: float | None = None
 
     @property
     def speculates(self) -> bool:
@@ -31,7 +33,7 @@ class Regime(NamedTuple):
     @property
     def series(self) -> tuple[object, ...]:
         """The axes that a result's labels show."""
-        return self.models, self.engine, self.gpu, self.precision, self.speculation
+        return self.models, self.engine, self.gpu, self.precision, self.speculation, self.prefix_len, self.range_ratio
 
 
 class Layout(NamedTuple):
@@ -97,6 +99,7 @@ class Anchor(NamedTuple):
     dummy_weights: bool = False
     offline: bool = False
     source: str = ""  # of a table that pools several
+    spread: tuple[float, ...] = (0, 0, 0)  # how far repeats lie from its TPOT, TTFT and throughput, as logarithms
 
     @property
     def ladder(self) -> tuple[object, ...]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from infersweep.core.errors import InputError, NewerFormatError, refuse
 from infersweep.core.files import read_json
+from infersweep.core.messages import warn
 from infersweep.core.tables import Row, Table, read_table
 from infersweep.projection.conversion import (
     EXTRA_COLUMNS,
@@ -17,9 +18,13 @@ from infersweep.projection.conversion import (
     figures_in,
     query_of_record,
 )
+from infersweep.projection.machines import Machines
+from infersweep.projection.output import ANSWER_COLUMNS
+from infersweep.projection.plausibility import implausibility
 from infersweep.projection.question import Anchor, Query, Rejection
 from infersweep.results.reading import sources
-from infersweep.results.reading.flat import has_figures, record_of_csv
+from infersweep.results.reading.columns import column_names
+from infersweep.results.reading.flat import has_figures, record_of_csv, unused_columns
 from infersweep.results.reading.records import Record
 
 REQUIRED_COLUMNS = ("model", "hardware", "framework", "precision", "tp", "isl", "osl", "conc")
@@ -89,8 +94,17 @@ class _Alike:
             self._anchors[self._key(line)] = offered.anchors[-1]
 
 
+def _read_table(path: Path, *, ragged: bool = False) -> Table:
+    table = read_table(path, REQUIRED_COLUMNS, ragged=ragged, rename=column_names)
+    unused = [name for name in unused_columns(table) if name not in (*EXTRA_COLUMNS, "case", *ANSWER_COLUMNS)]
+    if unused:
+        titles = ", ".join(f'"{table.titles[table.positions[name]]}"' for name in unused)
+        warn(f"{path}: no projection uses {titles}; docs/projection.md lists the columns")
+    return table
+
+
 def _add_table(offered: Offered, path: Path) -> None:
-    table = read_table(path, REQUIRED_COLUMNS, ragged=True)
+    table = _read_table(path, ragged=True)
     model, alike = table.positions["model"], _Alike(table)
     for line in table.rows:
         if len(line.cells) > model and not line.cells[model]:
@@ -128,6 +142,8 @@ def _add_source(offered: Offered, path: Path) -> None:
         if path.suffix.lower() != ".json" or isinstance(error, NewerFormatError):
             raise
         return _add_rows_one_by_one(offered, path)
+    if loaded.unread:
+        offered.refuse(InputError(*loaded.unread))
     launches = {result.planned.fingerprint: result.launch for result in loaded.results}
     for record in loaded.records:
         if not (record.projected and path.is_dir()):
@@ -145,7 +161,7 @@ def _sources_in(folder: Path) -> Iterator[Path]:
             yield from _sources_in(path)
 
 
-def read_anchors(paths: Iterable[Path]) -> Offered:
+def read_anchors(paths: Iterable[Path], machines: Machines | None = None) -> Offered:
     """Corrupt JSON is a rejection, as is any stray file in a folder. A named table that cannot be read is an error."""
     offered = Offered()
     for path in paths:
@@ -157,11 +173,14 @@ def read_anchors(paths: Iterable[Path]) -> Offered:
                 _add_source(offered, source)
             except InputError as error:
                 offered.refuse(error)
-    return offered
+    machines = machines or Machines()
+    judged = [(anchor, implausibility(anchor, machines)) for anchor in offered.anchors]
+    rejections = [Rejection(anchor.name, fault, anchor.at) for anchor, fault in judged if fault]
+    return Offered([anchor for anchor, fault in judged if not fault], offered.rejections + rejections)
 
 
 def read_queries(path: Path) -> tuple[Table, list[Query]]:
-    table = read_table(path, REQUIRED_COLUMNS)
+    table = _read_table(path)
     queries, faults, alike = [], [], _Alike(table)
     for line in table.rows:
         try:

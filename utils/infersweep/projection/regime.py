@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from infersweep.core.errors import InputError
+from infersweep.core.job import LoadSettings
 from infersweep.core.launch import Launch
 from infersweep.core.yamlfile import parse_yaml
 from infersweep.projection.question import Regime
@@ -119,10 +120,11 @@ class Difference(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def difference(ours: Regime, theirs: Regime) -> Difference:
-    plain = {ours.speculation, theirs.speculation} <= {"none", None}
-    pairs = [
-        (axis, getattr(ours, axis), getattr(theirs, axis)) for axis in _AXES if axis != "draft_tokens" or not plain
-    ]
+    usual = {
+        "draft_tokens": {ours.speculation, theirs.speculation} <= {"none", None},
+        "range_ratio": {ours.range_ratio, theirs.range_ratio} <= {LoadSettings.range_ratio, None},
+    }
+    pairs = [(axis, getattr(ours, axis), getattr(theirs, axis)) for axis in _AXES if not usual.get(axis)]
     mismatched = tuple(axis for axis, a, b in pairs if None not in (a, b) and a != b)
     unverified = tuple(axis for axis, a, b in pairs if None in (a, b))
     return Difference(mismatched, unverified if ours.models and theirs.models else ("model", *unverified))

@@ -1,11 +1,13 @@
 """The anchor store: which measurements are sound, and which of them a query may stand on."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 
+from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import warn
 from infersweep.projection.models import same_model
 from infersweep.projection.question import Anchor, Build, Query, Regime, Rejection
@@ -14,7 +16,9 @@ from infersweep.results.reading.metrics import closed_loop_tput
 
 _ALLOWED_FALL = 0.15
 _REJECTIONS_SHOWN = 30
-_THROUGHPUT_TOLERANCE = 8  # times what the latencies imply, either way
+_LEAST_THROUGHPUT, _MOST_THROUGHPUT = 1 / 8, 1.6  # times what the latencies imply; published rows reach 1.21
+_AGREEING = math.log(1.5)  # from the median TPOT of a point's repeats
+_FIGURES = ("tpot_ms", "ttft_ms", "tput_per_gpu")
 _Shelf = tuple[Regime, bool, bool]  # a regime, dummy weights, offline
 
 
@@ -22,22 +26,38 @@ def implied_tput_per_gpu(at: Query, ttft_ms: float, tpot_ms: float) -> float:
     return closed_loop_tput(at.conc, at.isl, at.osl, ttft_ms / 1000, tpot_ms / 1000) / at.layout.gpus
 
 
-def _merged(repeats: Sequence[Anchor]) -> Anchor:
+def spread_of(values: Iterable[float | None], middle: float | None) -> float:
+    return max((abs(math.log(value / middle)) for value in values if value and middle), default=0)
+
+
+def _merged(repeats: Sequence[Anchor], rejections: list[Rejection]) -> Anchor | None:
+    """None unless most of them agree."""
     if len(repeats) == 1:
         return repeats[0]
     figures = {}
-    for name in ("tpot_ms", "ttft_ms", "tput_per_gpu"):
+    for name in _FIGURES:
         values = [value for anchor in repeats if (value := getattr(anchor, name))]
         figures[name] = statistics.median(values) if values else None
-    return repeats[0]._replace(**figures)  # type: ignore[arg-type]
+    agreeing = [anchor for anchor in repeats if spread_of([anchor.tpot_ms], figures["tpot_ms"]) <= _AGREEING]
+    agreeing = agreeing if 2 * len(agreeing) > len(repeats) else []
+    tpots = sorted(anchor.tpot_ms for anchor in repeats)
+    reason = f"the repeats of its point disagree, with TPOTs from {tpots[0]:.4g} to {tpots[-1]:.4g} ms"
+    rejections += [Rejection(anchor.name, reason, anchor.at) for anchor in repeats if anchor not in agreeing]
+    if not agreeing:
+        return None
+    between = [spread_of((getattr(anchor, name) for anchor in agreeing), figures[name]) for name in _FIGURES]
+    spread = tuple(map(max, between, *(anchor.spread for anchor in agreeing)))
+    return agreeing[0]._replace(**figures, spread=spread)  # type: ignore[arg-type]
 
 
-def ladders_of(anchors: Iterable[Anchor]) -> list[list[Anchor]]:
-    """Each ladder by rising concurrency, with the median of a point's repeats."""
+def ladders_of(anchors: Iterable[Anchor], rejections: list[Rejection] | None = None) -> list[list[Anchor]]:
+    """Each ladder by rising concurrency, with the median of a point's repeats. Outliers join `rejections`."""
+    rejections = [] if rejections is None else rejections
     ladders: dict[object, dict[int, list[Anchor]]] = defaultdict(lambda: defaultdict(list))
     for anchor in anchors:
         ladders[anchor.ladder][anchor.at.conc].append(anchor)
-    return [[_merged(ladder[conc]) for conc in sorted(ladder)] for ladder in ladders.values()]
+    merged = ([_merged(ladder[conc], rejections) for conc in sorted(ladder)] for ladder in ladders.values())
+    return [sound for ladder in merged if (sound := list(filter(None, ladder)))]
 
 
 def curve_fault(ladder: Sequence[Anchor]) -> str | None:
@@ -78,7 +98,7 @@ class AnchorStore:
         self.rejections = list(rejections)
         self._shelves: dict[str, dict[_Shelf, list[Anchor]]] = defaultdict(lambda: defaultdict(list))
         self._pools: dict[object, Pool] = {}
-        for ladder in ladders_of(anchors):
+        for ladder in ladders_of(anchors, self.rejections):
             first = ladder[0]
             if fault := curve_fault(ladder):
                 self.rejections.append(Rejection(first.name, fault, first.at))
@@ -94,11 +114,18 @@ class AnchorStore:
         if not anchor.tput_per_gpu:
             return anchor
         ratio = anchor.tput_per_gpu / implied_tput_per_gpu(anchor.at, anchor.ttft_ms or anchor.tpot_ms, anchor.tpot_ms)
-        if 1 / _THROUGHPUT_TOLERANCE < ratio < _THROUGHPUT_TOLERANCE:
+        with_prefix = 1 + anchor.at.regime.prefix_len / anchor.at.isl
+        if _LEAST_THROUGHPUT < ratio < _MOST_THROUGHPUT * with_prefix:
             return anchor
         reason = f"its throughput is {ratio:.2g} times what its latencies imply, so only they are used"
         self.rejections.append(Rejection(anchor.name, reason))
         return anchor._replace(tput_per_gpu=None)
+
+    def require_any(self) -> None:
+        """For a store of anchors that someone gave: an answer without them would pass for one with them."""
+        if not self._shelves:
+            why = "see the warnings above" if self.rejections else "they hold no measured point of fixed lengths"
+            raise InfersweepError(f"none of the anchors can be used ({why}); mend them, or leave out --anchors")
 
     def pool_for(self, query: Query) -> Pool:
         key = query.case, query.regime, query.build

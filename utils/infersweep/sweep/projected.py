@@ -17,7 +17,7 @@ from infersweep.projection.question import Anchor, Query
 from infersweep.projection.reading import read_anchors
 from infersweep.projection.roofline import fit_of, held_tokens
 from infersweep.projection.search import ANCHOR_GPUS, Search
-from infersweep.projection.store import warn_of
+from infersweep.projection.store import AnchorStore, warn_of
 from infersweep.results.aggregate import shortfalls
 from infersweep.results.store import RunFolder
 from infersweep.sweep.claim import claim
@@ -43,7 +43,9 @@ def _part(jobs: Sequence[Job], keep: Callable[[PlannedPoint], bool]) -> tuple[Jo
 
 
 def _questions(jobs: Sequence[Job]) -> list[tuple[PlannedPoint, Query]]:
-    pairs = ((planned, query_of_point(planned.point, job.launch)) for job in jobs for planned in job.points)
+    pairs = (
+        (planned, query_of_point(planned.point, job.launch, planned.load)) for job in jobs for planned in job.points
+    )
     return [(planned, query) for planned, query in pairs if query and planned.point.kind is Kind.THROUGHPUT]
 
 
@@ -105,7 +107,7 @@ class _Rounds:
 
 def _publish(out: Path, points: Sequence[PlannedPoint], search: Search, savings: Savings, report: bool) -> None:
     left = (index for index in range(len(points)) if index not in search.measured and index not in search.spare)
-    rows = (projected_row(points[i].point, search.queries[i], search.projections[i]) for i in left)
+    rows = (projected_row(points[i], search.queries[i], search.projections[i]) for i in left)
     with sole_writer(out):
         write_json(out / PROJECTED_FILE, [row for row in rows if row])
         if not RunFolder(out).rows_file.exists():  # earlier anchors left nothing worth measuring
@@ -126,9 +128,12 @@ def execute_projected(
     max_tpot_ms: float | None = None,
     planner: Planner | None = None,
 ) -> ProjectedOutcome:
-    """With a `planner`, anchors may be measured on fewer GPUs than the plan asks for. Evals and traces are measured."""
+    """With a `planner`, anchors may be measured on fewer GPUs than planned. What cannot be projected is measured."""
     offered, questions = read_anchors(anchors), _questions(plan.jobs)
-    warn_of(offered.rejections)
+    given = AnchorStore(offered.anchors, offered.rejections)
+    warn_of(given.rejections)
+    if anchors:
+        given.require_any()
     smaller = list(_on_fewer_gpus(questions))
     spare_jobs = [job for job in planner(smaller) if job.launch] if smaller and planner and not options.endpoint else []
     everything = [*questions, *_questions(spare_jobs)]
@@ -143,7 +148,8 @@ def execute_projected(
         return [rounds.anchor(points[index]) for index in indexes]
 
     search.run(measure)
-    warn_of(search.rejections)
+    told = set(map(str, given.rejections))
+    warn_of([each for each in search.rejections if str(each) not in told])
     rounds.measure({planned.fingerprint for planned in plan.points} - {planned.fingerprint for planned in points})
     savings = savings_of(plan, points, search, rounds.results, rounds.boots)
     _publish(out, points, search, savings, options.report)

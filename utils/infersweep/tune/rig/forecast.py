@@ -49,8 +49,8 @@ def _forecast(setting: Setting, projection: Projection) -> Forecast:
 
 def on_gpu(subject: Subject, setting: Setting, gpu: str, measured: Sequence[Result] = ()) -> Forecast:
     """What this setting should do on a type of GPU: from that GPU's anchors, else by analysis alone."""
-    launch = subject.job(Order(setting, 1)).launch
-    (projection,) = project_points([(replace(subject.point_for(setting), runner=gpu), launch)], measured)
+    job = subject.job(Order(setting, 1))
+    (projection,) = project_points([(replace(job.first, runner=gpu), job.launch)], measured, job.points[0].load)
     return _forecast(setting, projection)
 
 
@@ -71,7 +71,7 @@ class Forecaster:
         if not _PRICED & setting.keys():
             return None
         job = self._subject.job(Order(self._baseline.setting | setting, 1))
-        (projection,) = project_points([(job.first, job.launch)], self._measured())
+        (projection,) = project_points([(job.first, job.launch)], self._measured(), job.points[0].load)
         if not projection.anchored:
             return None
         veto = self._objection(setting, projection)
