@@ -139,7 +139,7 @@ class Client:
             self._serve(ticked + _TICK_S)
             loop.run_timers()
             before, now = now, monotonic()
-            if now - before > 2 * LONGEST_WAIT_S:
+            if now - before > 3 * LONGEST_WAIT_S:
                 self.effort.away_s += now - before
             if now >= ticked + _TICK_S:
                 ticked = now

@@ -28,7 +28,7 @@ _SHORTEST_TIMED_GAP_MS = 0.2  # no engine is faster, and no client could read su
 _SCHEDULER_LAG_MS, _FROZEN_MS = 50, 1000
 _SATURATED_SHARE, _SATURATED_S = 0.8, 1.0
 _STARVED_SHARE, _STARVED_S = 0.5, 5.0  # or one that, whatever held it up, delivered under half the load for this long
-_AWAY_SHARE, _AWAY_S = 0.3, 1.0  # or one that its host paused this much, as under a CPU quota
+_AWAY_SHARE, _AWAY_S = 0.45, 1.0  # or one that its host paused this much, as under a CPU quota
 
 
 @dataclass(frozen=True)

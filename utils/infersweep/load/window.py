@@ -29,12 +29,13 @@ _TOGETHER_S = 0.1
 _Span = tuple[float, float]
 
 
-def stalled(outcomes: Sequence[Outcome], duration_s: float, slots: int | None) -> Reason | None:
+def stalled(outcomes: Sequence[Outcome], duration_s: float, slots: int | None, leeway: float = 1) -> Reason | None:
     """Time in which only stalled requests were in flight. One that is preempted or queued while others flow costs none.
 
     `slots` is None in an open loop, whose window only stretches after its last request has left.
+    `leeway` is for requests that differ by more than their lengths, as in a replay's cache hits.
     """
-    if not (stalls := list(_stalls(outcomes))):
+    if not (stalls := list(_stalls(outcomes, leeway))):
         return None
     late = {id(each) for each, _ in stalls}
     working = [(each.sent, each.ended) for each in outcomes if id(each) not in late]
@@ -50,7 +51,7 @@ def stalled(outcomes: Sequence[Outcome], duration_s: float, slots: int | None) -
     return Reason("window_stalled", f"{seen}; see the server's log, and warm it up if it compiles on first use")
 
 
-def _stalls(outcomes: Sequence[Outcome]) -> Iterator[tuple[Outcome, _Span]]:
+def _stalls(outcomes: Sequence[Outcome], leeway: float) -> Iterator[tuple[Outcome, _Span]]:
     """Requests that failed later than any other ended, fell silent or trickled, and when they did."""
     if not (good := [each for each in outcomes if each.ok]):
         return
@@ -60,7 +61,7 @@ def _stalls(outcomes: Sequence[Outcome]) -> Iterator[tuple[Outcome, _Span]]:
     silence_s = max(usual_s, _STALLED_FACTOR * median(end - start for start, end in silences))
     prompt, output = _usual_lengths(good)
     for each, (start, end) in zip(good, silences, strict=True):
-        longer = max(1, (each.prompt_tokens or 0) / prompt, (each.output_tokens or 0) / output)
+        longer = leeway * max(1, (each.prompt_tokens or 0) / prompt, (each.output_tokens or 0) / output)
         began = each.first_text or each.sent
         if each.ended - began > _STALLED_FACTOR * usual_s * longer + (end - start):
             yield each, (began + usual_s * longer, each.ended)

@@ -4,6 +4,7 @@ import math
 import re
 
 from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.core.launch import Launch
 from infersweep.core.point import FixedLength, MultiNode
 from infersweep.core.result import Observation
 from infersweep.load.benchmark import Benchmark
@@ -33,6 +34,10 @@ class ThroughputMeasurer:
         return Observation(raw, reasons_of(raw))
 
 
+def has_random_weights(launch: Launch) -> bool:
+    return any(_DUMMY_WEIGHTS.search(server.command) for server in launch.servers)
+
+
 def _settings(task: Task) -> Settings:
     point, load, launch = task.planned.point, task.planned.load, task.launch
     assert isinstance(point.workload, FixedLength)
@@ -53,7 +58,7 @@ def _settings(task: Task) -> Settings:
         chat_template=load.chat_template,
         speculative=point.deployment.spec_decoding != "none",
         disaggregated=isinstance(topology, MultiNode) and topology.disagg,
-        random_weights=any(_DUMMY_WEIGHTS.search(server.command) for server in launch.servers),
+        random_weights=has_random_weights(launch),
         dialect=launch.dialect,
         seed=load.seed,
         salt=task.salt,
