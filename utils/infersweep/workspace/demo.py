@@ -39,7 +39,7 @@ def _server() -> Path:
 
 
 def _checkpoint() -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     needed = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
     cached = [try_to_load_from_cache(MODEL, name) for name in needed]
@@ -47,9 +47,10 @@ def _checkpoint() -> Path:
         return Path(str(cached[0])).parent
     say(f"Fetching {MODEL} from Hugging Face (270 MB, once)")
     try:
-        return Path(snapshot_download(MODEL, allow_patterns=needed))
+        fetched = [hf_hub_download(MODEL, name) for name in needed]  # by name, since a mirror may list no files
     except Exception as error:  # the Hub client raises its HTTP library's errors as well as its own
         raise InfersweepError(f"cannot fetch {MODEL}: {error}\nCheck the network, and run again.") from None
+    return Path(fetched[0]).parent
 
 
 def install_demo() -> Demo:
