@@ -187,6 +187,10 @@ def test_a_subagent_leaves_when_it_did_however_it_is_timed_and_listed(play, orig
     ]
 
 
+def test_a_subagent_without_a_name_is_not_its_parent(play):
+    assert [agent for agent, *_ in think_times(play, call(0, [0]), subagent("", call(1, [5])))] == ["", "requests[1]"]
+
+
 def test_published_traces_keep_their_subagents_think_times():
     sessions = {each.name: each for each in read_sessions(shared("traffic/weka"))}
     starts = [each.think_s for each in sessions["trace_0277"].calls if each.agent and not each.turn]

@@ -147,3 +147,8 @@ def test_limits_hold_within_little_memory(name, tmp_path):
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("error: ")
     assert "the limit" in done.stderr
+
+
+@pytest.mark.parametrize("before", ["", "Here is the file:\n"])
+def test_a_markdown_fence_is_named(before):
+    assert "Markdown code fence" in refusal(f"{before}```yaml\nflags:\n  --a: 1\n```\n")

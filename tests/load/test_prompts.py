@@ -235,6 +235,15 @@ def test_a_file_s_messages_reach_a_template_in_the_shape_that_it_reads(tmp_path,
         next(made)
 
 
+def test_a_role_is_read_in_any_case_and_refused_where_the_template_drops_it(tmp_path):
+    with_template(tmp_path, "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}")
+    lines = [{"messages": [{"role": role, "content": "bab"}]} for role in ("User ", "human")]
+    made = from_file(tmp_path, lines, tokenizer=str(tmp_path), chat_template=True).prompts(2, warmup=False)
+    assert next(made).fields == {"prompt": "bab"}
+    with pytest.raises(InputError, match='drops the role "human"'):
+        next(made)
+
+
 @pytest.mark.parametrize(
     ("more", "said"),
     [

@@ -49,6 +49,7 @@ def replay_files(root, traces=None, **recipe):
     own = {"load": {"tokenizer": str(write_tokenizer(root.parent / "tokenizer"))}}
     agentic = {"traces": "traces.jsonl", "warmups-per-lane": 2} | recipe.pop("agentic", {})
     unhurried = {"match": {"framework": "paced"}, "flags": {"--ttft-ms": 30}}  # or a busy host's client would lag
+    unhurried["flags"]["--prompt-tokens"] = 96  # it counts no text, and this is about the traces' mean
     return {
         "configs/runners.yaml": dump(RUNNERS),
         "benchmarks/replay.yaml": dump(

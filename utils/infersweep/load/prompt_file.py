@@ -27,11 +27,10 @@ _REQUEST_KEY = re.compile(
     r"|extra(_body)?|(image|audio|video)(s|_urls?|_files)?"
 )
 _MOST_FAULTS = 20
+_TELLING_CHARACTERS = 16
 
 
 class FileSource:
-    shared_tokens = None  # real prompts share what they share
-
     def __init__(self, settings: Settings, file: FilePrompts) -> None:
         self._settings, self._file = settings, file
         self.lines = self._check()
@@ -118,18 +117,28 @@ class FileSource:
         prompt: Any = line.get("prompt")
         if isinstance(prompt, list):
             return Prompt({"prompt": prompt}, len(prompt), max_tokens)
-        messages = line.get("messages") or user_turn(prompt)
+        messages = [each | {"role": each["role"].strip().lower()} for each in line.get("messages") or user_turn(prompt)]
         if settings.route == "chat":
             return Prompt({"messages": messages}, None, max_tokens)
         if (tokenizer := self._tokenizer) is None:
             return Prompt({"prompt": prompt}, None, max_tokens)
-        text = tokenizer.chat_template(messages) if settings.chat_template else prompt
+        text = self._templated(tokenizer, messages) if settings.chat_template else prompt
         if settings.chat_template and settings.prompt_format == "ids":
             ids = tokenizer.encode(text)
         else:
             text = tokenizer.without_opening(text)
             ids = tokenizer.opening_ids + tokenizer.encode(text)
         return Prompt({"prompt": ids if settings.prompt_format == "ids" else text}, len(ids), max_tokens)
+
+    def _templated(self, tokenizer: Tokenizer, messages: list[dict[str, Any]]) -> str:
+        """Many templates pass over a role that they do not know."""
+        text = tokenizer.chat_template(messages)
+        for role in {each["role"] for each in messages} - {"user", "assistant", "tool"}:
+            said = next(each.get("content") for each in messages if each["role"] == role)
+            if isinstance(said, str) and said.strip()[:_TELLING_CHARACTERS] not in text:
+                problem = f'the chat template of {tokenizer.name} drops the role "{role:.40}"; say it as "user"'
+                raise InputError(Fault(self._file.path, None, problem))
+        return text
 
 
 def _spelling(key: str) -> str:

@@ -21,27 +21,25 @@ from infersweep.load.agentic.replay import Replay, Replayed
 from infersweep.load.agentic.scrapes import Span
 from infersweep.load.agentic.settings import ReplaySettings
 from infersweep.load.agentic.traces import fitting_sessions, read_sessions
+from infersweep.load.agentic.verdict import FORCING_ADVICE, Judge
 from infersweep.load.connection import wall_clock_offset
-from infersweep.load.counters import Counters, Sample
 from infersweep.load.host import reserve_connections
 from infersweep.load.tokenizer import load_tokenizer
-from infersweep.projection.models import find_shape
+from infersweep.projection.models import find_config
+from infersweep.projection.shapes import context_in
 from infersweep.results.agentic.export import FOLDER, MEASURED, WARMUP, Export, Record, Series, replay_folder
 from infersweep.results.agentic.requests import span_s
 from infersweep.results.agentic.rows import raw_result
 from infersweep.sweep.ledger import repeat_name
 from infersweep.sweep.measurer import Target, Task
+from infersweep.sweep.throughput import has_random_weights
 
 _FAST_WARMUPS_PER_LANE = 1
-_SYNTHETIC_DRAFTS = "how often drafts are accepted on a replay's synthetic text says nothing of real text"
-_FORCING_ADVICE = "set `vars: {acceptance_length: N}` in a recipe, to the length measured on real text"
-_LENGTH_TOLERANCE, _TEMPLATE_TOKENS = 0.10, 128
 
 
 def _context_tokens(point: Point, load: LoadSettings, launched_with: int | None) -> int | None:
     """The server's limit, else the model's own where this machine can tell."""
-    shape = None if launched_with else find_shape(point.deployment.model, load.tokenizer or "")
-    return launched_with or (shape.max_context if shape else None)
+    return launched_with or context_in(find_config(point.deployment.model, load.tokenizer or ""))
 
 
 def local_trace_faults(repository: Repository, point: Point, rendered: Rendered) -> tuple[Fault, ...]:
@@ -68,22 +66,12 @@ def _forces_acceptance(point: Point, repository: Repository) -> bool:
     return bool(variables["acceptance_length"])
 
 
-def _undeclared_drafts(point: Point, replayed: Replayed) -> Iterator[Reason]:
-    """A recipe's own flags, or someone else's server, may speculate where the config does not say so."""
-    before, after = (
-        [Sample(each.name, each.labels, getattr(each, edge)) for each in replayed.spans] for edge in ("first", "last")
-    )
-    if point.deployment.spec_decoding == "none" and Counters(before, after).acceptance_length:
-        seen = f"the server decoded speculatively, and {_SYNTHETIC_DRAFTS}"
-        yield Reason("acceptance_not_forced", f"{seen}; give the config its spec-decoding, and {_FORCING_ADVICE}")
-
-
 class AgenticMeasurer:
     def __init__(self, task: Task) -> None:
         point, load, launched_with = task.planned.point, task.planned.load, task.launch.context_length
         assert isinstance(point.workload, Agentic)
         if point.deployment.spec_decoding != "none" and not _forces_acceptance(point, task.repository):
-            raise InfersweepError(f"{_SYNTHETIC_DRAFTS}; {_FORCING_ADVICE}")
+            raise InfersweepError(FORCING_ADVICE)
         self._task, self._duration_s, self._settings = task, point.workload.duration_s, ReplaySettings.of(load)
         if point.workload.fast:
             warmups = min(self._settings.warmups_per_lane, _FAST_WARMUPS_PER_LANE)
@@ -94,7 +82,8 @@ class AgenticMeasurer:
         self._context = _context_tokens(point, load, launched_with)
         self._sessions = fitting_sessions(path, self._context, self._settings.skip_too_long)
         self._skipped = len(read_sessions(path)) - len(self._sessions)
-        self._corpus = corpus_of(load_tokenizer(load.tokenizer or point.deployment.model))
+        self._tokenizer = load_tokenizer(load.tokenizer or point.deployment.model)
+        self._corpus = corpus_of(self._tokenizer)
         reserve_connections(point.conc, workers=1)
 
     def prepare(self) -> None:
@@ -109,8 +98,7 @@ class AgenticMeasurer:
         replayed = self._replay().run(target.url, watch, target.engine_url, target.api_key)
         export = _export(replayed, self._dataset)
         export.write(task.folder / repeat_name(replay_folder(point.conc), task.repeat) / FOLDER)
-        reasons = [*replayed.reasons, *_undeclared_drafts(point, replayed)]
-        raw = raw_result(export, point, self._settings.max_failed_share, reasons)
+        raw = raw_result(export, point, self._settings.max_failed_share, replayed.reasons)
         cautions = list(self._cautions(replayed))
         raw["infersweep"] |= {
             "warnings": [caution.as_json() for caution in cautions],
@@ -121,18 +109,26 @@ class AgenticMeasurer:
         return Observation(raw, tuple(Reason(**reason) for reason in raw["infersweep"]["reasons"]))
 
     def _replay(self) -> Replay:
-        task, load = self._task, self._task.planned.load
+        task, point, load = self._task, self._task.planned.point, self._task.planned.load
         return Replay(
             sessions=self._sessions,
             corpus=self._corpus,
             settings=self._settings,
-            lanes=task.planned.point.conc,
+            lanes=point.conc,
             duration_s=self._duration_s,
             served_model=task.launch.served_model,
             dialect=task.launch.dialect,
             idle_timeout_s=load.idle_timeout_s,
             seed=load.seed,
             salt=task.salt,
+            judge=Judge(
+                lanes=point.conc,
+                duration_s=self._duration_s,
+                max_failed_share=self._settings.max_failed_share,
+                count_tokens=self._tokenizer.count,
+                random_weights=has_random_weights(task.launch),
+                speculative=point.deployment.spec_decoding != "none",
+            ),
             session_header=task.launch.session_header,
         )
 
@@ -140,12 +136,7 @@ class AgenticMeasurer:
         if self._skipped:
             seen = f"left out {count(self._skipped, 'session')} too long for a context of {self._context:,} tokens"
             yield Reason("sessions_skipped", seen)
-        counted = [turn for turn in replayed.measured if turn.outcome.ok and turn.outcome.prompt_tokens is not None]
-        ours = sum(turn.call.input_tokens for turn in counted)
-        theirs = sum(turn.outcome.prompt_tokens or 0 for turn in counted)
-        if abs(theirs - ours) > _LENGTH_TOLERANCE * ours + _TEMPLATE_TOKENS * len(counted):
-            seen = f"the server counted {theirs / ours:.0%} of the traces' prompt tokens; use its own tokenizer"
-            yield Reason("prompt_tokens_mismatch", seen)
+        yield from replayed.warnings
 
 
 def _ms(seconds: float | None) -> float | None:

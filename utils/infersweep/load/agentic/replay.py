@@ -14,15 +14,16 @@ from infersweep.load.agentic.prompts import Corpus, Play
 from infersweep.load.agentic.scrapes import Scrapes, Span
 from infersweep.load.agentic.sessions import Session
 from infersweep.load.agentic.settings import ReplaySettings
+from infersweep.load.agentic.verdict import Judge
 from infersweep.load.client import Client, Request
 from infersweep.load.connection import wall_clock_offset
 from infersweep.load.endpoint import ROUTES, Endpoint
 from infersweep.load.metrics import ClientReport
 from infersweep.load.outcome import Cause
-from infersweep.load.verdict import buffered_streams, client_limit
 from infersweep.load.wire import request_body
 from infersweep.load.workers import Delivery, watching
 
+_KEPT_TEXT_EVERY = 8  # replies, to hold the server's counts against
 Watch = Callable[[int, int], bool]  # told the seconds measured and in all; False says that the server is gone
 
 
@@ -34,6 +35,7 @@ class Replayed:
     spans: list[Span] = field(default_factory=list)
     client: ClientReport | None = None
     reasons: list[Reason] = field(default_factory=list)  # those that the requests' own figures would not show
+    warnings: list[Reason] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Replay:
     idle_timeout_s: float
     seed: int  # chooses the sessions' order and where lanes join them, alike for all points
     salt: str  # chooses the text, which no two points may share
+    judge: Judge
     session_header: str | None = None
 
     def run(self, url: str, watch: Watch, engine_url: str | None = None, api_key: str | None = None) -> Replayed:
@@ -66,7 +69,8 @@ class Replay:
         body = request_body(self.served_model, {"messages": play.messages(call)}, max_tokens, forcing)
         # A subagent goes where its session does, whose prefix it may share.
         header = f"{self.session_header}: play-{play.number}\r\n" if self.session_header else ""
-        return Request(body, max_tokens, forced=bool(forcing), headers=header.encode())
+        sampled = not (play.number + call) % _KEPT_TEXT_EVERY
+        return Request(body, max_tokens, forced=bool(forcing), headers=header.encode(), keep_text=sampled)
 
     def _warm_up(
         self, endpoint: Endpoint, plays: Iterator[Play], chance: random.Random, watch: Watch, replayed: Replayed
@@ -120,8 +124,10 @@ class Replay:
         if outcomes:
             delivery = Delivery(outcomes, [client.effort], began, began + wall_clock_offset(), elapsed_s, gone.is_set())
             replayed.client = ClientReport.of(delivery)
-            good = [outcome for outcome in outcomes if outcome.ok]
-            replayed.reasons += filter(None, (client_limit(replayed.client, elapsed_s), buffered_streams(good)))
+            replayed.reasons += filter(
+                None, self.judge.reasons(lanes.turns, delivery, replayed.client, scrapes.counters)
+            )
+            replayed.warnings += filter(None, self.judge.warnings(lanes.turns))
 
     def _early_end(self, elapsed_s: float, gone: bool, hung: bool) -> Iterator[Reason]:
         when = f"after {min(elapsed_s, self.duration_s):,.0f} of {self.duration_s:,} s"

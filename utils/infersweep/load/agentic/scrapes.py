@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from infersweep.load.counters import parse_samples
+from infersweep.load.counters import Counters, Sample, parse_samples
 from infersweep.load.endpoint import Endpoint
 
 
@@ -40,3 +40,9 @@ class Scrapes:
     @property
     def spans(self) -> list[Span]:
         return list(self._spans.values())
+
+    @property
+    def counters(self) -> Counters:
+        spans = self._spans.values()
+        before = [Sample(span.name, span.labels, span.first) for span in spans]
+        return Counters(before, [Sample(span.name, span.labels, span.last) for span in spans])

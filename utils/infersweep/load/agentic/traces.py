@@ -101,7 +101,7 @@ def _entry(data: object, place: str, preamble_tokens: int) -> Recorded | Subagen
     agent = _Fields.of(data, place, _SUBAGENT_KEYS)
     calls = [_call(*each, agent.preamble_tokens) for each in agent.requests()]
     start_s = agent.seconds("t", min((call.start_s for call in calls), default=0))
-    return Subagent(_as_name(data.get("agent_id", place.rstrip("."))), start_s, calls)
+    return Subagent(_as_name(data.get("agent_id") or place.rstrip(".")), start_s, calls)
 
 
 def _session(data: object, path: Path, line: int) -> Session:

@@ -77,8 +77,13 @@ def _throughput(good: Sequence[Record], gpus: int) -> dict[str, Any]:
     }
 
 
+def theoretical_hit_rate(export: Export) -> float | None:
+    percent = finite(section(export.summary, "theoretical_prefix_cache_hit").get("avg"))
+    return None if percent is None else percent / 100
+
+
 def request_metrics(export: Export, gpus: int) -> dict[str, Any]:
-    good, hit_percent = export.successes, finite(section(export.summary, "theoretical_prefix_cache_hit").get("avg"))
+    good = export.successes
     return {
         "qps": _qps(good),
         "latency": _latency(good),
@@ -88,7 +93,7 @@ def request_metrics(export: Export, gpus: int) -> dict[str, Any]:
             "output_expected": _block(record.expected_output_tokens for record in good),
         },
         "throughput": _throughput(good, gpus),
-        "cache": {"theoretical_cache_hit_rate": None if hit_percent is None else hit_percent / 100},
+        "cache": {"theoretical_cache_hit_rate": theoretical_hit_rate(export)},
     }
 
 

@@ -9,13 +9,21 @@ from infersweep.core.point import Agentic, MultiNode, Point
 from infersweep.core.result import Reason
 from infersweep.core.stats import finite
 from infersweep.results.agentic.export import SERVER_FILE, Export
-from infersweep.results.agentic.requests import accounting, request_metrics, slow_tails, span_s, token_totals
+from infersweep.results.agentic.requests import (
+    accounting,
+    request_metrics,
+    slow_tails,
+    span_s,
+    theoretical_hit_rate,
+    token_totals,
+)
 from infersweep.results.agentic.server import server_metrics
 from infersweep.results.agentic.verdict import failures_in, faults_in, verdict
 from infersweep.results.reading.metrics import replay_fields, section
 from infersweep.results.rows import identity_fields
 
 _DECIMALS = 5
+_WHOLE_PROMPT_SHARE, _CACHED_SLACK_SHARE = 0.99, 0.05
 # What a row takes from the raw result, the rest of which is the power window.
 MEASURED_FIELDS = (
     *("num_requests_total", "num_requests_successful", "request_accounting", "dataset"),
@@ -33,11 +41,16 @@ def power_window(export: Export, span: tuple[float, float] | None) -> dict[str, 
     return {"benchmark_start_time_unix": start, "benchmark_end_time_unix": end, "duration": end - start} | work
 
 
-def _cached_share(export: Export) -> float | None:
+def _cached_share(export: Export, disaggregated: bool) -> float | None:
     """By each reply's usage, which any engine or router may give, metrics or not."""
     cached = [record.cached_tokens for record in export.successes if record.cached_tokens is not None]
     tokens_in = token_totals(export.successes)[0]
-    return sum(cached) / tokens_in if cached and tokens_in else None
+    if not (cached and tokens_in):
+        return None
+    share, possible = sum(cached) / tokens_in, theoretical_hit_rate(export)
+    # vLLM's decode worker reports as cached all the KV that it was sent, which is more than the traces can share.
+    most = _WHOLE_PROMPT_SHARE if possible is None else min(_WHOLE_PROMPT_SHARE, possible + _CACHED_SLACK_SHARE)
+    return None if disaggregated and share > most else share
 
 
 def raw_result(
@@ -45,7 +58,8 @@ def raw_result(
 ) -> dict[str, Any]:
     """`known` is what the client found wrong, beyond what its records show."""
     assert isinstance(point.workload, Agentic)
-    good, server = export.successes, server_metrics(export)
+    disaggregated = isinstance(topology := point.deployment.topology, MultiNode) and topology.disagg
+    good, server = export.successes, server_metrics(export, disaggregated)
     window = power_window(export, span_s(good))
     reasons = [*known, *(faults_in(export, most_failed_share) if export.measured or not known else ())]
     ours = verdict(point.workload, window.get("duration", 0), reasons, len(good), failures_in(export))
@@ -58,7 +72,7 @@ def raw_result(
         "warnings": [] if export.series else [f"{SERVER_FILE} missing or empty"],
         **slow_tails(good),
         **window,
-        "infersweep": ours | {"cached_share": _cached_share(export)},
+        "infersweep": ours | {"cached_share": _cached_share(export, disaggregated)},
     }
 
 

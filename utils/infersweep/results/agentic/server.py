@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from infersweep.results.agentic.export import Export, Series
@@ -177,11 +177,14 @@ def _tokens(export: Export, figures: _Figures) -> dict[str, Any]:
     }
 
 
-def server_metrics(export: Export) -> dict[str, Any]:
+def server_metrics(export: Export, disaggregated: bool = False) -> dict[str, Any]:
     names = {series.name for series in export.series}
     engine = next((engine for engine in _ADAPTERS if any(name.startswith(f"{engine}:") for name in names)), "none")
     page = _Page(engine, export.series)
     figures = _ADAPTERS[engine](page) if engine in _ADAPTERS else _Figures()
+    if disaggregated and engine == "vllm" and figures.external_hits:
+        # A decode worker counts each prompt again, as an external hit, so no share of the prompts can be told.
+        figures = replace(figures, prompt_tokens=None, external_hits=None)
     return {
         "present": bool(names),
         "adapter": engine,
