@@ -4,9 +4,11 @@ Run as `python ranked_server.py PORT RANKS`. It answers what the routers ask of 
 """
 
 import json
+import os
 import sys
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 
 served = []
 
@@ -18,7 +20,17 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(text.encode())
 
+    def is_refused(self):
+        """Both engines leave their health and their metrics open."""
+        key = os.environ.get("VLLM_API_KEY") or dict(pairwise(sys.argv)).get("--api-key")
+        if not key or self.path in ("/health", "/metrics") or self.headers["Authorization"] == f"Bearer {key}":
+            return False
+        self.send_error(401)
+        return True
+
     def do_GET(self):
+        if self.is_refused():
+            return
         if self.path == "/metrics":
             self.reply(f"vllm:prefix_cache_queries_total {len(served)}\nvllm:prefix_cache_hits_total 0\n", "text/plain")
         else:
@@ -26,6 +38,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.is_refused():
+            return
         rank = asked.get("data_parallel_rank", self.headers["X-data-parallel-rank"])
         opening = next(message["content"] for message in asked["messages"] if message["role"] == "user").split()[:8]
         served.append(rank)
@@ -41,4 +55,5 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+    print(sys.argv, os.environ.get("VLLM_API_KEY"), flush=True)
+    ThreadingHTTPServer((dict(pairwise(sys.argv))["--host"], int(sys.argv[1])), Handler).serve_forever()

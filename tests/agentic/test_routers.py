@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.launches import BEYOND_LOOPBACK
 from tests.support.sweeps import dump, rows_of, run_toy
 from tests.support.traces import agentic_config, call, jsonl, replay_repository, session
 
@@ -42,3 +43,10 @@ def test_a_row_s_router_is_started_and_keeps_each_session_on_one_rank(tmp_path, 
     (row,) = rows_of(root / "out")
     assert row["router"]["name"] == f"{engine}-router"
     assert row["server_metrics"]["cache"]["prefix_cache_queries"] > 0  # the engine's, which the router does not pass on
+
+
+@pytest.mark.parametrize("engine", ["sglang", "vllm"])
+def test_the_job_s_key_passes_through_the_router(tmp_path, engine):
+    root, _ = replay(tmp_path, engine, command=BEYOND_LOOPBACK)
+    assert "[secret]" in next(root.glob("out/jobs/*/server.log")).read_text()
+    assert rows_of(root / "out")[0]["num_requests_successful"] > 12

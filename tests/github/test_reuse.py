@@ -51,7 +51,8 @@ def test_each_valid_result_with_an_equal_fingerprint_is_taken(hub, github, pull)
 
 
 def test_a_short_replay_is_measured_again(hub, github, pull):
-    finished_sweep(hub, pull, PLAN, [result_of(each, raw={"infersweep": {"reusable": False}}) for each in PLAN.points])
+    raw = {"total_token_throughput": 1, "infersweep": {"reusable": False}}
+    finished_sweep(hub, pull, PLAN, [result_of(each, raw=raw) for each in PLAN.points])
     reuse, taken = reuse_on_merge(github, pull.merged_as, PLAN)
     assert not taken and "fast or short" in reuse.notes[0]
 

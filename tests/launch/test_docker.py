@@ -125,7 +125,7 @@ def test_a_container_gets_secrets_by_name_and_no_other_variable(box):
 
 def test_a_parallel_sweep_gives_each_container_its_own_gpus(box):
     gpus = box.with_gpus(count=4)
-    box.prepare(configs={f"tp{tp}": toy_config([2], entry={"tp": tp}) for tp in (1, 2)}).run("--parallel")
+    box.prepare(configs={f"tp{tp}": toy_config([2], osl=400, entry={"tp": tp}) for tp in (1, 2)}).run("--parallel")
     asked = sorted(value for words in box.served for value in values(words, "--gpus"))
     assert asked == [f'"device={gpus.uuids[0]},{gpus.uuids[1]}"', f"device={gpus.uuids[2]}"]
     assert {row["tp"]: round(row["avg_power_w"]) for row in rows_of(box.root / "out")} == {2: 305, 1: 320}

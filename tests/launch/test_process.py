@@ -108,7 +108,7 @@ def test_llama_cpp_states_its_version_amid_other_lines():
 
 def test_an_endpoint_is_neither_started_nor_stopped(paced, site):
     server = paced()
-    with EndpointLauncher(f"{server.url}/v1/").boot(job_of(), site) as running:
+    with EndpointLauncher(f"{server.url}/v1/").boot(job_of(points=[point_of(model="paced")]), site) as running:
         assert running.wait_ready() is None
     assert running.url == server.url
     eventually(lambda: ask(f"{server.url}/health").status == 200)

@@ -228,7 +228,9 @@ def test_an_image_is_imported_once_for_two_jobs_and_no_secret_is_an_argument(enr
     monkeypatch.setenv("HF_TOKEN", "hf_abcdef123")
     settings = EnrootSettings(str(tmp_path / "images"))
     launcher = launcher_of(settings)
-    job = job_of(python_server(files={"options.yaml": ""}), points=[point_of(image="nvcr.io/nvidia/trt:1.2")])
+    job = job_of(
+        python_server(files={"options.yaml": ""}), points=[point_of(runner="local", image="nvcr.io/nvidia/trt:1.2")]
+    )
     image = image_file(settings, "nvcr.io#nvidia/trt:1.2")
     image.parent.mkdir()
     image.write_bytes(b"hsqs" + b"\xff" * 100)  # cut short by an earlier crash
@@ -274,3 +276,22 @@ def test_a_digest_takes_the_tag_s_place_for_enroot(enroot, site, tmp_path, image
 def test_whole_nodes_come_with_all_their_memory_unless_the_site_says_how_much(cluster, site, more, asked):
     with launcher_of(salloc_args=more).boot(job_of(python_server()), site):
         assert asked in cluster.run("scontrol", "show", "job", *cluster.queue("%i")).split()
+
+
+def test_a_node_s_gpus_are_held_against_the_label_and_its_driver_against_a_result(cluster, tmp_path, paced_binary):
+    _, python = cluster.fake_drivers(tmp_path)
+    files = {
+        "runners/lab.yaml": dump({"kind": "slurm", "slurm": {"gpus-per-node": 4, "python": str(python)}}),
+        "configs/runners.yaml": dump({"labels": {"h100": ["lab_0"], "h200": ["lab_1"]}}),
+    }
+    configs = {runner: toy_config([1], runner=runner) for runner in ("h100", "h200")}
+    root = toy_repository(tmp_path / "repo", paced_binary, configs, files=files)
+    assert "has 1 x NVIDIA H100" in run_toy(root, "--fleet", "lab", expect=1).stderr
+    (row,) = rows_of(root / "out")
+    driver = row["infersweep"]["environment"]["driver"]
+    assert row["hw"] == "h100" and driver
+
+    for path in root.glob("out/results/*.json"):
+        path.write_text(path.read_text().replace(driver, "1.0"))
+    said = run_toy(root, "--fleet", "lab", "--resume", "--runner-type", "h100").stderr
+    assert f"the driver was 1.0 and is {driver}" in said

@@ -182,6 +182,11 @@ def test_a_recipe_that_is_silent_on_the_kv_transfer_gets_its_row_s(tmp_path):
     assert [recipe.args(role)["disaggregation-transfer-backend"] for role in ("prefill", "decode")] == ["nixl"] * 2
 
 
+def test_a_recipe_that_holds_a_secret_is_refused(tmp_path):
+    with pytest.raises(InputError, match="HF_TOKEN would be stored"):
+        resolve(tmp_path, RECIPE | {"environment": {"HF_TOKEN": "opensesame"}}, point())
+
+
 def test_a_job_s_last_words_hold_no_secret(site, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_abcdef123")
     write_files(tmp_path, {"sweep_7.log": "export HF_TOKEN=hf_abcdef123\n"})
@@ -228,7 +233,8 @@ class TestOnSlurm:
 
     def test_a_job_that_breaks_off_keeps_its_finished_points(self, srt_repository):
         root = srt_repository(env={"CRASH_AT_CONC": 4})
-        run_toy(root, "--fleet", "lab", expect=1)
+        run_toy(root, "--fleet", "lab", env={"HF_TOKEN": "dummy-hf", "GH_TOKEN": "dummy-gh"}, expect=1)
+        assert "given: HF_TOKEN\n" in next(root.glob("out/jobs/*/LOGS/sweep_*.log")).read_text()
         finished, lost = results_of(root / "out")
         assert (finished["reasons"], finished["power"]["power_valid"]) == ([], 0)
         assert "exited with code 137" in lost["reasons"][-1]["detail"]

@@ -20,6 +20,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.end_headers()
 http.server.HTTPServer((sys.argv[1], int(sys.argv[2])), Handler).serve_forever()
 """
+# The command on a host whose address passes for one that other machines can reach.
+BEYOND_LOOPBACK = [
+    sys.executable,
+    "-c",
+    "import runpy, infersweep.launch.host as host; host.LOOPBACK = '127.0.0.2'\n"
+    "runpy.run_module('infersweep', run_name='__main__')",
+]
 
 
 def python_server(code=WEB_SERVER, role="server", gpus=1, **more):

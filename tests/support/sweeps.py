@@ -12,6 +12,7 @@ def paced_engine(binary):
     return {
         "command": [str(binary)],
         "flags": {"--port": "{{ port }}", "--ttft-ms": 5, "--tpot-ms": 1},
+        "served-model": "paced",  # as it lists itself, so that it also passes for the toy model behind --endpoint
         "settings": {"tp": {}, "no-prefix-cache": {}},
     }
 

@@ -9,6 +9,7 @@ from infersweep.results.reading.sources import load
 from infersweep.results.store import RunFolder
 from infersweep.sweep.reuse import finished_in
 from tests.support import infersweep, write_files
+from tests.support.gpus import FakeGpus
 from tests.support.projections import parse_csv, query, write_csv
 from tests.support.sweeps import dump, results_of, rows_of, run_toy, toy_config, toy_repository
 
@@ -76,7 +77,7 @@ def test_earlier_anchors_and_a_limit_leave_only_the_contenders(tmp_path, paced_b
 def test_anchors_run_on_four_gpus_unless_the_model_needs_more(tmp_path, paced_binary, model, anchor_tp):
     root = repository(tmp_path, paced_binary, concs=(1, 4, 16), model=model, runner="h200", entry={"tp": 8})
     write_files(root, {"configs/runners.yaml": dump({"labels": {"h200": ["h200_0"]}})})
-    run_toy(root, *BACKEND)
+    run_toy(root, *BACKEND, env=FakeGpus(tmp_path, 8, name="NVIDIA H200").env)
     assert {row["tp"] for row in rows_of(tmp_path / "out")} == {anchor_tp, 8}
 
 

@@ -181,7 +181,8 @@ def test_required_power_fails_the_run_and_leaves_throughput_standing(root):
 
 def test_an_endpoint_is_neither_started_nor_stopped(tmp_path, paced_binary, paced):
     server = paced(ttft_ms=1, tpot_ms=1)
-    run_toy(toy_repository(tmp_path, paced_binary, {"toy": toy_config(framework="unknown")}), "--endpoint", server.url)
+    config = toy_config(framework="unknown", model="paced")
+    run_toy(toy_repository(tmp_path, paced_binary, {"toy": config}), "--endpoint", server.url)
     assert server.truth()["completed"] == 5 * (1 + 2 + 4)
     ours = rows_of(tmp_path / "out")[0]["infersweep"]
     assert (ours["command"], ours["environment"]["endpoint"]) == ("", server.url)

@@ -14,6 +14,7 @@ ENGINE = {
     "command": COMMAND,
     "flags": {"--model": "{{ weights }}", "--port": "{{ port }}"},
     "dialect": {"keep-alive": False},
+    "served-model": "paced",  # as the reference server lists itself
     "settings": {"tp": {"flags": {"--tp": "{{ tp }}"}}},
     "tuning": {
         "help": [*COMMAND, "--help"],

@@ -45,7 +45,7 @@ def subject(workshop, **overrides):
         ({"model": {"tokenizer": "{{ 7 * 7 }}"}}, "template"),
         ({"env": {"LD_PRELOAD": "x.so"}}, "may not set LD_PRELOAD"),
         ({"env": {"VLLM_PLUGINS": "mine"}}, "may not set VLLM_PLUGINS"),
-        ({"env": {"VLLM_API_KEY": "abcdefgh"}}, "may not set VLLM_API_KEY"),
+        ({"env": {"VLLM_API_KEY": "abcdefgh"}}, "VLLM_API_KEY would be stored"),
         ({"scope": {"production": True}}, "production is refused"),
         ({"scope": {"only": ["--trubo"]}}, 'did you mean "--turbo"'),
         ({"search": {"values": {"--model": ["other"]}}}, "not on the allowlist"),
@@ -87,7 +87,7 @@ def test_a_flags_fault_is_not_blamed_on_the_file(workshop):
 
 def test_init_writes_no_password_no_detected_gpu_and_no_unused_conc(tmp_path):
     path, flags = tmp_path / "task.yaml", {"model": {"path": "a/b"}, "workload": {"conc_sweep_concs": [1, 2]}}
-    with pytest.raises(UsageError, match="takes no credentials") as refused:
+    with pytest.raises(UsageError, match="password or token here would be stored") as refused:
         write_task(path, flags | {"engine": {"external_url": "http://me:hunter2@127.0.0.1"}}, Repository(tmp_path))
     assert "hunter2" not in str(refused.value)
     write_task(path, flags, Repository(tmp_path))

@@ -25,6 +25,7 @@ def test_the_faults_of_every_kind_of_file_come_together(tmp_path):
         "configs/other-master.yaml": "# Nothing yet\n- a\n",
         "engines/toy.yaml": "command: [toy]\ncommand: [toy]\n",
         "evals/mine.yaml": "task: mine\ndoc_to_text: !function gone.text\ndoc_to_target: a\n",
+        "evals/thresholds.yaml": "default:\n  gms8k: 0.9\n",
         "perf-changelog.yaml": "- config-keys: [a]\n  description: d\n  pr-link: XXX\n",
         "runners/h100-a.yaml": "a: b\n\tc: d\n",
     }
@@ -48,9 +49,9 @@ def test_the_task_and_the_problems_that_a_recipe_names_are_checked(tmp_path, eva
 
 def test_what_would_not_run_is_warned_of(tmp_path):
     write_configs(tmp_path, {"toy": config(fixed({"tp": 1, "conc-list": [1]}), runner="h10", framework="vlm")})
-    write_files(tmp_path, {"evals/thresholds.yaml": "models: {toy: {gsm8K: 0.95}}"})
+    write_files(tmp_path, {"evals/thresholds.yaml": "models: {toi: {gsm8k: 0.95}}"})
     message = infersweep("check", cwd=tmp_path).stderr
-    assert '"gsm8K", which no file of evals/ defines; did you mean "gsm8k"' in message
+    assert 'the thresholds of "toi" match no config' in message
     assert 'did you mean "h100"' in message
     assert '"toy" cannot be launched: no engine "vlm"' in message
 

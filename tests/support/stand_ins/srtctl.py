@@ -50,8 +50,10 @@ def write_package(results, roles, commit):
     from tests.support.telemetry import _FIXED_MANIFEST
 
     raws = [json.loads(path.read_text()) for path in results]
-    times = range(int(raws[0]["benchmark_start_time_unix"]) - 1, int(raws[-1]["benchmark_end_time_unix"]) + 3)
-    lines = [f"1,{t},{t - times[0]},n1,{n},GPU-{n},{WATTS[role]}" for t in times for n, role in enumerate(roles)]
+    first, last = int(raws[0]["benchmark_start_time_unix"]) - 1, int(raws[-1]["benchmark_end_time_unix"]) + 3
+    times = [eighth / 8 for eighth in range(8 * first, 8 * last)]
+    scrapes = list(enumerate(times))
+    lines = [f"1,{t},{seq},n1,{n},GPU-{n},{WATTS[role]}" for seq, t in scrapes for n, role in enumerate(roles)]
     Path("power/windows").mkdir(parents=True)
     header = "schema_version,timestamp_unix,scrape_seq,hostname,gpu_index,gpu_uuid,power_w"
     Path("power/samples.csv").write_text("\n".join([header, *lines, ""]))
@@ -63,7 +65,7 @@ def write_package(results, roles, commit):
     gpus = [{"hostname": "n1", "gpu_index": n} for n in range(len(roles))]
     worker = {"worker_index": 0, "worker_process": 0, "het_group": None}
     span = {"first_sample_time_unix": times[0], "last_sample_time_unix": times[-1]}
-    gaps = {f"n1/GPU-{n}": 1.0 for n in range(len(roles))}
+    gaps = {f"n1/GPU-{n}": 1 / 8 for n in range(len(roles))}
     covered = {"power_coverage_valid": True, "reason_codes": [], "per_device_max_sample_gap_seconds": gaps}
     manifest = {
         "producer_git_commit": commit,
@@ -107,9 +109,10 @@ def announce(port):
 
 
 def job(server, recipe, cluster):
+    print("given:", *(name for name, value in os.environ.items() if value.startswith("dummy-")))
     announce(1)  # as srt-slurm does, long before anything serves
     with subprocess.Popen(
-        [server, "--port", "0", "--ttft-ms", "2", "--tpot-ms", "1"], stdout=subprocess.PIPE
+        [server, "--port", "0", "--ttft-ms", "120", "--tpot-ms", "1"], stdout=subprocess.PIPE
     ) as engine:
         try:
             port = int(engine.stdout.readline())

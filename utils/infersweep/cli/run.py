@@ -28,6 +28,7 @@ _OPTIONS = [
     click.option("--repeats", type=click.IntRange(1, 1000), default=1, help="Measure each point this often."),
     click.option("--fleet", help="A fleet of runners/. Default: that of $RUNNER_NAME, else plain processes."),
     click.option("--endpoint", metavar="URL", help="Measure this server, which is neither started nor stopped."),
+    click.option("--relabel", is_flag=True, help="Where the GPUs or the model are not the config's, name those found."),
     click.option("--parallel", is_flag=True, help="Run jobs side by side on disjoint GPUs."),
     click.option("--require-power", is_flag=True, help="Exit 1 if a point's power is invalid. Also REQUIRE_POWER=1."),
     click.option("--eval-task", envvar="EVAL_TASKS_DIR", help="A task of evals/, or a task file. Default: gsm8k."),

@@ -22,7 +22,7 @@ from infersweep.sweep.request import Planner, Request, options_for, plan_for, pl
 
 def run(selection: Selection, request: Request, repository: Repository) -> None:
     planner = planner_for(selection, request, repository)
-    plan = plan_for(selection, request, planner)
+    plan = plan_for(selection, request, planner, repository)
     options = options_for(plan, request, repository)
     if request.dry_run and not options.endpoint:
         catalog = Catalog.load(repository)

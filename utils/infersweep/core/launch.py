@@ -40,6 +40,7 @@ class Server:
     replicas: int = 1
     span: Span | None = None
     service: bool = False  # the other servers start only once this one listens on its PORT
+    api_key: tuple[str, ...] = ()  # the variables and flags by which it can be given a key to ask for
 
     def filled(self, values: Mapping[str, str]) -> "Server":
         """This server with the named blanks filled in."""

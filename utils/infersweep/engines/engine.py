@@ -46,6 +46,7 @@ class Engine:
     aliases: dict[str, str]  # other spellings of a flag, to the one that this file uses
     options_flag: str | None
     served_model: str
+    api_key: tuple[str, ...]
     health_path: str
     dialect: Dialect
     version_command: tuple[str, ...]
@@ -67,6 +68,7 @@ class Engine:
             aliases=data.get("aliases", {}),
             options_flag=data.get("options-flag"),
             served_model=data.get("served-model", "{{ model }}"),
+            api_key=tuple(data.get("api-key", ())),
             health_path=data.get("health", Launch.health_path),
             dialect=from_plain(snake_keys(data.get("dialect", {})), Dialect),
             version_command=tuple(data.get("version-command", ())),

@@ -128,7 +128,8 @@ class _Renderer:
         for recipe in recipes:
             layer |= recipe.layer if "role" in recipe.match else Layer()
         env = {variable: as_text(value) for variable, value in without_nulls(render(layer.env, scope)).items()}
-        return Server(name, (*_words(section["command"], scope), *_flags(layer.flags, scope)), env)
+        argv = (*_words(section["command"], scope), *_flags(layer.flags, scope))
+        return Server(name, argv, env, api_key=tuple(section.get("api-key", ())))
 
     def _worker_arguments(self, router: Mapping[str, Any], roles: Mapping[str, Role]) -> Iterator[str]:
         """In the words for each worker, a blank means that worker's."""

@@ -96,4 +96,5 @@ def render_server(
         env={name: as_text(value) for name, value in without_nulls(render(layer.env, scope)).items()},
         files=files,
         gpus=variables["gpus"],
+        api_key=engine.api_key,
     )

@@ -6,7 +6,7 @@ from importlib import import_module
 
 from infersweep.gpu.base import Device, Gpus, NoDriverError
 
-__all__ = ["Device", "Gpus", "detect", "require_gpus"]
+__all__ = ["Device", "Gpus", "NoDriverError", "detect", "require_gpus"]
 
 _LIBRARIES = {"NVML": "infersweep.gpu.nvidia", "AMD SMI": "infersweep.gpu.amd"}
 

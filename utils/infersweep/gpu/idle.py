@@ -3,16 +3,18 @@
 import os
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 import psutil
 
 from infersweep.core.errors import InfersweepError
-from infersweep.gpu.base import Device, Process
+from infersweep.gpu.base import Device, NoDriverError, Process
 
 IDLE_MEMORY_MIB = 500
 # A stopped engine with a large model takes several seconds to hand its memory back.
 _WAIT_S = 20.0
 _WAIT_VARIABLE = "INFERSWEEP_GPU_WAIT_S"
+_DEVICE_FILES = {"nvidia": Path("/dev/nvidiactl"), "amd": Path("/dev/kfd")}
 
 
 class BusyGpuError(InfersweepError):
@@ -58,6 +60,15 @@ def _require_whole(devices: Sequence[Device]) -> None:
         raise InfersweepError(
             f"{split} is partitioned ({split.partition_mode}), and a result would count a part of a board as a whole "
             f"GPU; undo that with `{cure}`, or choose other GPUs"
+        )
+
+
+def require_no_unwatched_gpu(vendor: str | None, silence: NoDriverError) -> None:
+    """An engine would find this vendor's GPUs by their device file, although its library shows us none."""
+    if vendor in _DEVICE_FILES and _DEVICE_FILES[vendor].exists():
+        advice = "install the driver's library (for AMD, ROCm's amd-smi-lib), or say `vendor: none` in the fleet"
+        raise BusyGpuError(
+            f"{_DEVICE_FILES[vendor]} exists, but nothing tells whether its GPUs are free: {silence}; {advice}"
         )
 
 

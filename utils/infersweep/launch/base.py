@@ -18,6 +18,7 @@ from infersweep.core.repository import Repository
 from infersweep.core.result import Environment, Reason
 from infersweep.engines.failures import Cause, causes_of
 from infersweep.launch.fleet import Fleet
+from infersweep.launch.labels import Found
 
 
 class Cancelled(BaseException):
@@ -126,6 +127,13 @@ class Launcher(ABC):
 
         What is known to be wrong beforehand (a busy GPU, a missing image) raises InfersweepError.
         """
+
+    def survey(self, job: Job, cancel: threading.Event) -> None:  # noqa: B027 (most have nothing to wait for)
+        """Learn, without a boot, what `environment` and `found` cannot know without a wait in a queue."""
+
+    def found(self, job: Job, gpus: tuple[str, ...] | None = None) -> Found:
+        """What is known of the GPUs and the model that the job would meet. `gpus` is as `Site.gpus`."""
+        return Found()
 
     def launch_for(self, job: Job) -> Launch | None:
         """The job's own launch, unless this launcher starts the servers from another description."""

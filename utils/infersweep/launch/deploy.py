@@ -1,6 +1,5 @@
 """Starting a launch on machines that a launcher has secured, and stopping it again."""
 
-import socket
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,8 +15,9 @@ from infersweep.core.names import safe_name
 from infersweep.core.result import Reason
 from infersweep.gpu.telemetry import is_sampling
 from infersweep.launch.base import NodeTelemetry, Site, Telemetry
-from infersweep.launch.health import not_serving, unseen_ranks
+from infersweep.launch.health import internal_roles, not_serving, unseen_ranks
 from infersweep.launch.intake import pack_logs
+from infersweep.launch.job_key import new_key, with_key
 from infersweep.launch.layout import Node, Placed, Seat, place
 from infersweep.launch.servers import Servers
 
@@ -33,20 +33,13 @@ class Machines(Protocol):
 
     def start(self, process: Placed, log: Path) -> Child: ...
 
+    def listens(self, process: Placed) -> bool: ...
+
     def taken_ports(self, started: Started) -> list[Placed]:
         """Those on whose port somebody else listens."""
 
     def start_sampler(self, node: int, gpus: Sequence[int], out: Path, log: Path) -> Child | None:
         """None where the node has no driver."""
-
-
-def _not_listening(services: Sequence[Placed]) -> str | None:
-    for service in services:
-        try:
-            socket.create_connection((service.address, service.port), timeout=5).close()
-        except OSError:
-            return f"{service.seat.name} does not listen on {service.address}:{service.port}"
-    return None
 
 
 def _power_groups(seats: Sequence[Seat]) -> dict[tuple[int, str], list[int]]:
@@ -59,8 +52,9 @@ def _power_groups(seats: Sequence[Seat]) -> dict[tuple[int, str], list[int]]:
 
 
 class _Deployment:
-    def __init__(self, launch: Launch, machines: Machines, site: Site, stack: ExitStack) -> None:
+    def __init__(self, launch: Launch, machines: Machines, site: Site, stack: ExitStack, key: str) -> None:
         self._launch, self._machines, self._site, self._stack = launch, machines, site, stack
+        self._key = key
         self._samplers: dict[NodeTelemetry, Child] = {}
         self.children: dict[str, Child] = {}
 
@@ -78,15 +72,21 @@ class _Deployment:
             for name, text in process.server.files.items():
                 write_atomic(process.folder / name, text)
             if not (process.mpi and process.seat.rank):  # MPI starts the other nodes' processes
-                child = self._machines.start(process, self._site.folder / f"{process.seat.name}.log")
+                child = self._machines.start(
+                    with_key(process, self._key), self._site.folder / f"{process.seat.name}.log"
+                )
                 self.children[process.seat.name] = self._stack.enter_context(child)
 
     def ask_all_to_stop(self) -> None:
         for child in [*self.children.values(), *self._samplers.values()]:
             child.ask_to_stop()
 
+    def _not_listening(self, services: Sequence[Placed]) -> str | None:
+        deaf = (each for each in services if not self._machines.listens(each))
+        return next((f"{each.seat.name} does not listen on {each.address}:{each.port}" for each in deaf), None)
+
     def _not_ready(self, leaders: Sequence[Placed], sampling_by: float) -> str | None:
-        if lack := not_serving(self._launch, leaders):
+        if lack := not_serving(self._launch, leaders, self._key):
             return lack
         silent = (node for node, child in self._samplers.items() if child.poll() is None and not is_sampling(node.path))
         return "power is not sampled yet" if time.monotonic() < sampling_by and any(silent) else None
@@ -97,7 +97,7 @@ class _Deployment:
             seen = f"what answers on {process.address}:{process.port} is not the {process.seat.name} that we started"
             advice = "run again, which takes new ports"
             return Reason("launch_refused", f"{seen}; {advice}", "port_in_use", advice=advice)
-        return unseen_ranks(self._launch, leaders)
+        return unseen_ranks(self._launch, leaders, self._key)
 
     def servers(self, processes: Sequence[Placed]) -> Servers:
         """Start the services, wait for them, and start the rest. The last server's leader takes the requests."""
@@ -105,7 +105,7 @@ class _Deployment:
         self.start(services)
         if services:
             waiting = Servers(
-                self._site, "", partial(_not_listening, services), self._launch.boot_timeout_s, self.children
+                self._site, "", partial(self._not_listening, services), self._launch.boot_timeout_s, self.children
             )
             if reason := waiting.wait_ready():
                 return waiting.failed(reason)
@@ -120,6 +120,7 @@ class _Deployment:
             boot_timeout_s=self._launch.boot_timeout_s,
             children=self.children,
             telemetry=Telemetry(tuple(self._samplers)),
+            api_key=self._key,
             worker_url=leaders[0].url if len(leaders) == 2 else None,
             unfit=partial(self._unfit, leaders, services),
         )
@@ -127,9 +128,9 @@ class _Deployment:
 
 @contextmanager
 def deploy(launch: Launch, seats: Sequence[Seat], machines: Machines, site: Site) -> Iterator[Servers]:
-    processes = place(seats, machines.nodes, site.folder / "launch")
+    processes = place(seats, machines.nodes, site.folder / "launch", internal_roles(launch))
     with ExitStack() as stack:
-        deployment = _Deployment(launch, machines, site, stack)
+        deployment = _Deployment(launch, machines, site, stack, new_key(processes))
         if len(seats) > 1:
             stack.callback(lambda: pack_logs(site.folder, [child.log for child in deployment.children.values()]))
         try:

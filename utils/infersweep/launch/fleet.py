@@ -9,7 +9,7 @@ from typing import Any, Literal
 from infersweep.core.errors import Fault, refuse
 from infersweep.core.job import WRAP_UP_MIN
 from infersweep.core.launch import Server
-from infersweep.core.secrets import is_secret, without_secrets
+from infersweep.core.secrets import without_secrets
 from infersweep.core.stored import from_plain
 from infersweep.core.yamlfile import Document
 
@@ -100,11 +100,6 @@ def _faults(document: Document) -> list[Fault]:
         document.fault([section], f'"{section}" has no effect on a {kind} fleet; remove it, or set "kind: {needed}"')
         for section, needed in _KIND_OF_SECTION.items()
         if section in data and kind != needed
-    ]
-    faults += [
-        document.fault(["env", name], f'{name} is a secret; export it on the runner and list it under "pass-env"')
-        for name in data.get("env", {})
-        if is_secret(name)
     ]
     if kind == "slurm" and "slurm" not in data:
         faults.append(document.fault(["kind"], 'a slurm fleet needs a "slurm" section with "gpus-per-node"'))

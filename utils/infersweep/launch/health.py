@@ -47,9 +47,9 @@ def ask(url: str, timeout_s: float = _ANSWER_TIMEOUT_S, api_key: str = "") -> An
         connection.close()
 
 
-def unhealthy(url: str) -> str | None:
+def unhealthy(url: str, key: str = "") -> str | None:
     """What the health route says, unless that is 200."""
-    answer = ask(url)
+    answer = ask(url, api_key=key)
     return None if answer.status == http.client.OK else f"{url} gives {answer}"
 
 
@@ -78,40 +78,47 @@ def _lacking(found: Counter[str], workers: Sequence[Placed]) -> str | None:
     return None if found >= planned else f"the router has {' and '.join(counts)} workers"
 
 
-def _dynamo_lacks(launch: Launch, url: str, workers: Sequence[Placed]) -> str | None:
+def _dynamo_lacks(launch: Launch, url: str, workers: Sequence[Placed], key: str) -> str | None:
     """The frontend lists a worker some time before it has loaded the tokenizer, and refuses requests meanwhile."""
-    if lack := _lacking(_listing(ask(f"{url}/health"), _dynamo_workers), workers):
+    if lack := _lacking(_listing(ask(f"{url}/health", api_key=key), _dynamo_workers), workers):
         return lack
-    if (answer := ask(f"{url}/v1/models")).status == http.client.NOT_FOUND:
+    if (answer := ask(f"{url}/v1/models", api_key=key)).status == http.client.NOT_FOUND:
         return None  # a frontend without this route has no more to tell
     models = _listing(answer, lambda listing: (model["id"] for model in listing["data"]))
     return None if launch.served_model in models else f"the router does not serve {launch.served_model}"
 
 
-def _router_lacks(launch: Launch, url: str, workers: Sequence[Placed]) -> str | None:
+def _router_lacks(launch: Launch, url: str, workers: Sequence[Placed], key: str) -> str | None:
     """This router was told its workers, and may count one that is not healthy yet."""
-    sick = (unhealthy(worker.url + launch.health_path) for worker in workers)
-    return _lacking(_listing(ask(f"{url}/workers"), _router_workers), workers) or next(filter(None, sick), None)
+    sick = (unhealthy(worker.url + launch.health_path, key) for worker in workers)
+    listed = _listing(ask(f"{url}/workers", api_key=key), _router_workers)
+    return _lacking(listed, workers) or next(filter(None, sick), None)
 
 
 _REGISTRIES = {"dynamo": _dynamo_lacks, "sglang-router": _router_lacks}
 
 
-def not_serving(launch: Launch, leaders: Sequence[Placed]) -> str | None:
+def internal_roles(launch: Launch) -> set[str]:
+    """Those to which we send no request, neither for their health nor for their metrics."""
+    behind_dynamo = launch.workers if launch.registry == "dynamo" else []
+    return {server.role for server in launch.servers if server.service or server in behind_dynamo}
+
+
+def not_serving(launch: Launch, leaders: Sequence[Placed], key: str = "") -> str | None:
     """What a deployment still lacks. A router answers 200 long before it has all its workers."""
     *workers, front = leaders
     if launch.registry:
-        return _REGISTRIES[launch.registry](launch, front.url, workers)
-    return next(filter(None, (unhealthy(each.url + launch.health_path) for each in leaders)), None)
+        return _REGISTRIES[launch.registry](launch, front.url, workers, key)
+    return next(filter(None, (unhealthy(each.url + launch.health_path, key) for each in leaders)), None)
 
 
-def unseen_ranks(launch: Launch, leaders: Sequence[Placed]) -> Reason | None:
+def unseen_ranks(launch: Launch, leaders: Sequence[Placed], key: str) -> Reason | None:
     """A router that takes a worker for one rank serves well enough, but spreads each session over all their caches."""
     *workers, front = leaders
     wanted = launch.ranks_per_worker * len(workers)
 
     def listed() -> int:
-        return _listing(ask(f"{front.url}/workers"), _router_workers).total()
+        return _listing(ask(f"{front.url}/workers", api_key=key), _router_workers).total()
 
     if launch.ranks_per_worker == 1 or wait_until(lambda: listed() >= wanted, _RANKS_TIMEOUT_S):
         return None

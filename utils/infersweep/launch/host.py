@@ -4,6 +4,7 @@ import os
 import socket
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,14 +15,15 @@ from infersweep.core.job import Job
 from infersweep.core.messages import count
 from infersweep.core.point import hardware_of
 from infersweep.core.result import Environment
-from infersweep.gpu.devices import Device, Gpus, detect
-from infersweep.gpu.idle import require_idle
+from infersweep.gpu.devices import Device, Gpus, NoDriverError, require_gpus
+from infersweep.gpu.idle import require_idle, require_no_unwatched_gpu
 from infersweep.gpu.sampler import sampler_argv
 from infersweep.launch.base import Launcher, Site, engine_env, launch_of
 from infersweep.launch.fleet import Fleet
 from infersweep.launch.identity import cpu_name, model_revision
-from infersweep.launch.layout import Node, Seat, seats_of
-from infersweep.launch.ports import free_port
+from infersweep.launch.labels import CPU, NO_IMAGE, Found
+from infersweep.launch.layout import Node, Placed, Seat, seats_of
+from infersweep.launch.ports import LOOPBACK, free_port
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,15 @@ class Host:
 
     @property
     def nodes(self) -> Sequence[Node]:
-        return [Node(socket.gethostname(), "127.0.0.1", free_port)]
+        return [Node(socket.gethostname(), LOOPBACK, free_port)]
 
     def devices_at(self, places: Sequence[int]) -> list[Device]:
         return [self.devices[place] for place in places] if self.devices else []
+
+    def listens(self, process: Placed) -> bool:
+        with suppress(OSError), socket.create_connection((process.address, process.port), timeout=5):
+            return True
+        return False
 
     def start_sampler(self, node: int, gpus: Sequence[int], out: Path, log: Path) -> Child | None:
         return Child(sampler_argv(out, self.devices_at(gpus)), log) if self.devices else None
@@ -50,15 +57,22 @@ class HostLauncher(Launcher):
         self.fleet = fleet
 
     @cached_property
-    def _detected(self) -> Gpus | None:
-        return detect()
+    def _driver(self) -> Gpus | NoDriverError:
+        try:
+            return require_gpus()
+        except NoDriverError as error:
+            return error
+
+    @property
+    def host_gpus(self) -> Gpus | None:
+        return self._driver if isinstance(self._driver, Gpus) else None
 
     def on_cpu(self, job: Job) -> bool:
-        return self.fleet.vendor == "none" or hardware_of(job.first.runner) == "cpu" or not _gpus_needed(job)
+        return self.fleet.vendor == "none" or hardware_of(job.first.runner) == CPU or not _gpus_needed(job)
 
     def gpus_for(self, job: Job) -> Gpus | None:
         """None where there is no driver, or the job runs on the CPU."""
-        return None if self.on_cpu(job) else self._detected
+        return None if self.on_cpu(job) else self.host_gpus
 
     def local_gpus(self, job: Job) -> int:
         return _gpus_needed(job) if self.gpus_for(job) else 0
@@ -69,6 +83,7 @@ class HostLauncher(Launcher):
     def environment(self, job: Job) -> Environment:
         gpus = self.gpus_for(job)
         return Environment(
+            image=job.deployment.image if self.runs_image else NO_IMAGE,
             fleet=self.fleet.name,
             hardware=gpus.devices[0].name if gpus and gpus.devices else cpu_name(),
             driver=gpus.driver if gpus else None,
@@ -79,19 +94,29 @@ class HostLauncher(Launcher):
     def seats(self, job: Job) -> list[Seat]:
         return seats_of(launch_of(job), max(1, _gpus_needed(job)))
 
+    def found(self, job: Job, gpus: tuple[str, ...] | None = None) -> Found:
+        why = f"none: fleet {self.fleet.name} says `vendor: none`" if self.on_cpu(job) else f"none: {self._driver}"
+        return Found(gpus=[device.name for device in self._devices(job, gpus)], why_no_gpu=why)
+
     def idle_devices(self, job: Job, site: Site) -> tuple[Device, ...]:
-        """The GPUs that --parallel chose, else the first visible ones, once nobody else is on them."""
+        """The job's GPUs, once nobody else is on them."""
+        if not self.on_cpu(job) and isinstance(self._driver, NoDriverError):
+            require_no_unwatched_gpu(self.fleet.vendor, self._driver)
+        require_idle(devices := self._devices(job, site.gpus))
+        return devices
+
+    def _devices(self, job: Job, chosen: tuple[str, ...] | None) -> tuple[Device, ...]:
+        """The GPUs that --parallel chose, else the first visible ones."""
         if not (gpus := self.gpus_for(job)):
             return ()
         if self.fleet.vendor not in (None, gpus.vendor):
             raise InfersweepError(
                 f"fleet {self.fleet.name} is for {self.fleet.vendor}, but this host has {gpus.vendor}"
             )
-        devices, needed = gpus.by_uuid(site.gpus) if site.gpus else gpus.devices, _gpus_needed(job)
+        devices, needed = gpus.by_uuid(chosen) if chosen else gpus.devices, _gpus_needed(job)
         if len(devices) < needed:
             raise InfersweepError(
                 f"the job needs {count(needed, 'GPU')}, and {len(devices)} of this host's {len(gpus.installed)} are "
                 "visible; check CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, narrow the rows, or choose a larger fleet"
             )
-        require_idle(devices[:needed])
         return devices[:needed]

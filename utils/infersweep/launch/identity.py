@@ -3,7 +3,6 @@
 import hashlib
 import os
 import platform
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -12,7 +11,6 @@ from pathlib import Path
 from infersweep.core import children
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Job
-from infersweep.core.messages import warn
 from infersweep.core.secrets import without_secrets
 
 _SAMPLE_BYTES = 1 << 16
@@ -31,9 +29,7 @@ def _version(argv: tuple[str, ...], env: tuple[tuple[str, str], ...]) -> str | N
         done = children.run(
             argv, env=without_secrets(os.environ) | dict(env), inherit_env=False, timeout_s=_VERSION_TIMEOUT_S
         )
-    except InfersweepError as error:
-        if shutil.which(argv[0], path=dict(env).get("PATH")):  # the boot will say that it is missing
-            warn(f"the engine's version is unknown: {error}")
+    except InfersweepError:  # the boot says what is wrong, and reuse goes by the program's contents
         return None
     return version_in(done.stdout, done.stderr)
 

@@ -1,19 +1,21 @@
 """Placing a launch's servers on nodes, and filling in the blanks that join them.
 
-A process's own blanks are HOST (to listen on), ADDRESS (how others reach its node), PORT and DIR. Any other name that
-ends in _PORT is one more free port, shared by the nodes of a replica. ROLE_N_NAME, such as PREFILL_0_PORT, is that
-blank of a role's Nth replica. A replica on several nodes also has NODES, NODE_RANK, LEADER_ADDRESS and FOLLOWERS
-(ADDRESS:PORT of its other nodes, joined by commas).
+A process's own blanks are HOST (to listen on), ADDRESS (how the other servers reach its node), PORT and DIR. Any other
+name that ends in _PORT is one more free port, shared by the nodes of a replica. ROLE_N_NAME, such as PREFILL_0_PORT, is
+that blank of a role's Nth replica. A replica on several nodes also has NODES, NODE_RANK, LEADER_ADDRESS and FOLLOWERS
+(ADDRESS:PORT of its other nodes, joined by commas). On one node all addresses are loopback, but for the HOST of a
+server to which we send requests ourselves.
 """
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.launch import BLANK, Launch, Server
+from infersweep.launch.ports import LOOPBACK
 
 _REFERENCE = re.compile(r"([A-Z]+)_(\d+)_([A-Z_]+)")
 
@@ -93,9 +95,9 @@ def gpus_by_node(seats: Sequence[Seat]) -> list[int]:
 
 
 class _Blanks:
-    def __init__(self, seats: Sequence[Seat], nodes: Sequence[Node], folder: Path) -> None:
+    def __init__(self, seats: Sequence[Seat], nodes: Sequence[Node], folder: Path, internal: Collection[str]) -> None:
         self._seats = {(seat.server.role.upper(), seat.replica, seat.rank): seat for seat in seats}
-        self._nodes, self._folder = nodes, folder
+        self._nodes, self._folder, self._internal = nodes, folder, internal
         self._ports: dict[tuple[str, str], int] = {}
 
     def _peer(self, seat: Seat, rank: int) -> Seat:
@@ -119,8 +121,10 @@ class _Blanks:
             return self._port(self._peer(seat, 0), name)
         if name == "FOLLOWERS":
             return self._followers(seat)
-        address, leader = (self._nodes[each.node].address for each in (seat, self._peer(seat, 0)))
-        known = {"HOST": address, "ADDRESS": address, "LEADER_ADDRESS": leader, "DIR": self._folder / seat.name}
+        alone, own = len(self._nodes) == 1, self._nodes[seat.node].address
+        address, leader = (LOOPBACK, LOOPBACK) if alone else (own, self._nodes[self._peer(seat, 0).node].address)
+        host = address if seat.server.role in self._internal else own
+        known = {"HOST": host, "ADDRESS": address, "LEADER_ADDRESS": leader, "DIR": self._folder / seat.name}
         return str((known | {"NODES": seat.ranks, "NODE_RANK": seat.rank}).get(name, f"@@{name}@@"))
 
     def placed(self, seat: Seat) -> Placed:
@@ -139,5 +143,6 @@ def ports_by_node(seats: Sequence[Seat]) -> list[int]:
     return list(map(next, counters))
 
 
-def place(seats: Sequence[Seat], nodes: Sequence[Node], folder: Path) -> list[Placed]:
-    return list(map(_Blanks(seats, nodes, folder).placed, seats))
+def place(seats: Sequence[Seat], nodes: Sequence[Node], folder: Path, internal: Collection[str] = ()) -> list[Placed]:
+    """Only other servers connect to those of the `internal` roles."""
+    return list(map(_Blanks(seats, nodes, folder, internal).placed, seats))

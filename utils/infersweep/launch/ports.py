@@ -17,6 +17,7 @@ import psutil
 from infersweep.core.children import tagged
 from infersweep.core.errors import InfersweepError
 
+LOOPBACK = "127.0.0.1"
 # Below the kernel's ephemeral range: during a long boot, an outgoing connection could take a port from there.
 _PORTS = range(10_000, 32_000)
 # An engine binds its port only minutes after we chose it, and SGLang and vLLM also take one more for each rank.
@@ -70,6 +71,31 @@ def taken_here(ports: Collection[int], tags: Collection[str]) -> set[int]:
         if files := [name for process in tagged(*tags) for name in _open_files(process)]:
             return taken_in(ports, "\n".join([*tables, *files]))
     return set()
+
+
+def is_this_host(address: str) -> bool:
+    return any(address == each.address for addresses in psutil.net_if_addrs().values() for each in addresses)
+
+
+def listener_at(host: str, port: int) -> psutil.Process | None:
+    """The eldest of the processes that listen there, if that is on this host and we may see them."""
+    with suppress(OSError, UnicodeError, psutil.Error):
+        reached = {str(found[4][0]) for found in socket.getaddrinfo(host, port)}
+        if any(is_this_host(address) or address.startswith(("127.", "0.")) for address in reached):
+            addresses = {(address, port) for address in (*reached, "0.0.0.0", "::")}
+            listening = (each for each in psutil.net_connections("tcp") if each.status == psutil.CONN_LISTEN)
+            owners = [psutil.Process(each.pid) for each in listening if each.pid and each.laddr in addresses]
+            return min(map(_eldest_at, owners), key=psutil.Process.create_time, default=None)
+    return None
+
+
+def _eldest_at(process: psutil.Process) -> psutil.Process:
+    """Workers that come and go may share their parent's socket, of which psutil names one holder."""
+    with suppress(psutil.Error):
+        sockets = {each.laddr for each in process.net_connections("tcp") if each.status == psutil.CONN_LISTEN}
+        if (parent := process.parent()) and any(each.laddr in sockets for each in parent.net_connections("tcp")):
+            return _eldest_at(parent)
+    return process
 
 
 def this_node(nodes: Collection[str]) -> str:

@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 
 from infersweep.core.errors import InfersweepError
-from infersweep.gpu.devices import detect
-from infersweep.gpu.idle import require_idle
+from infersweep.gpu.devices import NoDriverError, require_gpus
+from infersweep.gpu.idle import require_idle, require_no_unwatched_gpu
 from infersweep.launch.ports import free_port, this_node
 from infersweep.launch.shared_memory import require_shared_memory
 
@@ -37,7 +37,8 @@ class Facts:
     ports: list[int] = field(default_factory=list)
     visibility: list[dict[str, str]] = field(default_factory=list)  # for each share
     uuids: list[str] = field(default_factory=list)  # empty where there is no driver
-    hardware: str | None = None
+    gpus: list[str] = field(default_factory=list)  # their names
+    why_no_gpu: str = ""
     driver: str | None = None
 
 
@@ -59,26 +60,30 @@ def _share_without_driver(places: list[int], vendor: str | None) -> dict[str, st
 
 
 def _find_gpus(question: Question, facts: Facts) -> None:
-    environ = dict(os.environ)
-    if (gpus := detect(environ)) and gpus.vendor == "amd" and "ROCR_VISIBLE_DEVICES" in environ:
-        # Slurm writes one list into every vendor's variable, and ROCm would apply them one on top of the other.
-        gpus = detect({"ROCR_VISIBLE_DEVICES": environ["ROCR_VISIBLE_DEVICES"]})
-    if not gpus:
+    try:
+        gpus = require_gpus()
+    except NoDriverError as error:
+        require_no_unwatched_gpu(question.vendor, error)
+        facts.why_no_gpu = f"none: {error}"
         facts.visibility = [_share_without_driver(places, question.vendor) for places in question.shares]
         return
+    if gpus.vendor == "amd" and "ROCR_VISIBLE_DEVICES" in os.environ:
+        # Slurm writes one list into every vendor's variable, and ROCm would apply them one on top of the other.
+        gpus = require_gpus({"ROCR_VISIBLE_DEVICES": os.environ["ROCR_VISIBLE_DEVICES"]})
     devices = gpus.devices[: question.gpus]
     if len(devices) < question.gpus:
         raise InfersweepError(f"the job needs {question.gpus} GPUs here and sees {len(devices)}; check `gpus-per-node`")
     require_idle(devices)
     facts.visibility = [gpus.visibility([devices[place] for place in places]) for places in question.shares]
     facts.uuids = [device.uuid for device in devices]
-    facts.hardware, facts.driver = next((device.name for device in devices), None), gpus.driver
+    facts.gpus, facts.driver = [device.name for device in devices], gpus.driver
 
 
 def _answer(question: Question, facts: Facts) -> None:
     if not Path(question.folder).is_dir():
         raise InfersweepError(f"{question.folder} is not visible from here; put --out on a shared file system")
     if question.vendor == "none":
+        facts.why_no_gpu = "none: its fleet says `vendor: none`"
         facts.visibility = [{} for _ in question.shares]
     else:
         _find_gpus(question, facts)

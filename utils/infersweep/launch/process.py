@@ -10,12 +10,14 @@ from infersweep.core import children
 from infersweep.core.children import Child
 from infersweep.core.claims import claimed
 from infersweep.core.job import Job
+from infersweep.core.point import hardware_of
 from infersweep.gpu.devices import Gpus
 from infersweep.launch.base import Running, Site, engine_env, launch_of
 from infersweep.launch.deploy import Started, deploy
 from infersweep.launch.fleet import Fleet
 from infersweep.launch.host import Host, HostLauncher
 from infersweep.launch.identity import engine_version
+from infersweep.launch.labels import CPU
 from infersweep.launch.layout import Placed
 from infersweep.launch.ports import taken_here
 from infersweep.launch.shared_memory import (
@@ -56,7 +58,9 @@ class ProcessLauncher(HostLauncher):
         for server in launch.servers:
             advice = f"install {launch.engine} on this host, or choose a fleet that runs its image with --fleet"
             children.require_program(server.argv[0], advice, {**os.environ, **self.fleet.env, **server.env}.get("PATH"))
-        machines = _Processes(self.idle_devices(job, site), self.fleet, self.gpus_for(job))
+        # An engine takes any GPU that it sees, so one whose rows say `cpu` is shown none.
+        gpus = self.host_gpus if hardware_of(job.first.runner) == CPU else self.gpus_for(job)
+        machines = _Processes(self.idle_devices(job, site), self.fleet, gpus)
         with ExitStack() as stack:
             if shared := launch.shared_memory:
                 require_shared_memory(shared.gb * sum(worker.replicas for worker in launch.workers))

@@ -11,6 +11,7 @@ from infersweep.core.messages import warn
 from infersweep.core.names import flag, result_name
 from infersweep.core.point import Agentic, Component, FixedLength, Kind, MultiNode, Parallelism, Point, Role
 from infersweep.core.secrets import without_secrets
+from infersweep.launch.scheduler import SLURM_CREDENTIAL
 
 _SIZES = ("TP", "PP_SIZE", "DCP_SIZE", "PCP_SIZE")
 # A script branches on these, so one that the job does not set must not come from the runner's shell either.
@@ -22,7 +23,7 @@ _OF_ONE_SHAPE = re.compile(
 _RESERVED = re.compile(
     r"BASH\w*|ENV|SHELLOPTS|PS4|PROMPT_COMMAND|IFS|PATH|LD_PRELOAD|LD_AUDIT|RESULT_FILENAME|GITHUB_\w+"
 )
-_SECRETS = ("HF_TOKEN", "SLURM_JWT")
+_SECRETS = ("HF_TOKEN", SLURM_CREDENTIAL)
 _MODAL_SECRETS = ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET")
 _PASS_ENV = re.compile(r"^[ \t]*#[ \t]*pass-env:(.*)", re.MULTILINE)
 

@@ -2,18 +2,20 @@
 
 import json
 import os
+import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from infersweep.core import children
 from infersweep.core.children import Child
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Job
 from infersweep.core.launch import Launch
-from infersweep.core.messages import warn
+from infersweep.core.messages import say, warn
 from infersweep.core.result import Environment
 from infersweep.gpu import sampler
 from infersweep.launch import ports, probe, shared_memory
@@ -23,6 +25,7 @@ from infersweep.launch.deploy import Started, deploy
 from infersweep.launch.enroot import image_file, imported, is_whole, pyxis_options
 from infersweep.launch.fleet import Fleet, SlurmSettings
 from infersweep.launch.identity import engine_version, files_identity, model_revision
+from infersweep.launch.labels import NO_IMAGE, Found, require_labels
 from infersweep.launch.layout import Node, Placed, Seat, gpus_by_node, ports_by_node, seats_of
 from infersweep.launch.scheduler import (
     SLURM_CREDENTIAL,
@@ -36,6 +39,11 @@ from infersweep.launch.scheduler import (
 )
 
 _PROBE_TIMEOUT_S = 600
+_SURVEY_LIMIT_MIN = 12  # the probe's time, and short enough for the gaps between others' jobs
+_CONNECT = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2])), timeout=5)"
+# What each fleet's nodes last said, so that a run queues at most once for the asking.
+_last_seen: dict[tuple[str, SlurmSettings], Sequence[probe.Facts]] = {}
+_surveying = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,9 @@ class _Steps:
 
     @property
     def nodes(self) -> Sequence[Node]:
-        return [Node(each.name, str(each.address), iter(each.ports).__next__) for each in self.facts]
+        nodes = [Node(each.name, str(each.address), iter(each.ports).__next__) for each in self.facts]
+        is_here = len(nodes) == 1 and ports.is_this_host(nodes[0].address)
+        return [replace(nodes[0], address=ports.LOOPBACK)] if is_here else nodes
 
     def _visibility(self, seat: Seat) -> dict[str, str]:
         neighbours = [each for each in self.seats if each.node == seat.node]
@@ -76,6 +86,14 @@ class _Steps:
             command = children.guarded(command, self.slurm.python)
         argv = [*self._srun(process), *self.slurm.srun_args, *command]
         return slurm_child(argv, log, secrets, secrets=self.fleet.pass_env)
+
+    def listens(self, process: Placed) -> bool:
+        """Asked on its node, since it may listen on loopback."""
+        command = [self.slurm.python, "-c", _CONNECT, process.address, str(process.port)]
+        with suppress(InfersweepError):
+            ask_slurm(*self.allocation.srun([self.allocation.nodes[process.seat.node]]), *command)
+            return True
+        return False
 
     def taken_ports(self, started: Started) -> list[Placed]:
         wanted: dict[str, list[int]] = defaultdict(list)
@@ -113,6 +131,7 @@ class SlurmLauncher(Launcher):
         self.fleet = with_model_cache(fleet) if fleet.enroot else fleet
         self._slurm = fleet.slurm
         self.runs_image = bool(fleet.enroot)
+        self._nodes: Sequence[probe.Facts] = ()  # of the last boot or survey
 
     def local_gpus(self, job: Job) -> None:
         return None
@@ -124,7 +143,35 @@ class SlurmLauncher(Launcher):
         else:
             version = engine_version(job.launch.version_argv, env) if job.launch else None
         revision = model_revision(job, {**os.environ, **env})
-        return Environment(self.fleet.name, partition_hardware(self._slurm), None, version, revision)
+        gpu = ", ".join(sorted({name for node in self._nodes for name in node.gpus})) or None
+        driver = ", ".join(sorted({node.driver for node in self._nodes if node.driver})) or None
+        image = job.deployment.image if self.runs_image else NO_IMAGE
+        hardware = partition_hardware(self._slurm)
+        return Environment(self.fleet.name, hardware, driver, version, revision, image=image, gpu=gpu)
+
+    def found(self, job: Job, gpus: tuple[str, ...] | None = None) -> Found:
+        if not self._nodes:
+            return Found()
+        blind = [node for node in self._nodes if node.why_no_gpu][:1]
+        where = f"node {', '.join(node.name for node in blind or self._nodes)}"
+        if blind:
+            return Found(where, (), blind[0].why_no_gpu)
+        return Found(where, [name for node in self._nodes for name in node.gpus])
+
+    def survey(self, job: Job, cancel: threading.Event) -> None:
+        """One node is taken as a job takes it, which is what the site is known to allow, and given back at once."""
+        with _surveying, TemporaryDirectory() as folder:
+            if not (known := _last_seen.get((self.fleet.name, self._slurm))):
+                require_slurm(*SLURM_PROGRAMS)
+                say(f"asking a node of {self.fleet.name} for its GPUs and its driver")
+                site, slurm = Site(Path(folder), self.fleet.name, cancel=cancel), self._slurm
+                short = replace(slurm, time_limit_min=min(slurm.time_limit_min, _SURVEY_LIMIT_MIN))
+                with allocate(short, 1, self._gpus_to_ask([1]), 1, site) as allocation:
+                    known = self._probe(allocation, [probe.Question("/", self.fleet.vendor, None, 1, [], 0)], site)
+            self._remember(known)
+
+    def _remember(self, nodes: Sequence[probe.Facts]) -> None:
+        self._nodes = _last_seen[self.fleet.name, self._slurm] = nodes
 
     def _prepare(self, job: Job, site: Site) -> Path | None:
         require_slurm(*SLURM_PROGRAMS)
@@ -138,8 +185,8 @@ class SlurmLauncher(Launcher):
             vendor, interface = self.fleet.vendor, self._slurm.interface
             yield probe.Question(str(site.folder), vendor, interface, gpus, shares, port_count, shared_gb)
 
-    def _probe(self, launch: Launch, allocation: Allocation, seats: Sequence[Seat], site: Site) -> list[probe.Facts]:
-        questions = dict(zip(allocation.nodes, map(asdict, self._questions(launch, seats, site)), strict=False))
+    def _probe(self, allocation: Allocation, asked: Iterable[probe.Question], site: Site) -> list[probe.Facts]:
+        questions = dict(zip(allocation.nodes, map(asdict, asked), strict=False))
         argv = [*allocation.srun(list(questions)), self._slurm.python, "-m", probe.__name__, json.dumps(questions)]
         what = f"the nodes need a Python with infersweep (`slurm.python` is {self._slurm.python}): their check"
         lines = site.complete(what, slurm_child(argv, site.folder / "nodes.log"), _PROBE_TIMEOUT_S).splitlines()
@@ -166,10 +213,10 @@ class SlurmLauncher(Launcher):
             except InfersweepError as error:
                 warn(f"files of the KV offload may be left in /dev/shm of {', '.join(allocation.nodes)}: {error}")
 
-    def _gpus_to_ask(self, seats: Sequence[Seat]) -> int:
+    def _gpus_to_ask(self, by_node: Sequence[int]) -> int:
         if self.fleet.vendor == "none":
             return 0
-        return self._slurm.gpus_per_node if self._slurm.exclusive else max(gpus_by_node(seats))
+        return self._slurm.gpus_per_node if self._slurm.exclusive else max(by_node)
 
     @contextmanager
     def boot(self, job: Job, site: Site) -> Iterator[Running]:
@@ -178,8 +225,10 @@ class SlurmLauncher(Launcher):
         image = self._prepare(job, site)
         mpi = any(seat.ranks > 1 and seat.server.span and seat.server.span.mpi for seat in seats)
         tasks = self._slurm.gpus_per_node if mpi else 1
-        with allocate(self._slurm, len(gpus_by_node(seats)), self._gpus_to_ask(seats), tasks, site) as allocation:
-            facts = self._probe(launch, allocation, seats, site)
+        by_node = gpus_by_node(seats)
+        with allocate(self._slurm, len(by_node), self._gpus_to_ask(by_node), tasks, site) as allocation:
+            self._remember(facts := self._probe(allocation, self._questions(launch, seats, site), site))
+            require_labels(job, self.found(job))
             steps = _Steps(self.fleet, self._slurm, job, image, allocation, seats, facts)
             with self._shared_memory_removed(launch, allocation), deploy(launch, seats, steps, site) as servers:
                 yield servers

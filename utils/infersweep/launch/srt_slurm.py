@@ -205,7 +205,7 @@ def _apply(job: Job, fleet: Fleet, recipe: SrtRecipe, program: Path, name: str, 
         "RUNNER_NAME": name,  # srtctl names the job after this where it is set, as it is on every GitHub runner
     }
     argv = [str(program), "apply", "-f", str(recipe_file), "--tags", f"infersweep,{fleet.name}"]
-    applying = slurm_child(argv, site.folder / "srtctl.log", free_form_settings(job) | env, cwd=folder)
+    applying = slurm_child(argv, site.folder / "srtctl.log", free_form_settings(job) | env, folder, fleet.pass_env)
     if not (found := re.search(r"\bJob (\d+)", plain(site.complete("srtctl", applying, _SUBMIT_TIMEOUT_S)))):
         raise InfersweepError(f"srtctl named no job: it {applying.obituary()}")
     say(f"srt-slurm runs {job.id} as job {found[1]}")

@@ -43,7 +43,10 @@ _ALWAYS: dict[type, str] = {
     "tokenizer seed idle_timeout_s max_failed_share request_rate burstiness prefix_len goodput workers agentic evals",
 }
 # These decide how we wait for a server and describe it, not how it performs.
-_NEVER: dict[type, str] = {Launch: "boot_timeout_s version_argv health_path shared_memory ranks_per_worker"}
+_NEVER: dict[type, str] = {
+    Launch: "boot_timeout_s version_argv health_path shared_memory ranks_per_worker",
+    Server: "api_key",
+}
 
 
 def _default_of(field: Field[Any]) -> object:

@@ -148,7 +148,8 @@ def anchors_of_results(results: Sequence[Result]) -> Offered:
     offered, by_fingerprint = Offered(), {result.planned.fingerprint: result for result in results}
     for row in aggregate(results):
         result = by_fingerprint[row["infersweep"]["fingerprint"]]
-        offered.add(record_of(row, str(result.planned.point)), result.launch)
+        point = result.planned.point  # its image stands for the build, as in the points that will be asked about
+        offered.add(record_of(row | {"image": point.deployment.image}, str(point)), result.launch)
     return offered
 
 

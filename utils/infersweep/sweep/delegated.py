@@ -25,10 +25,7 @@ from infersweep.sweep.left_results import JUDGES, RESULT_MISSING, Left
 from infersweep.sweep.power import PowerAudit, audit_left_files
 
 DELEGATE_FAILED = "delegate_failed"
-_DEFINING_SETTINGS = (
-    *("load.request-rate", "load.prefix-len", "load.range-ratio"),
-    *("agentic.traces", "agentic.dataset", "agentic.revision", "evals.task", "evals.data"),
-)
+_DEFINING_SETTINGS = ("load.request-rate", "load.prefix-len", "load.range-ratio", "evals.task", "evals.data")
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from infersweep.core.result import Environment, Reason
 from infersweep.engines.catalog import Catalog
 from infersweep.launch.base import Delegate, Launcher
 from infersweep.launch.endpoint import EndpointLauncher
-from infersweep.launch.fleets import launcher_for
+from infersweep.launch.fleets import launcher_for, require_chosen_fleet
 from infersweep.launch.inputs import Inputs
+from infersweep.launch.labels import require_labels
 from infersweep.sweep.here import launch_here
 from infersweep.sweep.ladder import Ladder
 from infersweep.sweep.ledger import Turn
@@ -21,15 +22,16 @@ from infersweep.sweep.session import JobRecorder, Session
 
 def launcher_of(job: Job, options: RunOptions) -> Launcher | Delegate:
     if options.endpoint:
-        return EndpointLauncher(options.endpoint)
+        return EndpointLauncher(options.endpoint, job)
     return launcher_for(job, options.repository, options.fleet, options.runner_name)
 
 
-def run_job(job: Job, session: Session, gpus: tuple[str, ...] | None = None) -> None:
-    job = replace(job, launch=launch_here(job, session.options.endpoint))
+def run_job(planned: Job, session: Session, gpus: tuple[str, ...] | None = None) -> None:
+    job = replace(planned, launch=launch_here(planned, session.options.endpoint))
     recorder = JobRecorder(job, session, Environment(session.options.fleet or "local"), gpus)
     try:
-        launcher = launcher_of(job, session.options)
+        launcher = launcher_of(planned, session.options)
+        _require_labels(job, launcher, session, gpus)
         with session.progress.waiting(f"asking which {job.deployment.framework} is here"):
             recorder.environment = launcher.environment(job)
         # What a delegate runs is the site's command, not ours.
@@ -50,6 +52,17 @@ def run_job(job: Job, session: Session, gpus: tuple[str, ...] | None = None) -> 
         Ladder(recorder, launcher, launch, turns).climb()
     else:
         recorder.fail(turns, Reason("launch_refused", job.reason or "the job has no launch"))
+
+
+def _require_labels(job: Job, launcher: Launcher | Delegate, session: Session, gpus: tuple[str, ...] | None) -> None:
+    """Before anything is reused, since an earlier result may carry the same wrong label."""
+    options = session.options
+    if not (options.fleet or options.endpoint):
+        require_chosen_fleet(job, options.repository, options.runner_name)
+    if isinstance(launcher, Launcher) and job.launch:
+        if any(result.environment.driver for result in session.ledger.candidates(job)):
+            launcher.survey(job, session.cancel)
+        require_labels(job, launcher.found(job, gpus))
 
 
 def _trace_revision(job: Job) -> str | None:

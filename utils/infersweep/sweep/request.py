@@ -2,25 +2,27 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from infersweep.core.errors import UsageError
 from infersweep.core.job import Job, Plan
-from infersweep.core.messages import warn
-from infersweep.core.point import Point
+from infersweep.core.messages import say, warn
+from infersweep.core.point import Kind, Point
 from infersweep.core.repository import Repository
 from infersweep.engines.recipes import Recipe
 from infersweep.evals.settings import parse_limit
 from infersweep.launch.endpoint import EndpointLauncher
 from infersweep.launch.fleets import find_fleet
+from infersweep.plan.eval_marks import WHY_NO_EVAL
 from infersweep.plan.jobs import plan_jobs
 from infersweep.plan.matrix import expand
 from infersweep.plan.points import points_of
 from infersweep.plan.selection import Selection
 from infersweep.results.power.audit import power_is_required
 from infersweep.sweep.options import RunOptions
+from infersweep.sweep.relabel import points_as_found
 from infersweep.sweep.reuse import finished_in
 
 Planner = Callable[[Sequence[Point]], Sequence[Job]]
@@ -38,6 +40,7 @@ class Request:
     fleet: str | None = None
     endpoint: str | None = None
     parallel: bool = False
+    relabel: bool = False
     require_power: bool = False
     reuse_from: Path | None = None
     eval_task: str | None = None
@@ -83,20 +86,40 @@ def planner_for(selection: Selection, request: Request, repository: Repository) 
     )
 
 
-def plan_for(selection: Selection, request: Request, planner: Planner) -> Plan:
+def plan_for(selection: Selection, request: Request, planner: Planner, repository: Repository) -> Plan:
     if request.agentx_fast and request.duration_override:
         warn("--agentx-fast sets the time itself, so --duration-override is ignored")
     points = points_of(expand(selection), duration_s=request.duration_override, agentx_fast=request.agentx_fast)
-    return Plan(tuple(planner(points)), request.repeats)
+    kinds = {point.kind for point in points}
+    if (request.eval_task or request.eval_limit) and Kind.EVAL not in kinds:
+        warn(f"--eval-task and --eval-limit have no effect, since no eval is planned: {WHY_NO_EVAL}")
+    if request.traces and Kind.AGENTIC not in kinds:
+        warn("--traces has no effect, since no agentic point is planned")
+    plan = Plan(tuple(planner(points)), request.repeats)
+    if request.relabel:
+        points = points_as_found(plan, _options(request, repository), may_queue=not request.dry_run)
+        return Plan(tuple(planner(points)), request.repeats)
+    return plan
 
 
-def options_for(plan: Plan, request: Request, repository: Repository) -> RunOptions:
-    return RunOptions(
+def _options(request: Request, repository: Repository) -> RunOptions:
+    options = RunOptions(
         repository=repository,
         fleet=request.fleet,
         endpoint=request.endpoint and EndpointLauncher(request.endpoint).url,
         resume=request.resume,
-        reuse=finished_in(request.reuse_from, plan) if request.reuse_from else (),
         require_power=request.require_power or power_is_required(os.environ),
         parallel=request.parallel,
     )
+    if request.relabel and not request.endpoint:  # whichever fleet is found here counts as chosen
+        return replace(options, fleet=find_fleet(repository, request.fleet, options.runner_name).name)
+    return options
+
+
+def options_for(plan: Plan, request: Request, repository: Repository) -> RunOptions:
+    options = _options(request, repository)
+    reuse = finished_in(request.reuse_from, plan) if request.reuse_from else []
+    if reuse and options.endpoint and not EndpointLauncher(options.endpoint).process():
+        say(f"nothing is reused: {options.endpoint} is no process of this host, so it may be another server by now")
+        return options
+    return replace(options, reuse=reuse)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from infersweep.core.errors import Fault, InfersweepError, InputError, suggestion
+from infersweep.core.errors import Fault, InfersweepError, InputError
 from infersweep.core.messages import count
 from infersweep.core.point import Kind, Point
 from infersweep.core.repository import Repository
@@ -13,8 +13,9 @@ from infersweep.engines.catalog import Catalog, Rendered, catalog_faults
 from infersweep.engines.idle_recipes import idle_recipes
 from infersweep.engines.releases import UnknownFlag
 from infersweep.evals.settings import EvalSettings
-from infersweep.evals.task_files import task_faults, task_files_in, task_name
+from infersweep.evals.task_files import task_faults, task_files_in
 from infersweep.evals.tasks import EvalTask
+from infersweep.evals.thresholds import idle_thresholds, read_thresholds
 from infersweep.launch.fleets import fleet_faults, srt_recipe_faults
 from infersweep.plan.changelog import read_changelog
 from infersweep.plan.configs import Masters, inspect_masters
@@ -25,7 +26,6 @@ from infersweep.plan.reach import Reach
 from infersweep.plan.rows import dram_budget_gb
 from infersweep.plan.selection import Evals, Selection
 from infersweep.plan.surprises import unlisted_runners
-from infersweep.results.evals.gate import Thresholds
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def _changelog_faults(repository: Repository) -> list[Fault]:
 
 
 def _threshold_faults(repository: Repository) -> list[Fault]:
-    Thresholds.of(repository)
+    read_thresholds(repository)
     return []
 
 
@@ -159,14 +159,6 @@ def _chosen_task_faults(repository: Repository, points: list[Point]) -> list[Fau
     return faults
 
 
-def _idle_thresholds(repository: Repository) -> Iterator[str]:
-    """A misspelt task would be held to the fallback instead, and pass unnoticed."""
-    files = [path for folder in repository.eval_folders for path in task_files_in(folder)]
-    known = {name for path in files if (name := task_name(path))}
-    for task in sorted(Thresholds.of(repository).tasks - known):
-        yield f'a threshold names the task "{task}", which no file of evals/ defines; {suggestion(task, known)}'
-
-
 def check_repository(repository: Repository) -> Findings:
     if not repository.master_files:
         advice = "run this in a sweep repository, or make one with `infersweep init`"
@@ -188,7 +180,7 @@ def check_repository(repository: Repository) -> Findings:
         return Findings(faults, [])
     warnings = [*unlisted_runners(masters, configs), *_unlaunchable(repository, masters, points)]
     warnings += idle_recipes(catalog, rendered)
-    warnings += _idle_thresholds(repository)
+    warnings += idle_thresholds(repository, {point.deployment.model_prefix for point in points})
     faults = srt_recipe_faults(repository, points) + _trace_faults(repository, points)
     faults += _chosen_task_faults(repository, points)
     flags = _flag_findings(repository, masters, rendered)

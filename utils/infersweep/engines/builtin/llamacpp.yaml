@@ -16,6 +16,7 @@ aliases:
   -ub: --ubatch-size
   -sm: --split-mode
 dialect: {keep-alive: false}  # it closes the connection after a stream, whatever its headers say
+api-key: [LLAMA_API_KEY]
 version-command: [llama-server, --version]
 boot-timeout-s: 600
 

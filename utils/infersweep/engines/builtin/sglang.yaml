@@ -15,6 +15,7 @@ aliases:
   --data-parallel-size: --dp-size
   --attention-data-parallel-size: --attn-dp-size
   --decode-context-parallel-size: --dcp-size
+api-key: [--api-key]
 version-command: [python3, -c, "import importlib.metadata as m; print(m.version('sglang'))"]
 releases:
   # Dynamo's and NGC's images hold SGLang under version numbers of their own.

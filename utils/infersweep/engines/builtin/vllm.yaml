@@ -12,6 +12,7 @@ aliases:
   -dcp: --decode-context-parallel-size
   -pcp: --prefill-context-parallel-size
   -sc: --speculative-config
+api-key: [VLLM_API_KEY]
 version-command: [vllm, --version]
 releases:
   images: ['(?:^|/)vllm/vllm-openai(?:-[a-z]+)?:v(\d[\w.]*)']

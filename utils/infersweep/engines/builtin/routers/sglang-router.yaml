@@ -13,6 +13,7 @@ flags:
   --policy: "{{ kind == 'agentic' and 'manual' }}"  # a key stays where it first went; 0.3.2 has no consistent_hashing
   --dp-aware: "{{ kind == 'agentic' and dp_attention and not kv_transfer }}"
   --request-timeout-secs: "{{ kind == 'agentic' and 86400 }}"
+api-key: [--api-key]
 session-header: X-SMG-Routing-Key
 ranks-per-worker: "{{ tp if kind == 'agentic' and dp_attention and not kv_transfer else 1 }}"
 registry: sglang-router

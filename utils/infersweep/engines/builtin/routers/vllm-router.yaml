@@ -13,6 +13,7 @@ flags:
   --policy: "{{ kind == 'agentic' and 'consistent_hash' }}"
   --intra-node-data-parallel-size: "{{ kind == 'agentic' and dp_attention and not kv_transfer and tp }}"
   --request-timeout-secs: "{{ kind == 'agentic' and 86400 }}"
+api-key: [--api-key, OPENAI_API_KEY]  # between prefill and decode it sends the second
 session-header: X-Session-ID
 ranks-per-worker: "{{ tp if kind == 'agentic' and dp_attention and not kv_transfer else 1 }}"
 registry: sglang-router  # it lists its workers in the same way
