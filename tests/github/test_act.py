@@ -159,8 +159,9 @@ def test_a_failing_canary_starts_nothing_else(hub, project):
 
 def test_one_job_fails_the_rest_is_collected_and_a_retry_measures_only_what_is_missing(hub, project, paced_binary):
     broken = project.root.parent / "broken"
-    broken.mkdir()  # a file that the command names would count as its input, and all would be measured again
-    script = f'[ ! -e {broken} ] || case "$*" in *"ttft-ms 7"*) exit 3;; esac; exec {paced_binary} "$@"'
+    broken.touch()
+    # By its plain name the marker would be an input of every job, and all would be measured again once it is gone.
+    script = f'[ ! -e {broken}* ] || case "$*" in *"ttft-ms 7"*) exit 3;; esac; exec {paced_binary} "$@"'
     engine = {"engines/paced.yaml": dump(paced_engine(paced_binary) | {"command": ["sh", "-c", script, "engine"]})}
     pull = project.open_pull(["non-canary-full-sweep-enabled"], files=engine | recipe("slow", {"--ttft-ms": 7}))
     run, *trigger = project.pull_event(pull)
@@ -170,7 +171,7 @@ def test_one_job_fails_the_rest_is_collected_and_a_retry_measures_only_what_is_m
     assert f"{SLOW} 48_16 tp1 conc 2: engine_exited" in first.log
     kept = first.rows
 
-    broken.rmdir()
+    broken.unlink()
     run.attempt = 2
     second = act(hub, run, *trigger)
     assert run.conclusion == "success"
