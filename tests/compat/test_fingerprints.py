@@ -70,4 +70,5 @@ def test_every_field_that_can_change_a_number_is_hashed(job):
         if hashed(**parts | {part: changed}) == hashed(**parts)
     }
     labels = {"max_conc", "exp_name", "config_key", "recipe_fingerprint"}
-    assert ignored == labels | {"boot_timeout_s", "version_argv", "health_path", "shared_memory", "ranks_per_worker"}
+    waiting = {"boot_timeout_s", "version_argv", "health_path", "shared_memory", "ranks_per_worker", "api_key"}
+    assert ignored == labels | waiting

@@ -59,10 +59,11 @@ def write_artifacts(folder):
 
 def cost(folder):
     start = time.perf_counter()
-    process = subprocess.Popen([*INFERSWEEP, "collect", folder.name, "--out", "out"], cwd=folder.parent)
+    out = folder.with_name(f"{folder.name}-out")
+    process = subprocess.Popen([*INFERSWEEP, "collect", folder.name, "--out", out], cwd=folder.parent)
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
-    assert status == 0 and len(orjson.loads((folder.parent / "out/agg_bmk.json").read_bytes())) == JOBS * len(LADDER)
+    assert status == 0 and len(orjson.loads((out / "agg_bmk.json").read_bytes())) == JOBS * len(LADDER)
     print(f"{folder.name}: {usage.ru_utime:.1f} s of user time, {usage.ru_stime:.1f} s of system time")
     return seconds, usage.ru_maxrss / 1024
 

@@ -1,5 +1,6 @@
 """From artifacts to `agg_bmk.json` and its siblings: one row a point, held against the plan where there is one."""
 
+from functools import cache
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -50,21 +51,22 @@ class Collected:
 
     def refuse_to_lose(self, out: Path) -> None:
         """Only an earlier collection is replaced, and only by one that has all its points, with as many repeats."""
-        folder, now = RunFolder(out), _measurements([*self.rows, *self.eval_rows], out)
+        folder, now = RunFolder(out), cache(lambda: _measurements([*self.rows, *self.eval_rows], out))
         refuse_to_replace(out / RUN_STATS_FILE, "a collection's job counts", _is_run_stats)
         for path in (folder.rows_file, folder.eval_rows_file, out / ALL_ROWS_FILE):
             refuse_to_replace(path, "an earlier collection", self._is_earlier)
-            if path.is_file() and path.stat().st_size and (lost := _measurements(_rows_in(path), path) - now):
+            if path.is_file() and path.stat().st_size and (lost := _measurements(_rows_in(path), path) - now()):
                 what = f"{count(lost.total(), 'measurement')} that these artifacts lack"
                 raise UsageError(f"{path} has {what}; choose another --out, or remove the file")
 
     def _is_earlier(self, path: Path) -> bool:
         """A run's own rows have the same name, but no sibling with all rows. Writing them again loses nothing."""
-        earlier, now = of_rows(_rows_in(path), str(path)), of_rows([*self.rows, *self.eval_rows])
+        earlier = of_rows(_rows_in(path), str(path))
+        if (path.parent / ALL_ROWS_FILE).is_file():
+            return True
+        now = of_rows([*self.rows, *self.eval_rows])
         same = {row.key for row in earlier.records} <= {row.key for row in now.records}
-        return (path.parent / ALL_ROWS_FILE).is_file() or (
-            same and {*map(repr, earlier.scores)} <= {*map(repr, now.scores)}
-        )
+        return same and {*map(repr, earlier.scores)} <= {*map(repr, now.scores)}
 
     def write(self, out: Path, clusters: Clusters) -> None:
         """A dashboard takes each element of a `results_*` artifact for a benchmark, so there an eval is nested."""
