@@ -20,7 +20,7 @@ from infersweep.results.history import read_results
 from infersweep.results.store import RunFolder
 from infersweep.tune.search.trials import Trial
 from infersweep.tune.session import Ending, Session
-from tests.support import infersweep
+from tests.support import infersweep, losses
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -28,20 +28,11 @@ def stored(request, tmp_path):
     return shutil.copytree(Path(__file__).with_name(f"v{request.param}"), tmp_path / "stored")
 
 
-def holds(new, old):
-    """A later version may add to a row."""
-    if isinstance(old, dict):
-        return all(key in new and holds(new[key], value) for key, value in old.items())
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == old
-
-
 def test_a_run_folder_gives_the_rows_that_it_published(stored):
     infersweep("collect", "run", "--out", "again", cwd=stored)
     again, published = (json.loads((stored / name / "agg_bmk.json").read_text()) for name in ("again", "run"))
     assert len(published) == 4
-    assert all(holds(new, old) for new, old in zip(again, published, strict=True))
+    assert losses(again, published) == []
 
 
 @pytest.mark.parametrize("source", ["run", "run/agg_bmk.json", "history.db"])
@@ -65,7 +56,7 @@ def test_every_stored_file_is_saved_again_with_no_key_lost(stored):
         if isinstance(old := json.loads(path.read_text()), dict):
             seen.add(name := old["format"].removeprefix("infersweep-"))
             save(path, name, load(path, name, kinds[name]))
-            assert holds(json.loads(path.read_text()), old | {"format_version": FORMAT_VERSION}), path
+            assert losses(json.loads(path.read_text()), old | {"format_version": FORMAT_VERSION}) == [], path
     assert seen == set(kinds)
 
 

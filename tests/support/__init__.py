@@ -65,3 +65,14 @@ def write_files(root, files):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
     return root
+
+
+def losses(new, old, at=""):
+    """Where a JSON value no longer holds what an older one did. An object may gain keys."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [loss for key in old for loss in losses(new.get(key, "(gone)"), old[key], f"{at}.{key}")]
+    if isinstance(old, list) and isinstance(new, list) and len(new) == len(old):
+        return [
+            loss for place, pair in enumerate(zip(new, old, strict=True)) for loss in losses(*pair, f"{at}[{place}]")
+        ]
+    return [] if new == old else [f"{at}: {old!r:.200} became {new!r:.200}"]

@@ -1,10 +1,10 @@
 """From artifacts to `agg_bmk.json` and its siblings: one row a point, held against the plan where there is one."""
 
-from functools import cache
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from infersweep.core import stored
