@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from infersweep.load.agentic.lanes import Lanes, Place, froze, plan_warmup
-from infersweep.load.agentic.settings import ReplaySettings
-from infersweep.load.agentic.traces import read_sessions
-from infersweep.load.loop import Timer
-from infersweep.load.outcome import Cause, Outcome
+from infersweep.loadgen.agentic.lanes import Lanes, Place, froze, plan_warmup
+from infersweep.loadgen.agentic.settings import ReplaySettings
+from infersweep.loadgen.agentic.traces import read_sessions
+from infersweep.loadgen.loop import Timer
+from infersweep.loadgen.outcome import Cause, Outcome
 from tests.support.traces import call, coding_session, jsonl, session, subagent
 
 START = 1000
@@ -67,7 +67,7 @@ def replay(plays, monkeypatch):
 
     def run(*sessions, duration_s, cause=None, first_call=0, **settings):
         client, supply = SimulatedClient(cause), plays(*sessions)
-        monkeypatch.setattr("infersweep.load.agentic.lanes.monotonic", lambda: client.now)
+        monkeypatch.setattr("infersweep.loadgen.agentic.lanes.monotonic", lambda: client.now)
         lanes = Lanes(client, compose, supply, ReplaySettings(**settings))
         lanes.start([Place(next(supply), first_call) for _ in sessions], duration_s)
         client.run()

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from infersweep.core.errors import InfersweepError, InputError
-from infersweep.load.agentic.prompts import Play, corpus_of
-from infersweep.load.agentic.settings import ReplaySettings
-from infersweep.load.agentic.traces import fitting_sessions, read_sessions
-from infersweep.load.tokenizer import load_tokenizer
+from infersweep.loadgen.agentic.prompts import Play, corpus_of
+from infersweep.loadgen.agentic.settings import ReplaySettings
+from infersweep.loadgen.agentic.traces import fitting_sessions, read_sessions
+from infersweep.loadgen.tokenizer import load_tokenizer
 from tests.support import ROOT, shared, write_files
 from tests.support.tokenizer import write_tokenizer
 from tests.support.traces import call, coding_session, jsonl, session, subagent

@@ -7,7 +7,7 @@ import pytest
 from infersweep.core.point import Agentic, Deployment, Kind, MultiNode, Parallelism, Point, Role
 from infersweep.results.agentic.export import Export, Record, Series
 from infersweep.results.agentic.rows import raw_result
-from tests.load.scripted import END, HEAD, chunk, delta, event, scripted_server, usage
+from tests.loadgen.scripted import END, HEAD, chunk, delta, event, scripted_server, usage
 from tests.support.sweeps import results_of, run_toy
 from tests.support.traces import agentic_config, call, jsonl, replay_repository, session
 

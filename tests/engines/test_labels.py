@@ -10,7 +10,7 @@ from infersweep.core.point import Agentic, Component, FixedLength, Kind, KvOfflo
 from infersweep.core.repository import Repository
 from infersweep.engines.catalog import Catalog
 from infersweep.engines.recipes import Recipe
-from infersweep.load.wire import request_body
+from infersweep.loadgen.wire import request_body
 from tests.support import ROOT, write_files
 from tests.support.launches import point_of
 from tests.support.slurm import write_program

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from infersweep.launch.served import Served, match
-from tests.load.scripted import answer, scripted_server
+from tests.loadgen.scripted import answer, scripted_server
 from tests.support import eventually
 from tests.support.gpus import FakeGpus
 from tests.support.launches import alive, job_of, point_of

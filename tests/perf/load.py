@@ -9,9 +9,9 @@ import tempfile
 import time
 from dataclasses import replace
 
-from infersweep.load.benchmark import Benchmark
-from infersweep.load.settings import RandomPrompts, Settings
-from infersweep.load.tokenizer import load_tokenizer
+from infersweep.loadgen.benchmark import Benchmark
+from infersweep.loadgen.settings import RandomPrompts, Settings
+from infersweep.loadgen.tokenizer import load_tokenizer
 from tests.perf.load_rig import TOKENIZER, Rig, Workload, install_aiperf
 
 

@@ -9,7 +9,7 @@ from infersweep.core.point import FixedLength
 from infersweep.core.repository import Repository
 from infersweep.sweep.measurer import Target, Task
 from infersweep.sweep.throughput import ThroughputMeasurer
-from tests.load.scripted import answer, scripted_server
+from tests.loadgen.scripted import answer, scripted_server
 from tests.support.launches import point_of
 
 LOAD = LoadSettings(prompt_format="ids", requests_per_conc=2, warmups_per_conc=1)

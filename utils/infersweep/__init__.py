@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from infersweep.core.errors import InfersweepError
-    from infersweep.load.api import benchmark_endpoint
+    from infersweep.loadgen.api import benchmark_endpoint
     from infersweep.plan.api import expand_configs
     from infersweep.results.reading.frame import load_results
 
@@ -18,7 +18,7 @@ __all__ = ["InfersweepError", "benchmark_endpoint", "expand_configs", "load_resu
 # Imported on first use, since every command, and every child that we start, imports this file.
 _HOMES = {
     "InfersweepError": "core.errors",
-    "benchmark_endpoint": "load.api",
+    "benchmark_endpoint": "loadgen.api",
     "expand_configs": "plan.api",
     "load_results": "results.reading.frame",
 }

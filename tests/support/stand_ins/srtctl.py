@@ -83,7 +83,7 @@ def write_package(results, roles, commit):
 
 
 def measure(url, recipe, cluster):
-    from infersweep.load.api import benchmark_endpoint
+    from infersweep.loadgen.api import benchmark_endpoint
 
     bench, resources = recipe["benchmark"], recipe["resources"]
     ctx, gen = (resources[f"{role}_workers"] * resources[f"gpus_per_{role}"] for role in WATTS)

@@ -15,7 +15,7 @@ from infersweep.core.messages import warn
 from infersweep.core.names import safe_name
 
 if TYPE_CHECKING:
-    from infersweep.load.settings import FilePrompts, RandomPrompts, Settings
+    from infersweep.loadgen.settings import FilePrompts, RandomPrompts, Settings
 
 _BACKENDS = ("vllm", "openai", "sglang", "openai-chat")
 _RANDOM_PROMPTS = 1000
@@ -88,10 +88,10 @@ def command(**flags: Any) -> None:
       infersweep bench --model Qwen/Qwen3-8B --port 8000 --ignore-eos --save-result \\
         --random-input-len 1024 --random-output-len 256 --num-prompts 640 --max-concurrency 64
     """
-    from infersweep.load import result_file
-    from infersweep.load.benchmark import Benchmark
-    from infersweep.load.raw import reasons_of
-    from infersweep.load.summary import progress_line, summary
+    from infersweep.loadgen import result_file
+    from infersweep.loadgen.benchmark import Benchmark
+    from infersweep.loadgen.raw import reasons_of
+    from infersweep.loadgen.summary import progress_line, summary
 
     benchmark, path = Benchmark(_settings(flags)), _result_path(flags)
     if path:
@@ -111,7 +111,7 @@ def command(**flags: Any) -> None:
 
 
 def _settings(flags: dict[str, Any]) -> "Settings":
-    from infersweep.load.settings import Settings
+    from infersweep.loadgen.settings import Settings
 
     chat = flags["backend"] == "openai-chat" or (flags["endpoint"] or "").rstrip("/").endswith("chat/completions")
     default_requests = None if flags["dataset_path"] else _RANDOM_PROMPTS
@@ -148,7 +148,7 @@ def _settings(flags: dict[str, Any]) -> "Settings":
 
 
 def _prompts(flags: dict[str, Any]) -> "RandomPrompts | FilePrompts":
-    from infersweep.load.settings import FilePrompts, RandomPrompts
+    from infersweep.loadgen.settings import FilePrompts, RandomPrompts
 
     if flags["dataset_name"] == ("random" if flags["dataset_path"] else "custom"):
         raise UsageError("--dataset-path goes with --dataset-name custom, and not with random")

@@ -20,7 +20,7 @@ import requests
 
 from infersweep.core.secrets import redact
 from infersweep.core.stored import digest
-from infersweep.load.endpoint import Endpoint
+from infersweep.loadgen.endpoint import Endpoint
 
 _RETRY_PAUSES_S = (0.5, 2.0)
 _OVER_THE_CONTEXT = re.compile(r"HTTP 400: .*(context|max_tokens)", re.DOTALL)

@@ -15,16 +15,16 @@ from infersweep.core.result import Observation, Reason
 from infersweep.core.secrets import redact
 from infersweep.engines.catalog import Catalog, Rendered
 from infersweep.engines.variables import point_variables
-from infersweep.load.agentic.lanes import Turn
-from infersweep.load.agentic.prompts import corpus_of
-from infersweep.load.agentic.replay import Replay, Replayed
-from infersweep.load.agentic.scrapes import Span
-from infersweep.load.agentic.settings import ReplaySettings
-from infersweep.load.agentic.traces import fitting_sessions, read_sessions
-from infersweep.load.agentic.verdict import FORCING_ADVICE, Judge
-from infersweep.load.connection import wall_clock_offset
-from infersweep.load.host import reserve_connections
-from infersweep.load.tokenizer import load_tokenizer
+from infersweep.loadgen.agentic.lanes import Turn
+from infersweep.loadgen.agentic.prompts import corpus_of
+from infersweep.loadgen.agentic.replay import Replay, Replayed
+from infersweep.loadgen.agentic.scrapes import Span
+from infersweep.loadgen.agentic.settings import ReplaySettings
+from infersweep.loadgen.agentic.traces import fitting_sessions, read_sessions
+from infersweep.loadgen.agentic.verdict import FORCING_ADVICE, Judge
+from infersweep.loadgen.connection import wall_clock_offset
+from infersweep.loadgen.host import reserve_connections
+from infersweep.loadgen.tokenizer import load_tokenizer
 from infersweep.projection.models import find_config
 from infersweep.projection.shapes import context_in
 from infersweep.results.agentic.export import FOLDER, MEASURED, WARMUP, Export, Record, Series, replay_folder

@@ -68,7 +68,7 @@ def _require_labels(job: Job, launcher: Launcher | Delegate, session: Session, g
 def _trace_revision(job: Job) -> str | None:
     if job.kind is not Kind.AGENTIC:
         return None
-    from infersweep.load.agentic.settings import ReplaySettings
+    from infersweep.loadgen.agentic.settings import ReplaySettings
 
     return ReplaySettings.of(job.points[0].load).trace_revision(job.deployment.model_prefix)
 

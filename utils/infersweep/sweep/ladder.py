@@ -14,7 +14,7 @@ from infersweep.core.messages import count
 from infersweep.core.point import Kind
 from infersweep.core.result import Observation, Reason
 from infersweep.launch.base import Cancelled, Launcher, Running
-from infersweep.load.outcome import Cause
+from infersweep.loadgen.outcome import Cause
 from infersweep.results.reading.metrics import section
 from infersweep.sweep.kinds import measurer_for
 from infersweep.sweep.ledger import Turn, repeat_name

@@ -9,7 +9,7 @@ from infersweep.core.job import PlannedPoint
 from infersweep.core.point import Agentic
 from infersweep.core.result import Observation, Reason
 from infersweep.core.stats import finite
-from infersweep.load.agentic.settings import ReplaySettings
+from infersweep.loadgen.agentic.settings import ReplaySettings
 from infersweep.results.agentic.export import FOLDER
 from infersweep.results.agentic.left import has_export, read_replay
 from infersweep.results.agentic.rows import MEASURED_FIELDS

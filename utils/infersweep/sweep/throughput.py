@@ -7,9 +7,9 @@ from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.launch import Launch
 from infersweep.core.point import FixedLength, MultiNode
 from infersweep.core.result import Observation
-from infersweep.load.benchmark import Benchmark
-from infersweep.load.raw import reasons_of
-from infersweep.load.settings import RandomPrompts, Settings
+from infersweep.loadgen.benchmark import Benchmark
+from infersweep.loadgen.raw import reasons_of
+from infersweep.loadgen.settings import RandomPrompts, Settings
 from infersweep.sweep.measurer import Target, Task
 
 _DUMMY_WEIGHTS = re.compile(r"load[-_](format\W+)?dummy", re.IGNORECASE)

@@ -10,7 +10,7 @@ from infersweep.core.job import Job
 from infersweep.core.stored import digest
 from infersweep.engines.templates import render
 from infersweep.launch.base import launch_of
-from infersweep.load.endpoint import Endpoint
+from infersweep.loadgen.endpoint import Endpoint
 from infersweep.sweep.measurer import Target
 from infersweep.tune.rig.subject import Subject, literal
 from infersweep.tune.search.trials import Order

@@ -10,8 +10,8 @@ from typing import Any
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.result import Observation
-from infersweep.load.counters import parse_samples
-from infersweep.load.endpoint import Endpoint
+from infersweep.loadgen.counters import parse_samples
+from infersweep.loadgen.endpoint import Endpoint
 from infersweep.sweep.kinds import measurer_for
 from infersweep.sweep.measurer import Target, Task
 from infersweep.tune.rig.capture import Capture

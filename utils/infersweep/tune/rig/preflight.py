@@ -16,7 +16,7 @@ from infersweep.gpu.idle import occupant
 from infersweep.launch.endpoint import EndpointLauncher
 from infersweep.launch.health import ask
 from infersweep.launch.process import ProcessLauncher
-from infersweep.load.tokenizer import load_tokenizer
+from infersweep.loadgen.tokenizer import load_tokenizer
 from infersweep.projection.gpus import GIB, bits_of, find_gpu
 from infersweep.tune.privacy import private_paths
 from infersweep.tune.rig.discovery import check_names, discover, read_options

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from infersweep.core.errors import Fault, InfersweepError, InputError, refuse
 from infersweep.core.files import read_jsonl
-from infersweep.load.complete import complete
+from infersweep.loadgen.complete import complete
 from infersweep.sweep.measurer import Target, Task
 
 # Any sound model continues these with confidence, so rounding seldom changes its answer and a broken kernel does.

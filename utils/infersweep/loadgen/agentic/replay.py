@@ -1,0 +1,137 @@
+"""One replay from end to end: warm the lanes up, then measure."""
+
+import random
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import cycle
+from time import monotonic
+
+from infersweep.core.launch import Dialect
+from infersweep.core.result import Reason
+from infersweep.loadgen.agentic.lanes import Lanes, Place, Turn, Warmup, froze, plan_warmup
+from infersweep.loadgen.agentic.prompts import Corpus, Play
+from infersweep.loadgen.agentic.scrapes import Scrapes, Span
+from infersweep.loadgen.agentic.sessions import Session
+from infersweep.loadgen.agentic.settings import ReplaySettings
+from infersweep.loadgen.agentic.verdict import Judge
+from infersweep.loadgen.client import Client, Request
+from infersweep.loadgen.connection import wall_clock_offset
+from infersweep.loadgen.endpoint import ROUTES, Endpoint
+from infersweep.loadgen.metrics import ClientReport
+from infersweep.loadgen.outcome import Cause
+from infersweep.loadgen.wire import request_body
+from infersweep.loadgen.workers import Delivery, watching
+
+_KEPT_TEXT_EVERY = 8  # replies, to hold the server's counts against
+Watch = Callable[[int, int], bool]  # told the seconds measured and in all; False says that the server is gone
+
+
+@dataclass
+class Replayed:
+    warmup: list[Turn] = field(default_factory=list)
+    measured: list[Turn] = field(default_factory=list)
+    unfinished: int = 0  # still running when the grace ended, and neither successes nor failures
+    spans: list[Span] = field(default_factory=list)
+    client: ClientReport | None = None
+    reasons: list[Reason] = field(default_factory=list)  # those that the requests' own figures would not show
+    warnings: list[Reason] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Replay:
+    sessions: Sequence[Session]
+    corpus: Corpus
+    settings: ReplaySettings
+    lanes: int
+    duration_s: int
+    served_model: str
+    dialect: Dialect
+    idle_timeout_s: float
+    seed: int  # chooses the sessions' order and where lanes join them, alike for all points
+    salt: str  # chooses the text, which no two points may share
+    judge: Judge
+    session_header: str | None = None
+
+    def run(self, url: str, watch: Watch, engine_url: str | None = None, api_key: str | None = None) -> Replayed:
+        """`engine_url` has the metrics, where `url` is a router."""
+        endpoint = Endpoint.parse(url, ROUTES["chat"], self.dialect.keep_alive, api_key)
+        chance, replayed = random.Random(self.seed), Replayed()
+        order = cycle(chance.sample(self.sessions, len(self.sessions)))
+        plays = (Play(session, number, self.corpus, self.salt) for number, session in enumerate(order))
+        places = self._warm_up(endpoint, plays, chance, watch, replayed)
+        if not replayed.reasons:
+            self._measure(endpoint, endpoint.beside(engine_url), plays, places, watch, replayed)
+        return replayed
+
+    def _compose(self, play: Play, call: int, max_tokens: int) -> Request:
+        forcing = self.dialect.fixed_length_body
+        body = request_body(self.served_model, {"messages": play.messages(call)}, max_tokens, forcing)
+        # A subagent goes where its session does, whose prefix it may share.
+        header = f"{self.session_header}: play-{play.number}\r\n" if self.session_header else ""
+        sampled = not (play.number + call) % _KEPT_TEXT_EVERY
+        return Request(body, max_tokens, forced=bool(forcing), headers=header.encode(), keep_text=sampled)
+
+    def _warm_up(
+        self, endpoint: Endpoint, plays: Iterator[Play], chance: random.Random, watch: Watch, replayed: Replayed
+    ) -> list[Place]:
+        plans = [plan_warmup(plays, self.settings.warmups_per_lane, chance) for _ in range(self.lanes)]
+        wanted, timeout_s = sum(len(calls) for calls, _ in plans), self.settings.warmup_timeout_s
+        gone = threading.Event()
+        # Every lane's whole history arrives at once, so the last in the queue may hear nothing for long.
+        with Client(endpoint, timeout_s) as client, watching(lambda: watch(0, self.duration_s), gone.set):
+            warmup = Warmup(client, self._compose)
+            warmup.start([calls for calls, _ in plans], timeout_s)
+            client.run(gone.is_set)
+        replayed.warmup = [turn for turn in warmup.turns if turn.outcome.cause is not Cause.ABANDONED]
+        if failed := next((turn for turn in replayed.warmup if not turn.outcome.ok), None):
+            session = failed.play.session
+            place = f"{session.path.name}:{session.line}"
+            where = f'a {failed.call.input_tokens:,}-token call of session "{session.name}" ({place})'
+            replayed.reasons.append(Reason("warmup_failed", f"{where} failed: {failed.outcome.error}"))
+        elif len(replayed.warmup) < wanted:
+            limit = "the server went away" if gone.is_set() else f"its limit of {timeout_s:g} s"
+            seen = f"{len(replayed.warmup)} of {wanted} warm-up requests ended before {limit}"
+            replayed.reasons.append(Reason("warmup_failed", seen))
+        return [place for _, place in plans]
+
+    def _measure(
+        self,
+        endpoint: Endpoint,
+        engine: Endpoint,
+        plays: Iterator[Play],
+        places: list[Place],
+        watch: Watch,
+        replayed: Replayed,
+    ) -> None:
+        scrapes, gone, began = Scrapes(engine, self.dialect.metrics_path), threading.Event(), monotonic()
+
+        def look() -> bool:
+            scrapes.look()
+            return watch(min(int(monotonic() - began), self.duration_s), self.duration_s)
+
+        with Client(endpoint, self.idle_timeout_s) as client, watching(look, gone.set):
+            client.connect(self.lanes, gone.is_set)
+            lanes = Lanes(client, self._compose, plays, self.settings)
+            lanes.start(places, self.duration_s)
+            client.run(gone.is_set)
+        elapsed_s, outcomes = monotonic() - began, [turn.outcome for turn in lanes.turns]
+        scrapes.look()
+        replayed.measured = [turn for turn in lanes.turns if turn.outcome.cause is not Cause.ABANDONED]
+        replayed.unfinished, replayed.spans = len(lanes.turns) - len(replayed.measured), scrapes.spans
+        hung = lanes.hung or froze(outcomes, self.settings.grace_s)
+        replayed.reasons += self._early_end(elapsed_s, gone.is_set(), hung)
+        if outcomes:
+            delivery = Delivery(outcomes, [client.effort], began, began + wall_clock_offset(), elapsed_s, gone.is_set())
+            replayed.client = ClientReport.of(delivery)
+            replayed.reasons += filter(
+                None, self.judge.reasons(lanes.turns, delivery, replayed.client, scrapes.counters)
+            )
+            replayed.warnings += filter(None, self.judge.warnings(lanes.turns))
+
+    def _early_end(self, elapsed_s: float, gone: bool, hung: bool) -> Iterator[Reason]:
+        when = f"after {min(elapsed_s, self.duration_s):,.0f} of {self.duration_s:,} s"
+        if gone:
+            yield Reason("server_died", f"the server went away {when}")
+        if hung:
+            yield Reason("server_hung", f"{when}, a request had stalled and no other had completed meanwhile")

@@ -1,0 +1,128 @@
+"""Random prompts: InferenceX's lengths, with contents that differ for each point, repeat and warm-up."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.core.stored import digest
+from infersweep.loadgen.settings import RandomPrompts, Settings
+from infersweep.loadgen.text import TextMaker
+from infersweep.loadgen.tokenizer import Tokenizer, load_tokenizer
+
+_COMMON_IDS = range(1000, 30000)  # ordinary tokens in the vocabulary of any model that is served
+_LENGTH_TOLERANCE, _LENGTH_SLACK_TOKENS = 0.02, 4
+_RANDOM_IDS = 4  # open a prompt, or two runs from the same id would share a cache entry
+
+
+@dataclass(frozen=True)
+class Prompt:
+    fields: dict[str, Any]  # of the request: `prompt` or `messages`
+    tokens: int | None
+    max_tokens: int
+
+
+def user_turn(text: str) -> list[dict[str, Any]]:
+    return [{"role": "user", "content": text}]
+
+
+class RandomSource:
+    def __init__(self, settings: Settings, shape: RandomPrompts) -> None:
+        self._settings, self._shape = settings, shape
+        # We write the text of a completion, and the engine adds to it. On the chat route it adds only the template.
+        self._sends_text = settings.route == "completions" and settings.prompt_format == "text"
+        self._template_tokens = 0
+        if settings.chat_template:
+            self._template_tokens = self._added_tokens + self._tokenizer.count(self._framed("a")) - 1
+        if self._template_tokens >= shape.input_len:
+            raise UsageError(
+                f"the chat template takes {self._template_tokens} tokens, which leaves none of an input length of "
+                f"{shape.input_len}; raise the input length"
+            )
+
+    @property
+    def shared_tokens(self) -> int:
+        """How much of each prompt a prefix cache may rightly hold."""
+        return self._shape.prefix_len + self._template_tokens
+
+    def prompts(self, count: int, warmup: bool) -> Iterator[Prompt]:
+        shape = self._shape
+        lengths = np.random.RandomState(self._settings.seed if not warmup else [self._settings.seed, 1])
+        (low_in, high_in), (low_out, high_out) = map(
+            shape.bounds, (shape.input_len - self._template_tokens, shape.output_len)
+        )
+        inputs = lengths.randint(low_in, high_in + 1, size=count).tolist()
+        outputs = lengths.randint(low_out, high_out + 1, size=count).tolist()
+        rng = self._rng("warm-up" if warmup else "measured")
+        make = self._ids if self._settings.prompt_format == "ids" else self._text
+        for own_tokens, max_tokens in zip(inputs, outputs, strict=True):
+            yield Prompt(*make(own_tokens + self.shared_tokens, rng), max_tokens)
+
+    def _rng(self, purpose: str) -> np.random.Generator:
+        """Runs that differ in their load differ in their prompts, so a ladder against one server replays nothing."""
+        it, shape = self._settings, self._shape
+        load = [it.requests, it.concurrency, it.rate, it.burstiness, it.route, shape.input_len, shape.output_len]
+        return np.random.default_rng(int(digest([it.seed, it.salt, purpose, *load, shape.range_ratio]), 16))
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        try:
+            return load_tokenizer(self._settings.tokenizer or self._settings.model)
+        except InfersweepError as error:
+            if self._settings.chat_template or self._settings.route == "chat" or not self._settings.dialect.token_ids:
+                raise
+            raise InfersweepError(f"{error}; or name none, and use the prompt format ids") from None
+
+    @property
+    def _added_tokens(self) -> int:
+        return len(self._tokenizer.opening_ids) if self._sends_text else 0
+
+    def _framed(self, text: str) -> str:
+        if not self._settings.chat_template:
+            return text
+        framed = self._tokenizer.chat_template(user_turn(text))
+        return self._tokenizer.without_opening(framed) if self._sends_text else framed
+
+    def _text(self, tokens: int, rng: np.random.Generator) -> tuple[dict[str, Any], int]:
+        text, written = self._text_maker.make(tokens - self._added_tokens, rng)
+        if abs((made := written + self._added_tokens) - tokens) > _LENGTH_TOLERANCE * tokens + _LENGTH_SLACK_TOKENS:
+            culprit = "chat template" if self._settings.chat_template else "tokenizer"
+            raise InfersweepError(
+                f"the {culprit} of {self._tokenizer.name} turns a prompt of {tokens:,} tokens into one of {made:,}; "
+                "use the prompt format ids, on the completions route"
+            )
+        return {"messages": user_turn(text)} if self._settings.route == "chat" else {"prompt": self._framed(text)}, made
+
+    @cached_property
+    def _text_maker(self) -> TextMaker:
+        length = self._shape.prefix_len
+        prefix = TextMaker(self._tokenizer).make(length, self._rng("prefix"))[0] if length else ""
+        return TextMaker(self._tokenizer, self._framed, prefix)
+
+    def _ids(self, tokens: int, rng: np.random.Generator) -> tuple[dict[str, Any], int]:
+        before, after = self._frame_ids
+        ids = np.concatenate([before, self._run_of_ids(max(1, tokens - len(before) - len(after)), rng), after])
+        return {"prompt": ids}, len(ids)
+
+    def _run_of_ids(self, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
+        places = rng.integers(len(self._vocabulary), size=_RANDOM_IDS + 1)
+        return self._vocabulary.take(np.append(places[:-1], places[-1] + np.arange(count))[:count], mode="wrap")
+
+    @cached_property
+    def _vocabulary(self) -> NDArray[np.int64]:
+        named = self._settings.tokenizer or self._settings.chat_template
+        return np.array(self._tokenizer.ordinary_ids if named else _COMMON_IDS)
+
+    @cached_property
+    def _frame_ids(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The ids before and after a prompt's own."""
+        before: list[int] = []
+        after: list[int] = []
+        if self._settings.chat_template:
+            before, after = map(self._tokenizer.encode, self._framed("@@TEXT@@").partition("@@TEXT@@")[::2])
+        before += self._run_of_ids(self._shape.prefix_len, self._rng("prefix")).tolist()
+        return np.array(before, dtype=np.int64), np.array(after, dtype=np.int64)
