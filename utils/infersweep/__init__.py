@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from infersweep.plan.api import expand_configs
     from infersweep.results.reading.frame import load_results
 
-__version__ = "0.1.0"
 __all__ = ["InfersweepError", "benchmark_endpoint", "expand_configs", "load_results"]
 
 # Imported on first use, since every command, and every child that we start, imports this file.
 _HOMES = {
+    "__version__": "core.version",
     "InfersweepError": "core.errors",
     "benchmark_endpoint": "loadgen.api",
     "expand_configs": "plan.api",

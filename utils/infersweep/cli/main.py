@@ -10,12 +10,12 @@ from typing import NoReturn
 
 import click
 
-from infersweep import __version__
 from infersweep.cli.signals import Stopped, stoppable
 from infersweep.core.errors import InfersweepError, suggestion
 from infersweep.core.files import cached_programs, explained
 from infersweep.core.messages import say
 from infersweep.core.secrets import redact
+from infersweep.core.version import __version__
 
 # The command `a-b` is the object `command` of the module `infersweep.cli.a_b`.
 SECTIONS = {

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 import requests
 
-from infersweep import __version__
 from infersweep.core.errors import InfersweepError
 from infersweep.core.limits import MIB
 from infersweep.core.messages import warn
+from infersweep.core.version import __version__
 
 _SECONDARY_LIMIT_WAIT_S = 60
 _PASSING_FAULTS = (500, 502, 503, 504)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from infersweep import __version__
 from infersweep.core.api_key import users_key
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.secrets import BLANK
+from infersweep.core.version import __version__
 
 ROUTES = {"completions": "/v1/completions", "chat": "/v1/chat/completions"}
 _SIDE_TIMEOUT_S = 5

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from infersweep import __version__
 from infersweep.core.files import write_atomic
 from infersweep.core.messages import count, plain
+from infersweep.core.version import __version__
 from infersweep.report.listing import warning_lines
 from infersweep.report.payload import payload
 from infersweep.report.public import public_text

@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from infersweep import __version__
 from infersweep.core.job import Job, PlannedPoint
 from infersweep.core.names import result_name
 from infersweep.core.result import Environment, Observation, Reason, Result
 from infersweep.core.secrets import redact
+from infersweep.core.version import __version__
 from infersweep.engines.catalog import Catalog
 from infersweep.launch.base import Site
 from infersweep.launch.inputs import Inputs
