@@ -10,14 +10,14 @@ from infersweep.core.children import Child
 from infersweep.core.errors import InfersweepError
 from infersweep.launch.leftovers import remove_leftovers
 from tests.support import eventually
-from tests.support.launches import alive, kill_with_wardens
+from tests.support.launches import alive, kill_with_supervisors
 
 # Leaves a daemon that has its own session, an empty environment, no parent, and ignores SIGTERM.
 DAEMON = """(env -i setsid sh -c 'trap "" TERM; echo $$ > daemon; while :; do sleep 1; done' &)"""
 
 
 @pytest.fixture(autouse=True)
-def own_claims(tmp_path, monkeypatch):
+def own_leases(tmp_path, monkeypatch):
     monkeypatch.setenv("INFERSWEEP_CACHE", str(tmp_path / "cache"))
 
 
@@ -100,9 +100,9 @@ def test_the_tree_ends_when_the_harness_is_killed(harness):
     eventually(lambda: not alive(engine))
 
 
-def test_the_tree_ends_when_the_harness_and_its_warden_are_killed_together(harness, tmp_path):
+def test_the_tree_ends_when_the_harness_and_its_supervisor_are_killed_together(harness, tmp_path):
     process, engine = harness
-    kill_with_wardens(process)
+    kill_with_supervisors(process)
     eventually(lambda: not alive(engine) and not alive(pid_in(tmp_path / "worker")))
 
 
@@ -110,7 +110,7 @@ def test_leftovers_are_removed_only_once_their_owner_is_dead(harness, tmp_path):
     process, engine = harness
     assert remove_leftovers() == []
     assert alive(engine)
-    kill_with_wardens(process, deputies=True)
+    kill_with_supervisors(process, watchdogs=True)
     os.kill(engine, signal.SIGKILL)
     assert remove_leftovers() == ["1 running program"]
     assert not alive(pid_in(tmp_path / "worker"))

@@ -9,8 +9,8 @@ from tests.support.stand_ins import install
 
 
 @pytest.fixture(autouse=True)
-def own_claims(tmp_path, monkeypatch):
-    """Leftovers are looked for among this test's claims alone."""
+def own_leases(tmp_path, monkeypatch):
+    """Leftovers are looked for among this test's leases alone."""
     monkeypatch.setenv("INFERSWEEP_CACHE", str(tmp_path / "cache"))
 
 

@@ -12,7 +12,7 @@ import pytest
 from tests.support import eventually, infersweep, program, write_files
 from tests.support.docker import IMAGE, LOCKED_MEMORY, SERVER, UNPRIVILEGED_IMAGE, Docker, docker_engine
 from tests.support.gpus import FakeGpus
-from tests.support.launches import kill_with_wardens
+from tests.support.launches import kill_with_supervisors
 from tests.support.stand_ins import install
 from tests.support.sweeps import RUN_TOY, dump, paced_engine, results_of, rows_of, toy_config, toy_repository
 from tests.support.traces import agentic_config, replay_files
@@ -201,7 +201,7 @@ def test_cancelling_removes_the_container(box, docker, before):
     assert (run.returncode, docker.containers()) == (130, [NEIGHBOUR])
 
 
-@pytest.mark.parametrize("kill", [subprocess.Popen.kill, kill_with_wardens], ids=["alone", "with its wardens"])
+@pytest.mark.parametrize("kill", [subprocess.Popen.kill, kill_with_supervisors], ids=["alone", "with its supervisors"])
 def test_the_container_ends_when_the_harness_is_killed(box, docker, kill):
     with box.prepare(NEVER_READY).start() as run:
         kill(run)
@@ -221,7 +221,7 @@ def test_when_all_its_guards_are_killed_too_the_next_run_removes_only_that_conta
     with box.prepare(f"trap '' TERM; {NEVER_READY}").start() as run:
         infersweep("ci", "clean-up", env=box.env)
         assert len(docker.containers()) == 2
-        kill_with_wardens(run, deputies=True)
+        kill_with_supervisors(run, watchdogs=True)
     assert len(docker.containers()) == 2
     assert "removed a leftover of a killed run: 1 container" in box.prepare().run("--resume").stderr
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from infersweep.core.claims import claim
 from infersweep.core.errors import InfersweepError
 from infersweep.core.launch import SharedMemory
+from infersweep.core.leases import take_lease
 from infersweep.launch.fleet import Fleet, SlurmSettings
 from infersweep.launch.leftovers import remove_leftovers
 from infersweep.launch.process import ProcessLauncher
-from infersweep.launch.shared_memory import SHARED_MEMORY_CLAIM, mark_from_now
+from infersweep.launch.shared_memory import SHARED_MEMORY_LEASE, mark_from_now
 from infersweep.launch.slurm import SlurmLauncher
 from tests.support.launches import WEB_SERVER, job_of, python_server
 
@@ -58,7 +58,7 @@ def test_the_engine_s_file_is_removed_and_nobody_else_s(launcher, site, prefix):
 
 
 def test_the_next_run_removes_the_file_of_a_killed_one(prefix):
-    claim(SHARED_MEMORY_CLAIM, mark_from_now(prefix)).abandon()
+    take_lease(SHARED_MEMORY_LEASE, mark_from_now(prefix)).abandon()
     (SHM / f"{prefix}left").touch()
     assert remove_leftovers() == ["1 file in /dev/shm"]
     assert not list(SHM.glob(f"{prefix}*"))

@@ -24,7 +24,7 @@ from tests.support import INFERSWEEP, eventually, infersweep, stand_ins, write_f
 from tests.support.launches import (
     WEB_SERVER,
     job_of,
-    kill_with_wardens,
+    kill_with_supervisors,
     point_of,
     processes_naming,
     python_server,
@@ -217,7 +217,7 @@ def test_sigkill_of_the_harness_alone_gives_the_nodes_back(cluster, tmp_path, pa
 
 def test_after_sigkill_the_leftover_job_is_removed(cluster, tmp_path, paced_binary):
     with measuring(tmp_path, paced_binary) as harness:
-        kill_with_wardens(harness, deputies=True)
+        kill_with_supervisors(harness, watchdogs=True)
     assert cluster.queue()
     assert remove_leftovers()
     assert not cluster.queue()

@@ -8,7 +8,7 @@ import psutil
 from infersweep.core.job import Job, LoadSettings, PlannedPoint
 from infersweep.core.launch import Launch, Server
 from infersweep.core.point import Deployment, FixedLength, Kind, Parallelism, Point
-from infersweep.core.warden import TAG_VARIABLE
+from infersweep.core.supervisor import TAG_VARIABLE
 
 # Answers 200 to any GET, after printing its environment.
 WEB_SERVER = """
@@ -59,15 +59,15 @@ def processes_naming(text):
     return [each for each in found if any(str(text) in word for word in each.info["cmdline"] or ()) and alive(each.pid)]
 
 
-def _deputies_of(wardens):
-    tags = {f"{TAG_VARIABLE}={warden.environ().get(TAG_VARIABLE)}" for warden in wardens}
+def _watchdogs_of(supervisors):
+    tags = {f"{TAG_VARIABLE}={supervisor.environ().get(TAG_VARIABLE)}" for supervisor in supervisors}
     return [each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get("tag") in tags]
 
 
-def kill_with_wardens(harness, deputies=False):
+def kill_with_supervisors(harness, watchdogs=False):
     """SIGKILL a harness and its direct children at one stroke, as a runner or the OOM killer may."""
-    wardens = psutil.Process(harness.pid).children()
-    doomed = [psutil.Process(harness.pid), *wardens, *(_deputies_of(wardens) if deputies else ())]
+    supervisors = psutil.Process(harness.pid).children()
+    doomed = [psutil.Process(harness.pid), *supervisors, *(_watchdogs_of(supervisors) if watchdogs else ())]
     for act in (psutil.Process.suspend, psutil.Process.kill):
         for process in doomed:
             with suppress(psutil.NoSuchProcess):

@@ -14,28 +14,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from infersweep.core import limits
-from infersweep.core.claims import claim, unique_name
 from infersweep.core.errors import InfersweepError
+from infersweep.core.leases import take_lease, unique_name
 from infersweep.core.messages import warn
 from infersweep.core.secrets import redact, secret_names
-from infersweep.core.warden import TAG_VARIABLE
+from infersweep.core.supervisor import TAG_VARIABLE
 
 if TYPE_CHECKING:
     import psutil
 
-PROCESS_CLAIM = "processes"
+PROCESS_LEASE = "processes"
 _GRACE_S = 5.0  # GitHub kills a cancelled step 10 s after its SIGINT
 _KILL_WAIT_S = 60.0  # a process inside a GPU driver call outlasts SIGKILL for a while
 _TAIL_BYTES = 16_000
 
 
-def guarded(argv: Sequence[str], python: str = sys.executable, grace_s: float = _GRACE_S) -> list[str]:
-    """A command under its own warden, for a Slurm node that shares our files."""
-    return _warden_argv(python, grace_s, 0, 0, os.environ) + list(argv)
+def supervised(argv: Sequence[str], python: str = sys.executable, grace_s: float = _GRACE_S) -> list[str]:
+    """A command under its own supervisor, for a Slurm node that shares our files."""
+    return _supervisor_argv(python, grace_s, 0, 0, os.environ) + list(argv)
 
 
-def _warden_argv(python: str, grace_s: float, status_fd: int, parent: int, env: Mapping[str, str]) -> list[str]:
-    script = str(Path(__file__).with_name("warden.py"))
+def _supervisor_argv(python: str, grace_s: float, status_fd: int, parent: int, env: Mapping[str, str]) -> list[str]:
+    script = str(Path(__file__).with_name("supervisor.py"))
     return [python, "-I", "-S", script, str(grace_s), str(status_fd), str(parent), ",".join(secret_names(env))]
 
 
@@ -63,13 +63,13 @@ class Child:
         self.log, self._grace_s = log, grace_s
         self._exit_code: int | None = None
         self._polling = threading.Lock()
-        self._claim = claim(PROCESS_CLAIM, unique_name())
+        self._lease = take_lease(PROCESS_LEASE, unique_name())
         # setproctitle, which vLLM and SGLang call, would otherwise wipe the tag from /proc/PID/environ.
         tag = {TAG_VARIABLE: self.tag, "SPT_NOENV": "1"}
         try:
             self._start(argv, {**(os.environ if inherit_env else {}), **(env or {}), **tag}, cwd)
         except (OSError, ValueError) as error:
-            self._claim.release()
+            self._lease.release()
             raise InfersweepError(f"cannot start {argv[0]}: {error}") from error
         self._started = time.monotonic()
 
@@ -79,8 +79,8 @@ class Child:
         self._status = os.fdopen(reader, "rb", buffering=0)
         with os.fdopen(writer, "wb"), self.log.open("ab") as output:
             self._log_start = output.tell()
-            self._warden = subprocess.Popen(
-                [*_warden_argv(sys.executable, self._grace_s, writer, os.getpid(), env), *argv],
+            self._supervisor = subprocess.Popen(
+                [*_supervisor_argv(sys.executable, self._grace_s, writer, os.getpid(), env), *argv],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -93,7 +93,7 @@ class Child:
     @property
     def tag(self) -> str:
         """By which `tagged` finds its processes."""
-        return self._claim.name
+        return self._lease.name
 
     def __enter__(self) -> Self:
         return self
@@ -106,7 +106,7 @@ class Child:
         with self._polling:
             if self._exit_code is None and _readable(self._status.fileno(), 0):
                 said = self._status.read(16)
-                self._exit_code = int(said) if said else self._warden.wait()
+                self._exit_code = int(said) if said else self._supervisor.wait()
             return self._exit_code
 
     def wait(self, timeout_s: float) -> int | None:
@@ -115,12 +115,12 @@ class Child:
             _readable(self._status.fileno(), timeout_s)
         return self.poll()
 
-    def output(self, most_bytes: int = limits.MIB) -> str:
+    def output(self, max_bytes: int = limits.MIB) -> str:
         """The end of what this child wrote."""
         try:
             with self.log.open("rb") as file:
-                file.seek(max(self._log_start, file.seek(0, os.SEEK_END) - most_bytes))
-                return file.read(most_bytes).decode(errors="replace")
+                file.seek(max(self._log_start, file.seek(0, os.SEEK_END) - max_bytes))
+                return file.read(max_bytes).decode(errors="replace")
         except OSError:
             return ""
 
@@ -146,7 +146,7 @@ class Child:
 
     def ask_to_stop(self) -> None:
         """Begin stopping without waiting, so that several children go down together."""
-        self._warden.terminate()
+        self._supervisor.terminate()
 
     def stop(self) -> None:
         """SIGTERM to the whole tree, SIGKILL after the grace period, and wait until it is gone."""
@@ -160,15 +160,15 @@ class Child:
             return
         self.ask_to_stop()
         try:
-            code = self._warden.wait(self._grace_s + _KILL_WAIT_S)
+            code = self._supervisor.wait(self._grace_s + _KILL_WAIT_S)
         except subprocess.TimeoutExpired:
             warn(f"a process that writes to {self.log} survives SIGKILL; its GPU driver may be stuck")
-            self._claim.abandon()
+            self._lease.abandon()
             code = -signal.SIGKILL
         else:
-            if code < 0 or sys.platform != "linux":  # the warden was killed itself, or cannot see orphans
+            if code < 0 or sys.platform != "linux":  # the supervisor was killed itself, or cannot see orphans
                 kill_tagged(self.tag)
-            self._claim.release()
+            self._lease.release()
             self.poll()
         with self._polling:
             self._exit_code = code if self._exit_code is None else self._exit_code

@@ -13,11 +13,11 @@ from tempfile import TemporaryDirectory
 
 from infersweep.core import children
 from infersweep.core.children import Child
-from infersweep.core.claims import claimed, unique_name
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
 from infersweep.core.launch import Launch
+from infersweep.core.leases import leased, unique_name
 from infersweep.core.messages import count, say
 from infersweep.launch.base import Running, Site, engine_env, launch_of
 from infersweep.launch.containers import (
@@ -35,7 +35,7 @@ from infersweep.launch.host import Host, HostLauncher
 from infersweep.launch.layout import Placed
 from infersweep.launch.ports import TCP_TABLES, taken_in
 
-CONTAINER_CLAIM = "containers"
+CONTAINER_LEASE = "containers"
 _LABEL = "infersweep.claim"
 _PULL_TIMEOUT_S = 7200
 # Not --privileged, which would show a container every GPU of the host.
@@ -45,17 +45,17 @@ _OTHER_SHARED_GB = 32  # for NCCL and the engine's queues. A page costs memory o
 _ROCM = ("--device", "/dev/kfd", "--cap-add", "SYS_PTRACE", "--security-opt", "seccomp=unconfined")
 
 
-def _labelled(claim: str) -> list[str]:
-    return children.run(["docker", "ps", "--all", "--quiet", "--filter", f"label={_LABEL}={claim}"]).stdout.split()
+def _labelled(lease: str) -> list[str]:
+    return children.run(["docker", "ps", "--all", "--quiet", "--filter", f"label={_LABEL}={lease}"]).stdout.split()
 
 
-def remove_containers(claim: str) -> str | None:
+def remove_containers(lease: str) -> str | None:
     """Remove the containers of one claim, wait until they are gone, and say how many there were."""
-    if not (found := _labelled(claim)):
+    if not (found := _labelled(lease)):
         return None
     # This fails for one that --rm is already removing, so the list has the last word.
     done = children.run(["docker", "rm", "--force", "--volumes", *found], check=False)
-    if not children.wait_until(lambda: not _labelled(claim), timeout_s=60):
+    if not children.wait_until(lambda: not _labelled(lease), timeout_s=60):
         raise InfersweepError(f"docker still lists it: {done.stderr.strip()}")
     return count(len(found), "container")
 
@@ -72,10 +72,10 @@ def labelling_docker() -> Iterator[dict[str, str]]:
         return
     cache_dir().mkdir(parents=True, exist_ok=True)
     with (
-        claimed(CONTAINER_CLAIM, unique_name(), remove_containers) as claim,
+        leased(CONTAINER_LEASE, unique_name(), remove_containers) as lease,
         TemporaryDirectory(dir=cache_dir()) as folder,  # /tmp may forbid programs
     ):
-        labelled = f'case $1 in run | create) verb=$1; shift; set -- "$verb" --label {_LABEL}={claim} "$@" ;; esac'
+        labelled = f'case $1 in run | create) verb=$1; shift; set -- "$verb" --label {_LABEL}={lease} "$@" ;; esac'
         (program := Path(folder, "docker")).write_text(f'#!/bin/sh\n{labelled}\nexec {shlex.quote(real)} "$@"\n')
         program.chmod(0o755)
         yield {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
@@ -89,11 +89,11 @@ def _csv(*fields: str) -> str:
 
 
 def _run_argv(
-    claim: str, fleet: Fleet, mounts: Sequence[Mount], env: dict[str, str], options: Sequence[str]
+    lease: str, fleet: Fleet, mounts: Sequence[Mount], env: dict[str, str], options: Sequence[str]
 ) -> list[str]:
     """A secret goes by name alone: Docker takes its value from the client's environment."""
     plain, secrets = split_secrets(env)
-    argv = ["docker", "run", "--rm", "--init", "--pull", "never", "--label", f"{_LABEL}={claim}", *options]
+    argv = ["docker", "run", "--rm", "--init", "--pull", "never", "--label", f"{_LABEL}={lease}", *options]
     argv += ["--user", "0:0"]  # an image's own user, such as Dynamo's, could not write to the model cache
     for mount in mounts:
         mode = ["readonly"] if mount.read_only else []
@@ -104,14 +104,14 @@ def _run_argv(
     return [*argv, *fleet.docker.args]
 
 
-def _allowed_limits(image: str, claim: str) -> list[str]:
+def _allowed_limits(image: str, lease: str) -> list[str]:
     """A daemon may not raise a limit past its own, and refuses a container that asks. Only trying tells."""
 
     def options(limits: Sequence[str]) -> list[str]:
         return [word for limit in limits for word in ("--ulimit", limit)]
 
     def allowed(*limits: str) -> bool:
-        argv = ["docker", "run", "--rm", "--pull", "never", "--label", f"{_LABEL}={claim}", "--network", "none"]
+        argv = ["docker", "run", "--rm", "--pull", "never", "--label", f"{_LABEL}={lease}", "--network", "none"]
         argv += ["--env", "NVIDIA_VISIBLE_DEVICES=void", *options(limits), "--entrypoint", "true", docker_name(image)]
         return "rlimit" not in children.run(argv, check=False, timeout_s=300).stderr.lower()
 
@@ -133,7 +133,7 @@ class _Containers(Host):
     fleet: Fleet
     job: Job
     vendor: str | None
-    claim: str
+    lease: str
     options: Sequence[str]
 
     def gpu_options(self, places: Sequence[int]) -> list[str]:
@@ -151,7 +151,7 @@ class _Containers(Host):
         return [*_ROCM, *groups, "--device", "/dev/dri", "--env", f"ROCR_VISIBLE_DEVICES={numbers}"]
 
     def _name(self, process: Placed) -> str:
-        return f"{self.claim}-{process.seat.name}"
+        return f"{self.lease}-{process.seat.name}"
 
     def taken_ports(self, started: Started) -> list[Placed]:
         """Asked inside each container, since its processes are root's."""
@@ -168,7 +168,7 @@ class _Containers(Host):
         mounts, env = mounts_of(self.fleet, self.job, process), self.fleet.env_of(process.server)
         options = ["--name", self._name(process), *self.options, *self.gpu_options(process.seat.gpus)]
         program, *arguments = process.server.argv
-        argv = [*_run_argv(self.claim, self.fleet, mounts, env, options), "--entrypoint", program]
+        argv = [*_run_argv(self.lease, self.fleet, mounts, env, options), "--entrypoint", program]
         return Child([*argv, docker_name(self.job.deployment.image), *arguments], log, env=split_secrets(env)[1])
 
 
@@ -226,19 +226,19 @@ class DockerLauncher(HostLauncher):
         pull = Child(["docker", "pull", image], site.folder / "pull.log")
         site.complete(f"the image {image} is missing: docker pull", pull, _PULL_TIMEOUT_S)
 
-    def _machines(self, job: Job, host: Host, claim: str, options: Sequence[str] = ()) -> _Containers:
+    def _machines(self, job: Job, host: Host, lease: str, options: Sequence[str] = ()) -> _Containers:
         gpus = self.gpus_for(job)
         vendor = None if self.on_cpu(job) else gpus.vendor if gpus else self.fleet.vendor
-        return _Containers(host.devices, self.fleet, job, vendor, claim, options)
+        return _Containers(host.devices, self.fleet, job, vendor, lease, options)
 
     def output_of(self, job: Job, argv: Sequence[str]) -> str:
         """With one GPU, without which vLLM cannot even print its help."""
         gpus = self.gpus_for(job)
-        with TemporaryDirectory() as folder, claimed(CONTAINER_CLAIM, unique_name(), remove_containers) as claim:
+        with TemporaryDirectory() as folder, leased(CONTAINER_LEASE, unique_name(), remove_containers) as lease:
             self._prepare(job, Site(Path(folder), self.fleet.name))
-            options = [*_SERVING, *self._machines(job, Host(gpus.devices if gpus else ()), claim).gpu_options([0])]
+            options = [*_SERVING, *self._machines(job, Host(gpus.devices if gpus else ()), lease).gpu_options([0])]
             plain, secrets = split_secrets(engine_env(self.fleet, job))
-            command = _run_argv(claim, self.fleet, mounts_of(self.fleet, job), plain | secrets, options)
+            command = _run_argv(lease, self.fleet, mounts_of(self.fleet, job), plain | secrets, options)
             command += ["--entrypoint", argv[0], docker_name(job.deployment.image), *argv[1:]]
             done = children.run(command, env=secrets, timeout_s=300)
         return done.stdout + done.stderr
@@ -248,7 +248,7 @@ class DockerLauncher(HostLauncher):
         launch = launch_of(job)
         self._prepare(job, site)
         host = Host(self.idle_devices(job, site))
-        with claimed(CONTAINER_CLAIM, unique_name(), remove_containers) as claim:
-            options = [*_SERVING, *_ipc_options(launch), *_allowed_limits(job.deployment.image, claim)]
-            with deploy(launch, self.seats(job), self._machines(job, host, claim, options), site) as servers:
+        with leased(CONTAINER_LEASE, unique_name(), remove_containers) as lease:
+            options = [*_SERVING, *_ipc_options(launch), *_allowed_limits(job.deployment.image, lease)]
+            with deploy(launch, self.seats(job), self._machines(job, host, lease, options), site) as servers:
                 yield servers

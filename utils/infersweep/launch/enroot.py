@@ -8,13 +8,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from infersweep.core import children
-from infersweep.core.claims import claimed, unique_name
 from infersweep.core.errors import InfersweepError
+from infersweep.core.leases import leased, unique_name
 from infersweep.core.messages import say
 from infersweep.launch.base import Site
 from infersweep.launch.containers import Mount, docker_name, require_room
 from infersweep.launch.fleet import EnrootSettings, Fleet, site_path
-from infersweep.launch.scheduler import JOB_CLAIM, cancel_jobs, queue_options, slurm_child
+from infersweep.launch.scheduler import JOB_LEASE, cancel_jobs, queue_options, slurm_child
 
 _IMPORT_TIMEOUT_S = 7200
 _SUPERBLOCK = struct.Struct("<4s36xQ")  # the magic number, and the bytes that the file system uses
@@ -52,7 +52,7 @@ def _import(fleet: Fleet, image: str, out: Path, site: Site) -> None:
     argv = ["enroot", "import", "--output", str(out), _uri(image)]
     with ExitStack() as stack:
         if fleet.slurm and fleet.enroot and fleet.enroot.import_on == "node":
-            name = stack.enter_context(claimed(JOB_CLAIM, unique_name(), cancel_jobs))
+            name = stack.enter_context(leased(JOB_LEASE, unique_name(), cancel_jobs))
             argv = ["srun", "--nodes=1", "--ntasks=1", f"--job-name={name}", *queue_options(fleet.slurm), *argv]
         children.require_program(argv[0], "install it, or set `enroot.import-on: node` in the fleet")
         # No engine runs here, and enroot's file of credentials may name any variable.

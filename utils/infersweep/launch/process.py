@@ -8,8 +8,8 @@ from pathlib import Path
 
 from infersweep.core import children
 from infersweep.core.children import Child
-from infersweep.core.claims import claimed
 from infersweep.core.job import Job
+from infersweep.core.leases import leased
 from infersweep.core.point import hardware_of
 from infersweep.gpu.devices import Gpus
 from infersweep.launch.base import Running, Site, engine_env, launch_of
@@ -21,7 +21,7 @@ from infersweep.launch.labels import CPU
 from infersweep.launch.layout import Placed
 from infersweep.launch.ports import taken_here
 from infersweep.launch.shared_memory import (
-    SHARED_MEMORY_CLAIM,
+    SHARED_MEMORY_LEASE,
     mark_from_now,
     remove_shared_memory,
     require_shared_memory,
@@ -65,5 +65,5 @@ class ProcessLauncher(HostLauncher):
             if shared := launch.shared_memory:
                 require_shared_memory(shared.gb * sum(worker.replicas for worker in launch.workers))
                 mark = mark_from_now(shared.file_prefix)
-                stack.enter_context(claimed(SHARED_MEMORY_CLAIM, mark, remove_shared_memory))
+                stack.enter_context(leased(SHARED_MEMORY_LEASE, mark, remove_shared_memory))
             yield stack.enter_context(deploy(launch, self.seats(job), machines, site))

@@ -10,20 +10,20 @@ from pathlib import Path
 
 from infersweep.core import children
 from infersweep.core.children import Child
-from infersweep.core.claims import claimed, unique_name
 from infersweep.core.errors import InfersweepError
+from infersweep.core.leases import leased, unique_name
 from infersweep.core.messages import count, say
 from infersweep.core.secrets import without_secrets
 from infersweep.launch.base import Site
 from infersweep.launch.fleet import SlurmSettings
 
-JOB_CLAIM = "slurm-job"
+JOB_LEASE = "slurm-job"
 SLURM_CREDENTIAL = "SLURM_JWT"
 SLURM_PROGRAMS = ("salloc", "srun", "squeue", "scancel")
 _EVERY_STEP = ("--overlap", "--cpu-bind=none", "--export=ALL", "--kill-on-bad-exit")
 _LEAVE_QUEUE_S = 300
 _SALLOC_GRACE_S = 0.5  # on SIGTERM it gives the nodes back, and then sometimes hangs
-# salloc gives the nodes back when this ends, and its warden ends it even if the harness is killed.
+# salloc gives the nodes back when this ends, and its supervisor ends it even if the harness is killed.
 _HOLDER = 'echo "holding $SLURM_JOB_ID on $SLURM_JOB_NODELIST"; exec sleep 2000000000'
 _HELD = re.compile(r"^holding (\S*) on (\S*)\n", re.MULTILINE)
 # These describe the job or the host that we run in, and would steer our own jobs and queries.
@@ -116,7 +116,7 @@ def allocate(slurm: SlurmSettings, nodes: int, gpus: int, tasks: int, site: Site
     """Wait in the queue for nodes with this many GPUs and tasks each. Leaving the block empties them."""
     gres = (f"--gres=gpu:{gpus}",) if gpus else ()
     size = [f"--nodes={nodes}", f"--ntasks-per-node={tasks}", *gres, *_whole_nodes(slurm)]
-    with claimed(JOB_CLAIM, unique_name(), cancel_jobs) as name:
+    with leased(JOB_LEASE, unique_name(), cancel_jobs) as name:
         options = [*size, *queue_options(slurm), f"--comment={site.runner_name}", *slurm.salloc_args]
         argv = ["salloc", *options, f"--job-name={name}", "sh", "-c", _HOLDER]
         with Child(

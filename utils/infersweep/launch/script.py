@@ -11,10 +11,10 @@ from pathlib import Path
 
 from infersweep.core import children
 from infersweep.core.children import Child
-from infersweep.core.claims import claimed
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
+from infersweep.core.leases import leased
 from infersweep.core.messages import warn
 from infersweep.core.names import safe_name
 from infersweep.core.point import Kind, MultiNode, hardware_of
@@ -26,7 +26,7 @@ from infersweep.gpu.idle import require_idle
 from infersweep.launch.base import Site
 from infersweep.launch.docker import labelling_docker
 from infersweep.launch.intake import LOG_ARCHIVE, copy_file, is_log, is_plain_file
-from infersweep.launch.scheduler import JOB_CLAIM, cancel_jobs, queued
+from infersweep.launch.scheduler import JOB_LEASE, cancel_jobs, queued
 from infersweep.launch.script_env import result_filename, runner_variables, script_variables
 
 PRODUCER_STAMP = "power-producer-sha.txt"
@@ -86,7 +86,7 @@ def _slurm_jobs_cancelled(runner_name: str) -> AbstractContextManager[object]:
     except InfersweepError as error:
         warn(f"Slurm jobs that the script forgets will not be cancelled: {error}")
         return nullcontext()
-    return claimed(JOB_CLAIM, runner_name, partial(cancel_jobs, spare=earlier))
+    return leased(JOB_LEASE, runner_name, partial(cancel_jobs, spare=earlier))
 
 
 def _require_idle_host(job: Job) -> None:

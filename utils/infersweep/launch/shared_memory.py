@@ -13,7 +13,7 @@ from pathlib import Path
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import count
 
-SHARED_MEMORY_CLAIM = "shared-memory"
+SHARED_MEMORY_LEASE = "shared-memory"
 _FOLDER = Path("/dev/shm")
 _CLOCK_TICK_NS = 10**7  # the kernel stamps files by a coarser clock
 

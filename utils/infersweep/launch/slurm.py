@@ -82,8 +82,8 @@ class _Steps:
         command = ["env", "-u", SLURM_CREDENTIAL, *settings, *process.server.argv]
         if self.image:
             command = [*pyxis_options(self.image, mounts_of(self.fleet, self.job, process)), *command]
-        else:  # a cluster that tracks no cgroups loses sight of a daemon; a warden does not
-            command = children.guarded(command, self.slurm.python)
+        else:  # a cluster that tracks no cgroups loses sight of a daemon; a supervisor does not
+            command = children.supervised(command, self.slurm.python)
         argv = [*self._srun(process), *self.slurm.srun_args, *command]
         return slurm_child(argv, log, secrets, secrets=self.fleet.pass_env)
 

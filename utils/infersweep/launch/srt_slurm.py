@@ -11,11 +11,11 @@ from typing import Any
 import yaml
 
 from infersweep.core import children
-from infersweep.core.claims import claimed, unique_name
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import read_text, write_atomic
 from infersweep.core.job import Job
 from infersweep.core.launch import Launch
+from infersweep.core.leases import leased, unique_name
 from infersweep.core.messages import plain, say, warn
 from infersweep.core.point import FixedLength, Kind, MultiNode
 from infersweep.core.repository import Repository
@@ -29,7 +29,7 @@ from infersweep.launch.containers import Mount
 from infersweep.launch.enroot import imported
 from infersweep.launch.fleet import Fleet, SrtSlurmSettings, site_path
 from infersweep.launch.intake import copy_tree, pack_logs
-from infersweep.launch.scheduler import JOB_CLAIM, address_of, cancel_jobs, queued, require_slurm, slurm_child
+from infersweep.launch.scheduler import JOB_LEASE, address_of, cancel_jobs, queued, require_slurm, slurm_child
 from infersweep.launch.script_env import free_form_settings
 from infersweep.launch.slurm import image_identity, partition_hardware
 from infersweep.launch.srt_recipe import SrtRecipe, recipe_for
@@ -221,7 +221,7 @@ def submit(job: Job, fleet: Fleet, repository: Repository, site: Site) -> Iterat
     require_slurm("squeue", "scancel")
     submitted = None
     try:
-        with claimed(JOB_CLAIM, unique_name(), cancel_jobs) as name:
+        with leased(JOB_LEASE, unique_name(), cancel_jobs) as name:
             submitted = _apply(job, fleet, recipe, program, name, site)
             yield submitted
     finally:

@@ -27,7 +27,7 @@ def _folder() -> Path:
 
 
 @dataclass(frozen=True)
-class Claim:
+class Lease:
     kind: str
     name: str
     _path: Path
@@ -45,7 +45,7 @@ class Claim:
             self._lock.close()
 
 
-def claim(kind: str, name: str) -> Claim:
+def take_lease(kind: str, name: str) -> Lease:
     """Call this before starting the thing. Where the cache cannot be written, the run goes on without a record."""
     path = _folder() / f"{kind}.{name}"
     hidden = path.with_name(f".{unique_name()}")
@@ -55,14 +55,14 @@ def claim(kind: str, name: str) -> Claim:
         fcntl.flock(lock, fcntl.LOCK_EX)
         hidden.replace(path)  # it is never seen unlocked
     except OSError:
-        return Claim(kind, name, path, None)
-    return Claim(kind, name, path, lock)
+        return Lease(kind, name, path, None)
+    return Lease(kind, name, path, lock)
 
 
 @contextmanager
-def claimed(kind: str, name: str, remove: Callable[[str], object]) -> Iterator[str]:
+def leased(kind: str, name: str, remove: Callable[[str], object]) -> Iterator[str]:
     """Start the named thing inside the block. It is removed on every way out, or else left to the next run."""
-    held = claim(kind, name)
+    held = take_lease(kind, name)
     try:
         yield name
     finally:
@@ -85,7 +85,7 @@ def _even_if_interrupted(remove: Callable[[str], object], name: str) -> None:
         raise
 
 
-def abandoned_claims() -> Iterator[Claim]:
+def expired_leases() -> Iterator[Lease]:
     """The claims whose owners are dead, each now held by the caller."""
     for path in sorted(_folder().glob("[!.]*")):
         try:
@@ -99,4 +99,4 @@ def abandoned_claims() -> Iterator[Claim]:
             lock.close()
             continue
         kind, _, name = path.name.partition(".")
-        yield Claim(kind, name, path, lock)
+        yield Lease(kind, name, path, lock)

@@ -2,7 +2,7 @@
 
 It is run as a script by `children`, also on Slurm nodes, so it uses the standard library alone:
 
-    python -I -S warden.py GRACE_S STATUS_FD PARENT_PID SECRET,NAMES COMMAND...
+    python -I -S supervisor.py GRACE_S STATUS_FD PARENT_PID SECRET,NAMES COMMAND...
 
 As a subreaper it inherits whatever a daemon orphans, so nothing below it can get away. It stops the tree when the
 command ends, on SIGTERM, and when its parent dies, even of SIGKILL. If it is killed itself, a shell that it left
@@ -22,9 +22,9 @@ _PR_SET_CHILD_SUBREAPER = 36
 _BLANK = b"[secret]"
 _TICK_S = 0.2
 _CANNOT_START = 127
-# Reads the command's process group, and then a line that relieves it. If the pipe closes first, the warden is dead.
+# Reads the command's process group, and then a line that relieves it. If the pipe closes first, the supervisor is dead.
 # The kernel's parent-death signal would reach the command alone, and none of an engine's workers.
-_DEPUTY = """
+_WATCHDOG = """
 send() { kill -s "$1" -- "-$group" $(grep -lsxzF "$tag" /proc/[0-9]*/environ | cut -d/ -f3); }
 exec 3<&0
 (read -r group && ! read -r relieved && { send TERM; sleep "$grace"; send KILL; }) <&3 &
@@ -73,19 +73,19 @@ def _descendants() -> list[int]:
     return found[1:]
 
 
-def _start_deputy(grace_s: str) -> int:
-    """The pipe to it. It is nobody's child and no Python, so what kills the harness and its wardens misses it."""
+def _start_watchdog(grace_s: str) -> int:
+    """The pipe to it. It is nobody's child and no Python, so what kills the harness and its supervisors misses it."""
     reader, writer = os.pipe()
     silent = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
     streams = [(os.POSIX_SPAWN_DUP2, reader, 0), *silent]
     tag = f"{TAG_VARIABLE}={os.environ.get(TAG_VARIABLE)}"
     env = {"PATH": os.defpath, "grace": grace_s, "tag": tag}
-    os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", _DEPUTY], env, file_actions=streams, setpgroup=0), 0)
+    os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", _WATCHDOG], env, file_actions=streams, setpgroup=0), 0)
     os.close(reader)
     return writer
 
 
-class _Warden:
+class _Supervisor:
     def __init__(self, argv: list[str], secrets: list[bytes]) -> None:
         self.asked_to_stop = False
         self.exit_code: int | None = None
@@ -143,24 +143,24 @@ class _Warden:
 def main(grace_s: str, status_fd: str, parent: str, secret_names: str, *argv: str) -> int:
     if int(status_fd):
         os.set_inheritable(int(status_fd), False)
-    deputy = _start_deputy(grace_s)  # while orphans still pass us by
+    watchdog = _start_watchdog(grace_s)  # while orphans still pass us by
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     secrets = {os.fsencode(os.environ.get(name, "")) for name in secret_names.split(",")} - {b""}
     try:
-        warden = _Warden(list(argv), sorted(secrets, key=len, reverse=True))
+        supervisor = _Supervisor(list(argv), sorted(secrets, key=len, reverse=True))
     except OSError as error:
         _write(1, os.fsencode(f"cannot start {argv[0]}: {error.strerror}\n"))
         return _CANNOT_START
-    _write(deputy, b"%d\n" % warden.pid)
-    while warden.exit_code is None and not warden.asked_to_stop and int(parent) in (0, os.getppid()):
-        warden.tick()
-    if warden.exit_code is not None and int(status_fd):
-        warden.output.drain()
-        _write(int(status_fd), b"%d" % warden.exit_code)  # said at once: the rest of the tree may be slow to die
-    warden.stop(float(grace_s))
-    _write(deputy, b"\n")
-    code = warden.exit_code or 0
+    _write(watchdog, b"%d\n" % supervisor.pid)
+    while supervisor.exit_code is None and not supervisor.asked_to_stop and int(parent) in (0, os.getppid()):
+        supervisor.tick()
+    if supervisor.exit_code is not None and int(status_fd):
+        supervisor.output.drain()
+        _write(int(status_fd), b"%d" % supervisor.exit_code)  # said at once: the rest of the tree may be slow to die
+    supervisor.stop(float(grace_s))
+    _write(watchdog, b"\n")
+    code = supervisor.exit_code or 0
     return code if code >= 0 else 128 - code
 
 
