@@ -19,6 +19,9 @@ SAVED = {
     "quoted thousands": b'model,isl,mean_ttft_ms\nqwen3.5,"1,024",12.5\ndsr1,"8,192",1.234\n',
     "header case": CLEAN.replace("mean_ttft_ms", " Mean TTFT ms").replace("isl", "ISL").encode(),
     "title": ("Results, week 3\nby the lab,,\n\n" + CLEAN).encode(),
+    "two files joined, each with a bom": CLEAN.replace("dsr1", "\ufeffmodel,isl,mean_ttft_ms\ndsr1").encode(
+        "utf-8-sig"
+    ),
     "two files joined": CLEAN.replace("dsr1", "model,isl,mean_ttft_ms\ndsr1").encode(),
 }
 

@@ -62,10 +62,10 @@ def test_retries_end(hub, github, run):
     assert len(hub.calls) == 5
 
 
-def test_a_brief_call_waits_out_neither_a_rate_limit_nor_the_same_outage_twice(hub, github, waits, run):
+def test_a_brief_call_waits_out_no_rate_limit_and_tries_three_times(hub, github, waits, run):
     brief = github.briefly()
-    hub.faults[GET_RUN] = [Reply(429), Reply(501), *[Reply(503)] * 4]
-    for status in ("429", "501", "503", "503"):
+    hub.faults[GET_RUN] = [Reply(429), Reply(501), *[Reply(503)] * 3]
+    for status in ("429", "501", "503"):
         with pytest.raises(GitHubError, match=status):
             brief.run(run.id)
     assert waits == [1, 2]

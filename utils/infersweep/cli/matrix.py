@@ -47,8 +47,7 @@ def _read_input(source: Path | None) -> Any:
 
     if source:
         return read_json(source)
-    content = sys.stdin.buffer.read()
-    return parse_json(content.decode(json.detect_encoding(content), errors="replace"), "standard input")
+    return parse_json(sys.stdin.buffer.read(), "standard input")
 
 
 @command.command(cls=SpacedCommand)

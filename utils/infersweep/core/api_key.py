@@ -2,9 +2,9 @@
 
 import ipaddress
 import os
-from urllib.parse import urlsplit
 
 from infersweep.core.errors import UsageError
+from infersweep.core.http import ServerUrl
 
 KEY_ADVICE = (
     "set OPENAI_API_KEY to the server's key; over plain HTTP to another host, also set OPENAI_BASE_URL to its address"
@@ -28,9 +28,8 @@ def users_key(url: str) -> str:
 
 def _origin(url: str) -> tuple[str, str, int]:
     try:
-        parts = urlsplit(url if "://" in url else f"http://{url}")
-        return parts.scheme, parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
-    except ValueError:
+        return ServerUrl.parse(url).origin
+    except UsageError:
         return "", "", 0
 
 

@@ -30,7 +30,7 @@ _TAIL_BYTES = 16_000
 
 
 def supervised(argv: Sequence[str], python: str = sys.executable, grace_s: float = _GRACE_S) -> list[str]:
-    """A command under its own supervisor, for a Slurm node that shares our files."""
+    """Wrap a command in a supervisor of its own, for a Slurm node that shares our files."""
     return _supervisor_argv(python, grace_s, 0, 0, os.environ) + list(argv)
 
 
@@ -92,7 +92,7 @@ class Child:
 
     @property
     def tag(self) -> str:
-        """By which `tagged` finds its processes."""
+        """The mark by which `tagged` finds its processes."""
         return self._lease.name
 
     def __enter__(self) -> Self:
@@ -116,7 +116,7 @@ class Child:
         return self.poll()
 
     def output(self, max_bytes: int = limits.MIB) -> str:
-        """The end of what this child wrote."""
+        """Return the end of what this child wrote."""
         try:
             with self.log.open("rb") as file:
                 file.seek(max(self._log_start, file.seek(0, os.SEEK_END) - max_bytes))
@@ -131,7 +131,7 @@ class Child:
         return redact("\n".join(shown[-lines:]))
 
     def state(self) -> str:
-        """How it ended, or how long it has run."""
+        """Say how it ended, or how long it has run."""
         code, age = self.poll(), f"{time.monotonic() - self._started:.1f} s"
         if code is None:
             return f"is still running after {age}"
@@ -140,7 +140,7 @@ class Child:
         return f"exited with code {code} after {age}"
 
     def obituary(self) -> str:
-        """Its state, then its last lines."""
+        """Give its state, and then its last lines."""
         state, tail = self.state(), self.tail()
         return f"{state}; its last lines follow (all in {self.log})\n{tail}" if tail else f"{state}, and wrote nothing"
 
@@ -181,10 +181,10 @@ def _readable(descriptor: int, timeout_s: float) -> bool:
     return bool(poller.poll(timeout_s * 1000))
 
 
-def wait_until(gone: Callable[[], bool], timeout_s: float) -> bool:
+def wait_until(is_done: Callable[[], bool], timeout_s: float) -> bool:
     """Ask, more and more slowly, until the answer is yes or the time is up."""
     started = time.monotonic()
-    while not gone():
+    while not is_done():
         if (waited := time.monotonic() - started) > timeout_s:
             return False
         time.sleep(min(2, 0.05 + waited / 5))
@@ -192,7 +192,7 @@ def wait_until(gone: Callable[[], bool], timeout_s: float) -> bool:
 
 
 def tagged(*tags: str) -> set["psutil.Process"]:
-    """This host's processes that descend from a Child with one of these tags."""
+    """Find this host's processes that descend from a Child with one of these tags."""
     import psutil
 
     found = set()
@@ -218,15 +218,9 @@ def kill_tagged(tag: str) -> int:
     return len(killed)
 
 
-def run(
-    argv: Sequence[str],
-    *,
-    timeout_s: float = 120,
-    env: Mapping[str, str] | None = None,
-    inherit_env: bool = True,
-    cwd: Path | None = None,
-    check: bool = True,
-) -> subprocess.CompletedProcess[str]:
+def run_bytes(
+    argv: Sequence[str], timeout_s: float, env: Mapping[str, str], cwd: Path | None, check: bool
+) -> subprocess.CompletedProcess[bytes]:
     """Run a short command to its end. One that is missing, late or (with `check`) fails raises InfersweepError."""
     name = " ".join(argv[:2])
     try:
@@ -234,10 +228,8 @@ def run(
             argv,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
-            errors="replace",
             timeout=timeout_s,
-            env={**(os.environ if inherit_env else {}), **(env or {})},
+            env=env,
             cwd=cwd,
             start_new_session=True,  # a second Ctrl-C must not reach a clean-up command
         )
@@ -246,6 +238,20 @@ def run(
     except (OSError, ValueError) as error:
         raise InfersweepError(f"cannot run {argv[0]}: {getattr(error, 'strerror', error)}") from None
     if check and done.returncode:
-        said = redact((done.stderr or done.stdout).strip()[-2000:])
+        said = redact((done.stderr or done.stdout).decode(errors="replace").strip()[-2000:])
         raise InfersweepError(f"`{name}` exited with code {done.returncode}: {said}")
     return done
+
+
+def run(
+    argv: Sequence[str],
+    *,
+    timeout_s: float = 120,
+    env: Mapping[str, str] | None = None,
+    inherit_env: bool = True,
+    check: bool = True,
+) -> subprocess.CompletedProcess[str]:
+    """As `run_bytes`, for a command that prints text. `env` and `inherit_env` are as a Child's."""
+    done = run_bytes(argv, timeout_s, {**(os.environ if inherit_env else {}), **(env or {})}, None, check)
+    stdout, stderr = (output.decode(errors="replace") for output in (done.stdout, done.stderr))
+    return subprocess.CompletedProcess(argv, done.returncode, stdout, stderr)

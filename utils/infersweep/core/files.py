@@ -2,7 +2,6 @@
 
 import errno
 import fcntl
-import gc
 import gzip
 import io
 import json
@@ -12,21 +11,24 @@ import re
 import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import Any, BinaryIO
 
 from infersweep.core import limits
 from infersweep.core.errors import Fault, InfersweepError, InputError, StorageError
 from infersweep.core.messages import warn
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_STORED_FILE_START = b'{\n  "format": "infersweep-'
 _SAVED_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_MOST_SAVED_BYTES = 64 * limits.MIB  # a larger file is a program's, and is streamed as Unicode
+_MAX_SAVED_BYTES = 64 * limits.MIB  # a larger file is a program's, and is Unicode
+_ALL_BUT_OPENING_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[{")
+_CONTAINERS = frozenset({list, dict})
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
-class _Unpacked(io.RawIOBase):
+class _GzipReader(io.RawIOBase):
     """The content of a gzip file, refused as soon as it proves to be a bomb."""
 
     def __init__(self, file: BinaryIO, path: Path) -> None:
@@ -47,77 +49,90 @@ class _Unpacked(io.RawIOBase):
 
 
 @contextmanager
-def _open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
-    """A text file, gzipped or not, with line ends read as `\\n`. By default it is in any Unicode encoding."""
+def _reading(path: Path | str) -> Iterator[None]:
+    """Turn a failure to read or decode this file into an InputError."""
     try:
-        with path.open("rb") as file:
-            zipped = file.peek(2).startswith(_GZIP_MAGIC)
-            stream: Any = io.BufferedReader(_Unpacked(file, path), limits.MIB) if zipped else file
-            with io.TextIOWrapper(stream, encoding=encoding or json.detect_encoding(stream.peek(4)[:4])) as text:
-                yield text
+        yield
     except FileNotFoundError:
         raise InputError(Fault(path, None, "no such file; check the path")) from None
     except UnicodeError as error:
-        raise InputError(Fault(path, None, f"is not UTF-8 or UTF-16 text ({error}); save it as UTF-8")) from None
+        raise _not_unicode(path, error) from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(Fault(path, None, f"cannot be read: {getattr(error, 'strerror', None) or error}")) from None
 
 
-def _pieces(path: Path, limit: int, encoding: str | None) -> Iterator[str]:
-    too_large = Fault(path, None, f"is larger than the limit of {limit // limits.MIB} MiB; split it")
-    with _open_text(path, encoding) as text:
-        if path.stat().st_size > limit:
-            raise InputError(too_large)
-        length = 0
-        while piece := text.read(limits.MIB):
-            if (length := length + len(piece)) > limit:
-                raise InputError(too_large)
-            yield piece
+def _not_unicode(path: Path | str, error: UnicodeError) -> InputError:
+    return InputError(Fault(path, None, f"is not UTF-8 or UTF-16 text ({error}); save it as UTF-8"))
 
 
-def _is_gzip_file(path: Path) -> bool:
-    """Never true of a pipe, which can be read only once."""
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
-    return False
+def _too_large(path: Path, limit: int) -> InputError:
+    return InputError(Fault(path, None, f"is larger than the limit of {limit // limits.MIB} MiB; split it"))
 
 
-def read_text(path: Path, limit: int = limits.DATA_FILE_BYTES, encoding: str | None = None) -> str:
-    if _is_gzip_file(path):
-        for _ in _pieces(path, limit, encoding):  # measured before any of it is kept
-            pass
-    return "".join(_pieces(path, limit, encoding))
+def _pieces(stream: io.RawIOBase, path: Path, limit: int, piece_bytes: int) -> Iterator[bytes]:
+    total = 0
+    while piece := stream.read(piece_bytes):
+        if (total := total + len(piece)) > limit:
+            raise _too_large(path, limit)
+        yield piece
 
 
-def _windows_encoding(path: Path) -> str | None:
-    """Excel and older editors save CSV and JSONL as Windows-1252. None for a file that can be Unicode."""
-    from charset_normalizer import from_path
+def read_bytes(path: Path, limit: int = limits.DATA_FILE_BYTES) -> bytes:
+    """Read a file or a pipe whole, and unpack it if it is gzipped."""
+    with _reading(path), io.FileIO(path) as file:
+        if (size := os.fstat(file.fileno()).st_size) > limit:
+            raise _too_large(path, limit)
+        content = b"".join(_pieces(file, path, limit, size or limits.MIB))
+        if not content.startswith(_GZIP_MAGIC):
+            return content
+        for _ in _pieces(_GzipReader(io.BytesIO(content), path), path, limit, limits.MIB):
+            pass  # it is measured before any of it is kept
+        return gzip.decompress(content)
 
-    with suppress(OSError):  # reading it will say why
-        if path.is_file() and path.stat().st_size <= _MOST_SAVED_BYTES and not _is_gzip_file(path):
-            # Tables and prompts are no prose, so no reading is ruled out for looking odd.
-            readings = from_path(path, cp_isolation=_SAVED_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-            return "cp1252" if [each.encoding for each in readings] == ["cp1252"] else None
-    return None
+
+def _as_text(stream: BinaryIO, head: bytes, encoding: str | None) -> io.TextIOWrapper:
+    """Decode a stream that starts with `head`, by default as Unicode. Line ends read as `\\n`."""
+    return io.TextIOWrapper(stream, encoding or json.detect_encoding(head[:4]))
+
+
+def decode_text(content: bytes, path: Path | str, encoding: str | None = None) -> str:
+    with _reading(path):
+        return _as_text(io.BytesIO(content), content, encoding).read()
+
+
+def read_text(path: Path, limit: int = limits.DATA_FILE_BYTES) -> str:
+    return decode_text(read_bytes(path, limit), path)
+
+
+def _windows_encoding(content: bytes) -> str | None:
+    """Return `cp1252`, in which Excel and older editors save CSV and JSONL, unless the content can be Unicode."""
+    from charset_normalizer import from_bytes
+
+    if len(content) > _MAX_SAVED_BYTES:
+        return None
+    # Tables and prompts are no prose, so no reading is ruled out for looking odd.
+    readings = from_bytes(content, cp_isolation=_SAVED_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    return "cp1252" if [each.encoding for each in readings] == ["cp1252"] else None
 
 
 def read_csv_text(path: Path) -> str:
-    return read_text(path, encoding=_windows_encoding(path))
+    content = read_bytes(path)
+    return decode_text(content, path, _windows_encoding(content))
 
 
-def _too_deep(path: Path | str, line: int) -> InputError:
-    return InputError(Fault(path, line, f"is nested more than {limits.NESTING_DEPTH} levels deep, which is the limit"))
-
-
-def _within_depth(value: Any, path: Path | str, line: int) -> Any:
-    level = [value]
+def _is_too_deep(content: str | bytes, value: object) -> bool:
+    text = content.encode(errors="replace") if isinstance(content, str) else content
+    if len(text.translate(None, _ALL_BUT_OPENING_BRACKETS)) <= limits.NESTING_DEPTH:
+        return False
+    level: list[Any] = [[value]]
     for _ in range(limits.NESTING_DEPTH + 1):
-        level = gc.get_referents(*level)  # the members of every list and dict, found at the speed of C
+        members = (each.values() if isinstance(each, dict) else each for each in level)
+        # Most hold only scalars, which `isdisjoint` finds out at the speed of C.
+        nested = (each for each in members if not _CONTAINERS.isdisjoint(map(type, each)))
+        level = [member for each in nested for member in each if type(member) in _CONTAINERS]
         if not level:
-            return value
-    raise _too_deep(path, line)
+            return False
+    return True
 
 
 def _json_problem(error: json.JSONDecodeError) -> str:
@@ -133,32 +148,34 @@ def _json_problem(error: json.JSONDecodeError) -> str:
     return f"{error.msg.removesuffix(' at')} at {seen!r}"
 
 
-def parse_json(text: str, path: Path | str, first_line: int = 1) -> Any:
+def parse_json(content: str | bytes, path: Path | str, first_line: int = 1) -> Any:
+    """Parse JSON, with the NaN and Infinity that Python's writer emits. Bytes may be in any Unicode encoding."""
     import orjson
 
-    with suppress(orjson.JSONDecodeError):  # Python's writer emits NaN and Infinity, which only its own reader takes
-        return _within_depth(orjson.loads(text), path, first_line)
+    # What we stored is strict JSON, and is read by the thousand, so it goes to the parser that wrote it.
+    is_ours = isinstance(content, bytes) and content.startswith(_STORED_FILE_START)
     try:
-        return _within_depth(json.loads(text), path, first_line)
+        value = orjson.loads(content) if is_ours else json.loads(content)
+        if not _is_too_deep(content, value):
+            return value
     except json.JSONDecodeError as error:
         raise InputError(Fault(path, first_line + error.lineno - 1, f"is not JSON: {_json_problem(error)}")) from None
-    except RecursionError:
-        raise _too_deep(path, first_line) from None
+    except UnicodeError as error:
+        raise _not_unicode(path, error) from None
     except ValueError:
         raise InputError(Fault(path, first_line, "holds a number with thousands of digits; shorten it")) from None
+    except RecursionError:
+        pass
+    too_deep = f"is nested more than {limits.NESTING_DEPTH} levels deep, which is the limit"
+    raise InputError(Fault(path, first_line, too_deep))
 
 
 def read_json(path: Path) -> Any:
-    import orjson
-
-    with suppress(OSError, orjson.JSONDecodeError):  # our own files are small, plain UTF-8, and read by the thousand
-        if 0 < path.stat().st_size <= limits.MIB:
-            return _within_depth(orjson.loads(path.read_bytes()), path, 1)
-    return parse_json(read_text(path), path)
+    return parse_json(read_bytes(path), path)
 
 
 def _members(text: str, path: Path, line: int) -> Iterator[tuple[int, Any]]:
-    """Each member of a JSON array, or a single object, with the line on which it begins."""
+    """Yield each member of a JSON array, or a single object, with the line on which it begins."""
     if not isinstance(content := parse_json(text, path, line), list):
         yield line, content
         return
@@ -171,20 +188,29 @@ def _members(text: str, path: Path, line: int) -> Iterator[tuple[int, Any]]:
 
 
 def read_jsonl(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each value of a JSON Lines file with its line number, read as a stream.
+    """Yield each value of a JSON Lines file with its line number, reading it as a stream.
 
     People also save such records as one array, or a single one spread over lines. Those are read whole.
     """
-    first, most = True, limits.JSONL_LINE_BYTES
-    with _open_text(path, _windows_encoding(path)) as text:
-        for number, line in enumerate(iter(lambda: text.readline(most), ""), start=1):
-            if len(line) == most:
-                raise InputError(Fault(path, number, f"a line is over {most // limits.MIB} MiB"))
+    first, limit = True, limits.JSONL_LINE_BYTES
+    with _reading(path), path.open("rb") as file:
+        encoding = None
+        stream: io.BufferedReader[Any] = file
+        if file.peek(2).startswith(_GZIP_MAGIC):
+            stream = io.BufferedReader(_GzipReader(file, path), limits.MIB)
+        elif path.is_file() and path.stat().st_size <= _MAX_SAVED_BYTES:  # a pipe can be read only once
+            encoding = _windows_encoding(path.read_bytes())
+        text = _as_text(stream, stream.peek(4), encoding)
+        for number, line in enumerate(iter(lambda: text.readline(limit), ""), start=1):
+            if len(line) == limit:
+                raise InputError(Fault(path, number, f"a line is over {limit // limits.MIB} MiB"))
             if not (value := line.strip()):
                 continue
             if first and (value.startswith("[") or (value.startswith("{") and value.endswith(("{", "[", ",")))):
-                if len(rest := text.read(most)) == most:
-                    raise InputError(Fault(path, number, f"a value is over {most // limits.MIB} MiB; write JSON Lines"))
+                if len(rest := text.read(limit)) == limit:
+                    raise InputError(
+                        Fault(path, number, f"a value is over {limit // limits.MIB} MiB; write JSON Lines")
+                    )
                 yield from _members(line + rest, path, number)
             else:
                 yield number, parse_json(value, path, number)
@@ -197,7 +223,7 @@ def explained(error: OSError) -> str:
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:
-    """After a crash or a full disk, the file is either as it was or complete."""
+    """Write a file so that after a crash or a full disk it is either as it was or complete."""
     partial = path.with_name(f".infersweep-{os.getpid()}-{threading.get_native_id()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -235,7 +261,7 @@ def cached_programs() -> Path:
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """Hold a folder against other commands. The kernel lets go when we die, however we do."""
+    """Lock a folder against other commands. The kernel lets go when we die, however we do."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".lock").open("a") as lock:
         try:

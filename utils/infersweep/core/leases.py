@@ -1,7 +1,8 @@
 """A record of what this host's runs have started, so that a later run can remove exactly what a killed one left.
 
-A claim is an empty file, named for the thing and locked while its owner lives. The kernel frees the lock however the
-owner dies, so an unlocked claim marks a leftover, and nothing else is ever touched.
+A lease is an empty file, named for the thing and locked while its owner lives. The kernel frees the lock however the
+owner dies, so an unlocked lease marks a leftover, and nothing else is ever touched. The names of the folder and of
+each kind of lease are stored: a later release cleans up after this one.
 """
 
 import fcntl
@@ -34,19 +35,19 @@ class Lease:
     _lock: BinaryIO | None
 
     def release(self) -> None:
-        """The thing is gone."""
+        """Delete the lease, once the thing is gone."""
         with suppress(OSError):
             self._path.unlink()
         self.abandon()
 
     def abandon(self) -> None:
-        """The thing could not be removed: leave it to the next run."""
+        """Unlock the lease, to leave a thing that could not be removed to the next run."""
         if self._lock:
             self._lock.close()
 
 
 def take_lease(kind: str, name: str) -> Lease:
-    """Call this before starting the thing. Where the cache cannot be written, the run goes on without a record."""
+    """Record a thing before it is started. Where the cache cannot be written, the run goes on without a record."""
     path = _folder() / f"{kind}.{name}"
     hidden = path.with_name(f".{unique_name()}")
     try:
@@ -61,7 +62,7 @@ def take_lease(kind: str, name: str) -> Lease:
 
 @contextmanager
 def leased(kind: str, name: str, remove: Callable[[str], object]) -> Iterator[str]:
-    """Start the named thing inside the block. It is removed on every way out, or else left to the next run."""
+    """Hold a lease on what the block starts. It is removed on every way out, or else left to the next run."""
     held = take_lease(kind, name)
     try:
         yield name
@@ -86,7 +87,7 @@ def _even_if_interrupted(remove: Callable[[str], object], name: str) -> None:
 
 
 def expired_leases() -> Iterator[Lease]:
-    """The claims whose owners are dead, each now held by the caller."""
+    """Yield the leases whose owners are dead, each now held by the caller."""
     for path in sorted(_folder().glob("[!.]*")):
         try:
             lock = path.open("r+b")

@@ -11,7 +11,7 @@ _WORKFLOW_COMMAND = re.compile(r"^(\s*:)(:)|(#)(#\[)", re.MULTILINE)
 
 
 def plain(text: str) -> str:
-    """Text from a config or a log, made unable to steer a terminal or a workflow runner."""
+    """Make text from a config or a log unable to steer a terminal or a workflow runner."""
     return _WORKFLOW_COMMAND.sub(lambda found: " ".join(filter(None, found.groups())), _CONTROL.sub("", text))
 
 
@@ -24,5 +24,5 @@ def warn(message: str) -> None:
 
 
 def count(number: int, noun: str) -> str:
-    """`1 point`, `2 points`."""
+    """Give a number with its noun: `1 point`, `2 points`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -18,8 +18,8 @@ _WRITES_FOLDER = _WRITES_FILE | {"cache", "download", "home", "media", "offload"
 _WRITES_FOLDER |= {"temp", "tmp", "tmpdir", "trace"}
 _WEIGHTS = (".safetensors", ".gguf", ".bin", ".pt", ".pth", ".engine")
 _CONFIGS = (".yaml", ".yml", ".json", ".toml", ".conf", ".cfg", ".ini")
-_LARGEST_CONFIG_BYTES = 1 << 16
-_MOST_FILES = 5000  # a larger folder is a system's or a cache, and no input of one launch
+_MAX_CONFIG_BYTES = 1 << 16
+_MAX_FILES = 5000  # a larger folder is a system's or a cache, and no input of one launch
 _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 
 
@@ -30,7 +30,7 @@ class Mention(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def mentions_in(*texts: str) -> tuple[Mention, ...]:
-    """Each text whole, and each word of it, as inside JSON, YAML, a list or `NAME=value`."""
+    """Return each text whole, and each word of it, as inside JSON, YAML, a list or `NAME=value`."""
     found, name = [], ""
     for text in texts:
         found.append(Mention(text, name))
@@ -42,7 +42,7 @@ def mentions_in(*texts: str) -> tuple[Mention, ...]:
 
 
 def mentions_of(launch: Launch | None) -> Iterator[Mention]:
-    """The program is not among them: it is looked for on PATH, or in an image."""
+    """Yield the words of a launch that may be paths. The program is not among them: it is on PATH, or in an image."""
     for server in launch.servers if launch else ():
         for argv in (server.argv, *((server.span.leader, server.span.follower) if server.span else ())):
             yield from mentions_in(*argv[1:])
@@ -55,7 +55,7 @@ def holds_weights(path: Path) -> bool:
 
 
 def files_under(path: Path) -> Iterator[Path]:
-    """The file itself, or a folder's at any depth, less what is hidden or derived."""
+    """Yield the file itself, or a folder's files at any depth, less what is hidden or derived."""
     if path.is_file():
         yield path
     for folder, folders, names in os.walk(path, followlinks=True):
@@ -75,18 +75,18 @@ def _is_input(path: Path, name: str, root: Path) -> bool:
         return False
     if holds_weights(path):
         return True
-    is_small = next(islice(files_under(path), _MOST_FILES, None), None) is None
+    is_small = next(islice(files_under(path), _MAX_FILES, None), None) is None
     return says.isdisjoint(_WRITES_FOLDER) and len(path.resolve().parts) > 2 and is_small
 
 
 def inputs_among(mentions: Iterable[Mention], root: Path, locate: Callable[[str], Path | None]) -> list[Path]:
-    """Those that exist and are no output, and what the configuration files among them name in turn."""
+    """Return the mentioned paths that exist and are no output, and what the config files among them name in turn."""
     found: dict[Path, None] = {}
     waiting = list(dict.fromkeys(mentions))
     for word, name in waiting:
         if "\0" in word or not (path := locate(word)) or path in found or not _is_input(path, name, root):
             continue
         found[path] = None
-        if path.suffix in _CONFIGS and path.is_file() and path.stat().st_size <= _LARGEST_CONFIG_BYTES:
+        if path.suffix in _CONFIGS and path.is_file() and path.stat().st_size <= _MAX_CONFIG_BYTES:
             waiting += mentions_in(path.read_text(errors="replace"))
     return list(found)

@@ -10,7 +10,10 @@ from infersweep.core.errors import InputError, UsageError
 def refuse_to_replace(
     out: Path, kind: str, is_own: Callable[[Path], bool], inputs: Iterable[Path] = (), option: str = "--out"
 ) -> None:
-    """`kind` reads as in "a report". `is_own` knows one by its content, and may raise InputError for any other file."""
+    """Refuse an output path that holds anything but an earlier output of the same kind.
+
+    `kind` reads as in "a report". `is_own` knows one by its content, and may raise InputError for any other file.
+    """
     if not out.is_file() or not out.stat().st_size:
         return
     if any(path.exists() and out.samefile(path) for path in inputs):

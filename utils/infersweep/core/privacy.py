@@ -9,7 +9,7 @@ from infersweep.core.secrets import redact
 
 
 def scrub(value: Any, paths: Mapping[str, str]) -> Any:
-    """Text, or JSON that holds text, with secrets blanked and each of the paths replaced by its variable."""
+    """Blank the secrets in text, or in JSON that holds text, and replace each of the paths by its variable."""
     if isinstance(value, dict):
         return {key: scrub(item, paths) for key, item in value.items()}
     if isinstance(value, list | tuple):

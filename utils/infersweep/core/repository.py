@@ -65,7 +65,7 @@ class Repository:
         return self.root / "evals", shipped_folder("evals")
 
     def eval_file(self, *names: str) -> Path:
-        """The first of these that exists; else where the first belongs."""
+        """Return the first of these files that exists; else where the first belongs."""
         paths = [folder / name for folder in self.eval_folders for name in names]
         return next((path for path in paths if path.is_file()), paths[0])
 

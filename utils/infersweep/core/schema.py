@@ -1,25 +1,30 @@
-"""Holding a file that people write to its JSON Schema, in `core/schemas/<name>.schema.json`."""
+"""Validating a file that people write against its schema in `core/schemas/`, and building its dataclass."""
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import Field, fields, is_dataclass
 from functools import cache, reduce
 from itertools import islice
 from operator import getitem
 from pathlib import Path
-from typing import Any
-
-from jsonschema import Draft7Validator, ValidationError
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from infersweep.core.errors import Fault, refuse, suggestion
 from infersweep.core.secrets import secrets_in
 from infersweep.core.yamlfile import Document, Location, read_yaml
 
+if TYPE_CHECKING:
+    from cattrs import Converter
+    from jsonschema import ValidationError
+
+T = TypeVar("T")
+_Schema = dict[str, Any]
+
 SCHEMAS = Path(__file__).with_name("schemas")
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", type(None): "null"}
 _PUBLISHED = ("master", "fleet", "changelog")  # what these say reaches plans, rows and logs
 
-_Schema = dict[str, Any]
 _MAX_FAULTS = 1000
 _TYPE_NAMES = {
     "string": "text",
@@ -40,18 +45,8 @@ def _schema(name: str) -> _Schema:
     return schema
 
 
-@cache
-def _quick_check(name: str) -> Callable[[Any], Any]:
-    """Raises ValueError. It is many times faster than jsonschema, but stops at the first fault."""
-    import fastjsonschema
-
-    schema = json.loads(json.dumps(_schema(name)))  # compiling rewrites the references
-    check: Callable[[Any], Any] = fastjsonschema.compile(schema, use_default=False)
-    return check
-
-
 def _branches(schema: Any, root: _Schema) -> Iterator[_Schema]:
-    """A schema, and every other that may apply to the same value."""
+    """Yield a schema, and every other that may apply to the same value."""
     if not isinstance(schema, dict):
         return
     if "$ref" in schema:
@@ -74,7 +69,7 @@ def _children(schema: _Schema, step: str | int) -> list[Any]:
 
 
 def _types_for(text: str, location: Location, root: _Schema) -> set[str]:
-    """The JSON types allowed at a place, "string" only if this text would do. Empty where anything goes."""
+    """Return the JSON types allowed at a place, "string" only if this text would do. Empty where anything goes."""
     schemas = list(_branches(root, root))
     for step in location:
         schemas = [each for schema in schemas for child in _children(schema, step) for each in _branches(child, root)]
@@ -99,24 +94,26 @@ def _settle_ambiguous(document: Document, root: _Schema) -> Iterator[Fault]:
 
 
 def form_faults(document: Document, name: str) -> list[Fault]:
-    """Values such as `no` and `2.0` take, in the document's data, the type that the schema wants."""
+    """Validate a document. Values such as `no` and `2.0` take, in its data, the type that the schema wants."""
+    from jsonschema import Draft7Validator
+
     faults = [*document.deferred, *_settle_ambiguous(document, _schema(name))]
-    check = _quick_check(name)
-    try:
-        check(document.data)
-    except ValueError:
-        faults += explain(document, _schema(name))
+    errors = Draft7Validator(_schema(name)).iter_errors(document.data)
+    found = (document.fault(*each) for error in errors for each in _explained(error, document))
+    faults += dict.fromkeys(islice(found, _MAX_FAULTS))
+    if next(found, None):
+        faults.append(Fault(document.path, None, f"has more faults than the {_MAX_FAULTS:,} listed"))
     return faults
 
 
 def secret_faults(document: Document, others: Sequence[Fault] = (), *, prose: bool = False) -> list[Fault]:
-    """Its secrets, and those of its other faults that cannot be quoting one."""
+    """Return a fault for each secret in a document, and those of `others` that cannot be quoting one."""
     secrets = [document.fault(*each) for each in secrets_in(document.data, prose=prose)]
     return secrets + [fault for fault in others if all(fault.line != secret.line for secret in secrets)]
 
 
 def schema_faults(document: Document, name: str) -> list[Fault]:
-    """Every fault of a document."""
+    """Return every fault of a document."""
     faults = form_faults(document, name)
     return secret_faults(document, faults, prose=name == "changelog") if name in _PUBLISHED else faults
 
@@ -128,16 +125,32 @@ def read_checked(path: Path, name: str) -> Document:
     return document
 
 
-def explain(document: Document, schema: dict[str, Any]) -> list[Fault]:
-    errors = Draft7Validator(schema).iter_errors(document.data)
-    found = (pair for error in errors for pair in _explained(error, document))
-    faults = [document.fault(location, message) for location, message in islice(found, _MAX_FAULTS)]
-    if next(found, None):
-        faults.append(Fault(document.path, None, f"has more faults than the {_MAX_FAULTS:,} listed"))
-    return list(dict.fromkeys(faults))
+def key_of(field: Field[Any]) -> str:
+    """Return a field's key in a file: its name with hyphens, unless its metadata gives a `key`."""
+    return str(field.metadata.get("key", field.name.replace("_", "-")))
 
 
-def _explained(error: ValidationError, document: Document) -> Iterator[tuple[Location, str]]:
+@cache
+def _converter() -> "Converter":
+    from cattrs.gen import make_dict_structure_fn, override
+    from cattrs.preconf.json import make_converter
+
+    def hook(kind: type) -> Any:
+        renames: Any = {field.name: override(rename=key_of(field)) for field in fields(kind)}
+        return make_dict_structure_fn(kind, converter, **renames)
+
+    converter = make_converter()
+    converter.register_structure_hook_factory(is_dataclass, hook)
+    return converter
+
+
+def structure(data: object, kind: type[T]) -> T:
+    """Build a dataclass from a file's data, or a section of it, that has passed its schema."""
+    return _converter().structure(data, kind)
+
+
+def _explained(error: "ValidationError", document: Document) -> Iterator[tuple[Location, str]]:
+    """Yield where an error of jsonschema lies, with what was seen there and what to write instead."""
     location = tuple(error.absolute_path)
     schema = _schema_of(error)
     instance: Any = error.instance
@@ -161,24 +174,24 @@ def _explained(error: ValidationError, document: Document) -> Iterator[tuple[Loc
         yield location, f"{_subject(location)} is {seen}, but must be {_expectation(error)}{_advice(error, seen)}"
 
 
-def _schema_of(error: ValidationError) -> dict[str, Any]:
+def _schema_of(error: "ValidationError") -> _Schema:
     return dict(error.schema) if isinstance(error.schema, dict) else {}
 
 
-def _unknown_keys(schema: dict[str, Any], instance: Any) -> dict[str, str]:
+def _unknown_keys(schema: _Schema, instance: Any) -> dict[str, str]:
     known, patterns = schema.get("properties", {}), schema.get("patternProperties", ())
     unused = [key for key in known if key not in instance] or known
     unknown = (key for key in instance if key not in known and not any(re.search(each, key) for each in patterns))
     return {key: suggestion(key, unused) for key in islice(unknown, _MAX_FAULTS + 1)}
 
 
-def _closest_branch(error: ValidationError) -> list[ValidationError]:
-    """Of several alternatives, the errors of the only one that takes this type of value."""
+def _closest_branch(error: "ValidationError") -> list["ValidationError"]:
+    """Return the errors of the only alternative that takes this type of value, if there is just one."""
     branches: dict[str | int, list[ValidationError]] = {}
     for inner in error.context or ():
         branches.setdefault(inner.relative_schema_path[0], []).append(inner)
 
-    def misfits(inner: ValidationError) -> bool:
+    def misfits(inner: "ValidationError") -> bool:
         wrong_kind = inner.validator in ("enum", "const") and isinstance(inner.instance, list | dict)
         return not inner.relative_path and (inner.validator in ("type", "pattern") or wrong_kind)
 
@@ -203,7 +216,7 @@ def _shown(value: Any) -> str:
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
-def _expectation(error: ValidationError) -> str:
+def _expectation(error: "ValidationError") -> str:
     rule, value, schema = str(error.validator), _schema_of(error).get(str(error.validator)), _schema_of(error)
     if error.context:
         return " or ".join(dict.fromkeys(_expectation(inner) for inner in error.context))
@@ -223,7 +236,7 @@ def _expectation(error: ValidationError) -> str:
     return f"changed: {error.message[:200]}"
 
 
-def _advice(error: ValidationError, seen: str) -> str:
+def _advice(error: "ValidationError", seen: str) -> str:
     schema, instance = _schema_of(error), error.instance
     if error.validator == "enum" and isinstance(instance, str):
         near = suggestion(instance, map(str, schema["enum"]))

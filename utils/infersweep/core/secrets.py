@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Any
 
 BLANK = "[secret]"
-_SHORTEST_BLANKED = 6  # a shorter value would blank ordinary words
+_MIN_SECRET_LENGTH = 6  # a shorter value would blank ordinary words
 
 _SECRET_NAME = re.compile(
     r"(^|_)(secret|credentials?|authorization|connection_string|webhook(_url)?|auth_config"
@@ -70,7 +70,7 @@ def _is_named_secret(name: str, value: str) -> bool:
     if _PLACEHOLDER.fullmatch(value):
         return False
     if _TOKEN_NAME.search(words := _words(name)):  # to an engine, a token is mostly a number or a piece of text
-        return is_secret(name) and len(value) >= _SHORTEST_BLANKED and not re.fullmatch(r"[\d.e+-]+", value)
+        return is_secret(name) and len(value) >= _MIN_SECRET_LENGTH and not re.fullmatch(r"[\d.e+-]+", value)
     return is_secret(name) or bool(_KEY_NAME.search(words) and _RANDOM.search(value))
 
 
@@ -94,7 +94,7 @@ def holds_secret(name: str, value: str) -> bool:
 
 def secret_names(env: Mapping[str, str]) -> list[str]:
     """The variables whose values are to be blanked."""
-    return sorted(name for name, value in env.items() if len(value) >= _SHORTEST_BLANKED and holds_secret(name, value))
+    return sorted(name for name, value in env.items() if len(value) >= _MIN_SECRET_LENGTH and holds_secret(name, value))
 
 
 def without_secrets(env: Mapping[str, str], keep: Collection[str] = ()) -> dict[str, str]:
@@ -113,7 +113,7 @@ def secret_values() -> list[str]:
     for name in secret_names(os.environ):
         value = os.environ[name].strip()
         values.update([value] if _is_named_secret(name, value) else _shaped(value))
-    return sorted((value for value in values if len(value) >= _SHORTEST_BLANKED), key=len, reverse=True)
+    return sorted((value for value in values if len(value) >= _MIN_SECRET_LENGTH), key=len, reverse=True)
 
 
 def redact_ours(text: str) -> str:
@@ -123,8 +123,8 @@ def redact_ours(text: str) -> str:
 
 
 def redact(text: str) -> str:
-    """The text without the secrets that we hold, nor what is plainly another."""
-    if len(text) < _SHORTEST_BLANKED:
+    """Blank the secrets that we hold, and whatever is plainly another."""
+    if len(text) < _MIN_SECRET_LENGTH:
         return text
     text = redact_ours(text)
     for shape in _SHAPES:
@@ -152,7 +152,7 @@ def _secret_in(name: str, text: str, prose: bool, ours: tuple[str, ...]) -> str 
 
 
 def secrets_in(data: Any, *, prose: bool = False) -> list[tuple[_Location, str]]:
-    """Where data that would be stored holds a secret, and what to tell its author. Prose may well speak of a flag."""
+    """Find the secrets in data that would be stored, each with what to tell its author. Prose may name a flag."""
     # A password that is an ordinary word proves nothing by occurring.
     ours = tuple(value for value in secret_values() if len(value) >= (16 if value.isalpha() or value.isdigit() else 8))
     found: list[tuple[_Location, str]] = []

@@ -37,7 +37,7 @@ Rename = Callable[[Sequence[str]], Sequence[str]]  # from a header's column name
 @lru_cache(maxsize=4096)
 def column_name(title: str) -> str:
     """A column's title as we look it up: `Mean TTFT ms` gives `mean_ttft_ms`, `Power [W]` gives `power [w]`."""
-    name = " ".join(title.replace("\ufeff", "").lower().split())
+    name = " ".join(title.lower().split())
     return re.sub("[ -]", "_", name) if re.fullmatch(r"[\w .-]+", name) else name
 
 
@@ -238,7 +238,9 @@ def parse_table(
     _check_header(table, start, wanted)
     width = len(titles)
     for line, cells in _split(text, separator, path):
-        if line <= start or (cells[0].lstrip("\ufeff") == titles[0] and cells[1:] == titles[1:]):
+        # Where files were joined, a later header follows whatever its file began with.
+        repeats_header = cells == titles or (width > 1 and cells[1:] == titles[1:] and cells[0].endswith(titles[0]))
+        if line <= start or repeats_header:
             continue
         if len(cells) > width and any(cells[width:]) and not ragged:
             advice = f"put quotes around a cell that holds {separator!r}"

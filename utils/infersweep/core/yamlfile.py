@@ -115,7 +115,11 @@ class LineMap:
 
 
 class _TreeBuilder:
-    """Keys are always text. An alias gives a copy, so that no two places share a list or a mapping."""
+    """Builds plain data from the parser's events, within the limits. Keys are always text, and an alias gives a copy.
+
+    PyYAML's own composer recurses in C, so deep nesting kills the process, and its constructor lets the last of two
+    equal keys win. Building from events avoids both, and is faster.
+    """
 
     def __init__(self, text: str, path: Path | str) -> None:
         self.faults: list[Fault] = []  # those that leave the rest of the file readable
@@ -287,7 +291,7 @@ def _syntax_fault(error: yaml.YAMLError, text: str, path: Path | str) -> Fault:
 
 
 def parse_yaml(text: str, path: Path | str, *, defer_faults: bool = False) -> Document:
-    """With `defer_faults`, duplicate keys and the like wait for `schema_faults`, which reports them with the rest."""
+    """Parse YAML text. With `defer_faults`, duplicate keys and the like wait for `schema_faults` to report them."""
     builder = _TreeBuilder(text, path)
     try:
         data = builder.build()

@@ -15,8 +15,8 @@ from infersweep.core.messages import warn
 from infersweep.core.version import __version__
 
 _SECONDARY_LIMIT_WAIT_S = 60
-_PASSING_FAULTS = (500, 502, 503, 504)
-_MOST_PAGES = 1000
+_TRANSIENT_STATUSES = (500, 502, 503, 504)
+_MAX_PAGES = 1000
 _ADVICE = {
     401: "; set GH_TOKEN to a valid token, or run `gh auth login`",
     403: "; the token lacks a permission for this",
@@ -25,14 +25,14 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class _Patience:
+class _RetryPolicy:
     tries: int
-    longest_wait_s: float
+    max_wait_s: float
     timeout_s: tuple[float, float]  # to connect, and between two pieces of a reply
 
 
-_PATIENT = _Patience(tries=5, longest_wait_s=3700, timeout_s=(10, 60))  # the primary rate limit resets every hour
-_BRIEF = _Patience(tries=3, longest_wait_s=10, timeout_s=(3, 15))
+_LONG_RETRIES = _RetryPolicy(tries=5, max_wait_s=3700, timeout_s=(10, 60))  # the primary rate limit resets every hour
+_SHORT_RETRIES = _RetryPolicy(tries=3, max_wait_s=10, timeout_s=(3, 15))
 
 
 class GitHubError(InfersweepError):
@@ -44,7 +44,7 @@ class GitHubError(InfersweepError):
 
 
 def _bearer(token: str | None) -> Callable[[requests.PreparedRequest], requests.PreparedRequest]:
-    """As an `auth` hook, even one without a token, it keeps requests from adding a login from ~/.netrc."""
+    """Return an `auth` hook. Even one without a token keeps requests from adding a login from ~/.netrc."""
 
     def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
         if token:
@@ -84,14 +84,13 @@ def _json(reply: requests.Response) -> Any:
 
 
 class Client:
-    """Paths are relative to `api_url`."""
+    """Sends requests to paths under `api_url`."""
 
     def __init__(self, api_url: str, token: str | None, sleep: Callable[[float], None] = time.sleep) -> None:
         self.api_url = api_url.rstrip("/")
         self._token = token
         self._sleep = sleep
-        self._patience = _PATIENT
-        self._is_down = False  # the last request used up its tries, so the next gets only one
+        self._retries = _LONG_RETRIES
         self._session = requests.Session()
         self._session.headers.update(
             {
@@ -102,9 +101,9 @@ class Client:
         )
 
     def brief(self) -> "Client":
-        """A client that gives up within seconds."""
+        """Return a client that gives up within seconds."""
         client = Client(self.api_url, self._token, self._sleep)
-        client._patience = _BRIEF
+        client._retries = _SHORT_RETRIES
         return client
 
     def call(self, method: str, path: str, body: Any = None) -> Any:
@@ -113,7 +112,7 @@ class Client:
     def pages(self, path: str, key: str | None = None, **params: str) -> Iterator[Any]:
         """Each item of a list, fetched as it is needed. `key` names the list where the reply is an object."""
         reply = self._send("GET", f"{self.api_url}/{path}", params={"per_page": "100", **params})
-        for _ in range(_MOST_PAGES):
+        for _ in range(_MAX_PAGES):
             page = _json(reply)
             items = page.get(key) if key and isinstance(page, dict) else page
             if not isinstance(items, list):
@@ -122,11 +121,11 @@ class Client:
             if "next" not in reply.links:
                 return
             reply = self._send("GET", reply.links["next"]["url"])
-        raise GitHubError(f"{path} goes on for more than {_MOST_PAGES} pages")
+        raise GitHubError(f"{path} goes on for more than {_MAX_PAGES} pages")
 
     def download(self, path: str, file: IO[bytes], limit: int) -> None:
         """Write what `path` redirects to. A transfer that breaks starts again, at a fresh address."""
-        for tried in range(self._patience.tries):
+        for tried in range(self._retries.tries):
             file.seek(0)
             file.truncate()
             with suppress(requests.RequestException), self._redirected(f"{self.api_url}/{path}") as reply:
@@ -136,7 +135,7 @@ class Client:
                     file.write(piece)
                 return
             self._pause(2.0**tried, f"the download of {path} broke off")
-        raise GitHubError(f"the download of {path} broke off {self._patience.tries} times")
+        raise GitHubError(f"the download of {path} broke off {self._retries.tries} times")
 
     def _redirected(self, url: str) -> requests.Response:
         reply = self._send("GET", url, allow_redirects=False, stream=True)
@@ -146,28 +145,26 @@ class Client:
         return self._send("GET", reply.headers["location"], signed=False, stream=True)
 
     def _send(self, method: str, url: str, signed: bool = True, **options: Any) -> requests.Response:
-        """A POST that may have arrived is not sent again: a second dispatch would be a second sweep."""
+        """Send a request, with retries. A POST that may have arrived is not repeated: it could start a second sweep."""
         parts = urlsplit(url)
         what = f"{method} {parts.path}"  # a storage address carries its signature in the query
         auth = _bearer(self._token if signed and parts[:2] == urlsplit(self.api_url)[:2] else None)
-        tries = 1 if self._is_down else self._patience.tries
-        self._is_down = False
+        tries = self._retries.tries
         for tried in range(tries):
             wait_s = None if method == "POST" else 2.0**tried
             try:
-                reply = self._session.request(method, url, auth=auth, timeout=self._patience.timeout_s, **options)
+                reply = self._session.request(method, url, auth=auth, timeout=self._retries.timeout_s, **options)
             except requests.RequestException as error:
                 failure = GitHubError(f"{parts.netloc or url} could not be reached for {what}: {type(error).__name__}")
             else:
                 if reply.ok:
                     return reply
                 failure = _refusal(what, reply)
-                wait_s = wait_s if reply.status_code in _PASSING_FAULTS else _rate_limit_wait_s(reply, tried)
-            if wait_s is None or wait_s > self._patience.longest_wait_s:
+                wait_s = wait_s if reply.status_code in _TRANSIENT_STATUSES else _rate_limit_wait_s(reply, tried)
+            if wait_s is None or wait_s > self._retries.max_wait_s:
                 raise failure
             if tried < tries - 1:
                 self._pause(wait_s, str(failure))
-        self._is_down = failure.status in (None, *_PASSING_FAULTS)
         raise failure
 
     def _pause(self, seconds: float, why: str) -> None:

@@ -1,4 +1,4 @@
-"""What planning reads from git. It changes nothing in the repository."""
+"""Running git."""
 
 import os
 import subprocess
@@ -10,61 +10,65 @@ from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
+from infersweep.core.children import run_bytes
 from infersweep.core.errors import Fault, InfersweepError, InputError
 from infersweep.core.limits import MIB, YAML_FILE_BYTES
 
+_TIMEOUT_S = 600  # a fetch or a push
 _FETCH_ADVICE = "fetch it (in a workflow, check out with fetch-depth: 0)"
 
 
 @dataclass(frozen=True)
 class Git:
-    """Paths are relative to `root`, which may be a folder inside the work tree."""
+    """A git work tree. Paths are relative to `root`, which may be a folder inside it."""
 
     root: Path
 
-    def _run(self, *args: str) -> subprocess.CompletedProcess[bytes]:
-        try:
-            return subprocess.run(["git", *args], cwd=self.root, stdin=subprocess.DEVNULL, capture_output=True)
-        except FileNotFoundError:
-            raise InfersweepError(f"cannot run git in {self.root}; install it, or check the path") from None
+    def _run(self, *args: str, check: bool = False) -> subprocess.CompletedProcess[bytes]:
+        return run_bytes(["git", *args], _TIMEOUT_S, os.environ, self.root, check)
 
     def _output(self, *args: str) -> bytes:
+        return self._run(*args, check=True).stdout
+
+    def run(self, *args: str) -> str:
+        """Run a git command, and return what it prints."""
+        return self._output(*args).decode(errors="replace").strip()
+
+    def try_run(self, *args: str) -> str | None:
+        """As `run`, but None where git fails."""
         done = self._run(*args)
-        if done.returncode:
-            raise InfersweepError(f"git {args[0]} in {self.root.absolute()}: {done.stderr.decode(errors='replace')}")
-        return done.stdout
+        return None if done.returncode else done.stdout.decode(errors="replace").strip()
 
     def find(self, ref: str) -> str | None:
-        found = self._run("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
-        return found.stdout.decode().strip() if found.returncode == 0 else None
+        """Return the commit that a name stands for, or None."""
+        return self.try_run("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
     def commit(self, ref: str) -> str:
         if commit := self.find(ref):
             return commit
-        self._output("rev-parse", "--git-dir")
+        self.run("rev-parse", "--git-dir")  # raises where there is no repository
         raise InfersweepError(f'git knows no commit "{ref}"; check the name, or {_FETCH_ADVICE}')
 
     def merge_base(self, ref: str, *others: str) -> str:
-        """With several others, as if they were already merged."""
-        found = self._run("merge-base", *map(self.commit, (ref, *others)))
-        if found.returncode:
+        """Find the common ancestor; with several others, as if they were already merged."""
+        if not (found := self.try_run("merge-base", *map(self.commit, (ref, *others)))):
             raise InfersweepError(f"{ref} and {others[0]} have no common commit here; {_FETCH_ADVICE}")
-        return found.stdout.decode().strip()
+        return found
 
     def checked_out(self) -> list[str]:
         """The commits that the work tree holds: two during a merge."""
         return ["HEAD", "MERGE_HEAD"] if self.find("MERGE_HEAD") else ["HEAD"]
 
     def holds(self, commit: str) -> bool:
-        return self._run("merge-base", "--is-ancestor", commit, "HEAD").returncode == 0
+        """Whether the commit is HEAD or one of its ancestors."""
+        return self.try_run("merge-base", "--is-ancestor", commit, "HEAD") is not None
 
     def content(self, revision: str, path: Path) -> bytes | None:
         """A file at a commit, or at an index stage such as `:2`; None if it is not there."""
         name = f"{revision}:./{Path(os.path.relpath(self.root / path, self.root)).as_posix()}"
-        size = self._run("cat-file", "-s", name)
-        if size.returncode:
+        if not (size := self.try_run("cat-file", "-s", name)):
             return None
-        if int(size.stdout) > YAML_FILE_BYTES:
+        if int(size) > YAML_FILE_BYTES:
             raise InputError(Fault(path, None, f"is larger than the limit of {YAML_FILE_BYTES // MIB} MiB; split it"))
         return self._output("cat-file", "blob", name)
 
@@ -86,7 +90,7 @@ class Git:
 
 
 def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
-    """Files only: a link becomes a copy of its target, if that is in the archive."""
+    """Extract a member if it is a file. A link becomes a copy of its target, if that is in the archive."""
     target = folder / member.name
     try:
         file = archive.extractfile(member)

@@ -1,0 +1,106 @@
+"""Plain HTTP to an engine or a router: its URL, single requests, and where the user's key may go."""
+
+import json
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from infersweep.core import limits
+from infersweep.core.errors import UsageError
+from infersweep.core.version import __version__
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_TIMEOUT_S = 30  # SGLang's /health generates a token first
+
+
+@dataclass(frozen=True)
+class ServerUrl:
+    scheme: str
+    host: str
+    port: int
+    path: str  # with no slash at its end
+    netloc: str  # the host and the port as they were written
+
+    @classmethod
+    def parse(cls, text: str, name: str = "the server's URL") -> "ServerUrl":
+        """Parse a URL that may lack its scheme. A refusal calls it `name`, and never quotes a password."""
+        advice = "write it like http://127.0.0.1:8000"
+        try:
+            parts = urlsplit(text if "://" in text else f"http://{text}")
+            host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+        except ValueError:
+            raise UsageError(f"{name} is malformed; {advice}") from None
+        if parts.username or parts.password or parts.query:
+            raise UsageError(f"{name} may hold no user, password or query; put a key in OPENAI_API_KEY")
+        if parts.scheme not in _DEFAULT_PORTS or not host or " " in parts.netloc:
+            raise UsageError(f'{name} "{text}" is no HTTP address; {advice}')
+        return cls(parts.scheme, host, port or _DEFAULT_PORTS[parts.scheme], parts.path.rstrip("/"), parts.netloc)
+
+    @property
+    def origin(self) -> tuple[str, str, int]:
+        return self.scheme, self.host, self.port
+
+    @property
+    def base(self) -> str:
+        """The URL under which the server's routes lie. OpenAI's own clients take one that ends in /v1."""
+        return f"{self.scheme}://{self.netloc}{self.path.removesuffix('/v1')}"
+
+
+@dataclass(frozen=True)
+class HttpResponse:
+    status: int | None  # None where there was no whole answer
+    body: bytes = b""
+    error: str = ""
+    timed_out: bool = False  # the request was sent, and the answer was late
+
+    @property
+    def text(self) -> str:
+        return self.body.decode(errors="replace")
+
+    def json(self) -> Any:
+        """Parse the body; None where it is no JSON."""
+        try:
+            return json.loads(self.body)
+        except (ValueError, RecursionError):
+            return None
+
+    def __str__(self) -> str:
+        return f"HTTP {self.status}" if self.status else f"no answer ({self.error})"
+
+
+def fetch(
+    url: str, *, method: str = "GET", body: object = None, api_key: str = "", timeout_s: float = _TIMEOUT_S
+) -> HttpResponse:
+    """Send one request, with `body` as JSON. A failure is returned, never raised.
+
+    It goes by a bare adapter, which unlike a session follows no redirect and reads neither proxies nor ~/.netrc.
+    """
+    import ssl
+
+    import requests
+
+    headers = {"User-Agent": f"infersweep/{__version__}"}
+    if api_key:
+        headers["Authorization"] = f"Bearer {api_key}"
+    try:
+        request = requests.Request(method, url, headers, json=body).prepare()
+        with closing(requests.adapters.HTTPAdapter()) as adapter:
+            if url.startswith("https:"):  # trust the system's certificates, as the streaming client does
+                adapter.poolmanager.connection_pool_kw["ssl_context"] = ssl.create_default_context()
+            with adapter.send(request, stream=True, timeout=timeout_s) as response:
+                content = bytearray()
+                for piece in response.iter_content(limits.MIB):
+                    content += piece
+                    if len(content) > limits.HTTP_BODY_BYTES:
+                        return HttpResponse(None, error=f"it is over {limits.HTTP_BODY_BYTES // limits.MIB} MiB long")
+                return HttpResponse(response.status_code, bytes(content))
+    except (OSError, ValueError) as error:
+        return HttpResponse(None, error=_root_cause(error), timed_out=isinstance(error, requests.ReadTimeout))
+
+
+def _root_cause(error: BaseException) -> str:
+    """Return the system's own words, such as "Connection refused", from under the libraries' wrappers."""
+    while type(error).__module__.startswith(("requests", "urllib3")) and error.__context__:
+        error = error.__context__
+    return getattr(error, "strerror", None) or str(error)
