@@ -11,7 +11,7 @@ from infersweep.core.launch import Launch
 from infersweep.core.repository import Repository
 from infersweep.core.stored import from_plain
 from infersweep.engines.catalog import Catalog
-from infersweep.engines.releases import Accepted, add_to_flag_list, flags_by_release, read_flag_list
+from infersweep.engines.releases import AcceptedFlags, add_to_flag_list, flags_by_release, read_flag_list
 from infersweep.launch.fleets import find_fleet
 from infersweep.launch.srt_recipe import recipe_for
 from infersweep.plan.matrix import Selection, expand
@@ -159,7 +159,7 @@ def test_a_release_s_flags_are_recorded_from_its_own_parser_and_then_held_to(tmp
 @given(
     st.dictionaries(
         st.from_regex(r"[0-9]{1,8}(\.[0-9]{1,2}){0,2}(rc1)?", fullmatch=True),
-        st.builds(Accepted, st.frozensets(st.sampled_from(["--a", "--b_c", "--no-d", "--1"])), st.booleans()),
+        st.builds(AcceptedFlags, st.frozensets(st.sampled_from(["--a", "--b_c", "--no-d", "--1"])), st.booleans()),
         max_size=3,
     )
 )

@@ -11,8 +11,7 @@ import pytest
 
 from infersweep.core.errors import InfersweepError
 from infersweep.gpu import amd, nvidia
-from infersweep.gpu.base import Power, Process, Usage
-from infersweep.gpu.devices import detect, require_gpus
+from infersweep.gpu.devices import GpuProcess, GpuUsage, PowerReading, detect, require_gpus
 from infersweep.gpu.idle import BusyGpuError, occupant, require_idle
 from tests.support import write_files
 from tests.support.gpus import FakeGpus
@@ -38,7 +37,7 @@ def test_both_vendors_answer_in_the_same_units(fake):
 def test_what_a_board_lacks_is_missing_rather_than_zero(fake):
     device = detect().devices[0]
     fake.change(0, sensors=["average"], counter_gain=None)
-    assert device.power() == Power(300, {"nvidia": "usage", "amd": "average_socket_power"}[fake.vendor])
+    assert device.power() == PowerReading(300, {"nvidia": "usage", "amd": "average_socket_power"}[fake.vendor])
     assert device.energy_j() is None
     fake.change(0, sensors=[])
     assert device.power() is None
@@ -163,7 +162,7 @@ def test_an_older_amd_smi_has_other_calls_and_keys(tmp_path, monkeypatch):
     for name, value in older.items():
         monkeypatch.setattr(library, name, value, raising=False)
     (device,) = detect().devices
-    assert (device.energy_j(), device.usage()) == (pytest.approx(61), Usage(1024, (Process(7, None, "train"),)))
+    assert (device.energy_j(), device.usage()) == (pytest.approx(61), GpuUsage(1024, (GpuProcess(7, None, "train"),)))
 
 
 def test_a_lost_board_hides_no_other_and_is_refused(tmp_path, monkeypatch):

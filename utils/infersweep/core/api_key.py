@@ -5,6 +5,7 @@ import os
 
 from infersweep.core.errors import UsageError
 from infersweep.core.http import ServerUrl
+from infersweep.core.secrets import BLANK
 
 KEY_ADVICE = (
     "set OPENAI_API_KEY to the server's key; over plain HTTP to another host, also set OPENAI_BASE_URL to its address"
@@ -12,7 +13,7 @@ KEY_ADVICE = (
 
 
 def users_key(url: str) -> str:
-    """The key for the server at `url`, or nothing.
+    """Return the user's OPENAI_API_KEY for the server at `url`, or nothing.
 
     Many shells hold a key for some other service, so it crosses a network in clear only to the server that
     OPENAI_BASE_URL names as its own.
@@ -39,3 +40,8 @@ def _is_loopback(host: str) -> bool:
     except ValueError:
         return host == "localhost"
     return address.is_loopback or address.is_unspecified  # InferenceX's scripts reach their own host as 0.0.0.0
+
+
+def without_key(text: str, api_key: str) -> str:
+    """Blank a key, which servers quote when they refuse it. A very short one, such as EMPTY, is a placeholder."""
+    return text.replace(api_key, BLANK) if len(api_key) >= len(BLANK) else text

@@ -12,16 +12,22 @@ from infersweep.core.launch import BLANK, Launch, SharedMemory
 from infersweep.core.point import Agentic, Deployment, Kind, MultiNode, Point
 from infersweep.core.repository import Repository
 from infersweep.core.secrets import secrets_in
-from infersweep.engines.engine import Engine, Setting
-from infersweep.engines.failures import Cause, causes_of
+from infersweep.engines.engine import Engine, EngineSetting
+from infersweep.engines.failures import FailureCause, causes_of
 from infersweep.engines.load_settings import load_settings, rendered_sections
-from infersweep.engines.multinode import render_servers, require_own_launch, router_of
 from infersweep.engines.reading import read_engines_and_recipes
 from infersweep.engines.recipes import Recipe, sections_of
 from infersweep.engines.releases import Releases, UnknownFlag, flags_by_release, unknown_flags
-from infersweep.engines.server import Wishes, render_server, settings_of
+from infersweep.engines.servers import (
+    WorkloadNeeds,
+    render_server,
+    render_servers,
+    require_own_launch,
+    router_of,
+    settings_of,
+)
 from infersweep.engines.templates import BrokenTemplate, render
-from infersweep.engines.variables import point_variables
+from infersweep.engines.variables import BLANK_VARIABLES, point_variables
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Catalog:
         return cls(engines, tuple(sorted(recipes, key=lambda recipe: recipe.specificity)), repository.flag_lists)
 
     def with_recipes(self, extra: Sequence[Recipe]) -> "Catalog":
-        """With recipes that come after all others, however general they are."""
+        """Add recipes that come after all others, however general they are."""
         return replace(self, recipes=(*self.recipes, *extra))
 
     def engine(self, name: str) -> Engine:
@@ -57,7 +63,10 @@ class Catalog:
         return self.engines[name]
 
     def render(self, point: Point) -> Rendered:
-        """A point that no engine of ours can launch still has its load. A broken template or a secret is refused."""
+        """Render a point's launch and load. One that none of our engines can launch still has its load.
+
+        A broken template or a secret is refused.
+        """
         try:
             rendered = self._render(point)
         except BrokenTemplate as error:
@@ -66,8 +75,8 @@ class Catalog:
             raise InputError(Fault(where, None, f'for "{point.config_key}", {error}')) from None
         # The files were searched as they were read, but a template can put a secret together.
         for server in rendered.launch.servers if rendered.launch else ():
-            for _, message in secrets_in([server.argv, server.env, server.files]):
-                raise InputError(Fault(f'the launch of "{point.config_key}"', None, message))
+            if secrets := secrets_in([server.argv, server.env, server.files]):
+                raise InputError(Fault(f'the launch of "{point.config_key}"', None, secrets[0][1]))
         return rendered
 
     def _render(self, point: Point) -> Rendered:
@@ -86,7 +95,7 @@ class Catalog:
         return [recipe for recipe in self.recipes if recipe.matches(scope)]
 
     def resolve(self, engine: Engine | None, variables: Mapping[str, Any]) -> tuple[list[Recipe], dict[str, Any]]:
-        """The recipes that match, and the variables once the engine's and their `vars` are applied."""
+        """Return the recipes that match, and the variables once the engine's and their `vars` are applied."""
         recipes, scope = self.matching(engine, variables), _with_release(engine, variables)
         chosen = {name: value for recipe in recipes for name, value in recipe.variables.items()}
         if "image_version" in chosen:  # the engine's own `vars` depend on it
@@ -96,8 +105,8 @@ class Catalog:
                 scope[name] = render(value, scope)
         return recipes, scope
 
-    def causes(self, framework: str) -> tuple[Cause, ...]:
-        """Why this engine may fail. One that only a site's script knows has the causes that all share."""
+    def causes(self, framework: str) -> tuple[FailureCause, ...]:
+        """Return why this engine may fail. One that only a site's script knows has the causes that all share."""
         return causes_of(self.engines[framework].failures if framework in self.engines else {})
 
     def recipes_of(self, point: Point, role: str = "server") -> list[Recipe]:
@@ -105,20 +114,21 @@ class Catalog:
         return self.matching(self.engines.get(point.deployment.framework), variables)
 
     def source_of(self, point: Point, flag: str) -> str | None:
-        """The file and line at which a recipe sets this flag of a point's workers; None if it is the engine's own."""
+        """Find the file and line at which a recipe sets this flag of a point's workers; None for the engine's own."""
         engine = self.engine(point.deployment.framework)
         roles = ("server", "prefill", "decode") if isinstance(point.deployment.topology, MultiNode) else ("server",)
         for recipe in (recipe for role in roles for recipe in reversed(self.recipes_of(point, role))):
             for written in recipe.layer.flags:
-                if engine.spelling(written) == flag:
+                if engine.canonical_flag(written) == flag:
                     return recipe.flag_sources.get(written, recipe.source)
         return None
 
-    def knows_release(self, what: Deployment) -> bool:
+    def knows_release(self, deployment: Deployment) -> bool:
         """Whether the flags of the release in this image are listed."""
-        engine = self.engines.get(what.framework)
+        engine = self.engines.get(deployment.framework)
         return bool(
-            engine and engine.releases.release_of(what.image) in flags_by_release(engine.releases, self.flag_lists)
+            engine
+            and engine.releases.release_of(deployment.image) in flags_by_release(engine.releases, self.flag_lists)
         )
 
     def unknown_flags(self, launch: Launch) -> list[UnknownFlag]:
@@ -137,31 +147,32 @@ class Catalog:
     def _launch(self, point: Point, scope: dict[str, Any], recipes: list[Recipe], sections: dict[str, Any]) -> Launch:
         _refuse_blanks(point)
         require_own_launch(point)
-        what = point.deployment
-        engine = self.engine(what.framework)
+        deployment = point.deployment
+        engine = self.engine(deployment.framework)
         replay = isinstance(point.workload, Agentic) and point.kind is not Kind.EVAL
-        wishes = Wishes(sections.get("prefix-cache", True if replay else None), _calls_tools(point, sections))
-        router, settings = router_of(engine, what), list(settings_of(engine, scope, wishes))
-        if router or isinstance(what.topology, MultiNode):
-            servers = render_servers(engine, what, point_variables(point), partial(self.resolve, engine), wishes)
+        needs = WorkloadNeeds(sections.get("prefix-cache", True if replay else None), _calls_tools(point, sections))
+        router, settings = router_of(engine, deployment), list(settings_of(engine, scope, needs))
+        if router or isinstance(deployment.topology, MultiNode):
+            servers = render_servers(engine, deployment, point_variables(point), partial(self.resolve, engine), needs)
         else:
             servers = (render_server(engine, scope, settings, recipes),)
-        return Launch(
+        launch = Launch(
             engine=engine.name,
-            image=what.image,
+            image=deployment.image,
             served_model=str(render(engine.served_model, scope)),
             servers=servers,
             health_path=engine.health_path,
             dialect=engine.dialect,
             context_length=scope["max_model_len"],
-            prefix_cache=bool(wishes.prefix_cache),
+            prefix_cache=bool(needs.prefix_cache),
             version_argv=engine.version_command,
             boot_timeout_s=sections.get("boot-timeout-s", engine.boot_timeout_s),
-            registry=router.get("registry"),
-            session_header=router.get("session-header") if replay else None,
-            ranks_per_worker=render(router.get("ranks-per-worker", 1), scope),
             shared_memory=_shared_memory(settings, scope),
         )
+        if not router:
+            return launch
+        header, ranks = router.session_header if replay else None, render(router.ranks_per_worker, scope)
+        return replace(launch, registry=router.registry, session_header=header, ranks_per_worker=ranks)
 
 
 def _with_release(engine: Engine | None, variables: Mapping[str, Any]) -> dict[str, Any]:
@@ -170,19 +181,26 @@ def _with_release(engine: Engine | None, variables: Mapping[str, Any]) -> dict[s
 
 
 def _calls_tools(point: Point, sections: Mapping[str, Any]) -> bool:
-    """SWE-bench's agent does."""
+    """Whether the point's requests call tools, as SWE-bench's agent does."""
     evals = sections.get("evals", {}) if point.kind is Kind.EVAL else {}
     return evals.get("task") == SWEBENCH and evals.get("swebench-gen-mode") != "single-shot"
 
 
-def _shared_memory(settings: Sequence[Setting], scope: Mapping[str, Any]) -> SharedMemory | None:
-    needs = (render(setting.shared_memory, scope) for setting in settings)
-    return next((SharedMemory(need["gb"], need["file-prefix"]) for need in needs if need.get("gb")), None)
+def _shared_memory(settings: Sequence[EngineSetting], scope: Mapping[str, Any]) -> SharedMemory | None:
+    for setting in settings:
+        if (section := setting.shared_memory) and (gb := render(section.gb, scope)):
+            return SharedMemory(gb, section.file_prefix)
+    return None
 
 
 def _refuse_blanks(point: Point) -> None:
-    if found := BLANK.search(repr(point)):
-        raise InfersweepError(f"the config holds {found[0]}, which a launcher would replace; remove it")
+    """Refuse a blank in any of the config's texts that can reach a command."""
+    texts = [value for name, value in point_variables(point).items() if name not in BLANK_VARIABLES]
+    if isinstance(topology := point.deployment.topology, MultiNode):
+        texts += topology.settings.values()
+    for text in texts:
+        if isinstance(text, str) and (found := BLANK.search(text)):
+            raise InfersweepError(f"the config holds {found[0]}, which a launcher would replace; remove it")
 
 
 def catalog_faults(repository: Repository) -> list[Fault]:

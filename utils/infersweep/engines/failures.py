@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from infersweep.core.messages import plain
 from infersweep.core.result import Reason
+from infersweep.core.schema import structure
 from infersweep.core.secrets import redact
 from infersweep.core.yamlfile import read_yaml
-from infersweep.engines.engine import BUILTIN_FOLDER
+from infersweep.engines.engine import BUILTIN_FOLDER, FailureSection
 
 WORKER_DIED = "worker_died"
 OUT_OF_MEMORY_CAUSES = ("gpu_out_of_memory", "host_out_of_memory")
@@ -28,7 +28,7 @@ _FRAME = re.compile(r'File ".*", line \d+')
 
 
 @dataclass(frozen=True)
-class Cause:
+class FailureCause:
     code: str
     summary: str
     patterns: tuple[re.Pattern[str], ...]
@@ -37,38 +37,43 @@ class Cause:
 
 
 @dataclass(frozen=True)
-class Finding:
-    cause: Cause
+class LoggedError:
+    cause: FailureCause
     log: Path
     number: int  # of the line, from 1
     line: str
 
-    def explaining(self, code: str, seen: str) -> Reason:
-        """The reason `code`. `seen` is what showed from outside, such as an exit code."""
+    def as_reason(self, code: str, seen: str) -> Reason:
+        """Build the reason `code`. `seen` is what showed from outside, such as an exit code."""
         cause, advice = self.cause, self.cause.advice
         lines = [f"{cause.summary}: {self.line}", f"  at {self.log}:{self.number}", f"  try: {advice}", f"  {seen}"]
         return Reason(code, "\n".join(lines), cause.code, self.line, advice)
 
 
 @cache
-def _common() -> dict[str, Any]:
-    return dict(read_yaml(_COMMON).data)
+def _common() -> dict[str, FailureSection]:
+    return structure(read_yaml(_COMMON).data, dict[str, FailureSection])
 
 
-def causes_of(own: Mapping[str, Any]) -> tuple[Cause, ...]:
-    """An engine's `failures` section on top of what all engines share. Its patterns add to the shared ones."""
+def _cause(code: str, common: FailureSection, own: FailureSection) -> FailureCause:
+    return FailureCause(
+        code,
+        summary=own.summary or common.summary or code.replace("_", " "),
+        patterns=tuple(map(re.compile, common.patterns + own.patterns)),
+        advice=own.advice or common.advice or "read the log there",
+        symptom=bool(common.symptom) if own.symptom is None else own.symptom,
+    )
 
-    def cause(code: str, common: Mapping[str, Any], ours: Mapping[str, Any]) -> Cause:
-        said = {"summary": code.replace("_", " "), "advice": "read the log there", "symptom": False, **common, **ours}
-        patterns = tuple(map(re.compile, [*common.get("patterns", ()), *ours.get("patterns", ())]))
-        return Cause(code, said["summary"], patterns, said["advice"], said["symptom"])
 
-    codes = [*(code for code in own if code not in _common()), *_common()]  # of two on one line, the first is named
-    return tuple(cause(code, _common().get(code, {}), own.get(code, {})) for code in codes)
+def causes_of(own: Mapping[str, FailureSection]) -> tuple[FailureCause, ...]:
+    """Lay an engine's `failures` section on top of what all engines share. Its patterns add to the shared ones."""
+    common, empty = _common(), FailureSection()
+    codes = [*(code for code in own if code not in common), *common]  # of two on one line, the first is named
+    return tuple(_cause(code, common.get(code, empty), own.get(code, empty)) for code in codes)
 
 
 def _possible_errors(log: Path, start: int) -> Iterator[tuple[int, str]]:
-    """The numbered lines from byte `start` on, less warnings, which engines survive, and the source in tracebacks."""
+    """Yield the numbered lines from byte `start` on, less warnings, which engines survive, and tracebacks' source."""
     position, in_frame = 0, False
     with suppress(OSError), log.open("rb") as file:
         for number, raw in enumerate(file, start=1):
@@ -81,23 +86,25 @@ def _possible_errors(log: Path, start: int) -> Iterator[tuple[int, str]]:
                 yield number, line
 
 
-def find_cause(causes: Sequence[Cause], logs: Mapping[Path, int]) -> Finding | None:
-    """The first error that is no mere symptom, else the first symptom. Each log is read from the byte given."""
+def find_cause(causes: Sequence[FailureCause], logs: Mapping[Path, int]) -> LoggedError | None:
+    """Find the first error that is no mere symptom, else the first symptom. Each log is read from the byte given."""
     symptom = None
     for log, start in logs.items():
         for number, line in _possible_errors(log, start):
             for cause in causes:
                 if not (cause.symptom and symptom) and any(pattern.search(line) for pattern in cause.patterns):
-                    found = Finding(cause, log, number, redact(line).strip()[:_KEPT_CHARACTERS])
+                    found = LoggedError(cause, log, number, redact(line).strip()[:_KEPT_CHARACTERS])
                     if not cause.symptom:
                         return found
                     symptom = found
     return symptom
 
 
-def explained(code: str, causes: Sequence[Cause], logs: Mapping[Path, int], state: str, last_words: str) -> Reason:
-    """The reason `code` with its cause. `last_words` are `state` and a log's tail, for where no cause says more."""
+def failure_reason(
+    code: str, causes: Sequence[FailureCause], logs: Mapping[Path, int], state: str, exit_summary: str
+) -> Reason:
+    """Build the reason `code` with its cause. `exit_summary`, `state` with a log's tail, is for want of one."""
     found = find_cause(causes, logs)
     if not found:
-        return Reason(code, last_words)
-    return found.explaining(code, last_words if found.cause.symptom else state)
+        return Reason(code, exit_summary)
+    return found.as_reason(code, exit_summary if found.cause.symptom else state)

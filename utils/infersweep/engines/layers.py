@@ -7,7 +7,7 @@ from typing import Any
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """`over` on top of `base`. Mappings merge at every depth; anything else is replaced."""
+    """Lay `over` on top of `base`. Mappings merge at every depth; anything else is replaced."""
     result = dict(base)
     for key, value in over.items():
         both_mappings = isinstance(value, dict) and isinstance(result.get(key), dict)
@@ -29,10 +29,6 @@ class Layer:
     env: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # the content of the engine's YAML options file
 
-    @classmethod
-    def of(cls, section: Mapping[str, Any]) -> "Layer":
-        return cls(section.get("flags", {}), section.get("env", {}), section.get("options", {}))
-
     def __or__(self, over: "Layer") -> "Layer":
         return Layer(merged(self.flags, over.flags), self.env | over.env, merged(self.options, over.options))
 
@@ -45,7 +41,7 @@ def as_text(value: Any) -> str:
 
 
 def arguments(flags: Mapping[str, Any]) -> Iterator[str]:
-    """`true` is a bare flag, `false` or null none at all, a list several values, and a mapping JSON."""
+    """Yield flags as words: `true` is a bare flag, `false` or null none, a list several values, and a mapping JSON."""
     for flag, value in flags.items():
         if value is None or value is False:
             continue

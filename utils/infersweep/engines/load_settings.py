@@ -16,7 +16,7 @@ _LOAD_KEYS = {Kind.AGENTIC: ("tokenizer", "seed", "idle-timeout-s"), Kind.EVAL: 
 
 
 def rendered_sections(sections: dict[str, Any], scope: Mapping[str, Any]) -> dict[str, Any]:
-    """A template passes the schema whatever it will give, so what it gave is checked here."""
+    """Render a recipe's sections and validate them again, since a template passes the schema whatever it gives."""
     rendered: dict[str, Any] = render(sections, scope)
     if rendered and (faults := schema_faults(Document("a template", rendered, None), "recipe")):
         templates = (text for _, text in templates_in(sections))

@@ -10,12 +10,12 @@ from jinja2 import TemplateError
 
 from infersweep.core.errors import Fault, InputError, suggestion
 from infersweep.core.repository import Repository
-from infersweep.core.schema import form_faults, secret_faults
+from infersweep.core.schema import form_faults, secret_faults, structure
 from infersweep.core.yamlfile import Document, Location, read_yaml
 from infersweep.engines.engine import BUILTIN_FOLDER, Engine
 from infersweep.engines.layers import merged
-from infersweep.engines.multinode import builtin_routers
 from infersweep.engines.recipes import Recipe, choices, recipes_in
+from infersweep.engines.servers import builtin_routers
 from infersweep.engines.templates import is_expression, templates_in, variables_of
 from infersweep.engines.variables import LABELS, NAMES, TUNING_NAMES
 
@@ -32,14 +32,14 @@ def _sections(document: Document) -> list[tuple[Location, dict[str, Any]]]:
 
 
 def _fold_choices(document: Document) -> None:
-    """The schema knows the choices of a few `match` keys, and only as they are compared."""
+    """Normalise the `match` keys whose choices the schema lists, since it knows them only as they are compared."""
     for _, recipe in _sections(document):
         if isinstance(recipe, dict) and isinstance(match := recipe.get("match"), dict):
             match |= {key: choices(match[key]) for key in ("spec-decoding", "scenario", "kind") if key in match}
 
 
 def _read_all(paths: Iterable[Path], schema: str, faults: list[Fault]) -> list[Document]:
-    """Those that have the schema's form, and can be searched for further faults."""
+    """Read the files, and return those that have the schema's form and so can be searched for further faults."""
     documents = []
     for path in paths:
         try:
@@ -77,7 +77,7 @@ def _section_faults(document: Document) -> Iterator[Fault]:
 
 
 def _extended(data: dict[str, Any]) -> dict[str, Any]:
-    """An engine's data on top of the built-in one that it extends."""
+    """Lay an engine's data on top of the built-in one that it extends."""
     if "extends" not in data:
         return data
     parent = _extended(_builtin_engines()[data["extends"]])
@@ -86,8 +86,12 @@ def _extended(data: dict[str, Any]) -> dict[str, Any]:
     return merged(parent, data)
 
 
+def _engine(name: str, data: dict[str, Any]) -> Engine:
+    return structure(_extended(data) | {"name": name}, Engine)
+
+
 def builtin_engine(name: str) -> Engine:
-    return Engine.of(name, _extended(_builtin_engines()[name]))
+    return _engine(name, _builtin_engines()[name])
 
 
 def _pattern_faults(document: Document) -> Iterator[Fault]:
@@ -122,7 +126,7 @@ def read_engines_and_recipes(repository: Repository) -> tuple[dict[str, Engine],
             faults += found
         else:
             sources[Path(document.path).stem] = document.data
-    engines = {name: Engine.of(name, _extended(data)) for name, data in sources.items()}
+    engines = {name: _engine(name, data) for name, data in sources.items()}
     recipes = [recipe for document in recipe_files for recipe in recipes_in(document)]
     known = set(NAMES).union(*(each.variables for each in engines.values()), *(each.variables for each in recipes))
     for document in engine_files + recipe_files:

@@ -37,9 +37,8 @@ class Recipe:
         """A recipe from the content of a recipe file."""
         own = ("match", "when", "vars", "flags", "env", "options")
         sections = {key: value for key, value in data.items() if key not in own}
-        return cls(
-            source, data.get("match", {}), data.get("when", True), Layer.of(data), data.get("vars", {}), sections
-        )
+        layer = Layer(data.get("flags", {}), data.get("env", {}), data.get("options", {}))
+        return cls(source, data.get("match", {}), data.get("when", True), layer, data.get("vars", {}), sections)
 
     @cached_property
     def wanted(self) -> dict[str, list[Any]]:
@@ -52,13 +51,13 @@ class Recipe:
 
     @property
     def specificity(self) -> tuple[bool, bool, int, bool]:
-        """A config's key says more than all other names together."""
+        """The order in which recipes apply. A config's key says more than all other names together."""
         configs = len(self.wanted.get("config_key", ()))
         return configs == 1, configs > 1, len(self.match), self.when is not True
 
 
 def recipes_in(document: Document) -> list[Recipe]:
-    """A file holds one recipe or a list of them."""
+    """Return a file's recipes: it holds one, or a list of them."""
 
     def recipe(data: Mapping[str, Any], at: Location, source: str) -> Recipe:
         lines = {flag: f"{document.path}:{document.line([*at, 'flags', flag])}" for flag in data.get("flags", ())}

@@ -31,8 +31,8 @@ class Releases:
     flag_list: str | None = None
     underscores: bool = False  # the parser reads --a_b as --a-b
 
-    def spelling(self, flag: str) -> str:
-        """The flag as the parser reads it. After a dot come the keys of its value."""
+    def normalize_flag(self, flag: str) -> str:
+        """Spell a flag as the parser reads it. After a dot come the keys of its value."""
         name, dot, keys = flag.partition(".")
         return name.replace("_", "-") + dot + keys if self.underscores else flag
 
@@ -53,7 +53,7 @@ class Releases:
 
 
 @dataclass(frozen=True)
-class Accepted:
+class AcceptedFlags:
     """The long flags of one release."""
 
     flags: frozenset[str]
@@ -71,18 +71,19 @@ class UnknownFlag:
 
 
 @cache
-def read_flag_list(path: Path) -> dict[str, Accepted]:
-    """By release."""
+def read_flag_list(path: Path) -> dict[str, AcceptedFlags]:
+    """Read the flags that each release accepts."""
     if not path.exists():
         return {}
     data = read_checked(path, "flags").data
     common = frozenset(data["in-all"])
     return {
-        release: Accepted(common.union(own["also"]), own["abbreviations"]) for release, own in data["releases"].items()
+        release: AcceptedFlags(common.union(own["also"]), own["abbreviations"])
+        for release, own in data["releases"].items()
     }
 
 
-def add_to_flag_list(path: Path, release: str, accepted: Accepted) -> None:
+def add_to_flag_list(path: Path, release: str, accepted: AcceptedFlags) -> None:
     listed = read_flag_list(path) | {release: accepted}
     common = frozenset.intersection(*(each.flags for each in listed.values()))
     in_order = sorted(listed, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
@@ -96,16 +97,18 @@ def add_to_flag_list(path: Path, release: str, accepted: Accepted) -> None:
     read_flag_list.cache_clear()
 
 
-def flags_by_release(releases: Releases, own_lists: Path) -> Mapping[str, Accepted]:
-    """A repository's own record of a release wins over ours."""
+def flags_by_release(releases: Releases, own_lists: Path) -> Mapping[str, AcceptedFlags]:
+    """Return the flags that each release accepts. A repository's own record of a release wins over ours."""
+    if not releases.flag_list:
+        return {}
     name = f"{releases.flag_list}.yaml"
-    return read_flag_list(SHIPPED_LISTS / name) | read_flag_list(own_lists / name) if releases.flag_list else {}
+    return read_flag_list(SHIPPED_LISTS / name) | read_flag_list(own_lists / name)
 
 
 def unknown_flags(
-    releases: Releases, listed: Mapping[str, Accepted], image: str, argv: Iterable[str]
+    releases: Releases, listed: Mapping[str, AcceptedFlags], image: str, argv: Iterable[str]
 ) -> Iterator[UnknownFlag]:
-    """The flags of a command that the image's release lacks. A release that is not listed is not judged."""
+    """Yield the flags of a command that the image's release lacks. A release that is not listed is not judged."""
     release, words = releases.release_of(image), list(argv)
     if not (accepted := listed.get(release or "")):
         return
@@ -113,7 +116,7 @@ def unknown_flags(
     start = next((place for place, word in enumerate(words) if Path(word).name == program), None)
     certain = start is not None
     for word in (word for word in words[start:] if word.startswith("--") and word != "--"):
-        flag = re.split(r"[.=]", releases.spelling(word))[0]
+        flag = re.split(r"[.=]", releases.normalize_flag(word))[0]
         if accepted.has(flag):
             continue
         others = [name for name, each in listed.items() if flag in each.flags]

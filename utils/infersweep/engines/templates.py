@@ -20,7 +20,7 @@ _ONE_EXPRESSION = re.compile(r"\s*\{\{((?:(?!\{\{|\}\}).)*)\}\}\s*", re.DOTALL) 
 
 
 class BrokenTemplate(InfersweepError):
-    """Nothing may be measured in place of what it would have given."""
+    """A template cannot be rendered. Nothing may be measured in place of what it would have given."""
 
     def __init__(self, message: str, *templates: str) -> None:
         super().__init__(message)

@@ -5,9 +5,10 @@ from typing import Any
 from infersweep.core.launch import blank
 from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point, hardware_of
 
+BLANK_VARIABLES = ("host", "port", "dir", "cache")  # only a launcher knows these
 # What a recipe's `vars` may replace.
 _ADJUSTABLE = {"weights", "max_model_len", "image_version", "draft_tokens", "draft_model", "acceptance_length"}
-_LEAST_EVAL_CONTEXT_TOKENS = 2048  # holds GSM8K's five examples and an answer, and any model has as much
+_MIN_EVAL_CONTEXT_TOKENS = 2048  # holds GSM8K's five examples and an answer, and any model has as much
 
 
 def parallelism_variables(sizes: Parallelism) -> dict[str, Any]:
@@ -15,19 +16,21 @@ def parallelism_variables(sizes: Parallelism) -> dict[str, Any]:
 
 
 def point_variables(point: Point) -> dict[str, Any]:
-    """On several nodes the parallel sizes are the prefill role's, until a role's server is rendered."""
-    what, workload = point.deployment, point.workload
+    """Return a point's template variables. On several nodes the sizes are the prefill role's."""
+    deployment, workload = point.deployment, point.workload
     fixed = workload if isinstance(workload, FixedLength) else None
-    sizes = what.topology.prefill.parallelism if isinstance(what.topology, MultiNode) else what.topology
-    least_context = _LEAST_EVAL_CONTEXT_TOKENS if point.kind is Kind.EVAL else 0
+    sizes = (
+        deployment.topology.prefill.parallelism if isinstance(deployment.topology, MultiNode) else deployment.topology
+    )
+    min_context = _MIN_EVAL_CONTEXT_TOKENS if point.kind is Kind.EVAL else 0
     return {
-        "model": what.model,
-        "model_prefix": what.model_prefix,
-        "weights": what.model,
-        "precision": what.precision,
-        "framework": what.framework,
-        "spec_decoding": what.spec_decoding,
-        "image": what.image,
+        "model": deployment.model,
+        "model_prefix": deployment.model_prefix,
+        "weights": deployment.model,
+        "precision": deployment.precision,
+        "framework": deployment.framework,
+        "spec_decoding": deployment.spec_decoding,
+        "image": deployment.image,
         "image_version": [],  # only the engine knows its images; see `Catalog.resolve`
         "runner": point.runner,
         "hardware": hardware_of(point.runner),
@@ -36,19 +39,19 @@ def point_variables(point: Point) -> dict[str, Any]:
         "scenario": "fixed-seq-len" if fixed else "agentic-coding",
         "isl": fixed and fixed.isl,
         "osl": fixed and fixed.osl,
-        "max_model_len": fixed and max(fixed.max_model_len, least_context),
+        "max_model_len": fixed and max(fixed.max_model_len, min_context),
         "conc": point.conc,
         "max_conc": point.max_conc,
         "role": "server",
-        "routed_by": what.router and what.router.name,
-        "kv_transfer": what.topology.kv_p2p_transfer if isinstance(what.topology, MultiNode) else None,
+        "routed_by": deployment.router and deployment.router.name,
+        "kv_transfer": deployment.topology.kv_p2p_transfer if isinstance(deployment.topology, MultiNode) else None,
         **parallelism_variables(sizes),
-        "kv_offload_backend": what.kv_offload and what.kv_offload.backend.name,
-        "dram_gb": what.kv_offload.dram_gb if what.kv_offload else 0,
+        "kv_offload_backend": deployment.kv_offload and deployment.kv_offload.backend.name,
+        "dram_gb": deployment.kv_offload.dram_gb if deployment.kv_offload else 0,
         "draft_tokens": 1,
         "draft_model": None,
         "acceptance_length": None,
-        **{name: blank(name.upper()) for name in ("host", "port", "dir", "cache")},
+        **{name: blank(name.upper()) for name in BLANK_VARIABLES},
     }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from infersweep.core.api_key import users_key
 from infersweep.core.children import Child
 from infersweep.core.errors import InfersweepError
 from infersweep.core.secrets import without_secrets
@@ -31,27 +32,32 @@ class Sitting:
     watch: Callable[[int], bool]  # told how many answers are in; false means give up
     api_key: str | None = field(default=None, repr=False)  # None is the user's own
 
+    @property
+    def key(self) -> str:
+        """The key that requests carry."""
+        return users_key(self.url) if self.api_key is None else self.api_key
+
 
 def require_module(module: str, purpose: str, install: str) -> None:
     if importlib.util.find_spec(module) is None:
         raise InfersweepError(f"{purpose}, which is not installed; {install}")
 
 
-def run_module(
+def run_harness(
     name: str,
     argv: Sequence[str],
-    sitting: Sitting,
+    run: Sitting,
     cwd: Path,
     env: Mapping[str, str],
     answered: Callable[[], int] = lambda: 0,
     secrets: Collection[str] = (),
 ) -> None:
-    """`python -m` in our own environment, where the extra was installed. Of our secrets it gets those named."""
-    log = sitting.folder / f"eval_conc{sitting.conc}.log"
+    """Run a module in our own Python, where the extra was installed. Of our secrets it gets those named."""
+    log = run.folder / f"eval_conc{run.conc}.log"
     env = {**without_secrets(os.environ, keep=(*secrets, *_ROUTE_VARIABLES)), "PYTHONSAFEPATH": "1", **env}
     with Child([sys.executable, "-m", *argv], log, env=env, inherit_env=False, cwd=cwd) as child:
         while (exit_code := child.wait(0.5)) is None:
-            if not sitting.watch(answered()):
+            if not run.watch(answered()):
                 raise InfersweepError(f"{name} was stopped, because the engine is gone")
         if exit_code:
             raise InfersweepError(f"{name} {child.obituary()}")

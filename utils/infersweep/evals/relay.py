@@ -14,83 +14,87 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired, TypedDict
 
-import requests
-
+from infersweep.core.api_key import without_key
+from infersweep.core.http import fetch
 from infersweep.core.secrets import redact
 from infersweep.core.stored import digest
-from infersweep.loadgen.endpoint import Endpoint
 
 _RETRY_PAUSES_S = (0.5, 2.0)
 _OVER_THE_CONTEXT = re.compile(r"HTTP 400: .*(context|max_tokens)", re.DOTALL)
 _END_OF_THOUGHT = "</think>"
 
 
+class ChatMessage(TypedDict):
+    role: str
+    content: str
+
+
+class _ChatRequest(TypedDict):
+    """The keys that the relay reads; it passes on all others."""
+
+    messages: list[ChatMessage]
+    max_tokens: NotRequired[int]
+
+
 @dataclass(frozen=True)
-class Answer:
+class _Completion:
     text: str
     ending: Literal["finished", "truncated", "errored"]
     error: str = ""
     worth_retrying: bool = False
 
 
-def conversation_key(messages: Sequence[dict[str, Any]]) -> str:
+def conversation_key(messages: Sequence[ChatMessage]) -> str:
     return digest([[message["role"], message["content"]] for message in messages])
 
 
-def _answer_in(reply: Any) -> Answer:
-    """A model's thoughts count only where it said nothing else."""
+def _completion_in(reply: Any) -> _Completion:
+    """Read a chat completion. A model's thoughts count only where it said nothing else."""
     choice = reply["choices"][0]
     message = choice["message"]
-    thoughts, _, said = (message.get("content") or "").rpartition(_END_OF_THOUGHT)
-    text = said if said.strip() else thoughts or message.get("reasoning_content") or message.get("reasoning") or ""
-    return Answer(text, "truncated" if choice.get("finish_reason") == "length" else "finished")
+    thoughts, _, text = (message.get("content") or "").rpartition(_END_OF_THOUGHT)
+    if not text.strip():
+        text = thoughts or message.get("reasoning_content") or message.get("reasoning") or ""
+    return _Completion(text, "truncated" if choice.get("finish_reason") == "length" else "finished")
 
 
 class Relay:
-    def __init__(self, url: str, timeout_s: float, api_key: str | None) -> None:
-        self._endpoint = Endpoint.parse(url, "/v1/chat/completions", api_key=api_key)
-        self._timeout_s = timeout_s
+    def __init__(self, url: str, timeout_s: float, api_key: str) -> None:
+        self._url, self._timeout_s, self._api_key = f"{url}/v1/chat/completions", timeout_s, api_key
         self._closed = threading.Event()
         self.endings: dict[str, str] = {}  # by conversation_key
         self.errors: Counter[str] = Counter()
 
-    def answer(self, request: dict[str, Any]) -> str:
+    def answer(self, request: _ChatRequest) -> str:
         # lm-eval adds a `type` to each message, which strict servers refuse.
-        messages = [{"role": each["role"], "content": each["content"]} for each in request["messages"]]
-        body = request | {"messages": messages}
-        answer = self._ask(body)
-        if _OVER_THE_CONTEXT.match(answer.error):  # with no limit, the answer gets what room the prompt leaves
-            body.pop("max_tokens", None)
-            answer = self._ask(body)
+        request["messages"] = [{"role": each["role"], "content": each["content"]} for each in request["messages"]]
+        completion = self._complete(request)
+        if _OVER_THE_CONTEXT.match(completion.error):  # with no limit, the answer gets what room the prompt leaves
+            request.pop("max_tokens", None)
+            completion = self._complete(request)
         for pause_s in _RETRY_PAUSES_S:
-            if answer.worth_retrying and not self._closed.wait(pause_s):
-                answer = self._ask(body)
-        self.endings[conversation_key(messages)] = answer.ending
-        if answer.error:
-            self.errors[redact(self._endpoint.without_key(answer.error))[:300]] += 1
-        return answer.text
+            if completion.worth_retrying and not self._closed.wait(pause_s):
+                completion = self._complete(request)
+        self.endings[conversation_key(request["messages"])] = completion.ending
+        if completion.error:
+            self.errors[redact(without_key(completion.error, self._api_key))[:300]] += 1
+        return completion.text
 
-    def _ask(self, body: dict[str, Any]) -> Answer:
-        key = {"Authorization": f"Bearer {self._endpoint.api_key}"} if self._endpoint.api_key else {}
-        try:
-            with requests.Session() as session:
-                session.trust_env = False  # like the load generator, never through a proxy
-                reply = session.post(self._endpoint.url, json=body, headers=key, timeout=self._timeout_s)
-        except requests.RequestException as error:
-            return Answer("", "errored", type(error).__name__, not isinstance(error, requests.ReadTimeout))
-        if reply.ok:
-            with suppress(ValueError, LookupError, TypeError, AttributeError):
-                return _answer_in(reply.json())
-        passing = (
-            reply.status_code >= HTTPStatus.INTERNAL_SERVER_ERROR or reply.status_code == HTTPStatus.TOO_MANY_REQUESTS
-        )
-        return Answer("", "errored", f"HTTP {reply.status_code}: {reply.text}", passing)
+    def _complete(self, request: _ChatRequest) -> _Completion:
+        reply = fetch(self._url, method="POST", body=request, api_key=self._api_key, timeout_s=self._timeout_s)
+        if reply.status is None:
+            return _Completion("", "errored", str(reply), worth_retrying=not reply.timed_out)
+        if reply.status == HTTPStatus.OK:
+            with suppress(LookupError, TypeError, AttributeError):
+                return _completion_in(reply.json())
+        is_transient = reply.status >= HTTPStatus.INTERNAL_SERVER_ERROR or reply.status == HTTPStatus.TOO_MANY_REQUESTS
+        return _Completion("", "errored", f"{reply}: {reply.text}", worth_retrying=is_transient)
 
     @contextmanager
     def serving(self) -> Iterator[str]:
-        """The URL for lm-eval. Its path is unguessable, since the relay adds our key to what it is sent."""
+        """Serve, and yield the URL. Its path is unguessable, since the relay adds our key to what it is sent."""
         with _Server(self, f"/{secrets.token_hex(16)}") as server:
             threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
             try:

@@ -6,16 +6,15 @@ from typing import Literal
 
 from infersweep.core.errors import UsageError
 from infersweep.core.job import LoadSettings
-from infersweep.core.stored import from_plain
-from infersweep.engines.engine import snake_keys
+from infersweep.core.schema import structure
 
 _PROMPT_ALLOWANCE_TOKENS = 4096
 _USUAL_CONTEXT_TOKENS = 9472  # of an 8k1k row, at which thresholds are set
-_MOST_ANSWER_TOKENS = _UNKNOWN_CONTEXT_TOKENS = 16384
+_MAX_ANSWER_TOKENS = _UNKNOWN_CONTEXT_TOKENS = 16384
 
 
 def parse_limit(text: str) -> int | None:
-    """What a flag or a dispatch gives for `limit`."""
+    """Parse what a flag or a dispatch gives for `limit`."""
     if not re.fullmatch(r"[1-9][0-9]{0,8}|full", text):
         raise UsageError(f'eval-limit is "{text}"; give a number of instances, or full')
     return None if text == "full" else int(text)
@@ -34,12 +33,12 @@ class EvalSettings:
 
     @classmethod
     def of(cls, load: LoadSettings) -> "EvalSettings":
-        return from_plain(snake_keys(load.evals), cls)
+        return structure(load.evals, cls)
 
     def answer_tokens(self, context_length: int | None) -> int:
         context = context_length or _UNKNOWN_CONTEXT_TOKENS
         left = context - _PROMPT_ALLOWANCE_TOKENS if context > _PROMPT_ALLOWANCE_TOKENS else context // 2
-        return self.max_tokens or min(left, _MOST_ANSWER_TOKENS)
+        return self.max_tokens or min(left, _MAX_ANSWER_TOKENS)
 
     def is_cramped_by(self, context_length: int | None) -> bool:
         """Whether answers get less room than usual, without anyone having chosen so."""

@@ -8,11 +8,11 @@ import shutil
 import tempfile
 import uuid
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
-from infersweep.core.api_key import users_key
 from infersweep.core.children import require_program
 from infersweep.core.errors import InfersweepError, InputError
 from infersweep.core.files import read_json, read_jsonl, write_atomic, write_json
@@ -20,9 +20,8 @@ from infersweep.core.job import SWEBENCH
 from infersweep.core.names import flag
 from infersweep.core.repository import Repository
 from infersweep.evals.lm_eval import Graded, LmEval
-from infersweep.evals.programs import Sitting, require_module, run_module
+from infersweep.evals.programs import Sitting, require_module, run_harness
 from infersweep.evals.settings import EvalSettings
-from infersweep.results.reading.metrics import section
 
 _DATASET = "princeton-nlp/SWE-bench_Lite"
 _INSTANCES = 300
@@ -34,7 +33,20 @@ _BAD_PATCH = ">>>>> Patch Apply Failed"  # in the harness's log of an instance
 _UNANSWERED = re.compile(r"API\w*Error|Timeout|(InternalServer|ServiceUnavailable|BadGateway|RateLimit)Error")
 _DIFF_BLOCK = re.compile(r"^```(?:diff|patch)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
-Patches = dict[str, str]  # by instance id
+
+@dataclass(frozen=True)
+class _Patches:
+    by_instance: dict[str, str]
+    unanswered: int  # how many are empty because the server did not answer
+
+
+class _Report(TypedDict):
+    """The keys that we read of the harness's report."""
+
+    resolved_instances: int
+    unresolved_instances: int
+    empty_patch_instances: int
+    error_instances: NotRequired[int]
 
 
 class SweBench:
@@ -63,49 +75,46 @@ class SweBench:
         if not self._single_shot:
             require_module("swerex", "mini-swe-agent reaches Modal by swe-rex", "run `pip install 'swe-rex[modal]'`")
 
-    def grade(self, sitting: Sitting) -> Graded:
+    def grade(self, run: Sitting) -> Graded:
         with tempfile.TemporaryDirectory() as name:
             scratch = Path(name)
-            patches, unanswered = (
-                _one_diff_each(self._single_shot, sitting) if self._single_shot else self._by_agent(sitting, scratch)
-            )
-            report = self._report(patches, sitting, scratch)
+            patches = _one_diff_each(self._single_shot, run) if self._single_shot else self._by_agent(run, scratch)
+            report = self._report(patches.by_instance, run, scratch)
             bad_patches = sum(
                 _BAD_PATCH in log.read_text(errors="replace") for log in scratch.glob("logs/**/run_instance.log")
             )
         # The harness takes a patch that does not apply for its own error, and one that never came for the model's.
         resolved = report["resolved_instances"]
-        wrong = max(0, report["unresolved_instances"] + report["empty_patch_instances"] - unanswered)
+        wrong = max(0, report["unresolved_instances"] + report["empty_patch_instances"] - patches.unanswered)
         wrong += min(bad_patches, report.get("error_instances", 0))
         answers = {"correct": resolved, "wrong": wrong, "errored": self._instances - resolved - wrong}
-        return Graded(_as_lm_eval(resolved, self._instances, sitting.model, report), {SWEBENCH: answers}, {})
+        return Graded(_as_lm_eval(resolved, self._instances, run.model, report), {SWEBENCH: answers})
 
-    def _by_agent(self, sitting: Sitting, scratch: Path) -> tuple[Patches, int]:
-        """With how many of them are empty because the server did not answer."""
+    def _by_agent(self, run: Sitting, scratch: Path) -> _Patches:
         write_json(
-            scratch / "engine.yaml", {"model": {"model_kwargs": {"api_base": f"{sitting.url}/v1", "temperature": 0}}}
+            scratch / "engine.yaml", {"model": {"model_kwargs": {"api_base": f"{run.url}/v1", "temperature": 0}}}
         )
         argv = ["minisweagent.run.benchmarks.swebench", "--subset", _DATASET, "--split", "test"]
-        argv += ["--slice", f"0:{self._instances}", "--workers", str(sitting.conc), "--output", str(scratch / "agent")]
-        argv += ["--model", f"openai/{sitting.model}"]
+        argv += ["--slice", f"0:{self._instances}", "--workers", str(run.conc), "--output", str(scratch / "agent")]
+        argv += ["--model", f"openai/{run.model}"]
         argv += ["--config", "swebench.yaml", "--config", str(scratch / "engine.yaml")]
         argv += ["--environment-class", "swerex_modal" if self._on_modal else "docker"]
-        key = users_key(sitting.url) if sitting.api_key is None else sitting.api_key
-        env = {"OPENAI_API_KEY": key or "EMPTY", "MSWEA_COST_TRACKING": "ignore_errors"}
-        run_module("mini-swe-agent", argv, sitting, scratch, env, secrets=_MODAL_SECRETS)
+        env = {"OPENAI_API_KEY": run.key or "EMPTY", "MSWEA_COST_TRACKING": "ignore_errors"}
+        run_harness("mini-swe-agent", argv, run, scratch, env, secrets=_MODAL_SECRETS)
         unanswered = 0
         for trajectory in scratch.glob("agent/*/*.traj*"):
-            kept = Path(shutil.move(trajectory, sitting.folder / trajectory.name))
-            with suppress(InputError):
-                unanswered += bool(_UNANSWERED.fullmatch(str(section(read_json(kept), "info").get("exit_status"))))
+            kept = Path(shutil.move(trajectory, run.folder / trajectory.name))
+            with suppress(InputError, LookupError, TypeError):
+                if _UNANSWERED.fullmatch(read_json(kept)["info"]["exit_status"]):
+                    unanswered += 1
         predictions = read_json(scratch / "agent" / "preds.json")
-        write_json(sitting.folder / "agent_preds.json", predictions)
-        return {instance: entry["model_patch"] or "" for instance, entry in predictions.items()}, unanswered
+        write_json(run.folder / "agent_preds.json", predictions)
+        return _Patches({instance: entry["model_patch"] or "" for instance, entry in predictions.items()}, unanswered)
 
-    def _report(self, patches: Patches, sitting: Sitting, scratch: Path) -> dict[str, Any]:
+    def _report(self, patches: dict[str, str], run: Sitting, scratch: Path) -> _Report:
         if not patches:
-            raise InfersweepError(f"no patch was submitted; the log is in {sitting.folder}")
-        predictions, run_id = sitting.folder / "predictions.jsonl", uuid.uuid4().hex[:12]
+            raise InfersweepError(f"no patch was submitted; the log is in {run.folder}")
+        predictions, run_id = run.folder / "predictions.jsonl", uuid.uuid4().hex[:12]
         lines = (
             {"instance_id": id_, "model_name_or_path": "engine", "model_patch": patch} for id_, patch in patches.items()
         )
@@ -113,16 +122,16 @@ class SweBench:
         argv = ["swebench.harness.run_evaluation", "--dataset_name", _DATASET, "--split", "test", "--run_id", run_id]
         argv += ["--predictions_path", str(predictions), "--max_workers", str(_HARNESS_WORKERS)]
         env = _home_with_modal_file(scratch) if self._on_modal else {}
-        run_module("swebench", [*argv, "--modal", flag(self._on_modal)], sitting, scratch, env, secrets=_MODAL_SECRETS)
-        report: dict[str, Any] = read_json(scratch / f"engine.{run_id}.json")
-        write_json(sitting.folder / f"swebench_report_conc{sitting.conc}.json", report)
+        run_harness("swebench", [*argv, "--modal", flag(self._on_modal)], run, scratch, env, secrets=_MODAL_SECRETS)
+        report: _Report = read_json(scratch / f"engine.{run_id}.json")
+        write_json(run.folder / f"swebench_report_conc{run.conc}.json", report)
         return report
 
 
 def _home_with_modal_file(scratch: Path) -> dict[str, str]:
-    """The harness refuses to start without ~/.modal.toml, although Modal reads its tokens from the environment.
+    """Return the variables for a home that is the user's, with an empty ~/.modal.toml added.
 
-    So it gets a home that is the user's but for that file, which stays empty: a secret never goes into a file.
+    The harness refuses to start without that file, although Modal reads its tokens from the environment.
     """
     if (Path.home() / _MODAL_FILE).exists():
         return {}
@@ -133,15 +142,16 @@ def _home_with_modal_file(scratch: Path) -> dict[str, str]:
     return {"HOME": str(home)}
 
 
-def _one_diff_each(lm_eval: LmEval, sitting: Sitting) -> tuple[Patches, int]:
-    unanswered = lm_eval.grade(sitting).answers[SWEBENCH]["errored"]
-    answers = {
-        sample["doc"]["instance_id"]: sample["resps"][0][0] for _, sample in read_jsonl(lm_eval.samples[SWEBENCH])
-    }
-    return {instance: (_DIFF_BLOCK.findall(answer) or [""])[-1] for instance, answer in answers.items()}, unanswered
+def _one_diff_each(lm_eval: LmEval, run: Sitting) -> _Patches:
+    """Ask once for each instance, and take the last diff of the answer."""
+    graded, patches = lm_eval.grade(run), {}
+    for _, sample in read_jsonl(graded.samples[SWEBENCH]):
+        diffs = _DIFF_BLOCK.findall(sample["resps"][0][0])
+        patches[sample["doc"]["instance_id"]] = diffs[-1] if diffs else ""
+    return _Patches(patches, graded.answers[SWEBENCH]["errored"])
 
 
-def _as_lm_eval(resolved: int, instances: int, model: str, report: dict[str, Any]) -> dict[str, Any]:
+def _as_lm_eval(resolved: int, instances: int, model: str, report: _Report) -> dict[str, Any]:
     share = resolved / instances
     scores = {"exact_match,resolved": share, "exact_match_stderr,resolved": math.sqrt(share * (1 - share) / instances)}
     return {

@@ -16,7 +16,7 @@ _FUNCTION = re.compile(r"^([^#\n]*?\s)!function\s+[\"']?([\w.-]+)[\"']?", re.MUL
 
 
 def task_files_in(folder: Path) -> list[Path]:
-    """By lm-eval's custom, a file that others only include starts with an underscore."""
+    """List a folder's tasks. By lm-eval's custom, a file that others only include starts with an underscore."""
     return [path for path in sorted(folder.glob("[!_]*.yaml")) if path.stem != "thresholds"]
 
 
@@ -33,7 +33,7 @@ def _function_faults(path: Path, text: str) -> Iterator[Fault]:
 
 
 def _with_includes(path: Path, faults: list[Fault], seen: set[Path]) -> list[Document]:
-    """The file, then those that it includes: the first to give a key decides it."""
+    """Read the file, then those that it includes: the first to give a key decides it."""
     seen.add(path.resolve())
     text = read_text(path, limits.YAML_FILE_BYTES)
     document = parse_yaml(_FUNCTION.sub(r"\1\2", text), path)
@@ -50,12 +50,8 @@ def _with_includes(path: Path, faults: list[Fault], seen: set[Path]) -> list[Doc
 
 
 def task_setting(path: Path, key: str) -> Any:
-    """What a sound file, or one that it includes, says. Its `task` is the name that results and thresholds use."""
+    """Look up a key in a valid task file and those that it includes. `task` is the name in results and thresholds."""
     return next((each.data[key] for each in _with_includes(path, [], set()) if key in each.data), None)
-
-
-def task_name(path: Path) -> str | None:
-    return str(task_setting(path, "task"))
 
 
 def task_faults(path: Path) -> list[Fault]:

@@ -3,7 +3,6 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from infersweep.core.errors import Fault, InfersweepError, InputError, refuse, suggestion
 from infersweep.core.files import read_jsonl, write_atomic
@@ -11,17 +10,16 @@ from infersweep.core.repository import Repository
 from infersweep.evals.settings import EvalSettings
 from infersweep.evals.task_files import task_faults, task_files_in, task_setting
 
-_ALIASES = {"gpqa": "gpqa_diamond", "gpqa_diamond_cot_n_shot": "gpqa_diamond"}
 _GPQA_FIELDS = ("Question", "Correct Answer", *(f"Incorrect Answer {number}" for number in (1, 2, 3)))
 _FIELDS = {"gsm8k": ("question", "answer"), "gpqa_diamond": _GPQA_FIELDS}
 _PROBLEM_TOKENS = {"gsm8k": 200, "gpqa_diamond": 300}  # roughly, in their own data sets
-_CHARACTERS_A_TOKEN = 4
-_SHORTEST_ANSWER_TOKENS = 256
+_CHARACTERS_PER_TOKEN = 4
+_MIN_ANSWER_TOKENS = 256
 
 
 def _task_file(name: str, repository: Repository) -> Path:
     is_path = name.endswith((".yaml", ".yml"))
-    file = repository.root / name if is_path else repository.eval_file(f"{_ALIASES.get(name, name)}.yaml")
+    file = repository.root / name if is_path else repository.eval_file(f"{name}.yaml")
     if not file.is_file():
         known = {path.stem for folder in repository.eval_folders for path in task_files_in(folder)}
         raise InfersweepError(f'no eval task "{name}"; {suggestion(name, known)}')
@@ -29,7 +27,7 @@ def _task_file(name: str, repository: Repository) -> Path:
     return file.absolute()
 
 
-def _problems(path: Path, fields: tuple[str, ...]) -> list[dict[str, Any]]:
+def _read_problems(path: Path, fields: tuple[str, ...]) -> list[dict[str, str]]:
     problems = []
     for line, problem in read_jsonl(path):
         if not isinstance(problem, dict):
@@ -45,7 +43,7 @@ def _problems(path: Path, fields: tuple[str, ...]) -> list[dict[str, Any]]:
 @dataclass(frozen=True)
 class EvalTask:
     file: Path
-    splits: dict[str, list[dict[str, Any]]]  # local data by lm-eval's name for it; empty for the task's own
+    splits: dict[str, list[dict[str, str]]]  # local data by lm-eval's name for it; empty for the task's own
 
     @classmethod
     def find(cls, settings: EvalSettings, repository: Repository) -> "EvalTask":
@@ -56,15 +54,17 @@ class EvalTask:
             raise InfersweepError("evals: examples drawn from the test data leak its answers; name a fewshot-data file")
         named = {"test": settings.data, "train": settings.fewshot_data}
         fields = _FIELDS.get(file.stem, ())
-        return cls(file, {split: _problems(repository.root / name, fields) for split, name in named.items() if name})
+        return cls(
+            file, {split: _read_problems(repository.root / name, fields) for split, name in named.items() if name}
+        )
 
     def require_room(self, settings: EvalSettings, context_length: int | None) -> None:
         """Refuse a context that a usual prompt and a short answer would not fit. Only our own tasks are sized."""
         examples = task_setting(self.file, "num_fewshot") if settings.fewshot is None else settings.fewshot
-        prompt = self._problem_tokens("test") + (examples if type(examples) is int else 0) * self._problem_tokens(
-            "train"
-        )
-        needed = prompt + min(settings.max_tokens or _SHORTEST_ANSWER_TOKENS, _SHORTEST_ANSWER_TOKENS)
+        prompt = self._problem_tokens("test")
+        if type(examples) is int:
+            prompt += examples * self._problem_tokens("train")
+        needed = prompt + min(settings.max_tokens or _MIN_ANSWER_TOKENS, _MIN_ANSWER_TOKENS)
         if context_length and context_length < needed:
             raise InfersweepError(
                 f"a prompt of {self.file.stem} and its answer take about {needed:,} tokens, and the server's context "
@@ -76,10 +76,10 @@ class EvalTask:
             return _PROBLEM_TOKENS.get(self.file.stem, 0)
         problems, fields = self.splits.get(split, []), _FIELDS.get(self.file.stem, ())
         characters = sum(len(problem[field]) for problem in problems for field in fields)
-        return characters // _CHARACTERS_A_TOKEN // max(1, len(problems))
+        return characters // _CHARACTERS_PER_TOKEN // max(1, len(problems))
 
     def file_in(self, scratch: Path) -> Path:
-        """The file to give lm-eval. Local data reaches it as clean UTF-8, however it was saved."""
+        """Return the file to give lm-eval. Local data reaches it as clean UTF-8, however it was saved."""
         if not self.splits:
             return self.file
         files = {split: scratch / f"{split}.jsonl" for split in self.splits}

@@ -11,7 +11,10 @@ from infersweep.results.evals.gate import Thresholds
 
 
 def read_thresholds(repository: Repository, path: Path | None = None, more_tasks: Iterable[str] = ()) -> Thresholds:
-    """The repository's, or those at `path`. Each task must be one of `evals/`, or of `more_tasks`."""
+    """Read the repository's thresholds, or those at `path`. Each task must be one of `evals/`, or of `more_tasks`.
+
+    A misspelt name would leave a laxer threshold in force.
+    """
     thresholds = Thresholds.read(path) if path else Thresholds.of(repository)
     known = {task.lower() for task in more_tasks}
     for file in (file for folder in repository.eval_folders for file in task_files_in(folder)):
@@ -26,7 +29,7 @@ def read_thresholds(repository: Repository, path: Path | None = None, more_tasks
 
 
 def idle_thresholds(repository: Repository, model_prefixes: Collection[str]) -> Iterator[str]:
-    """Those for a model that no config has. The ones that ship with infersweep are for whoever has such a model."""
+    """Warn of thresholds for a model that no config has. Those that ship with infersweep are for whoever has it."""
     thresholds, shipped = Thresholds.of(repository), Thresholds.read(shipped_folder("evals") / "thresholds.yaml")
     known = {None, *(prefix.lower() for prefix in model_prefixes), *(model for model, _ in shipped.places)}
     for model, place in {model: place for (model, _), place in thresholds.places.items() if model not in known}.items():

@@ -6,7 +6,7 @@ from typing import Any
 from infersweep.core.errors import InputError
 from infersweep.core.tables import read_table
 from infersweep.gpu.energy import CROSS_CHECK_TOLERANCE, trapezoid
-from infersweep.gpu.telemetry import Log, measurement
+from infersweep.gpu.telemetry import Log, sensor_value
 
 _COUNTER = "total_energy_consumption"
 
@@ -16,7 +16,7 @@ def _snapshot(path: Path) -> dict[str, float]:
         rows = read_table(path, required=("gpu", _COUNTER), ragged=True).rows
     except InputError:
         return {}
-    return {row.text("gpu"): joules for row in rows if (joules := measurement(row, _COUNTER, "J")) is not None}
+    return {row.text("gpu"): joules for row in rows if (joules := sensor_value(row, _COUNTER, "J")) is not None}
 
 
 def accumulator_check(log: Log) -> dict[str, Any] | None:

@@ -13,18 +13,18 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core.point import gpu_type_of
-from infersweep.gpu.base import (
+from infersweep.gpu.devices import (
     Device,
+    GpuProcess,
     Gpus,
+    GpuUsage,
     NoDriverError,
-    Power,
-    Process,
-    Usage,
-    ask,
-    ask_mib,
-    ask_number,
-    ask_text,
-    select,
+    PowerReading,
+    apply_visibility,
+    query,
+    query_mib,
+    query_number,
+    query_text,
 )
 
 # MI300 and later answer the first, MI200 only the second. In newer releases the third is whichever of them a board has.
@@ -41,7 +41,7 @@ _MISSING_SHORT = 0xFFFF  # power and temperature are 16 bits wide in some releas
 
 
 def _module_folder(rocm: Path) -> Path:
-    """Newer packages keep each release in a folder of its own, such as core-10.2."""
+    """Find ROCm's copy of `amdsmi`. Newer packages keep each release in a folder of its own, such as core-10.2."""
     releases = sorted(rocm.glob("core-*"), key=lambda path: list(map(int, re.findall(r"\d+", path.name))), reverse=True)
     folders = [root / "share" / "amd_smi" for root in (rocm, rocm / "core", *releases)]
     return next((folder for folder in folders if folder.is_dir()), folders[0])
@@ -49,7 +49,7 @@ def _module_folder(rocm: Path) -> Path:
 
 @cache
 def _library() -> Any:
-    """The `amdsmi` module. ROCm's own copy wins, since it matches the installed C library."""
+    """Import `amdsmi`. ROCm's own copy wins, since it matches the installed C library."""
     folder = str(_module_folder(Path(os.environ.get("ROCM_PATH") or "/opt/rocm")))
     sys.path.insert(0, folder)
     try:
@@ -64,46 +64,48 @@ def _library() -> Any:
 
 
 def _first_reading(readings: Mapping[str, object], keys: Sequence[str]) -> tuple[str, float] | None:
-    """A sensor that a board lacks may also read 0."""
+    """Return the first sensor that answers, with its value. One that a board lacks may also read 0."""
     for key in keys:
-        if (value := ask_number(partial(readings.get, key))) and value != _MISSING_SHORT:
+        if (value := query_number(partial(readings.get, key))) and value != _MISSING_SHORT:
             return key, value
     return None
 
 
-def _process(handle: Any, listed: Any) -> Process:
-    """In early releases the list holds handles rather than the facts."""
+def _process(handle: Any, listed: Any) -> GpuProcess:
+    """Describe a listed process. In early releases the list holds handles rather than the facts."""
     facts = listed if isinstance(listed, dict) else _library().amdsmi_get_gpu_process_info(handle, listed)
-    return Process(facts["pid"], ask_mib(lambda: facts["memory_usage"]["vram_mem"]), ask_text(lambda: facts["name"]))
+    return GpuProcess(
+        facts["pid"], query_mib(lambda: facts["memory_usage"]["vram_mem"]), query_text(lambda: facts["name"])
+    )
 
 
 def _vram_mib(handle: Any, key: str, other_call: str) -> int | None:
     smi = _library()
-    if (mib := ask_mib(lambda: smi.amdsmi_get_gpu_vram_usage(handle)[key], per=1)) is not None:
+    if (mib := query_mib(lambda: smi.amdsmi_get_gpu_vram_usage(handle)[key], per=1)) is not None:
         return mib
-    return ask_mib(lambda: getattr(smi, other_call)(handle, smi.AmdSmiMemoryType.VRAM))
+    return query_mib(lambda: getattr(smi, other_call)(handle, smi.AmdSmiMemoryType.VRAM))
 
 
 @dataclass(frozen=True)
 class _AmdDevice(Device):
     handle: Any = field(default=None, compare=False, repr=False)
 
-    def _processes(self) -> tuple[Process, ...]:
+    def _processes(self) -> tuple[GpuProcess, ...]:
         listed = (_process(self.handle, each) for each in _library().amdsmi_get_gpu_process_list(self.handle))
         # A process that only opened the driver is listed on every GPU, holding no memory there.
         return tuple(process for process in listed if process.memory_mib != 0)
 
-    def usage(self) -> Usage:
-        return Usage(_vram_mib(self.handle, "vram_used", "amdsmi_get_gpu_memory_usage"), ask(self._processes))
+    def usage(self) -> GpuUsage:
+        return GpuUsage(_vram_mib(self.handle, "vram_used", "amdsmi_get_gpu_memory_usage"), query(self._processes))
 
-    def power(self) -> Power | None:
-        found = ask(lambda: _first_reading(_library().amdsmi_get_power_info(self.handle), _POWER_SENSORS))
-        return Power(sensor=found[0], watts=found[1]) if found else None
+    def power(self) -> PowerReading | None:
+        found = query(lambda: _first_reading(_library().amdsmi_get_power_info(self.handle), _POWER_SENSORS))
+        return PowerReading(sensor=found[0], watts=found[1]) if found else None
 
     def energy_j(self) -> float | None:
-        counter = ask(lambda: dict(_library().amdsmi_get_energy_count(self.handle))) or {}
-        ticks = ask_number(lambda: counter.get("energy_accumulator", counter.get("power")))  # its older name
-        joules_a_tick = ask_number(lambda: counter["counter_resolution"], per=1e6)
+        counter = query(lambda: dict(_library().amdsmi_get_energy_count(self.handle))) or {}
+        ticks = query_number(lambda: counter.get("energy_accumulator", counter.get("power")))  # its older name
+        joules_a_tick = query_number(lambda: counter["counter_resolution"], per=1e6)
         return ticks * joules_a_tick if ticks and joules_a_tick else None
 
     def _celsius(self, place: str) -> object:
@@ -113,7 +115,7 @@ class _AmdDevice(Device):
 
     def temperature_c(self) -> float | None:
         places = ("EDGE", "HOTSPOT")  # MI300 has only the second
-        found = _first_reading({place: ask(partial(self._celsius, place)) for place in places}, places)
+        found = _first_reading({place: query(partial(self._celsius, place)) for place in places}, places)
         return found[1] if found else None
 
 
@@ -123,8 +125,10 @@ class _AmdGpus(Gpus):
     @property
     def devices(self) -> tuple[Device, ...]:
         # HIP numbers only what the ROCr runtime below it leaves.
-        left = select(self.installed, self.environ.get("ROCR_VISIBLE_DEVICES"))
-        return select(left, self.environ.get("HIP_VISIBLE_DEVICES") or self.environ.get("CUDA_VISIBLE_DEVICES"))
+        left = apply_visibility(self.installed, self.environ.get("ROCR_VISIBLE_DEVICES"))
+        return apply_visibility(
+            left, self.environ.get("HIP_VISIBLE_DEVICES") or self.environ.get("CUDA_VISIBLE_DEVICES")
+        )
 
     def visibility(self, devices: Sequence[Device]) -> dict[str, str]:
         all_left = ",".join(map(str, range(len(devices))))
@@ -140,16 +144,18 @@ def _enumerated(handle: Any, key: str) -> object:
 
 
 def _name(handle: Any) -> str:
-    asic = ask(lambda: dict(_library().amdsmi_get_gpu_asic_info(handle))) or {}
-    name, chip = ask_text(lambda: asic["market_name"]) or "AMD GPU", ask(lambda: int(str(asic["device_id"]), 0))
+    asic = query(lambda: dict(_library().amdsmi_get_gpu_asic_info(handle))) or {}
+    name, chip = query_text(lambda: asic["market_name"]) or "AMD GPU", query(lambda: int(str(asic["device_id"]), 0))
     by_chip = (f"AMD Instinct {model}" for model, chips in _INSTINCTS.items() if chip in chips)
     return name if gpu_type_of(name) else next(by_chip, name)
 
 
 def _device(index: int, handle: Any, partition_mode: str | None) -> Device:
-    smi, render = _library(), ask_number(lambda: _enumerated(handle, "drm_render"))
+    smi, render = _library(), query_number(lambda: _enumerated(handle, "drm_render"))
     # The visibility variables take HIP's UUID, which is not the one that amd-smi shows.
-    uuid = ask_text(lambda: _enumerated(handle, "hip_uuid")) or ask_text(lambda: smi.amdsmi_get_gpu_device_uuid(handle))
+    uuid = query_text(lambda: _enumerated(handle, "hip_uuid")) or query_text(
+        lambda: smi.amdsmi_get_gpu_device_uuid(handle)
+    )
     return _AmdDevice(
         uuid=uuid or str(index),
         index=index,
@@ -162,16 +168,16 @@ def _device(index: int, handle: Any, partition_mode: str | None) -> Device:
 
 
 def _runtime_place(handle: Any) -> float:
-    """AMD SMI lists GPUs by bus address, and the runtime by the kernel's node number."""
-    return ask_number(lambda: _enumerated(handle, "hsa_id")) or 0
+    """Return the kernel's node number, by which the runtime orders GPUs. AMD SMI lists them by bus address."""
+    return query_number(lambda: _enumerated(handle, "hsa_id")) or 0
 
 
 def _own_partition_mode(handle: Any) -> str | None:
-    return ask_text(lambda: _library().amdsmi_get_gpu_compute_partition(handle))
+    return query_text(lambda: _library().amdsmi_get_gpu_compute_partition(handle))
 
 
 def _partition_modes(handles: Sequence[Any]) -> list[str | None]:
-    """Only a board's first partition may answer. The others follow it in the kernel's order."""
+    """Return each GPU's partition mode. Only a board's first partition may answer; the others follow it."""
     modes: list[str | None] = []
     mode = None
     for handle in handles:
@@ -186,4 +192,6 @@ def open_gpus(environ: Mapping[str, str]) -> Gpus:
     handles = sorted(smi.amdsmi_get_processor_handles(), key=_runtime_place)
     modes = _partition_modes(handles)
     installed = tuple(_device(index, handle, modes[index]) for index, handle in enumerate(handles))
-    return _AmdGpus(ask_text(lambda: smi.amdsmi_get_gpu_driver_info(handles[0])["driver_version"]), installed, environ)
+    return _AmdGpus(
+        query_text(lambda: smi.amdsmi_get_gpu_driver_info(handles[0])["driver_version"]), installed, environ
+    )

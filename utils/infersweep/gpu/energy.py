@@ -15,8 +15,8 @@ CROSS_CHECK_TOLERANCE = 0.05
 # Sensors average over up to a second, and a counter is up to a tick old at each edge. Short windows show both.
 _SENSOR_LAG_S = 1.0
 _COUNTER_TICK_S = 0.1
-_FEWEST_READINGS = 5
-_MOST_EDGE_SHARE = 0.05
+_MIN_READINGS = 5
+_MAX_EDGE_SHARE = 0.05
 
 _Series = Sequence[tuple[float, float]]  # (time, value), by time
 
@@ -50,18 +50,18 @@ class Energy:
 
 
 def _bracket(series: _Series, start: float, end: float) -> _Series:
-    """From the last entry at or before the start to the first at or after the end. Empty if either is lacking."""
+    """Cut from the last entry at or before the start to the first at or after the end. Empty if either is lacking."""
     first = bisect_right(series, start, key=lambda entry: entry[0]) - 1
     last = bisect_left(series, end, key=lambda entry: entry[0])
     return series[first : last + 1] if first >= 0 and last < len(series) else ()
 
 
-def _at(time: float, before: tuple[float, float], after: tuple[float, float]) -> float:
+def _interpolate(time: float, before: tuple[float, float], after: tuple[float, float]) -> float:
     return before[1] + (after[1] - before[1]) * (time - before[0]) / (after[0] - before[0])
 
 
 def _clipped(bracket: _Series, start: float, end: float) -> _Series:
-    return [(start, _at(start, *bracket[:2])), *bracket[1:-1], (end, _at(end, *bracket[-2:]))]
+    return [(start, _interpolate(start, *bracket[:2])), *bracket[1:-1], (end, _interpolate(end, *bracket[-2:]))]
 
 
 def _max_gap_s(series: _Series) -> float:
@@ -80,7 +80,7 @@ class Trace:
 
     @cached_property
     def power(self) -> _Series:
-        """Readings that share a time are averaged: amd-smi stamps whole seconds."""
+        """The watts at each time. Readings that share a time are averaged: amd-smi stamps whole seconds."""
         moments = groupby(self.samples, key=lambda sample: sample.time)
         return [(time, fmean([sample.watts for sample in same])) for time, same in moments]
 
@@ -100,21 +100,21 @@ class Trace:
         max_gap_s = _max_gap_s(bracket)
         samples_j = trapezoid(_clipped(bracket, start, end))
         counter_j, counter_fault = self._counter_rise(start, end)
-        reason = _doubt(bracket, max_gap_s, samples_j, counter_j)
+        reason = _sampling_fault(bracket, max_gap_s, samples_j, counter_j)
         reason = reason or self._too_short(start, end, samples_j, counter_j)
         sensor = "+".join(sorted({sample.sensor for sample in self.samples})) or None
         return Energy(count, reason, max_gap_s, samples_j, counter_j, counter_fault, sensor)
 
     def _too_short(self, start: float, end: float, samples_j: float, counter_j: float | None) -> Reason | None:
-        """What a GPU drew around a window's edges is known only as sharply as it was read."""
+        """Say why a window is too short, if it is. What a GPU drew at its edges is known only as sharply as read."""
         series, joules = (self.power, samples_j) if counter_j is None else (self.counter, counter_j)
         readings = _bracket(series, start, end)
         inside = sum(start <= time <= end for time, _ in readings)
         edge_s = max(_max_gap_s(readings[:2]), _max_gap_s(readings[-2:]), _SENSOR_LAG_S if counter_j is None else 0)
         watts = [value for time, value in self.power if start - edge_s <= time <= end + edge_s]
-        if end - start < _SENSOR_LAG_S or inside < _FEWEST_READINGS:
-            seen = f"holds {inside} readings, and needs {_FEWEST_READINGS} and at least {_SENSOR_LAG_S:g} s"
-        elif (share := (max(watts) - min(watts)) * edge_s / 2 / joules) > _MOST_EDGE_SHARE:
+        if end - start < _SENSOR_LAG_S or inside < _MIN_READINGS:
+            seen = f"holds {inside} readings, and needs {_MIN_READINGS} and at least {_SENSOR_LAG_S:g} s"
+        elif (share := (max(watts) - min(watts)) * edge_s / 2 / joules) > _MAX_EDGE_SHARE:
             seen = f"has edges that could put its energy {share:.0%} off"
         else:
             return None
@@ -132,7 +132,7 @@ class Trace:
         return clipped[-1][1] - clipped[0][1], None
 
 
-def _doubt(power: _Series, max_gap_s: float, samples_j: float, counter_j: float | None) -> Reason | None:
+def _sampling_fault(power: _Series, max_gap_s: float, samples_j: float, counter_j: float | None) -> Reason | None:
     if max_gap_s > MAX_GAP_S:
         return Reason("sampling_gap_exceeded", f"no sample for {max_gap_s:.1f} s (the limit is {MAX_GAP_S:g} s)")
     if samples_j <= 0:

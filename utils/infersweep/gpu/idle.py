@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from infersweep.core.errors import InfersweepError
-from infersweep.gpu.base import Device, NoDriverError, Process
+from infersweep.gpu.devices import Device, GpuProcess, NoDriverError
 
 IDLE_MEMORY_MIB = 500
 # A stopped engine with a large model takes several seconds to hand its memory back.
@@ -21,8 +21,8 @@ class BusyGpuError(InfersweepError):
     """Somebody else is using a GPU that the job needs."""
 
 
-def _describe(process: Process) -> str:
-    """A process by name and owner. Its arguments are left out, as they may hold a key."""
+def _describe(process: GpuProcess) -> str:
+    """Name a process and its owner. Its arguments are left out, as they may hold a key."""
     try:
         found = psutil.Process(process.pid)
         facts = [found.name(), f"user {found.username()}"]
@@ -34,7 +34,7 @@ def _describe(process: Process) -> str:
 
 
 def occupant(device: Device) -> str | None:
-    """What keeps a GPU from being free; None when it is."""
+    """Say what keeps a GPU from being free; None when it is."""
     usage = device.usage()
     if usage.processes:
         return ", ".join(map(_describe, usage.processes))
@@ -54,7 +54,7 @@ def _configured_wait_s() -> float:
 
 
 def _require_whole(devices: Sequence[Device]) -> None:
-    """Figures are given for each GPU, so eight partitions of one board must not count as eight."""
+    """Refuse a partitioned GPU. Figures are per GPU, so eight partitions of one board must not count as eight."""
     if split := next((device for device in devices if device.partition_mode), None):
         cure = "nvidia-smi -mig 0" if split.partition_mode == "MIG" else "amd-smi set --compute-partition SPX"
         raise InfersweepError(
@@ -64,7 +64,7 @@ def _require_whole(devices: Sequence[Device]) -> None:
 
 
 def require_no_unwatched_gpu(vendor: str | None, silence: NoDriverError) -> None:
-    """An engine would find this vendor's GPUs by their device file, although its library shows us none."""
+    """Refuse a host where an engine would find this vendor's GPUs, although its library shows us none."""
     if vendor in _DEVICE_FILES and _DEVICE_FILES[vendor].exists():
         advice = "install the driver's library (for AMD, ROCm's amd-smi-lib), or say `vendor: none` in the fleet"
         raise BusyGpuError(

@@ -7,46 +7,57 @@ from typing import Any
 
 import pynvml
 
-from infersweep.gpu.base import Device, Gpus, Power, Process, Usage, ask, ask_mib, ask_number, ask_text, select
+from infersweep.gpu.devices import (
+    Device,
+    GpuProcess,
+    Gpus,
+    GpuUsage,
+    PowerReading,
+    apply_visibility,
+    query,
+    query_mib,
+    query_number,
+    query_text,
+)
 
 _GRACE_SUPERCHIP = re.compile(r"\bG[HB]\d00\b")
 
 
 def _memory(handle: Any) -> Any:
     # The first version counts the driver's reserve as used: 480 MiB on an idle H100.
-    second = ask(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2))
-    return second or ask(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
+    second = query(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2))
+    return second or query(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
 
 
-def _process(listed: Any) -> Process:
-    name = ask_text(lambda: pynvml.nvmlSystemGetProcessName(listed.pid))
-    return Process(listed.pid, ask_mib(lambda: listed.usedGpuMemory), name)
+def _process(listed: Any) -> GpuProcess:
+    name = query_text(lambda: pynvml.nvmlSystemGetProcessName(listed.pid))
+    return GpuProcess(listed.pid, query_mib(lambda: listed.usedGpuMemory), name)
 
 
 @dataclass(frozen=True)
 class _NvidiaDevice(Device):
     handle: Any = field(default=None, compare=False, repr=False)
 
-    def usage(self) -> Usage:
-        processes = ask(lambda: tuple(map(_process, pynvml.nvmlDeviceGetComputeRunningProcesses(self.handle))))
-        return Usage(ask_mib(lambda: _memory(self.handle).used), processes)
+    def usage(self) -> GpuUsage:
+        processes = query(lambda: tuple(map(_process, pynvml.nvmlDeviceGetComputeRunningProcesses(self.handle))))
+        return GpuUsage(query_mib(lambda: _memory(self.handle).used), processes)
 
     def _instant_milliwatts(self) -> object:
         reading = pynvml.nvmlDeviceGetFieldValues(self.handle, [pynvml.NVML_FI_DEV_POWER_INSTANT])[0]
         return reading.value.uiVal if reading.nvmlReturn == pynvml.NVML_SUCCESS else None
 
-    def power(self) -> Power | None:
-        if (watts := ask_number(self._instant_milliwatts, per=1000)) is not None:
-            return Power(watts, "instant")
+    def power(self) -> PowerReading | None:
+        if (watts := query_number(self._instant_milliwatts, per=1000)) is not None:
+            return PowerReading(watts, "instant")
         # On newer boards this is a one-second average, which trails the load.
-        watts = ask_number(lambda: pynvml.nvmlDeviceGetPowerUsage(self.handle), per=1000)
-        return None if watts is None else Power(watts, "usage")
+        watts = query_number(lambda: pynvml.nvmlDeviceGetPowerUsage(self.handle), per=1000)
+        return None if watts is None else PowerReading(watts, "usage")
 
     def energy_j(self) -> float | None:
-        return ask_number(lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(self.handle), per=1000)
+        return query_number(lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(self.handle), per=1000)
 
     def temperature_c(self) -> float | None:
-        return ask_number(lambda: pynvml.nvmlDeviceGetTemperature(self.handle, pynvml.NVML_TEMPERATURE_GPU))
+        return query_number(lambda: pynvml.nvmlDeviceGetTemperature(self.handle, pynvml.NVML_TEMPERATURE_GPU))
 
 
 class _NvidiaGpus(Gpus):
@@ -54,7 +65,7 @@ class _NvidiaGpus(Gpus):
 
     @property
     def devices(self) -> tuple[Device, ...]:
-        return select(self.installed, self.environ.get("CUDA_VISIBLE_DEVICES"))
+        return apply_visibility(self.installed, self.environ.get("CUDA_VISIBLE_DEVICES"))
 
     def visibility(self, devices: Sequence[Device]) -> dict[str, str]:
         # Some engines take only numbers here. In bus order CUDA's numbers are NVML's.
@@ -64,15 +75,15 @@ class _NvidiaGpus(Gpus):
 
 def _device(index: int) -> Device:
     # A board that has fallen off the bus has no handle. It keeps its place, and hides none of the others.
-    handle = ask(lambda: pynvml.nvmlDeviceGetHandleByIndex(index))
-    name = ask_text(lambda: pynvml.nvmlDeviceGetName(handle)) or "NVIDIA GPU"
-    numa_node = ask_number(lambda: pynvml.nvmlDeviceGetNumaNodeId(handle))  # only such GPUs answer, on newer drivers
+    handle = query(lambda: pynvml.nvmlDeviceGetHandleByIndex(index))
+    name = query_text(lambda: pynvml.nvmlDeviceGetName(handle)) or "NVIDIA GPU"
+    numa_node = query_number(lambda: pynvml.nvmlDeviceGetNumaNodeId(handle))  # only such GPUs answer, on newer drivers
     return _NvidiaDevice(
-        uuid=ask_text(lambda: pynvml.nvmlDeviceGetUUID(handle)) or str(index),
+        uuid=query_text(lambda: pynvml.nvmlDeviceGetUUID(handle)) or str(index),
         index=index,
         name=name,
-        memory_mib=ask_mib(lambda: _memory(handle).total),
-        partition_mode="MIG" if ask(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0]) else None,
+        memory_mib=query_mib(lambda: _memory(handle).total),
+        partition_mode="MIG" if query(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0]) else None,
         shares_memory=numa_node is not None or bool(_GRACE_SUPERCHIP.search(name)),
         handle=handle,
     )
@@ -81,4 +92,4 @@ def _device(index: int) -> Device:
 def open_gpus(environ: Mapping[str, str]) -> Gpus:
     pynvml.nvmlInit()
     installed = tuple(map(_device, range(pynvml.nvmlDeviceGetCount())))
-    return _NvidiaGpus(ask_text(lambda: pynvml.nvmlSystemGetDriverVersion()), installed, environ)
+    return _NvidiaGpus(query_text(lambda: pynvml.nvmlSystemGetDriverVersion()), installed, environ)

@@ -12,8 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
-from infersweep.gpu.base import Device
-from infersweep.gpu.devices import require_gpus
+from infersweep.gpu.devices import Device, require_gpus
 
 # InferenceX's reader finds its three columns in this header too.
 HEADER = "timestamp,index,power_w,energy_j,uuid,sensor,format_version\n"
@@ -21,8 +20,8 @@ _FORMAT_VERSION = 1
 # NVIDIA's counter advances every 100 ms, so reading faster gains little.
 _INTERVAL_S = 0.1
 # With many GPUs or a slow driver the interval stretches, to keep the driver free for the engine.
-_LARGEST_READING_SHARE = 0.2
-_LONGEST_INTERVAL_S = 1.0
+_MAX_READING_SHARE = 0.2
+_MAX_INTERVAL_S = 1.0
 
 
 def sampler_argv(out: Path, devices: Sequence[Device]) -> list[str]:
@@ -72,7 +71,7 @@ def _sample(devices: Sequence[Device], out: Path, parent: int | None, first_pare
         began = time.monotonic()
         _append(out, "".join(map(_line, devices)))
         spent = time.monotonic() - began
-        interval = min(max(_INTERVAL_S, spent / _LARGEST_READING_SHARE), _LONGEST_INTERVAL_S)
+        interval = min(max(_INTERVAL_S, spent / _MAX_READING_SHARE), _MAX_INTERVAL_S)
         time.sleep(max(interval - spent, 0))
 
 

@@ -64,7 +64,7 @@ class Log:
         return found
 
     def move_to_zone(self, utc_offset_s: float) -> None:
-        """Local stamps were read in our own zone. This is for a log whose zone is known."""
+        """Correct local stamps, which were read in our own zone, for a log whose zone is known."""
         if self.local_time:
             self.entries = [
                 entry._replace(time=entry.time + time.localtime(entry.time).tm_gmtoff - utc_offset_s)
@@ -104,8 +104,8 @@ def _columns(names: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def measurement(row: Row, column: str, unit: str = "") -> float | None:
-    """A number that is not negative; None for all else, such as nvidia-smi's `[Unknown Error]`."""
+def sensor_value(row: Row, column: str, unit: str = "") -> float | None:
+    """Read a number that is not negative; None for all else, such as nvidia-smi's `[Unknown Error]`."""
     try:
         value = row.number(column, unit)
     except InputError:
@@ -117,7 +117,7 @@ def _moment(row: Row, column: str) -> tuple[float | None, bool]:
     """A row's Unix time, and whether it had to be read in our own zone."""
     text = row.text(column)
     if _EPOCH.fullmatch(text):
-        number = measurement(row, column)
+        number = sensor_value(row, column)
         return (number / 1000 if number and number > 1e12 else number), False
     try:
         moment = datetime.fromisoformat(text.replace("/", "-"))
@@ -143,7 +143,7 @@ def _log_of(table: Table, columns: dict[str, str]) -> Log:
             continue
         log.local_time |= local
         gpu, unit = row.text(columns["gpu_identity"]), _WATTS.findall(row.text(columns["power"]))[0]
-        watts, joules = measurement(row, columns["power"], unit), measurement(row, "energy_j")
+        watts, joules = sensor_value(row, columns["power"], unit), sensor_value(row, "energy_j")
         log.entries.append(_Entry(row.line, moment, gpu, watts, joules, row.text("sensor")))
         if uuid := row.text("uuid"):
             log.uuids[gpu] = uuid
@@ -168,7 +168,7 @@ def _tail(path: Path, since: float) -> str:
 
 
 def read_log(path: Path, since: float | None = None) -> Log:
-    """Never raises for what is in the file. `since` is only for our sampler's log, which may still be growing."""
+    """Read a power log, never raising for what is in it. `since` is only for our sampler's, which may be growing."""
     if not path.exists():
         return Log(path, reasons=[Reason("telemetry_file_missing", f"there is no {path}")])
     try:

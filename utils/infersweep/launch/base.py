@@ -16,7 +16,7 @@ from infersweep.core.job import Job
 from infersweep.core.launch import BLANK, Launch
 from infersweep.core.repository import Repository
 from infersweep.core.result import Environment, Reason
-from infersweep.engines.failures import Cause, causes_of
+from infersweep.engines.failures import FailureCause, causes_of
 from infersweep.launch.fleet import Fleet
 from infersweep.launch.labels import Found
 
@@ -33,7 +33,7 @@ class Site:
     runner_name: str
     gpus: tuple[str, ...] | None = None  # the UUIDs that --parallel chose; None leaves the choice to the launcher
     cancel: threading.Event = field(default_factory=threading.Event)  # any thread sets it to end every wait
-    causes: tuple[Cause, ...] = field(default_factory=lambda: causes_of({}))  # why the job's engine may fail
+    causes: tuple[FailureCause, ...] = field(default_factory=lambda: causes_of({}))  # why the job's engine may fail
 
     def pause(self, seconds: float) -> None:
         """Sleep between two polls, or raise Cancelled."""

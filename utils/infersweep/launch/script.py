@@ -20,7 +20,7 @@ from infersweep.core.names import safe_name
 from infersweep.core.point import Kind, MultiNode, hardware_of
 from infersweep.core.result import Reason
 from infersweep.core.stored import digest
-from infersweep.engines.failures import explained
+from infersweep.engines.failures import failure_reason
 from infersweep.gpu.devices import detect
 from infersweep.gpu.idle import require_idle
 from infersweep.launch.base import Site
@@ -116,7 +116,7 @@ class ScriptRun:
 
         def reason() -> Reason:
             logs = [folder / "server.log", *sorted(folder.glob("results/*.log")), self.child.log]
-            return explained(code, self.site.causes, dict.fromkeys(logs, 0), state, last_words)
+            return failure_reason(code, self.site.causes, dict.fromkeys(logs, 0), state, last_words)
 
         return cache(reason)
 

@@ -10,7 +10,7 @@ from typing import Self
 
 from infersweep.core.children import Child
 from infersweep.core.result import Reason
-from infersweep.engines.failures import WORKER_DIED, explained, find_cause
+from infersweep.engines.failures import WORKER_DIED, failure_reason, find_cause
 from infersweep.launch.base import Site, Telemetry
 
 _WATCH_S = 0.05
@@ -66,7 +66,7 @@ class Servers:
     def _reason(self, code: str, seen: str, child: Child) -> Reason:
         """The cause may be in the log of another server, which this one depended on."""
         logs = self._logs(first=[child])
-        return explained(code, self.site.causes, logs, f"{seen} {child.state()}", f"{seen} {child.obituary()}")
+        return failure_reason(code, self.site.causes, logs, f"{seen} {child.state()}", f"{seen} {child.obituary()}")
 
     def wait_ready(self) -> Reason | None:
         deadline = time.monotonic() + self.boot_timeout_s
@@ -100,7 +100,7 @@ class Servers:
         found = find_cause(self.site.causes, self._logs()) if point_failed else None
         deaths = [cause for cause in self.site.causes if cause.code == WORKER_DIED]
         if found and (find_cause(deaths, self._logs()) or self.not_ready()):
-            self._failure = found.explaining("server_died", "the server failed while it was being measured")
+            self._failure = found.as_reason("server_died", "the server failed while it was being measured")
         else:
             self._mark_survived()
         return self._failure

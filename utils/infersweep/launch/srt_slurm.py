@@ -21,9 +21,9 @@ from infersweep.core.point import FixedLength, Kind, MultiNode
 from infersweep.core.repository import Repository
 from infersweep.core.result import Environment, Reason
 from infersweep.core.secrets import redact
-from infersweep.engines.failures import explained
+from infersweep.engines.failures import failure_reason
 from infersweep.engines.layers import merged, without_nulls
-from infersweep.engines.multinode import require_heeded_settings
+from infersweep.engines.servers import require_supported_settings
 from infersweep.launch.base import Launcher, Running, Site, Telemetry
 from infersweep.launch.containers import Mount
 from infersweep.launch.enroot import imported
@@ -171,7 +171,7 @@ class SrtJob:
         ended = f"srt-slurm's job {self.job_id} ended"
         words = f"{ended}; its last lines follow (all in {self.log})\n{tail}" if tail else f"{ended}, and wrote no log"
         logs = [*sorted(self.logs.glob("*.out")), self.log]
-        return explained(code, self.site.causes, dict.fromkeys(logs, 0), ended, words)
+        return failure_reason(code, self.site.causes, dict.fromkeys(logs, 0), ended, words)
 
     def failure(self) -> Reason | None:
         if not self._failure and self.has_ended():
@@ -216,7 +216,7 @@ def _apply(job: Job, fleet: Fleet, recipe: SrtRecipe, program: Path, name: str, 
 def submit(job: Job, fleet: Fleet, repository: Repository, site: Site) -> Iterator[SrtJob]:
     """Leaving the block cancels the job, and brings its logs to LOGS/ in the site's folder."""
     assert isinstance(job.deployment.topology, MultiNode)
-    require_heeded_settings(job.deployment.topology)
+    require_supported_settings(job.deployment.topology)
     recipe, program = recipe_for(job.first, repository, _srt(fleet)), pinned_srtctl(fleet)
     require_slurm("squeue", "scancel")
     submitted = None

@@ -29,7 +29,7 @@ from infersweep.plan.surprises import unlisted_runners
 
 
 @dataclass(frozen=True)
-class Findings:
+class CheckReport:
     faults: list[Fault]
     warnings: list[str]  # what is valid, but will not run as it stands
     configs: int = 0
@@ -43,7 +43,7 @@ def _priority_faults(repository: Repository) -> list[Fault]:
 
 
 def _changelog_faults(repository: Repository) -> list[Fault]:
-    """The keys of old entries may be gone; `changelog check` resolves those of new ones."""
+    """Check the changelog's form. The keys of old entries may be gone; `changelog check` resolves new ones."""
     return read_changelog(repository.changelog_file).faults if repository.changelog_file.exists() else []
 
 
@@ -77,7 +77,7 @@ def _budget_faults(masters: Masters) -> Iterator[Fault]:
 
 
 def _render_all(catalog: Catalog, points: list[Point]) -> tuple[list[tuple[Point, Rendered]], list[Fault]]:
-    """Each point and its eval, and the first fault at each place: a template may break on one point alone."""
+    """Render each point and its eval, since a template may break on one alone. Keep the first fault at each place."""
     rendered: list[tuple[Point, Rendered]] = []
     faults: dict[Path | str, Fault] = {}
     for point in [*points, *(replace(each, kind=Kind.EVAL) for each in points)]:
@@ -105,8 +105,8 @@ def _unlaunchable(repository: Repository, masters: Masters, points: list[Point])
         yield str(masters.configs[first].document.fault([first], message))
 
 
-def _flag_findings(repository: Repository, masters: Masters, rendered: list[tuple[Point, Rendered]]) -> Findings:
-    """Each flag that an image's release lacks, once, at the recipe that sets it, which may hold for one point only."""
+def _flag_findings(repository: Repository, masters: Masters, rendered: list[tuple[Point, Rendered]]) -> CheckReport:
+    """Report each flag that an image's release lacks, once, at the recipe that sets it."""
     catalog, reach = Catalog.load(repository), Reach(repository, None)
     keys_by_flag: dict[tuple[str | None, UnknownFlag], dict[str, None]] = defaultdict(dict)
     for point, each in rendered:
@@ -114,7 +114,7 @@ def _flag_findings(repository: Repository, masters: Masters, rendered: list[tupl
             for unknown in catalog.unknown_flags(launch):
                 if (source := catalog.source_of(point, unknown.flag)) or not reach.may_run_on_script(point.runner):
                     keys_by_flag[source, unknown][point.config_key] = None
-    found = Findings([], [])
+    found = CheckReport([], [])
     for (source, unknown), (first, *others) in keys_by_flag.items():
         message = f'"{first}"{_and_others(others)}: {unknown.message}'
         fault = Fault(source, None, message) if source else masters.configs[first].document.fault([first], message)
@@ -126,7 +126,7 @@ def _flag_findings(repository: Repository, masters: Masters, rendered: list[tupl
 
 
 def _trace_faults(repository: Repository, points: list[Point]) -> list[Fault]:
-    """Of the local files that recipes name. A data set is checked when a run has fetched it."""
+    """Check the local traces that recipes name. A data set is checked when a run has fetched it."""
     catalog = Catalog.load(repository)
     tops = {(point.config_key, point.deployment): point for point in points if point.kind is Kind.AGENTIC}
     faults: list[Fault] = []
@@ -139,7 +139,7 @@ def _trace_faults(repository: Repository, points: list[Point]) -> list[Fault]:
 
 
 def _chosen_task_faults(repository: Repository, points: list[Point]) -> list[Fault]:
-    """Of the tasks and the local problems that recipes name."""
+    """Check the eval tasks and the local problems that recipes name."""
     catalog = Catalog.load(repository)
     if not (choosers := [recipe for recipe in catalog.recipes if "evals" in recipe.sections]):
         return []
@@ -159,7 +159,7 @@ def _chosen_task_faults(repository: Repository, points: list[Point]) -> list[Fau
     return faults
 
 
-def check_repository(repository: Repository) -> Findings:
+def check_repository(repository: Repository) -> CheckReport:
     if not repository.master_files:
         advice = "run this in a sweep repository, or make one with `infersweep init`"
         raise InfersweepError(f"{repository.root.absolute()} has no configs/*-master.yaml; {advice}")
@@ -171,17 +171,17 @@ def check_repository(repository: Repository) -> Findings:
         except InputError as error:
             faults += error.faults
     if faults:
-        return Findings(faults, [])
+        return CheckReport(faults, [])
     configs = list(masters.configs.values())
     points = points_of(expand_configs(masters, configs, Selection(evals=Evals.NONE)))
     catalog = Catalog.load(repository)
     rendered, faults = _render_all(catalog, points)
     if faults:
-        return Findings(faults, [])
+        return CheckReport(faults, [])
     warnings = [*unlisted_runners(masters, configs), *_unlaunchable(repository, masters, points)]
     warnings += idle_recipes(catalog, rendered)
     warnings += idle_thresholds(repository, {point.deployment.model_prefix for point in points})
     faults = srt_recipe_faults(repository, points) + _trace_faults(repository, points)
     faults += _chosen_task_faults(repository, points)
     flags = _flag_findings(repository, masters, rendered)
-    return Findings(faults + flags.faults, warnings + flags.warnings, len(configs), len(points))
+    return CheckReport(faults + flags.faults, warnings + flags.warnings, len(configs), len(points))

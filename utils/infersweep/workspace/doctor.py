@@ -13,8 +13,7 @@ from infersweep.core.messages import count
 from infersweep.core.repository import Repository
 from infersweep.engines.engine import Engine
 from infersweep.engines.reading import read_engines_and_recipes
-from infersweep.gpu.base import Device, Gpus, NoDriverError
-from infersweep.gpu.devices import require_gpus
+from infersweep.gpu.devices import Device, Gpus, NoDriverError, require_gpus
 from infersweep.gpu.idle import occupant
 from infersweep.launch.fleet import Fleet, read_fleet
 from infersweep.launch.fleets import find_fleet, fleet_faults

@@ -12,7 +12,7 @@ from infersweep.core.point import Deployment, FixedLength, Kind, Parallelism, Po
 from infersweep.core.repository import Repository
 from infersweep.engines import parser_probe
 from infersweep.engines.catalog import Catalog
-from infersweep.engines.releases import Accepted, add_to_flag_list
+from infersweep.engines.releases import AcceptedFlags, add_to_flag_list
 from infersweep.launch.base import Launcher
 from infersweep.launch.docker import DockerLauncher
 from infersweep.launch.fleet import Fleet
@@ -41,7 +41,7 @@ def _job(framework: str, image: str) -> Job:
 
 def record_flags(
     repository: Repository, framework: str, image: str | None, release: str | None, fleet: str | None, folder: Path
-) -> tuple[str, Accepted, Path]:
+) -> tuple[str, AcceptedFlags, Path]:
     """The release, its flags, and the file that now lists them."""
     releases = Catalog.load(repository).engine(framework).releases
     if not (releases.parser and releases.flag_list):
@@ -56,7 +56,7 @@ def record_flags(
     if not (found := _ANSWER.search(output)):
         raise InfersweepError(f"`{' '.join(releases.parser)}` ended before it parsed any flags: {output[-2000:]}")
     answer = json.loads(found[1])
-    accepted = Accepted(frozenset(answer["flags"]), answer["abbreviations"])
+    accepted = AcceptedFlags(frozenset(answer["flags"]), answer["abbreviations"])
     path = folder / f"{releases.flag_list}.yaml"
     add_to_flag_list(path, release, accepted)
     return release, accepted, path

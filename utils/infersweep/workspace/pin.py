@@ -26,13 +26,13 @@ class Wheel:
     content: bytes
 
 
-def files_under(folder: Path, prefix: str = "") -> dict[str, bytes]:
+def read_folder(folder: Path, prefix: str = "") -> dict[str, bytes]:
     paths = sorted(path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
     return {f"{prefix}{path.relative_to(folder).as_posix()}": path.read_bytes() for path in paths}
 
 
 def _has_password(url: str) -> bool:
-    """Over HTTP a query or a user name alone can be a token; over SSH the name is `git`."""
+    """Whether a URL may hold a secret. Over HTTP a query or a user name can be a token; over SSH the name is `git`."""
     parts = urlsplit(url)
     return bool(parts.password or parts.query or (parts.username and "ssh" not in parts.scheme))
 
@@ -72,10 +72,10 @@ def installed_url() -> str | None:
 
 
 def _installed_files() -> dict[str, bytes]:
-    """By their names in a wheel."""
-    files = files_under(_PACKAGE, "infersweep/")
+    """Read this installation's files, by their names in a wheel."""
+    files = read_folder(_PACKAGE, "infersweep/")
     for name in _SHIPPED:
-        files |= files_under(shipped_folder(name), f"infersweep/shipped/{name}/")
+        files |= read_folder(shipped_folder(name), f"infersweep/shipped/{name}/")
     return dict(sorted(files.items()))
 
 
@@ -87,8 +87,8 @@ def is_installed_from(source: str) -> bool:
         with zipfile.ZipFile(source) as wheel:
             names = (name for name in wheel.namelist() if name.startswith("infersweep/"))
             return {name: wheel.read(name) for name in names} == _installed_files()
-    code = {name: content for name, content in files_under(_PACKAGE).items() if not name.startswith("shipped/")}
-    return files_under(Path(source, "utils/infersweep")) == code
+    code = {name: content for name, content in read_folder(_PACKAGE).items() if not name.startswith("shipped/")}
+    return read_folder(Path(source, "utils/infersweep")) == code
 
 
 def _record_line(name: str, content: bytes) -> str:
@@ -97,7 +97,7 @@ def _record_line(name: str, content: bytes) -> str:
 
 
 def installed_wheel() -> Wheel:
-    """This very installation, packed again."""
+    """Pack this very installation as a wheel again."""
     distribution = _distribution()
     info = f"infersweep-{distribution.version}.dist-info"
     files = _installed_files()

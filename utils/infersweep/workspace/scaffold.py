@@ -20,7 +20,7 @@ _KEPT = ("README.md", ".gitignore")  # a new repository on GitHub often has its 
 
 
 def _workflows(source: str | None) -> dict[str, bytes]:
-    files = pin.files_under(shipped_folder(".github"), ".github/")
+    files = pin.read_folder(shipped_folder(".github"), ".github/")
     files = {name: content for name, content in files.items() if name.startswith(_SHARED) and name not in _OURS_ALONE}
     pinned = pin.given_source(source) if source else pin.installed_url() or pin.installed_wheel()
     if isinstance(pinned, pin.Wheel):
@@ -30,7 +30,7 @@ def _workflows(source: str | None) -> dict[str, bytes]:
 
 
 def _examples() -> dict[str, bytes]:
-    files = pin.files_under(_HERE / "demo_files") | pin.files_under(_HERE / "scaffold_files")
+    files = pin.read_folder(_HERE / "demo_files") | pin.read_folder(_HERE / "scaffold_files")
     files["evals/thresholds.yaml"] = (shipped_folder("evals") / "thresholds.yaml").read_bytes()
     files[".gitignore"] = files.pop("gitignore")  # under its real name it would apply to our own tree
     return files
@@ -60,7 +60,7 @@ def renew_workflows(root: Path, source: str | None = None) -> list[str]:
 
 
 def _keep_aside(root: Path, name: str, new: bytes) -> None:
-    """The file may be the site's own, or hold its edits. It is lost only if git does not have it."""
+    """Back up a file that is about to be replaced, unless git has it. It may hold the site's edits."""
     path = root / name
     if path.is_file() and (old := path.read_bytes()) != new and old != _committed(root, name):
         write_atomic(kept := path.with_name(f"{path.name}.{hashlib.sha256(old).hexdigest()[:8]}.orig"), old)

@@ -67,7 +67,7 @@ class ExpectedGpu:
 
 
 def shape_faults(manifest: dict[str, Any]) -> list[str]:
-    """Nothing else here may be asked of a manifest that has any of these."""
+    """Validate a manifest's form. Nothing else here may be asked of one that has any of these faults."""
     errors = Draft202012Validator(_SHAPE).iter_errors(manifest)
     return [f"manifest.json, at {error.json_path}: {error.message[:200]}" for error in errors]
 

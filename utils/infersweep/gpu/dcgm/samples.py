@@ -10,7 +10,7 @@ from infersweep.core.errors import InputError
 from infersweep.core.tables import Row, read_table
 from infersweep.gpu.dcgm.manifest import ExpectedGpu
 from infersweep.gpu.energy import Sample, Trace
-from infersweep.gpu.telemetry import measurement
+from infersweep.gpu.telemetry import sensor_value
 
 _HEADER = ("schema_version", "timestamp_unix", "scrape_seq", "hostname", "gpu_index", "gpu_uuid", "power_w")
 
@@ -44,7 +44,7 @@ class SampledGpu:
 def _add(row: Row, gpus: dict[tuple[str, int], SampledGpu]) -> str | None:
     """Take one row in, or give the code of what is wrong with it."""
     host, uuid = row.text("hostname"), row.text("gpu_uuid")
-    time, watts = measurement(row, "timestamp_unix"), measurement(row, "power_w")
+    time, watts = sensor_value(row, "timestamp_unix"), sensor_value(row, "power_w")
     scrape, index = row.text("scrape_seq"), row.text("gpu_index")
     labelled = row.text("schema_version") == "1" and host and uuid and scrape.isdecimal() and index.isdecimal()
     if not labelled or time is None or watts is None:

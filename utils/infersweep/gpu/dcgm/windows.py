@@ -91,7 +91,9 @@ def _coverage(window: WindowFile, gpus: Sequence[SampledGpu]) -> tuple[str | Non
 def validation(key: tuple[str, int], windows: Sequence[WindowFile], gpus: Sequence[SampledGpu]) -> dict[str, Any]:
     """An expected window's entry in the manifest's `window_validations`, worked out from the files."""
     found = [window for window in windows if window.key == key]
-    fault = found[0].fault if len(found) == 1 else "duplicate" if found else "missing"
+    fault = found[0].fault if found else "missing"
+    if len(found) > 1:
+        fault = "duplicate"
     code, gaps = (f"measurement_window_{fault}", {}) if fault else _coverage(found[0], gpus)
     return {
         "benchmark_type": key[0],

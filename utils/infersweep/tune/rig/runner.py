@@ -117,7 +117,7 @@ class SweepRunner:
         causes = self._subject.catalog.causes(result.planned.point.deployment.framework)
         found = None if reason.cause in OUT_OF_MEMORY_CAUSES else find_cause(causes, dict.fromkeys(logs_in(folder), 0))
         if found and found.cause.code in OUT_OF_MEMORY_CAUSES:
-            reason = found.explaining(reason.code, reason.detail)
+            reason = found.as_reason(reason.code, reason.detail)
         headline = reason.detail.partition("\n")[0].partition("; its last")[0]
         return Reason(OUT_OF_MEMORY if reason.cause in OUT_OF_MEMORY_CAUSES else reason.code, headline, reason.cause)
 
