@@ -10,7 +10,7 @@ from infersweep.core.launch import BLANK
 from infersweep.core.point import Component, MultiNode, Parallelism, Role
 from infersweep.core.repository import Repository
 from infersweep.engines.catalog import Catalog
-from infersweep.launch.layout import Node, gpus_by_node, place, seats_of
+from infersweep.launch.layout import Node, gpus_by_node, place, placements_of
 from tests.support import write_files
 from tests.support.launches import point_of
 
@@ -30,9 +30,9 @@ def rendered(tmp_path):
 
 def processes(rendered):
     assert rendered.launch, rendered.reason
-    seats, ports = seats_of(rendered.launch, 4), count(1000)
-    nodes = [Node(f"n{n}", f"node{n}", lambda: next(ports)) for n in range(len(gpus_by_node(seats)))]
-    return {process.seat.name: process for process in place(seats, nodes, Path("/job"))}
+    placements, ports = placements_of(rendered.launch, 4), count(1000)
+    nodes = [Node(f"n{n}", f"node{n}", lambda: next(ports)) for n in range(len(gpus_by_node(placements)))]
+    return {process.placement.name: process for process in place(placements, nodes, Path("/job"))}
 
 
 def value(process, flag):
@@ -42,7 +42,9 @@ def value(process, flag):
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_every_worker_gets_its_own_gpus_and_no_blank_is_left(rendered, framework):
     placed = processes(rendered(framework))
-    workers = {name: (each.seat.node, list(each.seat.gpus)) for name, each in placed.items() if each.seat.gpus}
+    workers = {
+        name: (each.placement.node, list(each.placement.gpus)) for name, each in placed.items() if each.placement.gpus
+    }
     whole = [0, 1, 2, 3]
     assert workers == {
         "prefill-0": (0, [0, 1]),

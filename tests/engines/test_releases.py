@@ -12,8 +12,8 @@ from infersweep.core.repository import Repository
 from infersweep.core.stored import from_plain
 from infersweep.engines.catalog import Catalog
 from infersweep.engines.releases import AcceptedFlags, add_to_flag_list, flags_by_release, read_flag_list
+from infersweep.formats.srt_slurm import recipe_for
 from infersweep.launch.fleets import find_fleet
-from infersweep.launch.srt_recipe import recipe_for
 from infersweep.plan.matrix import Selection, expand
 from infersweep.plan.points import points_of
 from tests.support import ROOT, infersweep, write_files

@@ -15,7 +15,7 @@ def own_leases(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def site(tmp_path):
+def context(tmp_path):
     return Site(tmp_path / "job", "test_0")
 
 

@@ -5,16 +5,16 @@ import shutil
 import pytest
 
 from infersweep.core.errors import InfersweepError
-from infersweep.launch.docker import DockerLauncher
-from infersweep.launch.fleet import DockerSettings, Fleet, SlurmSettings
-from infersweep.launch.slurm import SlurmLauncher
+from infersweep.launch.docker import DockerFleet, DockerLauncher, DockerSettings
+from infersweep.launch.slurm import SlurmFleet, SlurmLauncher
+from infersweep.launch.slurm_commands import SlurmSettings
 from tests.support.launches import job_of, python_server
 from tests.support.slurm import write_program
 
 RUN_THE_REST = 'while case $1 in -*) ;; *) false; esac; do shift; done; exec "$@"'
 SLURM = {"srun": RUN_THE_REST, "squeue": "", "scancel": ""}
-CLUSTER = Fleet("lab", "slurm", vendor="none", slurm=SlurmSettings(gpus_per_node=1))
-BOX = Fleet("box", "docker", vendor="none", min_free_gb=0, docker=DockerSettings(pull=False))
+CLUSTER = SlurmFleet("lab", vendor="none", slurm=SlurmSettings(gpus_per_node=1))
+BOX = DockerFleet("box", vendor="none", min_free_gb=0, docker=DockerSettings(pull=False))
 
 
 @pytest.fixture
@@ -31,11 +31,11 @@ def only(tmp_path, monkeypatch):
     return install
 
 
-def test_one_node_needs_neither_sinfo_nor_scontrol(only, site):
+def test_one_node_needs_neither_sinfo_nor_scontrol(only, context):
     only(salloc=f"export SLURM_JOB_ID=7 SLURM_JOB_NODELIST=127.0.0.1; {RUN_THE_REST}", **SLURM)
     launcher, job = SlurmLauncher(CLUSTER), job_of(python_server())
     assert launcher.environment(job).hardware is None
-    with launcher.boot(job, site) as running:
+    with launcher.boot(job, context) as running:
         assert running.wait_ready() is None
 
 
@@ -47,16 +47,16 @@ def test_one_node_needs_neither_sinfo_nor_scontrol(only, site):
         (f"export SLURM_JOB_ID=7 SLURM_JOB_NODELIST=n1; {RUN_THE_REST}", "needs 2 nodes, and Slurm gave n1"),
     ],
 )
-def test_an_allocation_that_is_of_no_use_is_refused_rather_than_waited_for(only, site, salloc, message):
+def test_an_allocation_that_is_of_no_use_is_refused_rather_than_waited_for(only, context, salloc, message):
     only(salloc=salloc, **SLURM)
     with pytest.raises(InfersweepError, match=message):
-        SlurmLauncher(CLUSTER).boot(job_of(python_server(replicas=2)), site).__enter__()
+        SlurmLauncher(CLUSTER).boot(job_of(python_server(replicas=2)), context).__enter__()
 
 
-def test_nothing_is_allocated_that_could_not_be_cancelled(only, site):
+def test_nothing_is_allocated_that_could_not_be_cancelled(only, context):
     only(salloc="", srun="", squeue="")
     with pytest.raises(InfersweepError, match="scancel was not found"):
-        SlurmLauncher(CLUSTER).boot(job_of(python_server()), site).__enter__()
+        SlurmLauncher(CLUSTER).boot(job_of(python_server()), context).__enter__()
 
 
 def test_a_docker_that_tells_neither_its_disk_nor_the_image_s_id_still_runs(only):
@@ -65,7 +65,7 @@ def test_a_docker_that_tells_neither_its_disk_nor_the_image_s_id_still_runs(only
     assert (launcher.output_of(job, ["engine"]), launcher.environment(job).engine_version) == ("ran\n", None)
 
 
-def test_a_daemon_that_is_out_of_reach_is_not_called_a_missing_image(only, site):
+def test_a_daemon_that_is_out_of_reach_is_not_called_a_missing_image(only, context):
     only(docker="echo permission denied >&2; exit 1")
     with pytest.raises(InfersweepError, match="permission denied"):
-        DockerLauncher(BOX).boot(job_of(python_server()), site).__enter__()
+        DockerLauncher(BOX).boot(job_of(python_server()), context).__enter__()

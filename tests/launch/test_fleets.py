@@ -1,8 +1,13 @@
 import pytest
 
+from infersweep import launch
 from infersweep.core.errors import UsageError
+from infersweep.core.leases import take_lease
 from infersweep.core.repository import Repository
+from infersweep.core.schema import load_schema
 from infersweep.launch.fleets import find_fleet, fleet_faults, launcher_for
+from infersweep.launch.leftovers import remove_leftovers
+from infersweep.workspace.doctor import examine
 from tests.support import ROOT, write_files
 from tests.support.launches import job_of
 
@@ -63,3 +68,44 @@ def test_a_name_that_no_runner_could_select_is_a_fault(tmp_path):
 def test_numbers_in_env_become_text(tmp_path):
     repository = Repository(write_files(tmp_path, {"runners/a.yaml": "kind: process\nenv: {NCCL_MNNVL_ENABLE: 1}"}))
     assert find_fleet(repository, "a", None).server_env == {"NCCL_MNNVL_ENABLE": "1"}
+
+
+NEW_KIND = """
+from dataclasses import dataclass
+
+from infersweep.launch.fleet import Fleet, Prerequisite
+
+@dataclass(frozen=True)
+class PodSettings:
+    name_space: str
+
+@dataclass(frozen=True)
+class FLEET(Fleet):
+    pods: PodSettings | None = None
+    prerequisites = (Prerequisite("pods", ("echo", "v1")),)
+    removers = {"pod": lambda name: f"the pod {name}"}
+
+    def launcher(self, job, repository):
+        return self.pods.name_space
+"""
+
+
+def test_a_new_kind_of_fleet_is_one_module_and_its_schema(tmp_path, monkeypatch):
+    files = {"pods.py": NEW_KIND, "runners/k.yaml": "kind: pods\npods: {name-space: lab}"}
+    repository, keys = Repository(write_files(tmp_path, files)), load_schema("fleet")["properties"]
+    monkeypatch.setattr("infersweep.launch.__path__", [*launch.__path__, str(tmp_path)])
+    monkeypatch.setitem(keys, "kind", {"enum": [*keys["kind"]["enum"], "pods"]})
+    monkeypatch.setitem(keys, "pods", {"type": "object"})
+    assert launcher_for(job_of(), repository, "k", None) == "lab"
+    assert ("pods", True, "v1") in [(each.name, each.ok, each.detail) for each in examine(repository, "k")]
+    take_lease("pod", "a").abandon()
+    assert remove_leftovers() == ["the pod a"]
+    write_files(tmp_path, {"runners/k.yaml": "kind: docker\npods: {}"})
+    assert 'set "kind: pods"' in fleet_faults(repository)[0].message
+
+
+def test_the_jobs_of_a_run_share_their_fleet_until_its_file_changes(tmp_path):
+    repository = Repository(write_files(tmp_path, {"runners/a.yaml": SLURM}))
+    assert find_fleet(repository, "a", None).last_probe is find_fleet(repository, "a", None).last_probe
+    write_files(tmp_path, {"runners/a.yaml": SLURM.replace("8", "4")})
+    assert find_fleet(repository, "a", None).slurm.gpus_per_node == 4

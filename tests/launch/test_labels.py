@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from infersweep.launch.served import Served, match
+from infersweep.launch.endpoint import ServedModel, match_model
 from tests.loadgen.scripted import answer, scripted_server
 from tests.support import eventually
 from tests.support.gpus import FakeGpus
@@ -107,14 +107,14 @@ def test_another_server_on_the_endpoint_s_port_is_measured_again(tmp_path, paced
 @pytest.mark.parametrize(
     ("listed", "is_ours"),
     [
-        (Served("org/Tiny-1B", None), True),
-        (Served("alias", "org/Tiny-1B"), True),
-        (Served("/models/tiny-1b/", None), True),
-        (Served("Tiny-1B-Q8_0.gguf", None), True),
-        (Served("/hub/models--org--Tiny-1B/snapshots/abc", None), True),
-        (Served("org/Tiny-10B", None), False),
-        (Served("org/Tiny-1B", "other/Huge-70B"), False),
+        (ServedModel("org/Tiny-1B", None), True),
+        (ServedModel("alias", "org/Tiny-1B"), True),
+        (ServedModel("/models/tiny-1b/", None), True),
+        (ServedModel("Tiny-1B-Q8_0.gguf", None), True),
+        (ServedModel("/hub/models--org--Tiny-1B/snapshots/abc", None), True),
+        (ServedModel("org/Tiny-10B", None), False),
+        (ServedModel("org/Tiny-1B", "other/Huge-70B"), False),
     ],
 )
 def test_a_model_is_known_under_its_usual_spellings(listed, is_ours):
-    assert (match(job_of(points=[point_of(model="org/Tiny-1B")]), [listed]) == listed) is is_ours
+    assert (match_model(job_of(points=[point_of(model="org/Tiny-1B")]), [listed]) == listed) is is_ours

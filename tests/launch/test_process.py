@@ -7,14 +7,13 @@ from dataclasses import replace
 import pytest
 
 from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.core.http import fetch
 from infersweep.core.launch import Server
 from infersweep.launch.base import Cancelled
 from infersweep.launch.endpoint import EndpointLauncher
-from infersweep.launch.fleet import Fleet
-from infersweep.launch.health import ask
-from infersweep.launch.identity import version_in
-from infersweep.launch.ports import free_port
-from infersweep.launch.process import ProcessLauncher
+from infersweep.launch.inputs import version_in
+from infersweep.launch.node import free_port
+from infersweep.launch.process import ProcessFleet, ProcessLauncher
 from tests.support import eventually, write_files
 from tests.support.gpus import FakeGpus
 from tests.support.launches import job_of, point_of, python_server
@@ -25,51 +24,51 @@ SILENT = "import socket, sys, time; s = socket.create_server((sys.argv[1], int(s
 
 @pytest.fixture
 def launcher():
-    return ProcessLauncher(Fleet("local"))
+    return ProcessLauncher(ProcessFleet("local"))
 
 
-def test_a_server_is_started_with_its_files_and_stopped(launcher, site):
+def test_a_server_is_started_with_its_files_and_stopped(launcher, context):
     server = python_server(env={"OPTIONS": "@@DIR@@/options.yaml"}, files={"options.yaml": "port: @@PORT@@"})
-    with launcher.boot(job_of(server), site) as running:
+    with launcher.boot(job_of(server), context) as running:
         assert running.wait_ready() is None
         assert running.failure() is None
         assert running.telemetry.nodes == ()
-    options = site.folder / "launch/server/options.yaml"
-    assert f"OPTIONS={options}\n" in (site.folder / "server.log").read_text()
+    options = context.folder / "launch/server/options.yaml"
+    assert f"OPTIONS={options}\n" in (context.folder / "server.log").read_text()
     assert options.read_text() == f"port: {running.url.rpartition(':')[2]}"
-    assert ask(running.url).status is None
+    assert fetch(running.url).status is None
 
 
-def test_death_at_boot_gives_the_code_and_the_log(launcher, site):
-    with launcher.boot(job_of(python_server("print('unknown flag'); exit(2)")), site) as running:
+def test_death_at_boot_gives_the_code_and_the_log(launcher, context):
+    with launcher.boot(job_of(python_server("print('unknown flag'); exit(2)")), context) as running:
         reason = running.wait_ready()
     assert reason.code == "engine_exited"
     assert "exited with code 2" in reason.detail
     assert reason.detail.endswith("unknown flag")
 
 
-def test_a_silent_server_meets_its_deadline(launcher, site):
-    with launcher.boot(job_of(python_server(SILENT), boot_timeout_s=0.3), site) as running:
+def test_a_silent_server_meets_its_deadline(launcher, context):
+    with launcher.boot(job_of(python_server(SILENT), boot_timeout_s=0.3), context) as running:
         assert running.wait_ready().code == "boot_timeout"
 
 
-def test_another_thread_can_cancel_the_wait(launcher, site):
-    threading.Timer(0.2, site.cancel.set).start()
-    with pytest.raises(Cancelled), launcher.boot(job_of(python_server(SILENT)), site) as running:
+def test_another_thread_can_cancel_the_wait(launcher, context):
+    threading.Timer(0.2, context.cancel.set).start()
+    with pytest.raises(Cancelled), launcher.boot(job_of(python_server(SILENT)), context) as running:
         running.wait_ready()
 
 
-def test_a_missing_engine_is_refused_before_the_boot(launcher, site):
+def test_a_missing_engine_is_refused_before_the_boot(launcher, context):
     job = job_of(Server("server", ("no-such-engine",)))
-    with pytest.raises(InfersweepError, match="no-such-engine was not found"), launcher.boot(job, site):
+    with pytest.raises(InfersweepError, match="no-such-engine was not found"), launcher.boot(job, context):
         pass
 
 
-def test_threads_boot_on_their_own_gpus_and_sample_only_those(launcher, site, tmp_path, monkeypatch):
+def test_threads_boot_on_their_own_gpus_and_sample_only_those(launcher, context, tmp_path, monkeypatch):
     gpus = FakeGpus(tmp_path, count=4).install(monkeypatch)
 
     def boot(first):
-        own = replace(site, folder=site.folder / str(first), gpus=tuple(gpus.uuids[first : first + 2]))
+        own = replace(context, folder=context.folder / str(first), gpus=tuple(gpus.uuids[first : first + 2]))
         with launcher.boot(job_of(python_server(gpus=2)), own) as running:
             assert running.wait_ready() is None
             samples = running.telemetry.nodes[0].path.read_text()
@@ -80,12 +79,12 @@ def test_threads_boot_on_their_own_gpus_and_sample_only_those(launcher, site, tm
         assert list(pool.map(boot, [0, 2])) == [gpus.uuids[:2], gpus.uuids[2:]]
 
 
-def test_busy_or_too_few_gpus_are_refused_unless_the_job_is_for_the_cpu(launcher, site, tmp_path, monkeypatch):
+def test_busy_or_too_few_gpus_are_refused_unless_the_job_is_for_the_cpu(launcher, context, tmp_path, monkeypatch):
     FakeGpus(tmp_path, count=2).install(monkeypatch).occupy(0, pid=os.getpid())
     for gpus, message in [(1, f"process {os.getpid()}"), (4, "needs 4 GPUs")]:
-        with pytest.raises(InfersweepError, match=message), launcher.boot(job_of(python_server(gpus=gpus)), site):
+        with pytest.raises(InfersweepError, match=message), launcher.boot(job_of(python_server(gpus=gpus)), context):
             pass
-    with launcher.boot(job_of(python_server(), points=[point_of(runner="cpu")]), site) as running:
+    with launcher.boot(job_of(python_server(), points=[point_of(runner="cpu")]), context) as running:
         assert running.wait_ready() is None
 
 
@@ -106,17 +105,17 @@ def test_llama_cpp_states_its_version_amid_other_lines():
     assert version_in("", "load_backend: CPU\nversion: 1 (3c585b3)\nbuilt with GNU\n") == "version: 1 (3c585b3)"
 
 
-def test_an_endpoint_is_neither_started_nor_stopped(paced, site):
+def test_an_endpoint_is_neither_started_nor_stopped(paced, context):
     server = paced()
-    with EndpointLauncher(f"{server.url}/v1/").boot(job_of(points=[point_of(model="paced")]), site) as running:
+    with EndpointLauncher(f"{server.url}/v1/").boot(job_of(points=[point_of(model="paced")]), context) as running:
         assert running.wait_ready() is None
     assert running.url == server.url
-    eventually(lambda: ask(f"{server.url}/health").status == 200)
+    eventually(lambda: fetch(f"{server.url}/health").status == 200)
 
 
-def test_an_endpoint_where_nothing_listens_is_named(site, monkeypatch):
+def test_an_endpoint_where_nothing_listens_is_named(context, monkeypatch):
     monkeypatch.setattr("infersweep.launch.endpoint._SILENCE_S", 0)
-    with EndpointLauncher(f"127.0.0.1:{free_port()}").boot(job_of(), site) as running:
+    with EndpointLauncher(f"127.0.0.1:{free_port()}").boot(job_of(), context) as running:
         assert running.wait_ready().code == "endpoint_unreachable"
 
 

@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 from infersweep.core.launch import Server
-from infersweep.launch.fleet import Fleet
-from infersweep.launch.health import not_serving
-from infersweep.launch.layout import Node, place, seats_of
-from infersweep.launch.process import ProcessLauncher
+from infersweep.launch.health import HealthCheck
+from infersweep.launch.layout import Node, place, placements_of
+from infersweep.launch.process import ProcessFleet, ProcessLauncher
 from tests.support.launches import WEB_SERVER, job_of, python_server
 
 
@@ -31,7 +30,8 @@ def lack():
         servers = Server("prefill", (), gpus=1), Server("decode", (), gpus=1, replicas=2), Server("router", ())
         launch = job_of(*servers, registry=registry).launch
         node = Node("here", "127.0.0.1", lambda: web.server_port)
-        return not_serving(launch, place(seats_of(launch, 8), [node], Path()))
+        *workers, router = place(placements_of(launch, 8), [node], Path())
+        return HealthCheck(launch, router, workers).not_ready()
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as web:
         threading.Thread(target=web.serve_forever, args=[0.02], daemon=True).start()
@@ -61,16 +61,16 @@ def test_a_static_router_needs_every_worker_counted_and_healthy(lack):
     assert lack("sglang-router", {"/health": {}}) is None
 
 
-def test_workers_start_only_once_the_services_listen(site):
+def test_workers_start_only_once_the_services_listen(context):
     service = python_server("import time; time.sleep(0.3)" + WEB_SERVER, "etcd", gpus=0, service=True)
     connect = "import os, socket; socket.create_connection(('127.0.0.1', os.environ['ETCD'])).close()"
     worker = python_server(connect + WEB_SERVER, env={"ETCD": "@@ETCD_0_PORT@@"})
-    with ProcessLauncher(Fleet("local")).boot(job_of(service, worker), site) as running:
+    with ProcessLauncher(ProcessFleet("local")).boot(job_of(service, worker), context) as running:
         assert running.wait_ready() is None
 
 
-def test_a_service_that_dies_fails_the_job_before_any_worker_starts(site):
+def test_a_service_that_dies_fails_the_job_before_any_worker_starts(context):
     job = job_of(python_server("exit(4)", "etcd", gpus=0, service=True), python_server())
-    with ProcessLauncher(Fleet("local")).boot(job, site) as running:
+    with ProcessLauncher(ProcessFleet("local")).boot(job, context) as running:
         assert running.wait_ready().detail.startswith("etcd exited with code 4")
-    assert not (site.folder / "server.log").exists()
+    assert not (context.folder / "server.log").exists()

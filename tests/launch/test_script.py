@@ -15,10 +15,10 @@ import pytest
 from infersweep.core.errors import InfersweepError
 from infersweep.core.point import Agentic, Component, FixedLength, Kind, KvOffload, MultiNode, Parallelism, Role
 from infersweep.core.repository import Repository
-from infersweep.launch.fleet import SlurmSettings
 from infersweep.launch.fleets import launcher_for
 from infersweep.launch.script import started_script
 from infersweep.launch.script_env import result_filename, script_variables
+from infersweep.launch.slurm_commands import SlurmSettings
 from infersweep.sweep.delegated import run_delegated
 from tests.support import INFERSWEEP, eventually, write_files
 from tests.support.gpus import FakeGpus
@@ -41,12 +41,14 @@ def checkout(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def deliver(checkout, site):
+def deliver(checkout, context):
     def run(script, points=(SINGLE,), raw=None):
         write_files(checkout, {"runners/launch_test.sh": script} | ({"raw.json": json.dumps(raw)} if raw else {}))
         job = job_of(points=points)
         delivered = []
-        run_delegated(job, launcher_for(job, Repository(checkout), None, site.runner_name), site, delivered.append)
+        run_delegated(
+            job, launcher_for(job, Repository(checkout), None, context.runner_name), context, delivered.append
+        )
         return delivered
 
     return run
@@ -60,13 +62,13 @@ def codes(delivered):
     return [reason.code for reason in delivered.observation.reasons]
 
 
-def test_a_single_node_script_gets_exactly_the_documented_variables(checkout, site, monkeypatch):
+def test_a_single_node_script_gets_exactly_the_documented_variables(checkout, context, monkeypatch):
     monkeypatch.setenv("IS_MULTINODE", "true")
     monkeypatch.setenv("HF_TOKEN", "hf_abcdef123")
     script = write_files(checkout, {"launch.sh": "cat /proc/$$/environ > given"}) / "launch.sh"
     point = point_of(Parallelism(tp=4, pp=2, ep=4, dp_attention=True), model="org/$(touch ran)", spec_decoding="mtp")
     with started_script(
-        job_of(points=[replace(point, recipe_fingerprint="f" * 64)]), script, checkout, site, True
+        job_of(points=[replace(point, recipe_fingerprint="f" * 64)]), script, checkout, context, True
     ) as run:
         assert run.wait(60)
     given = dict(each.split("=", 1) for each in (checkout / "given").read_text().split("\0") if each)
@@ -119,31 +121,31 @@ def test_a_config_cannot_steer_the_shell(deliver, setting):
         deliver("true", [point_of(topology)])
 
 
-def test_what_is_left_moves_into_the_job_and_the_rest_of_the_checkout_stays(deliver, checkout, site, monkeypatch):
+def test_what_is_left_moves_into_the_job_and_the_rest_of_the_checkout_stays(deliver, checkout, context, monkeypatch):
     monkeypatch.setenv("TZ", "UTC")
     monkeypatch.setenv("HF_TOKEN", "hf_abcdef123")
     write_files(checkout, {"smi.csv": nvidia_smi_csv(), "results/mine.txt": "", "private.txt": ""})
     link = "ln -s ../private.txt results/link.log"
     (delivered,) = deliver(f"{LEAVE_RESULT}; cp -p smi.csv gpu_metrics.csv; echo $HF_TOKEN > server.log; {link}")
     assert (codes(delivered), delivered.power.fields["avg_power_w"]) == ([], 350.25)
-    assert (site.folder / "server.log").read_text() == "[secret]\n"
-    assert (site.folder / "gpu_metrics.csv").stat().st_mtime == pytest.approx(
+    assert (context.folder / "server.log").read_text() == "[secret]\n"
+    assert (context.folder / "gpu_metrics.csv").stat().st_mtime == pytest.approx(
         (checkout / "smi.csv").stat().st_mtime, abs=1e-4
     )
-    assert not (site.folder / "results").exists()
+    assert not (context.folder / "results").exists()
     assert {path.name for path in checkout.iterdir()} == {"private.txt", "raw.json", "results", "runners", "smi.csv"}
 
 
-def test_only_the_scripts_own_files_leave_the_checkout(deliver, checkout, site):
+def test_only_the_scripts_own_files_leave_the_checkout(deliver, checkout, context):
     write_files(checkout, {"gpu_metrics_notes.txt": "mine"})
     meanwhile = "mkdir results; touch results/{history.db,monday.json,my-run.log}; echo more >> gpu_metrics_notes.txt"
     deliver(f"{LEAVE_RESULT}; {meanwhile}; touch results/server.log")
     assert names_in(checkout / "results") == ["history.db", "monday.json", "my-run.log"]
-    assert names_in(site.folder / "results") == ["my-run.log", "server.log"]
+    assert names_in(context.folder / "results") == ["my-run.log", "server.log"]
     assert (checkout / "gpu_metrics_notes.txt").read_text() == "minemore\n"
 
 
-def test_archives_are_repacked_without_secrets_or_left_where_they_are(deliver, checkout, site, monkeypatch, capsys):
+def test_archives_are_repacked_without_secrets_or_left_where_they_are(deliver, checkout, context, monkeypatch, capsys):
     monkeypatch.setenv("HF_TOKEN", "dummy-hf-123456")
     script = f"""
         set -x; export SITE_TOKEN=Zx81kQp0Lm42vB; mkdir LOGS in; cd in
@@ -155,17 +157,17 @@ def test_archives_are_repacked_without_secrets_or_left_where_they_are(deliver, c
     """
     deliver(script)
     blanked = b"up with [secret]\n"
-    with tarfile.open(site.folder / "multinode_server_logs.tar.gz") as archive:
+    with tarfile.open(context.folder / "multinode_server_logs.tar.gz") as archive:
         assert archive.getnames() == ["a.log", "b.zip", "link"] and archive.extractfile("a.log").read() == blanked
         assert gzip.decompress(zipfile.ZipFile(archive.extractfile("b.zip")).read("a.log.gz")) == blanked
     for name in ("d.tar.xz", "e.tar.bz2"):
-        with tarfile.open(site.folder / "LOGS" / name) as archive:
+        with tarfile.open(context.folder / "LOGS" / name) as archive:
             assert archive.extractfile("a.log").read() == blanked
-    assert gzip.decompress((site.folder / "LOGS/unnamed").read_bytes()) == blanked
-    assert names_in(site.folder / "LOGS") == ["d.tar.xz", "e.tar.bz2", "unnamed"]
+    assert gzip.decompress((context.folder / "LOGS/unnamed").read_bytes()) == blanked
+    assert names_in(context.folder / "LOGS") == ["d.tar.xz", "e.tar.bz2", "unnamed"]
     assert names_in(checkout / "LOGS") == ["c.zst", "cut.gz"]
     assert "cut.gz is left out" in capsys.readouterr().err
-    assert "SITE_TOKEN=[secret]" in (site.folder / "script.log").read_text()
+    assert "SITE_TOKEN=[secret]" in (context.folder / "script.log").read_text()
 
 
 @pytest.mark.parametrize(("evals", "modal"), [("{}", []), ("{task: swebench_lite}", ["MODAL_TOKEN_SECRET"])])
@@ -210,8 +212,8 @@ def test_a_result_of_plainly_another_model_is_invalid(deliver, measured, wanted)
     assert codes(deliver(LEAVE_RESULT, [point], raw_result(model_id=measured))[0]) == wanted
 
 
-def test_an_earlier_runs_result_is_not_taken_for_this_ones(deliver, checkout, site):
-    stale = f"{result_filename(job_of(points=[SINGLE]), site.runner_name)}.json"
+def test_an_earlier_runs_result_is_not_taken_for_this_ones(deliver, checkout, context):
+    stale = f"{result_filename(job_of(points=[SINGLE]), context.runner_name)}.json"
     write_files(checkout, {stale: json.dumps(raw_result())})
     (delivered,) = deliver("echo no nodes; exit 7")
     assert codes(delivered) == ["result_missing", "delegate_failed"]
@@ -255,7 +257,7 @@ def test_a_ladder_is_judged_point_by_point(deliver, checkout, suffix, wanted):
 
 
 @pytest.mark.parametrize(("score", "passes"), [(0.96, True), (0.2, False)])
-def test_an_evals_files_are_taken_in_and_gated(deliver, checkout, site, score, passes):
+def test_an_evals_files_are_taken_in_and_gated(deliver, checkout, context, score, passes):
     raw = {
         "lm_eval_version": "0.4.9",
         "results": {"gsm8k": {"exact_match,strict-match": score, "exact_match_stderr,strict-match": 0.01}},
@@ -265,7 +267,7 @@ def test_an_evals_files_are_taken_in_and_gated(deliver, checkout, site, score, p
     script = """cp raw.json results_1.json; touch samples_1.jsonl; echo "{\\"conc\\": $CONC}" > meta_env.json"""
     (delivered,) = deliver(script, [replace(SINGLE, kind=Kind.EVAL)], raw)
     assert (delivered.observation.raw["results"], not codes(delivered)) == (raw["results"], passes)
-    assert {"results_1.json", "samples_1.jsonl", "meta_env.json"} <= {path.name for path in site.folder.iterdir()}
+    assert {"results_1.json", "samples_1.jsonl", "meta_env.json"} <= {path.name for path in context.folder.iterdir()}
     assert not (checkout / "meta_env.json").exists()
 
 

@@ -11,11 +11,11 @@ import pytest
 from infersweep.core.errors import InfersweepError
 from infersweep.core.launch import SharedMemory
 from infersweep.core.leases import take_lease
-from infersweep.launch.fleet import Fleet, SlurmSettings
 from infersweep.launch.leftovers import remove_leftovers
-from infersweep.launch.process import ProcessLauncher
-from infersweep.launch.shared_memory import SHARED_MEMORY_LEASE, mark_from_now
-from infersweep.launch.slurm import SlurmLauncher
+from infersweep.launch.node import SHARED_MEMORY_LEASE, mark_from_now
+from infersweep.launch.process import ProcessFleet, ProcessLauncher
+from infersweep.launch.slurm import SlurmFleet, SlurmLauncher
+from infersweep.launch.slurm_commands import SlurmSettings
 from tests.support.launches import WEB_SERVER, job_of, python_server
 
 SHM = Path("/dev/shm")
@@ -32,23 +32,23 @@ def prefix():
 @pytest.fixture(params=["process", pytest.param("slurm", marks=[pytest.mark.slow, pytest.mark.xdist_group("slurm")])])
 def launcher(request):
     if request.param == "process":
-        return ProcessLauncher(Fleet("local"))
+        return ProcessLauncher(ProcessFleet("local"))
     request.getfixturevalue("cluster")
-    return SlurmLauncher(Fleet("lab", "slurm", slurm=SlurmSettings(gpus_per_node=4)))
+    return SlurmLauncher(SlurmFleet("lab", slurm=SlurmSettings(gpus_per_node=4)))
 
 
-def test_an_offload_that_cannot_fit_is_refused_before_the_boot(launcher, site, prefix):
+def test_an_offload_that_cannot_fit_is_refused_before_the_boot(launcher, context, prefix):
     with pytest.raises(InfersweepError, match="needs 9,000,000 GB of /dev/shm"):
-        launcher.boot(job_of(python_server(), shared_memory=SharedMemory(9e6, prefix)), site).__enter__()
-    assert not (site.folder / "server.log").exists()
+        launcher.boot(job_of(python_server(), shared_memory=SharedMemory(9e6, prefix)), context).__enter__()
+    assert not (context.folder / "server.log").exists()
 
 
-def test_the_engine_s_file_is_removed_and_nobody_else_s(launcher, site, prefix):
+def test_the_engine_s_file_is_removed_and_nobody_else_s(launcher, context, prefix):
     (older := SHM / f"{prefix}older").touch()
     os.utime(older, (1, 1))
     server = python_server(f"open('{SHM}/{prefix}ours', 'w').close()" + WEB_SERVER)
     with ExitStack() as neighbour:
-        with launcher.boot(job_of(server, shared_memory=SharedMemory(0.001, prefix)), site) as running:
+        with launcher.boot(job_of(server, shared_memory=SharedMemory(0.001, prefix)), context) as running:
             assert running.wait_ready() is None
             (SHM / f"{prefix}in-use").write_text("x")
             neighbour.enter_context(

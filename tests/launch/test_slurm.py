@@ -16,10 +16,9 @@ import pytest
 from infersweep.core.errors import InfersweepError
 from infersweep.core.launch import Span
 from infersweep.launch.base import Cancelled
-from infersweep.launch.enroot import image_file, imported
-from infersweep.launch.fleet import EnrootSettings, Fleet, SlurmSettings
 from infersweep.launch.leftovers import remove_leftovers
-from infersweep.launch.slurm import SlurmLauncher
+from infersweep.launch.slurm import EnrootSettings, SlurmFleet, SlurmLauncher, image_file, import_image
+from infersweep.launch.slurm_commands import SlurmSettings
 from tests.support import INFERSWEEP, eventually, infersweep, stand_ins, write_files
 from tests.support.launches import (
     WEB_SERVER,
@@ -36,7 +35,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
 def launcher_of(enroot=None, vendor=None, **slurm):
     settings = SlurmSettings(**{"gpus_per_node": 4, "partition": "gpu"} | slurm)
-    return SlurmLauncher(Fleet("test", "slurm", vendor=vendor, min_free_gb=0, slurm=settings, enroot=enroot))
+    return SlurmLauncher(SlurmFleet("test", vendor=vendor, min_free_gb=0, slurm=settings, enroot=enroot))
 
 
 def variables(log):
@@ -100,7 +99,7 @@ def test_a_sweep_of_real_llama_cpp_runs_on_one_node_and_across_both(cluster, lla
     assert run_toy(root, "--no-evals", "--resume", env={"RUNNER_NAME": "lab_4"}).stderr.count("already measured") == 3
 
 
-def test_a_worker_spans_both_nodes_and_meets_itself(cluster, site):
+def test_a_worker_spans_both_nodes_and_meets_itself(cluster, context):
     meet = "import socket, sys, time; leader = (sys.argv[3], int(sys.argv[4]))\n"
     leader = meet + "print(socket.create_server(leader).accept()[0].recv(99).decode())" + WEB_SERVER
     follower = meet + (
@@ -108,49 +107,49 @@ def test_a_worker_spans_both_nodes_and_meets_itself(cluster, site):
         "link.send(f\"FOLLOWER={os.environ['SLURMD_NODENAME']}\".encode()); time.sleep(100)"
     )
     span = Span(*((*python_server(code).argv, "@@LEADER_ADDRESS@@", "@@DIST_PORT@@") for code in (leader, follower)))
-    with launcher_of().boot(job_of(python_server(gpus=8, span=span)), site) as running:
+    with launcher_of().boot(job_of(python_server(gpus=8, span=span)), context) as running:
         assert running.wait_ready() is None
         ours = {process.pid for process in psutil.Process().children(recursive=True)}
         listening = (each for each in psutil.net_connections("tcp") if each.status == psutil.CONN_LISTEN)
         listeners = {each.laddr.ip for each in listening if each.pid in ours}
-        seen = variables(site.folder / "server.log")
+        seen = variables(context.folder / "server.log")
     assert (seen["SLURMD_NODENAME"], seen["FOLLOWER"], seen["CUDA_VISIBLE_DEVICES"]) == ("n1", "n2", "0,1,2,3")
     assert listeners == {"127.0.0.1"}
 
 
-def test_an_mpi_worker_is_one_step_with_a_task_for_each_gpu(cluster, site):
+def test_an_mpi_worker_is_one_step_with_a_task_for_each_gpu(cluster, context):
     rank = "import os, time; print('rank', os.environ['SLURM_PROCID'], flush=True)\n"
     argv = python_server(rank + "if os.environ['SLURM_PROCID'] != '0': time.sleep(100)" + WEB_SERVER).argv
     job = job_of(python_server(gpus=4, span=Span(argv, argv, mpi=True)))
-    with launcher_of(gpus_per_node=2, srun_args=("--mpi=none",)).boot(job, site) as running:
+    with launcher_of(gpus_per_node=2, srun_args=("--mpi=none",)).boot(job, context) as running:
         assert running.wait_ready() is None
-        eventually(lambda: (site.folder / "server.log").read_text().count("rank ") == 4)
+        eventually(lambda: (context.folder / "server.log").read_text().count("rank ") == 4)
 
 
-def test_jobs_that_share_a_node_keep_to_the_gpus_that_slurm_gave_them(cluster, site, tmp_path):
+def test_jobs_that_share_a_node_keep_to_the_gpus_that_slurm_gave_them(cluster, context, tmp_path):
     gpus, python = cluster.fake_drivers(tmp_path, "amd")
     launcher = launcher_of(vendor="amd", exclusive=False, exclude=("n2",), python=str(python), interface="lo")
-    job, other = job_of(python_server(gpus=2)), replace(site, folder=tmp_path / "other")
-    with launcher.boot(job, other), launcher.boot(job, site) as running:
+    job, other = job_of(python_server(gpus=2)), replace(context, folder=tmp_path / "other")
+    with launcher.boot(job, other), launcher.boot(job, context) as running:
         assert running.wait_ready() is None
-        seen = variables(site.folder / "server.log")
-    samples = (site.folder / "gpu_metrics.csv").read_text()
+        seen = variables(context.folder / "server.log")
+    samples = (context.folder / "gpu_metrics.csv").read_text()
     assert (seen["ROCR_VISIBLE_DEVICES"], seen["HIP_VISIBLE_DEVICES"]) == ("2,3", "0,1")
     assert [uuid in samples for uuid in gpus["n1"].uuids] == [False, False, True, True]
 
 
-def test_a_busy_gpu_on_the_second_node_refuses_the_job(cluster, site, tmp_path):
+def test_a_busy_gpu_on_the_second_node_refuses_the_job(cluster, context, tmp_path):
     gpus, python = cluster.fake_drivers(tmp_path)
     gpus["n2"].occupy(1, pid=os.getpid())
     job = job_of(python_server(gpus=4, replicas=2))
     with pytest.raises(InfersweepError, match=f"node n2: GPU 1 .*process {os.getpid()}"):
-        launcher_of(python=str(python)).boot(job, site).__enter__()
-    assert not (site.folder / "server-0.log").exists()
+        launcher_of(python=str(python)).boot(job, context).__enter__()
+    assert not (context.folder / "server-0.log").exists()
 
 
-def test_a_neighbour_that_takes_the_port_during_the_boot_is_not_measured(cluster, site, paced):
+def test_a_neighbour_that_takes_the_port_during_the_boot_is_not_measured(cluster, context, paced):
     loading = "import time; time.sleep(100)"
-    with launcher_of().boot(job_of(python_server(gpus=4), python_server(loading, "decode", 4)), site) as running:
+    with launcher_of().boot(job_of(python_server(gpus=4), python_server(loading, "decode", 4)), context) as running:
         paced(port=running.url.rpartition(":")[2])
         assert "is not the decode that we started" in running.wait_ready().detail
 
@@ -162,24 +161,24 @@ def test_doctor_reaches_the_controller(cluster, tmp_path):
     assert version == cluster.run("sinfo", "--version").split()[-1]
 
 
-def test_what_slurm_refuses_is_quoted(cluster, site):
+def test_what_slurm_refuses_is_quoted(cluster, context):
     with pytest.raises(InfersweepError, match=r"(?i)invalid partition"):
-        launcher_of(partition="h200").boot(job_of(python_server()), site).__enter__()
+        launcher_of(partition="h200").boot(job_of(python_server()), context).__enter__()
 
 
-def test_a_death_on_a_node_gives_its_code_and_log(cluster, site):
-    with launcher_of().boot(job_of(python_server("print('out of memory'); exit(3)")), site) as running:
+def test_a_death_on_a_node_gives_its_code_and_log(cluster, context):
+    with launcher_of().boot(job_of(python_server("print('out of memory'); exit(3)")), context) as running:
         detail = running.wait_ready().detail
     assert "exited with code 3" in detail
     assert "out of memory" in detail
 
 
-def test_cancelling_while_queued_leaves_the_neighbour_alone(cluster, site):
+def test_cancelling_while_queued_leaves_the_neighbour_alone(cluster, context):
     neighbour = cluster.run("sbatch", "--parsable", "-N2", "--exclusive", "-o/dev/null", "-Jtheirs", "--wrap=sleep 200")
     eventually(lambda: cluster.queue("%t") == ["R"])
-    threading.Thread(target=lambda: (eventually(lambda: "PD" in cluster.queue("%t")), site.cancel.set())).start()
+    threading.Thread(target=lambda: (eventually(lambda: "PD" in cluster.queue("%t")), context.cancel.set())).start()
     with pytest.raises(Cancelled):
-        launcher_of().boot(job_of(python_server()), site).__enter__()
+        launcher_of().boot(job_of(python_server()), context).__enter__()
     assert cluster.queue() == ["theirs"]
     cluster.run("scancel", neighbour.strip())
     eventually(lambda: not cluster.queue())
@@ -224,7 +223,7 @@ def test_after_sigkill_the_leftover_job_is_removed(cluster, tmp_path, paced_bina
     assert not processes_naming(tmp_path)
 
 
-def test_an_image_is_imported_once_for_two_jobs_and_no_secret_is_an_argument(enroot, site, tmp_path, monkeypatch):
+def test_an_image_is_imported_once_for_two_jobs_and_no_secret_is_an_argument(enroot, context, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_abcdef123")
     settings = EnrootSettings(str(tmp_path / "images"))
     launcher = launcher_of(settings)
@@ -237,9 +236,9 @@ def test_an_image_is_imported_once_for_two_jobs_and_no_secret_is_an_argument(enr
     assert launcher.environment(job).engine_version is None
 
     def boot(name):
-        with launcher.boot(job, replace(site, folder=site.folder / name)) as running:
+        with launcher.boot(job, replace(context, folder=context.folder / name)) as running:
             assert running.wait_ready() is None
-            return variables(site.folder / name / "server.log")["HF_TOKEN"]
+            return variables(context.folder / name / "server.log")["HF_TOKEN"]
 
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(boot, "ab")) == ["[secret]"] * 2
@@ -248,14 +247,14 @@ def test_an_image_is_imported_once_for_two_jobs_and_no_secret_is_an_argument(enr
     steps = (enroot / "steps").read_text()
     assert "hf_abcdef123" not in steps
     assert {step["image"] for step in map(json.loads, steps.splitlines())} == {str(image)}
-    assert json.dumps([str(site.folder / "a/launch/server")] * 2 + ["ro"]) in steps
+    assert json.dumps([str(context.folder / "a/launch/server")] * 2 + ["ro"]) in steps
 
 
-def test_a_missing_image_is_refused_before_any_gpu_is_allocated(enroot, site, tmp_path):
+def test_a_missing_image_is_refused_before_any_gpu_is_allocated(enroot, context, tmp_path):
     launcher = launcher_of(EnrootSettings(str(tmp_path / "images"), import_on="node"))
     with pytest.raises(InfersweepError, match=r"(?s)org/missing:1 is missing.*404"):
-        launcher.boot(job_of(python_server(), points=[point_of(image="org/missing:1")]), site).__enter__()
-    assert not (site.folder / "slurm.log").exists()
+        launcher.boot(job_of(python_server(), points=[point_of(image="org/missing:1")]), context).__enter__()
+    assert not (context.folder / "slurm.log").exists()
     assert [path.suffix for path in (tmp_path / "images").iterdir()] == [".lock"]
 
 
@@ -266,15 +265,15 @@ def test_a_missing_image_is_refused_before_any_gpu_is_allocated(enroot, site, tm
         ("host:5000/own/engine@sha256:5e", "docker://host:5000#own/engine:sha256:5e"),
     ],
 )
-def test_a_digest_takes_the_tag_s_place_for_enroot(enroot, site, tmp_path, image, uri):
+def test_a_digest_takes_the_tag_s_place_for_enroot(enroot, context, tmp_path, image, uri):
     settings = EnrootSettings(str(tmp_path / "images"))
-    imported(launcher_of(settings).fleet, settings, image, site)
+    import_image(launcher_of(settings).fleet, image, context)
     assert (enroot / "imports").read_text() == f"{uri}\n"
 
 
 @pytest.mark.parametrize(("more", "asked"), [((), "MinMemoryNode=0"), (("--mem-per-cpu=1",), "MinMemoryCPU=1M")])
-def test_whole_nodes_come_with_all_their_memory_unless_the_site_says_how_much(cluster, site, more, asked):
-    with launcher_of(salloc_args=more).boot(job_of(python_server()), site):
+def test_whole_nodes_come_with_all_their_memory_unless_the_site_says_how_much(cluster, context, more, asked):
+    with launcher_of(salloc_args=more).boot(job_of(python_server()), context):
         assert asked in cluster.run("scontrol", "show", "job", *cluster.queue("%i")).split()
 
 

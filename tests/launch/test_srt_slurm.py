@@ -6,13 +6,12 @@ import pytest
 import yaml
 
 from infersweep.core.errors import InfersweepError, InputError
+from infersweep.core.http import fetch
 from infersweep.core.point import Component, FixedLength, Kind, KvOffload, MultiNode, Parallelism, Role
 from infersweep.core.repository import Repository
 from infersweep.engines.layers import merged
-from infersweep.launch.fleet import SrtSlurmSettings
-from infersweep.launch.fleets import find_fleet, launcher_for, srt_recipe_faults
-from infersweep.launch.health import ask
-from infersweep.launch.srt_recipe import recipe_for
+from infersweep.formats.srt_slurm import SrtSlurmSettings, recipe_for
+from infersweep.launch.fleets import find_fleet, launcher_for, point_faults
 from infersweep.launch.srt_slurm import SrtJob
 from infersweep.plan.matrix import Selection, expand
 from infersweep.plan.points import points_of
@@ -94,7 +93,7 @@ def test_a_recipe_that_disagrees_with_its_row_is_refused(tmp_path, change, messa
 def test_check_finds_the_disagreement_without_a_cluster(tmp_path):
     fleet = (ROOT / "runners/h200-slurm.yaml").read_text()
     repository = Repository(write_files(tmp_path, {RECIPE_FILE: dump(RECIPE), "runners/h200-slurm.yaml": fleet}))
-    (fault,) = srt_recipe_faults(repository, [point(runner="h200"), point(runner="h200", precision="fp4")])
+    (fault,) = point_faults(repository, [point(runner="h200"), point(runner="h200", precision="fp4")])
     assert "the precision is fp8 here and fp4" in fault.message
 
 
@@ -136,11 +135,11 @@ def test_a_selector_that_is_not_one_variant_is_refused(tmp_path, selector):
         resolve(tmp_path, VARIANTS, point(selector))
 
 
-def test_a_controller_that_never_answers_again_is_given_up_on(site, tmp_path, monkeypatch):
+def test_a_controller_that_never_answers_again_is_given_up_on(context, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(write_program(tmp_path / "squeue", "#!/bin/sh\nexit 1").parent))
-    assert not SrtJob("ours", "7", tmp_path, site).has_ended()
-    monkeypatch.setattr("infersweep.launch.srt_slurm._LONGEST_SILENCE_S", -1)
-    assert SrtJob("ours", "7", tmp_path, site).has_ended()
+    assert not SrtJob("ours", "7", tmp_path, context).has_ended()
+    monkeypatch.setattr("infersweep.launch.srt_slurm._MAX_SILENCE_S", -1)
+    assert SrtJob("ours", "7", tmp_path, context).has_ended()
 
 
 def moving(transfer, framework="dynamo-sglang", **more):
@@ -187,10 +186,10 @@ def test_a_recipe_that_holds_a_secret_is_refused(tmp_path):
         resolve(tmp_path, RECIPE | {"environment": {"HF_TOKEN": "opensesame"}}, point())
 
 
-def test_a_job_s_last_words_hold_no_secret(site, tmp_path, monkeypatch):
+def test_a_job_s_last_words_hold_no_secret(context, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_abcdef123")
     write_files(tmp_path, {"sweep_7.log": "export HF_TOKEN=hf_abcdef123\n"})
-    assert SrtJob("ours", "7", tmp_path, site).ending("engine_exited").detail.endswith("export HF_TOKEN=[secret]")
+    assert SrtJob("ours", "7", tmp_path, context).ending("engine_exited").detail.endswith("export HF_TOKEN=[secret]")
 
 
 @pytest.fixture
@@ -247,16 +246,16 @@ class TestOnSlurm:
         assert [row["conc"] for row in rows_of(root / "out")] == [2]
         assert list(root.glob("out/jobs/*/LOGS/sweep_*.log"))
 
-    def test_an_eval_job_is_served_for_our_own_client_and_then_cancelled(self, srt_repository, cluster, site):
+    def test_an_eval_job_is_served_for_our_own_client_and_then_cancelled(self, srt_repository, cluster, context):
         job = job_of(points=[point(kind=Kind.EVAL)])
         launcher = launcher_for(job, Repository(srt_repository()), "lab", None)
         assert launcher.launch_for(job).served_model == "toy"
-        with launcher.boot(job, site) as running:
+        with launcher.boot(job, context) as running:
             assert running.wait_ready() is None
-            assert ask(f"{running.url}/health").status == 200
+            assert fetch(f"{running.url}/health").status == 200
         assert not cluster.queue()
 
-    def test_a_checkout_at_another_commit_is_refused(self, srt_repository, site):
+    def test_a_checkout_at_another_commit_is_refused(self, srt_repository, context):
         job = job_of(points=[point(kind=Kind.EVAL)])
         with pytest.raises(InfersweepError, match=f"POWER_SRT_SLURM_PIN in .* is {'b' * 40}"):
-            launcher_for(job, Repository(srt_repository(pin="b" * 40)), "lab", None).boot(job, site).__enter__()
+            launcher_for(job, Repository(srt_repository(pin="b" * 40)), "lab", None).boot(job, context).__enter__()

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infersweep.core.children import Child
-from infersweep.launch.ports import free_port
+from infersweep.launch.node import free_port
 from tests.support import eventually, program
 from tests.support.gpus import FakeGpus
 

@@ -7,7 +7,7 @@ import urllib.request
 
 import pytest
 
-from infersweep.launch.ports import free_port
+from infersweep.launch.node import free_port
 from infersweep.workspace.demo import REPOSITORY
 from tests.support import ROOT, eventually, infersweep, write_files
 from tests.support.sweeps import rows_of

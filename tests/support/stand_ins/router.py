@@ -13,7 +13,7 @@ from collections import Counter
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from infersweep.launch.health import unhealthy
+from infersweep.core.http import fetch
 
 host, port, *words = sys.argv[1:]
 workers = list(zip(words[::2], words[1::2], strict=True))
@@ -23,7 +23,7 @@ turns = itertools.cycle(urlsplit(url) for _, url in workers)
 def serve(client, *_):
     first = client.recv(1 << 16)
     if first.startswith(b"GET /workers"):
-        ready = Counter(flag for flag, url in workers if not unhealthy(f"{url}/health"))
+        ready = Counter(flag for flag, url in workers if fetch(f"{url}/health").status == 200)
         stats = {f"{role}_count": ready[f"--{role}"] for role in ("prefill", "decode", "regular")}
         client.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + json.dumps({"stats": stats}).encode())
         return

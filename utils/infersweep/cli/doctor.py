@@ -32,8 +32,8 @@ def command(fleet: str | None, as_json: bool) -> None:
         for section in dict.fromkeys(check.section for check in checks):
             click.secho(section, bold=True)
             for check in (check for check in checks if check.section == section):
-                colour = "green" if check.ok else "red" if check.needed else "yellow"
-                mark = click.style("ok" if check.ok else "no", colour)
+                lacking = click.style("no", "red" if check.needed else "yellow")
+                mark = click.style("ok", "green") if check.ok else lacking
                 click.echo(f"  {mark}  {plain(f'{check.name:{width}}  {check.detail}')}")
     if failed := [check for check in checks if check.needed and not check.ok]:
         say("\n".join(f"error: {check.name}: {check.detail}" for check in failed))

@@ -273,3 +273,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
         for partial in folder.rglob(".infersweep-*.partial"):  # what a killed writer left
             partial.unlink()
         yield
+
+
+def expand_path(text: str) -> Path:
+    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path.expanduser raises on an unknown user)

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from infersweep.core.job import Job
 from infersweep.core.launch import Launch
 
 _WORD = re.compile(r""""([^"\n]*)"|'([^'\n]*)'|([^\s"',:=;{}\[\]()]+)""")
@@ -90,3 +91,10 @@ def inputs_among(mentions: Iterable[Mention], root: Path, locate: Callable[[str]
         if path.suffix in _CONFIGS and path.is_file() and path.stat().st_size <= _MAX_CONFIG_BYTES:
             waiting += mentions_in(path.read_text(errors="replace"))
     return list(found)
+
+
+def local_weights(job: Job) -> list[Path]:
+    """The model files and folders of this host that the job's config or commands name."""
+    words = [word for server in (job.launch.servers if job.launch else ()) for word in server.argv[1:]]
+    found = [word for word in words if word.endswith(".gguf") or os.path.isfile(f"{word}/config.json")]  # noqa: PTH113
+    return [Path(word) for word in dict.fromkeys([*found, job.deployment.model]) if os.path.exists(word)]  # noqa: PTH110

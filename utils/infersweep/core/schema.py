@@ -40,7 +40,7 @@ _MIN_SIZES = {"minItems": "items", "minLength": "characters", "minProperties": "
 
 
 @cache
-def _schema(name: str) -> _Schema:
+def load_schema(name: str) -> _Schema:
     schema: _Schema = json.loads((SCHEMAS / f"{name}.schema.json").read_text())
     return schema
 
@@ -97,8 +97,8 @@ def form_faults(document: Document, name: str) -> list[Fault]:
     """Validate a document. Values such as `no` and `2.0` take, in its data, the type that the schema wants."""
     from jsonschema import Draft7Validator
 
-    faults = [*document.deferred, *_settle_ambiguous(document, _schema(name))]
-    errors = Draft7Validator(_schema(name)).iter_errors(document.data)
+    faults = [*document.deferred, *_settle_ambiguous(document, load_schema(name))]
+    errors = Draft7Validator(load_schema(name)).iter_errors(document.data)
     found = (document.fault(*each) for error in errors for each in _explained(error, document))
     faults += dict.fromkeys(islice(found, _MAX_FAULTS))
     if next(found, None):

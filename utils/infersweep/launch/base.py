@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 from infersweep.core.children import Child
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Job
-from infersweep.core.launch import BLANK, Launch
+from infersweep.core.launch import Launch
 from infersweep.core.repository import Repository
 from infersweep.core.result import Environment, Reason
 from infersweep.engines.failures import FailureCause, causes_of
@@ -41,14 +41,14 @@ class Site:
             raise Cancelled
 
     def wait_for(self, child: Child, timeout_s: float) -> int | None:
-        """The child's exit code, or None if it outlasts the time."""
+        """Wait for a child, and return its exit code, or None if it outlasts the time."""
         deadline = time.monotonic() + timeout_s
         while (code := child.wait(0.1)) is None and time.monotonic() < deadline:
             self.pause(0)
         return code
 
     def complete(self, what: str, child: Child, timeout_s: float) -> str:
-        """See a step of a boot through, and return its output. One that fails or is late refuses the job."""
+        """Wait for a step of a boot, and return its output. One that fails or is late refuses the job."""
         with child:
             if self.wait_for(child, timeout_s) != 0:
                 raise InfersweepError(f"{what} {child.obituary()}")
@@ -78,73 +78,72 @@ class NodeTelemetry:
 
 @dataclass(frozen=True)
 class Telemetry:
-    nodes: tuple[NodeTelemetry, ...] = field(default_factory=tuple)
+    nodes: tuple[NodeTelemetry, ...] = ()
 
 
-class Running(Protocol):
+class Running(ABC):
     """A deployment that was started."""
 
-    @property
-    def url(self) -> str:
-        """Where requests go, such as http://127.0.0.1:8888. Known once it is ready."""
+    url: str = ""  # where requests go, such as http://127.0.0.1:8888; known once it is ready
+    worker_url: str | None = None  # of the one worker behind a router
+    api_key: str | None = ""  # the job's own, or "" for none; None is the user's, for the user's server
+    telemetry: Telemetry = Telemetry()
 
     @property
     def engine_url(self) -> str:
-        """Where the engine's metrics are: the one worker behind a router, and otherwise `url`."""
+        """Where the engine's metrics are."""
+        return self.worker_url or self.url
 
-    @property
-    def api_key(self) -> str | None:
-        """What its servers ask for: the job's own key, or "" for none. None is the user's, for the user's server."""
-
-    @property
-    def telemetry(self) -> Telemetry: ...
-
+    @abstractmethod
     def wait_ready(self) -> Reason | None:
         """Block until it serves. Otherwise say why not, as soon as it dies or its deadline passes."""
 
+    @abstractmethod
     def failure(self) -> Reason | None:
-        """None while every server lives; else the exit code and its cause. Cheap enough to ask often."""
+        """Say how a server ended, if one has. It is cheap enough to ask often."""
 
     def fatal_error(self, point_failed: bool) -> Reason | None:
-        """Asked after each point: an error in the logs that ended the serving, though no exit shows it."""
+        """Look, after each point, for an error that ended the serving though no exit shows it."""
+        return None
 
 
 class Launcher(ABC):
     """Starts a job's servers, for the executor to measure. Several threads may use one launcher at once."""
 
+    fleet: Fleet | None = None  # a server that somebody else started has none
     runs_image = False  # rather than whatever engine is installed
 
     @abstractmethod
     def environment(self, job: Job) -> Environment:
-        """What this job would run on, found without booting it.
+        """Find what this job would run on, without booting it.
 
         Ask again once it is ready: a first boot downloads the model or the image, whose identity is None before.
         """
 
     @abstractmethod
-    def boot(self, job: Job, site: Site) -> AbstractContextManager[Running]:
+    def boot(self, job: Job, context: Site) -> AbstractContextManager[Running]:
         """Start the servers without waiting for them. Leaving the block stops all that was started.
 
         What is known to be wrong beforehand (a busy GPU, a missing image) raises InfersweepError.
         """
 
     def survey(self, job: Job, cancel: threading.Event) -> None:  # noqa: B027 (most have nothing to wait for)
-        """Learn, without a boot, what `environment` and `found` cannot know without a wait in a queue."""
+        """Learn, without a boot, what can be known of the nodes only after a wait in a queue."""
 
     def found(self, job: Job, gpus: tuple[str, ...] | None = None) -> Found:
-        """What is known of the GPUs and the model that the job would meet. `gpus` is as `Site.gpus`."""
+        """Return what is known of the GPUs and the model that the job would meet. `gpus` is as a boot's."""
         return Found()
 
     def launch_for(self, job: Job) -> Launch | None:
-        """The job's own launch, unless this launcher starts the servers from another description."""
+        """Return the job's own launch, unless this launcher starts the servers from another description."""
         return job.launch
 
     def output_of(self, job: Job, argv: Sequence[str]) -> str:
-        """What a short command, such as the engine's --help, prints where the engine would run."""
+        """Run a short command, such as the engine's --help, where the engine would run, and return what it prints."""
         raise InfersweepError(f"this fleet cannot run `{' '.join(argv)}` without a boot; run on the node itself")
 
     def local_gpus(self, job: Job) -> int | None:
-        """How many of this host's GPUs the job takes; None where a scheduler chooses them."""
+        """Count the GPUs of this host that the job takes; None where a scheduler chooses them."""
         return 0
 
 
@@ -154,17 +153,11 @@ def launch_of(job: Job) -> Launch:
     return job.launch
 
 
-def engine_env(fleet: Fleet, job: Job) -> dict[str, str]:
-    """What the fleet and the launch set for the engine, less what only a boot can fill in."""
-    workers = (server.env for server in (job.launch.servers if job.launch else ()) if not server.service)
-    return fleet.server_env | {name: value for name, value in next(workers, {}).items() if not BLANK.search(value)}
-
-
 @dataclass(frozen=True)
 class Delegate:
-    """A fleet's own program both launches the job and measures it. `sweep.delegated` takes in what it leaves."""
+    """A fleet whose own program both launches a job and measures it. The sweep reads the files that it leaves."""
 
-    fleet: Fleet
+    fleet: Any  # of the kind that it names
     repository: Repository
 
     def environment(self, job: Job) -> Environment:

@@ -1,10 +1,13 @@
 """Starting a launch on machines that a launcher has secured, and stopping it again."""
 
+import secrets
+import signal
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -13,128 +16,235 @@ from infersweep.core.files import write_atomic
 from infersweep.core.launch import Launch
 from infersweep.core.names import safe_name
 from infersweep.core.result import Reason
+from infersweep.core.secrets import remember
+from infersweep.engines.failures import WORKER_DIED, failure_reason, find_cause
 from infersweep.gpu.telemetry import is_sampling
-from infersweep.launch.base import NodeTelemetry, Site, Telemetry
-from infersweep.launch.health import internal_roles, not_serving, unseen_ranks
-from infersweep.launch.intake import pack_logs
-from infersweep.launch.job_key import new_key, with_key
-from infersweep.launch.layout import Node, Placed, Seat, place
-from infersweep.launch.servers import Servers
+from infersweep.launch.artifacts import pack_logs
+from infersweep.launch.base import NodeTelemetry, Running, Site, Telemetry
+from infersweep.launch.health import HealthCheck, internal_roles
+from infersweep.launch.layout import Node, PlacedServer, Placement, place
+from infersweep.launch.node import LOOPBACK
 
 _SAMPLER_START_S = 60
-Started = Sequence[tuple[Placed, Child]]
+Started = Sequence[tuple[PlacedServer, Child]]
+_KEY_VARIABLE = "INFERSWEEP_API_KEY"
+_WATCH_S = 0.05
+_MAX_PROBE_INTERVAL_S = 1.0
+_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # Docker and srun give the second
+_KILLED_ADVICE = "see `dmesg`: the kernel kills a process without a word when the host runs out of memory"
 
 
-class Machines(Protocol):
-    """What a launcher adds: how to start things on its nodes."""
+class NodeGroup(Protocol):
+    """The nodes that a launcher has secured for a job, and how to start things on them."""
 
     @property
     def nodes(self) -> Sequence[Node]: ...
 
-    def start(self, process: Placed, log: Path) -> Child: ...
+    def start(self, process: PlacedServer, log: Path) -> Child: ...
 
-    def listens(self, process: Placed) -> bool: ...
+    def listens(self, process: PlacedServer) -> bool: ...
 
-    def taken_ports(self, started: Started) -> list[Placed]:
-        """Those on whose port somebody else listens."""
+    def taken_ports(self, started: Started) -> list[PlacedServer]:
+        """Return the processes on whose port somebody else listens."""
 
     def start_sampler(self, node: int, gpus: Sequence[int], out: Path, log: Path) -> Child | None:
-        """None where the node has no driver."""
+        """Start a power sampler; None where the node has no driver."""
 
 
-def _power_groups(seats: Sequence[Seat]) -> dict[tuple[int, str], list[int]]:
+def _power_groups(placements: Sequence[Placement]) -> dict[tuple[int, str], list[int]]:
     """The GPUs of each node and role."""
     groups: dict[tuple[int, str], list[int]] = defaultdict(list)
-    for seat in seats:
-        if seat.gpus:
-            groups[seat.node, seat.server.role if seat.server.role in ("prefill", "decode") else "agg"] += seat.gpus
+    for placement in placements:
+        if placement.gpus:
+            role = placement.server.role if placement.server.role in ("prefill", "decode") else "agg"
+            groups[placement.node, role] += placement.gpus
     return groups
 
 
-class _Deployment:
-    def __init__(self, launch: Launch, machines: Machines, site: Site, stack: ExitStack, key: str) -> None:
-        self._launch, self._machines, self._site, self._stack = launch, machines, site, stack
-        self._key = key
-        self._samplers: dict[NodeTelemetry, Child] = {}
-        self.children: dict[str, Child] = {}
+def _new_key(processes: Sequence[PlacedServer]) -> str:
+    """Make a key for servers that other machines can reach, or "". A router passes it on, so all take one or none."""
+    servers = [process for process in processes if not process.server.service]
+    if all(each.address == LOOPBACK for each in servers) or not all(each.server.api_key for each in servers):
+        return ""
+    remember(key := secrets.token_hex(24))
+    return key
 
-    def start_samplers(self, seats: Sequence[Seat]) -> None:
-        groups = _power_groups(seats)
+
+def _with_key(process: PlacedServer, key: str) -> PlacedServer:
+    """Give a process the key. A shell on the node fills in a flag, so that it stands in no command of ours."""
+    server = process.server
+    if not (key and server.api_key):
+        return process
+    argv, env = server.argv, server.env | {_KEY_VARIABLE: key}
+    for name in server.api_key:
+        if name.startswith("-"):
+            argv = ("sh", "-c", f'exec "$@" {name} "${_KEY_VARIABLE}"', "sh", *argv)
+        else:
+            env[name] = key
+    return replace(process, server=replace(server, argv=argv, env=env))
+
+
+class _Prober(threading.Thread):
+    """Asks in the background, since a booting engine may accept a connection and leave it unanswered."""
+
+    def __init__(self, not_ready: Callable[[], str | None]) -> None:
+        super().__init__(daemon=True)
+        self._not_ready = not_ready
+        self.state: str | None = "its health check was not answered"
+        self.give_up = threading.Event()
+
+    def run(self) -> None:
+        started = time.monotonic()
+        while state := self._not_ready():
+            self.state = state
+            if self.give_up.wait(min(_MAX_PROBE_INTERVAL_S, 0.02 + (time.monotonic() - started) / 50)):
+                return
+        self.state = None
+
+
+class Servers(Running):
+    """The processes of one deployment, whichever launcher's nodes they run on. `stack` stops them."""
+
+    def __init__(
+        self, launch: Launch, processes: Sequence[PlacedServer], nodes: NodeGroup, context: Site, stack: ExitStack
+    ) -> None:
+        self._launch, self._processes, self._nodes = launch, processes, nodes
+        self._context, self._stack = context, stack
+        self._services = [each for each in processes if each.server.service]
+        self._leaders = [each for each in processes if not (each.placement.rank or each.server.service)]
+        self._frontend = next((each for each in self._leaders if each.server.role == "router"), self._leaders[-1])
+        workers = [each for each in self._leaders if each is not self._frontend]
+        self.url = self._frontend.url
+        self.worker_url = workers[0].url if len(workers) == 1 else None
+        self.api_key: str = _new_key(processes)
+        self._health = HealthCheck(launch, self._frontend, workers, self.api_key)
+        self._children: dict[str, Child] = {}  # by name
+        self._samplers: dict[NodeTelemetry, Child] = {}
+        self._sampling_deadline = 0.0
+        self._failure: Reason | None = None
+        self._clean_bytes: dict[Path, int] = {}  # how much of each log is known to hold no fatal error
+
+    def start(self) -> None:
+        """Start the samplers and the services, wait for the services, and start the rest."""
+        self._start_samplers()
+        self._start(self._services)
+        if self._services:
+            self._failure = self._wait(self._deaf_service, self._services[-1])
+        if not self._failure:
+            self._start([each for each in self._processes if not each.server.service])
+            self.telemetry = Telemetry(tuple(self._samplers))
+            self._sampling_deadline = time.monotonic() + _SAMPLER_START_S
+
+    def ask_all_to_stop(self) -> None:
+        for child in [*self._children.values(), *self._samplers.values()]:
+            child.ask_to_stop()
+
+    def pack_logs(self) -> None:
+        pack_logs(self._context.folder, list(self._logs()))
+
+    def wait_ready(self) -> Reason | None:
+        reason = self._failure or self._wait(self._not_ready, self._frontend)
+        reason = reason or self._taken_port() or self._health.unseen_ranks()
+        if not reason:
+            self._mark_logs_clean()
+        return reason
+
+    def failure(self) -> Reason | None:
+        for name, child in self._children.items():
+            if not self._failure and child.poll() is not None:
+                self._failure = self._reason("engine_exited", name, child)
+                if not self._failure.cause and child.poll() in _KILLED:
+                    detail = f"{self._failure.detail}\n  try: {_KILLED_ADVICE}"
+                    self._failure = replace(self._failure, detail=detail, cause="killed", advice=_KILLED_ADVICE)
+        return self._failure
+
+    def fatal_error(self, point_failed: bool) -> Reason | None:
+        """Search the logs, since an engine's frontend may outlive its workers by many seconds, or for ever."""
+        found = find_cause(self._context.causes, self._logs()) if point_failed else None
+        deaths = [cause for cause in self._context.causes if cause.code == WORKER_DIED]
+        if found and (find_cause(deaths, self._logs()) or self._not_ready()):
+            self._failure = found.as_reason("server_died", "the server failed while it was being measured")
+        else:
+            self._mark_logs_clean()
+        return self._failure
+
+    def _start_samplers(self) -> None:
+        groups, folder = _power_groups([each.placement for each in self._processes]), self._context.folder
         for (node, role), gpus in groups.items():
-            host = self._machines.nodes[node].name
+            host = self._nodes.nodes[node].name
             stem = safe_name(f"gpu_metrics_{host}_{role}") if len(groups) > 1 else "gpu_metrics"
-            out = self._site.folder / f"{stem}.csv"
-            if sampler := self._machines.start_sampler(node, gpus, out, self._site.folder / "sampler.log"):
+            out = folder / f"{stem}.csv"
+            if sampler := self._nodes.start_sampler(node, gpus, out, folder / "sampler.log"):
                 self._samplers[NodeTelemetry(host, out, role)] = self._stack.enter_context(sampler)
 
-    def start(self, processes: Sequence[Placed]) -> None:
+    def _start(self, processes: Sequence[PlacedServer]) -> None:
         for process in processes:
             for name, text in process.server.files.items():
                 write_atomic(process.folder / name, text)
-            if not (process.mpi and process.seat.rank):  # MPI starts the other nodes' processes
-                child = self._machines.start(
-                    with_key(process, self._key), self._site.folder / f"{process.seat.name}.log"
+            if not (process.mpi and process.placement.rank):  # MPI starts the other nodes' processes
+                child = self._nodes.start(
+                    _with_key(process, self.api_key), self._context.folder / f"{process.name}.log"
                 )
-                self.children[process.seat.name] = self._stack.enter_context(child)
+                self._children[process.name] = self._stack.enter_context(child)
 
-    def ask_all_to_stop(self) -> None:
-        for child in [*self.children.values(), *self._samplers.values()]:
-            child.ask_to_stop()
+    def _wait(self, not_ready: Callable[[], str | None], awaited: PlacedServer) -> Reason | None:
+        """Wait until nothing is lacking or a server ends. A timeout quotes the log of `awaited`."""
+        timeout_s = self._launch.boot_timeout_s
+        deadline, prober = time.monotonic() + timeout_s, _Prober(not_ready)
+        prober.start()
+        try:
+            while not self.failure() and (state := prober.state):
+                if time.monotonic() > deadline:
+                    seen = f"not ready within {timeout_s:g} s: {state}; {awaited.name}"
+                    return self._reason("boot_timeout", seen, self._children[awaited.name])
+                prober.join(_WATCH_S)
+                self._context.pause(0)
+        finally:
+            prober.give_up.set()
+        return self.failure()
 
-    def _not_listening(self, services: Sequence[Placed]) -> str | None:
-        deaf = (each for each in services if not self._machines.listens(each))
-        return next((f"{each.seat.name} does not listen on {each.address}:{each.port}" for each in deaf), None)
+    def _deaf_service(self) -> str | None:
+        for service in self._services:
+            if not self._nodes.listens(service):
+                return f"{service.name} does not listen on {service.address}:{service.port}"
+        return None
 
-    def _not_ready(self, leaders: Sequence[Placed], sampling_by: float) -> str | None:
-        if lack := not_serving(self._launch, leaders, self._key):
+    def _not_ready(self) -> str | None:
+        if lack := self._health.not_ready():
             return lack
         silent = (node for node, child in self._samplers.items() if child.poll() is None and not is_sampling(node.path))
-        return "power is not sampled yet" if time.monotonic() < sampling_by and any(silent) else None
+        return "power is not sampled yet" if time.monotonic() < self._sampling_deadline and any(silent) else None
 
-    def _unfit(self, leaders: Sequence[Placed], services: Sequence[Placed]) -> Reason | None:
-        started = [(process, self.children[process.seat.name]) for process in (*services, *leaders)]
-        for process in self._machines.taken_ports(started):
-            seen = f"what answers on {process.address}:{process.port} is not the {process.seat.name} that we started"
-            advice = "run again, which takes new ports"
-            return Reason("launch_refused", f"{seen}; {advice}", "port_in_use", advice=advice)
-        return unseen_ranks(self._launch, leaders, self._key)
+    def _taken_port(self) -> Reason | None:
+        started = [(process, self._children[process.name]) for process in (*self._services, *self._leaders)]
+        if not (taken := self._nodes.taken_ports(started)):
+            return None
+        seen = f"what answers on {taken[0].address}:{taken[0].port} is not the {taken[0].name} that we started"
+        advice = "run again, which takes new ports"
+        return Reason("launch_refused", f"{seen}; {advice}", "port_in_use", advice=advice)
 
-    def servers(self, processes: Sequence[Placed]) -> Servers:
-        """Start the services, wait for them, and start the rest. The last server's leader takes the requests."""
-        services = [process for process in processes if process.server.service]
-        self.start(services)
-        if services:
-            waiting = Servers(
-                self._site, "", partial(self._not_listening, services), self._launch.boot_timeout_s, self.children
-            )
-            if reason := waiting.wait_ready():
-                return waiting.failed(reason)
-        self.start([process for process in processes if not process.server.service])
-        leaders = [process for process in processes if not (process.seat.rank or process.server.service)]
-        front = leaders[-1]
-        self.children[front.seat.name] = self.children.pop(front.seat.name)
-        return Servers(
-            self._site,
-            front.url,
-            not_ready=partial(self._not_ready, leaders, time.monotonic() + _SAMPLER_START_S),
-            boot_timeout_s=self._launch.boot_timeout_s,
-            children=self.children,
-            telemetry=Telemetry(tuple(self._samplers)),
-            api_key=self._key,
-            worker_url=leaders[0].url if len(leaders) == 2 else None,
-            unfit=partial(self._unfit, leaders, services),
-        )
+    def _logs(self, first: Sequence[Child] = ()) -> dict[Path, int]:
+        return {child.log: self._clean_bytes.get(child.log, 0) for child in (*first, *self._children.values())}
+
+    def _mark_logs_clean(self) -> None:
+        self._clean_bytes = {log: log.stat().st_size for log in self._logs() if log.exists()}
+
+    def _reason(self, code: str, seen: str, child: Child) -> Reason:
+        """Explain a child's state. The cause may be in the log of another server, which this one depended on."""
+        logs = self._logs(first=[child])
+        return failure_reason(code, self._context.causes, logs, f"{seen} {child.state()}", f"{seen} {child.obituary()}")
 
 
 @contextmanager
-def deploy(launch: Launch, seats: Sequence[Seat], machines: Machines, site: Site) -> Iterator[Servers]:
-    processes = place(seats, machines.nodes, site.folder / "launch", internal_roles(launch))
+def deploy(launch: Launch, placements: Sequence[Placement], nodes: NodeGroup, context: Site) -> Iterator[Running]:
+    """Start a launch's servers on these nodes. Leaving the block stops them."""
+    processes = place(placements, nodes.nodes, context.folder / "launch", internal_roles(launch))
     with ExitStack() as stack:
-        deployment = _Deployment(launch, machines, site, stack, new_key(processes))
-        if len(seats) > 1:
-            stack.callback(lambda: pack_logs(site.folder, [child.log for child in deployment.children.values()]))
+        servers = Servers(launch, processes, nodes, context, stack)
+        if len(placements) > 1:
+            stack.callback(servers.pack_logs)
         try:
-            deployment.start_samplers(seats)
-            yield deployment.servers(processes)
+            servers.start()
+            yield servers
         finally:
-            deployment.ask_all_to_stop()
+            servers.ask_all_to_stop()

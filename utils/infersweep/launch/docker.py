@@ -7,9 +7,10 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import ClassVar
 
 from infersweep.core import children
 from infersweep.core.children import Child
@@ -19,24 +20,16 @@ from infersweep.core.job import Job
 from infersweep.core.launch import Launch
 from infersweep.core.leases import leased, unique_name
 from infersweep.core.messages import count, say
-from infersweep.launch.base import Running, Site, engine_env, launch_of
-from infersweep.launch.containers import (
-    Mount,
-    docker_name,
-    mounts_of,
-    prepare_model_cache,
-    require_room,
-    split_secrets,
-    with_model_cache,
-)
+from infersweep.core.repository import Repository
+from infersweep.launch.base import Running, Site, launch_of
 from infersweep.launch.deploy import Started, deploy
-from infersweep.launch.fleet import Fleet
-from infersweep.launch.host import Host, HostLauncher
-from infersweep.launch.layout import Placed
-from infersweep.launch.ports import TCP_TABLES, taken_in
+from infersweep.launch.fleet import Mount, Prerequisite, docker_name, split_secrets
+from infersweep.launch.host import HostFleet, HostLauncher, LocalNode
+from infersweep.launch.layout import PlacedServer
+from infersweep.launch.node import TCP_TABLES, taken_in
 
 CONTAINER_LEASE = "containers"
-_LABEL = "infersweep.claim"
+_LABEL = "infersweep.claim"  # as released versions wrote it, so that their leftovers are found
 _PULL_TIMEOUT_S = 7200
 # Not --privileged, which would show a container every GPU of the host.
 _SERVING = ("--network", "host")
@@ -50,7 +43,7 @@ def _labelled(lease: str) -> list[str]:
 
 
 def remove_containers(lease: str) -> str | None:
-    """Remove the containers of one claim, wait until they are gone, and say how many there were."""
+    """Remove the containers of one lease, wait until they are gone, and say how many there were."""
     if not (found := _labelled(lease)):
         return None
     # This fails for one that --rm is already removing, so the list has the last word.
@@ -60,9 +53,31 @@ def remove_containers(lease: str) -> str | None:
     return count(len(found), "container")
 
 
+@dataclass(frozen=True)
+class DockerSettings:
+    pull: bool = True
+    args: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DockerFleet(HostFleet):
+    kind: str = "docker"
+    docker: DockerSettings = field(default_factory=DockerSettings)
+
+    inherits_env = False
+    prerequisites = (Prerequisite("docker", ("docker", "version", "--format", "{{.Server.Version}}")),)
+    removers: ClassVar = {CONTAINER_LEASE: remove_containers}
+
+    def launcher(self, job: Job, repository: Repository) -> "DockerLauncher":
+        return DockerLauncher(self)
+
+
+FLEET = DockerFleet
+
+
 @contextmanager
 def labelling_docker() -> Iterator[dict[str, str]]:
-    """A PATH for a site's script, on which `docker` labels each new container. Leaving the block removes those.
+    """Yield a PATH on which `docker` labels each new container of a script. Leaving the block removes those.
 
     One whose first process is a shell ignores SIGTERM, so it would outlive its client and keep the GPUs.
     """
@@ -82,16 +97,16 @@ def labelling_docker() -> Iterator[dict[str, str]]:
 
 
 def _csv(*fields: str) -> str:
-    """Docker reads the values of --mount and --gpus as CSV."""
+    """Join fields as CSV, which is how Docker reads the values of --mount and --gpus."""
     text = io.StringIO()
     csv.writer(text, lineterminator="").writerow(fields)
     return text.getvalue()
 
 
 def _run_argv(
-    lease: str, fleet: Fleet, mounts: Sequence[Mount], env: dict[str, str], options: Sequence[str]
+    lease: str, fleet: DockerFleet, mounts: Sequence[Mount], env: dict[str, str], options: Sequence[str]
 ) -> list[str]:
-    """A secret goes by name alone: Docker takes its value from the client's environment."""
+    """Build `docker run` up to its image. A secret goes by name: Docker takes its value from the client's variables."""
     plain, secrets = split_secrets(env)
     argv = ["docker", "run", "--rm", "--init", "--pull", "never", "--label", f"{_LABEL}={lease}", *options]
     argv += ["--user", "0:0"]  # an image's own user, such as Dynamo's, could not write to the model cache
@@ -105,7 +120,7 @@ def _run_argv(
 
 
 def _allowed_limits(image: str, lease: str) -> list[str]:
-    """A daemon may not raise a limit past its own, and refuses a container that asks. Only trying tells."""
+    """Return the --ulimit options that the daemon grants. Only trying tells, and it refuses a container for any other."""
 
     def options(limits: Sequence[str]) -> list[str]:
         return [word for limit in limits for word in ("--ulimit", limit)]
@@ -122,22 +137,22 @@ def _allowed_limits(image: str, lease: str) -> list[str]:
 
 
 def _ipc_options(launch: Launch) -> list[str]:
-    """A /dev/shm of the container's own has the size that KV offload needs, and is gone however the engine ends."""
+    """Give a KV offload a /dev/shm of its own, which has the size that it needs and is gone however the engine ends."""
     if not launch.shared_memory:
         return ["--ipc", "host"]
     return ["--ipc", "private", "--shm-size", str(int((launch.shared_memory.gb + _OTHER_SHARED_GB) * 1e9))]
 
 
 @dataclass(frozen=True)
-class _Containers(Host):
-    fleet: Fleet
+class _Containers(LocalNode):
+    fleet: DockerFleet
     job: Job
     vendor: str | None
     lease: str
     options: Sequence[str]
 
     def gpu_options(self, places: Sequence[int]) -> list[str]:
-        """Without a driver's library to ask, GPUs can only be named by their places."""
+        """Return the options that give a container these GPUs. Without a driver's library, they go by their places."""
         devices, numbers = self.devices_at(places), ",".join(map(str, places))
         if not places or self.vendor not in ("nvidia", "amd"):
             return ["--env", "NVIDIA_VISIBLE_DEVICES=void"]  # images ask for all, and a default runtime would obey
@@ -150,13 +165,13 @@ class _Containers(Host):
         numbers = ",".join(str(device.index) for device in devices) or numbers
         return [*_ROCM, *groups, "--device", "/dev/dri", "--env", f"ROCR_VISIBLE_DEVICES={numbers}"]
 
-    def _name(self, process: Placed) -> str:
-        return f"{self.lease}-{process.seat.name}"
+    def _name(self, process: PlacedServer) -> str:
+        return f"{self.lease}-{process.name}"
 
-    def taken_ports(self, started: Started) -> list[Placed]:
-        """Asked inside each container, since its processes are root's."""
+    def taken_ports(self, started: Started) -> list[PlacedServer]:
+        """Ask inside each container, since its processes are root's."""
 
-        def is_taken(process: Placed) -> bool:
+        def is_taken(process: PlacedServer) -> bool:
             script = f"cat {' '.join(TCP_TABLES)}; ls -l /proc/[0-9]*/fd"
             done = children.run(["docker", "exec", self._name(process), "sh", "-c", script], check=False)
             seen_whole = "->" in done.stdout and "denied" not in done.stderr  # an image may lack ls, or change user
@@ -164,21 +179,21 @@ class _Containers(Host):
 
         return [process for process, _ in started if is_taken(process)]
 
-    def start(self, process: Placed, log: Path) -> Child:
-        mounts, env = mounts_of(self.fleet, self.job, process), self.fleet.env_of(process.server)
-        options = ["--name", self._name(process), *self.options, *self.gpu_options(process.seat.gpus)]
+    def start(self, process: PlacedServer, log: Path) -> Child:
+        mounts, env = self.fleet.mounts_of(self.job, process), self.fleet.env_of(process.server)
+        options = ["--name", self._name(process), *self.options, *self.gpu_options(process.placement.gpus)]
         program, *arguments = process.server.argv
         argv = [*_run_argv(self.lease, self.fleet, mounts, env, options), "--entrypoint", program]
         return Child([*argv, docker_name(self.job.deployment.image), *arguments], log, env=split_secrets(env)[1])
 
 
 def _device_groups() -> list[str]:
-    """The groups `video` and `render` by number, since an image need not know their names."""
+    """Return the groups `video` and `render` by number, since an image need not know their names."""
     files = [*Path("/dev").glob("kfd"), *Path("/dev/dri").glob("renderD*"), *Path("/dev/dri").glob("card*")]
     return sorted({str(file.stat().st_gid) for file in files})
 
 
-def _check_mount(mount: Mount, fleet: Fleet) -> None:
+def _check_mount(mount: Mount, fleet: DockerFleet) -> None:
     where = f"{fleet.path or fleet.name}: the mount {mount.source}"
     if not mount.source.exists():
         raise InfersweepError(f"{where} does not exist; create it, or change the fleet")
@@ -192,7 +207,7 @@ def _image_id(image: str) -> str | None:
 
 
 def _image_store() -> Path | None:
-    """None where a daemon answers but does not tell, as one that only imitates Docker may not."""
+    """Find the daemon's folder; None where it answers but does not tell, as one that only imitates Docker may not."""
     done = children.run(["docker", "info", "--format", "{{.DockerRootDir}}"], check=False)
     if done.returncode:
         _labelled("none")  # raises with Docker's own words if there is no daemon to reach
@@ -201,54 +216,60 @@ def _image_store() -> Path | None:
 
 
 class DockerLauncher(HostLauncher):
+    fleet: DockerFleet
     runs_image = True
 
-    def __init__(self, fleet: Fleet) -> None:
-        super().__init__(with_model_cache(fleet))
+    def __init__(self, fleet: DockerFleet) -> None:
+        super().__init__(fleet.with_container_cache())
 
     def _engine_version(self, job: Job) -> str | None:
         children.require_program("docker", f"fleet {self.fleet.name} needs it")
         return _image_id(job.deployment.image) or None
 
-    def _prepare(self, job: Job, site: Site) -> None:
+    def _prepare(self, job: Job, context: Site) -> None:
         """Refuse what would fail only after minutes, and fetch the image."""
         children.require_program("docker", f"fleet {self.fleet.name} needs it")
         if storage := _image_store():
-            require_room(storage, self.fleet)
-        prepare_model_cache(self.fleet)
-        for mount in mounts_of(self.fleet, job):
+            self.fleet.require_room(storage)
+        self.fleet.prepare_model_cache()
+        for mount in self.fleet.mounts_of(job):
             _check_mount(mount, self.fleet)
         if _image_id(image := docker_name(job.deployment.image)) is not None:
             return
         if not self.fleet.docker.pull:
             raise InfersweepError(f"the image {image} is not on this host, whose fleet does not pull; pull or load it")
         say(f"pulling {image}")
-        pull = Child(["docker", "pull", image], site.folder / "pull.log")
-        site.complete(f"the image {image} is missing: docker pull", pull, _PULL_TIMEOUT_S)
+        pull = Child(["docker", "pull", image], context.folder / "pull.log")
+        context.complete(f"the image {image} is missing: docker pull", pull, _PULL_TIMEOUT_S)
 
-    def _machines(self, job: Job, host: Host, lease: str, options: Sequence[str] = ()) -> _Containers:
+    def _containers(self, job: Job, host: LocalNode, lease: str, options: Sequence[str] = ()) -> _Containers:
         gpus = self.gpus_for(job)
-        vendor = None if self.on_cpu(job) else gpus.vendor if gpus else self.fleet.vendor
+        vendor = gpus.vendor if gpus else self.fleet.vendor
+        if self.on_cpu(job):
+            vendor = None
         return _Containers(host.devices, self.fleet, job, vendor, lease, options)
 
     def output_of(self, job: Job, argv: Sequence[str]) -> str:
-        """With one GPU, without which vLLM cannot even print its help."""
+        """Run it in the image with one GPU, without which vLLM cannot even print its help."""
         gpus = self.gpus_for(job)
         with TemporaryDirectory() as folder, leased(CONTAINER_LEASE, unique_name(), remove_containers) as lease:
             self._prepare(job, Site(Path(folder), self.fleet.name))
-            options = [*_SERVING, *self._machines(job, Host(gpus.devices if gpus else ()), lease).gpu_options([0])]
-            plain, secrets = split_secrets(engine_env(self.fleet, job))
-            command = _run_argv(lease, self.fleet, mounts_of(self.fleet, job), plain | secrets, options)
+            options = [
+                *_SERVING,
+                *self._containers(job, LocalNode(gpus.devices if gpus else ()), lease).gpu_options([0]),
+            ]
+            plain, secrets = split_secrets(self.fleet.engine_env(job))
+            command = _run_argv(lease, self.fleet, self.fleet.mounts_of(job), plain | secrets, options)
             command += ["--entrypoint", argv[0], docker_name(job.deployment.image), *argv[1:]]
             done = children.run(command, env=secrets, timeout_s=300)
         return done.stdout + done.stderr
 
     @contextmanager
-    def boot(self, job: Job, site: Site) -> Iterator[Running]:
+    def boot(self, job: Job, context: Site) -> Iterator[Running]:
         launch = launch_of(job)
-        self._prepare(job, site)
-        host = Host(self.idle_devices(job, site))
+        self._prepare(job, context)
+        host = LocalNode(self.idle_devices(job, context))
         with leased(CONTAINER_LEASE, unique_name(), remove_containers) as lease:
             options = [*_SERVING, *_ipc_options(launch), *_allowed_limits(job.deployment.image, lease)]
-            with deploy(launch, self.seats(job), self._machines(job, host, lease, options), site) as servers:
+            with deploy(launch, self.placements(job), self._containers(job, host, lease, options), context) as servers:
                 yield servers

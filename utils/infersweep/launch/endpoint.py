@@ -1,73 +1,116 @@
 """A server that somebody else starts and stops."""
 
-import json
+import re
 import time
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from http import HTTPStatus
-from urllib.parse import urlsplit
+from itertools import pairwise
 
 import psutil
 
 from infersweep.core.api_key import KEY_ADVICE, users_key
-from infersweep.core.errors import UsageError
+from infersweep.core.http import HttpResponse, ServerUrl, fetch
 from infersweep.core.job import Job
 from infersweep.core.launch import Launch
 from infersweep.core.result import Environment, Reason
 from infersweep.core.secrets import redact
 from infersweep.core.stored import digest
-from infersweep.launch.base import Launcher, Running, Site, Telemetry
-from infersweep.launch.health import Answer, ask
+from infersweep.launch.base import Launcher, Running, Site
 from infersweep.launch.labels import Found, require_labels
-from infersweep.launch.ports import listener_at
-from infersweep.launch.served import Served, match, served_in
+from infersweep.launch.node import listener_at
 
+_ALIAS_FLAG = re.compile(r"--served[-_]model[-_]name|--alias")
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_SNAPSHOT = re.compile(r"models--(?:[^/]+?--)?([^/]+)/snapshots/[^/]+$")
+# A file's format, its shard and its quantisation, as GGUF files and their repositories and tags spell them.
+_GGUF_ENDING = re.compile(r"([-._:](gguf|latest|\d{5}-of-\d{5}|(ud-)?i?q\d(_[a-z0-9]{1,3})*|b?f(16|32)|mxfp4))+$")
 _SILENCE_S = 3.0  # how long nothing may listen
 _LOADING_S = 3600.0  # how long it may answer 503, as llama.cpp does while it loads
 # These stay while the server behind them changes.
 _FORWARDERS = {"ssh", "kubectl", "docker-proxy", "rootlesskit", "rootlessport", "socat", "nginx", "haproxy", "envoy"}
 
 
-def _base_url(url: str) -> str:
-    advice = "write it as http://HOST:PORT"
-    try:
-        parts = urlsplit(url if "://" in url else f"http://{url}")
-        _ = parts.port
-    except ValueError:
-        raise UsageError(f"--endpoint is not an address; {advice}") from None
-    if parts.username or parts.password or parts.query:
-        raise UsageError(f"--endpoint takes no credentials or query; {advice}, and set OPENAI_API_KEY for a key")
-    if parts.scheme not in ("http", "https") or not parts.hostname or " " in url:
-        raise UsageError(f'--endpoint "{url}" is not an address; {advice}')
-    return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}"
+@dataclass(frozen=True)
+class ServedModel:
+    """One entry of /v1/models."""
+
+    name: str  # which requests must carry
+    root: str | None  # what vLLM loaded under that name
+
+    def __str__(self) -> str:
+        return self.name if self.root in (None, self.name) else f"{self.name} ({self.root})"
+
+    @property
+    def model(self) -> str:
+        """The name that tells most. A folder's may be anything, whereas one of the Hub's is the model's."""
+        return self.root if self.root and _HUB_ID.fullmatch(self.root) else self.name
+
+
+def _models_in(listing: HttpResponse) -> list[ServedModel]:
+    """Read an answer of /v1/models; empty where it is no list of models."""
+    with suppress(LookupError, TypeError, AttributeError):
+        entries = listing.json()["data"]
+        return [ServedModel(str(each["id"]), str(each["root"]) if each.get("root") else None) for each in entries]
+    return []
+
+
+def _names_of(job: Job) -> Iterator[str]:
+    """Yield the config's name for the model, and those that its engine file and recipes give it or its weights."""
+    yield job.deployment.model
+    if job.launch:
+        yield job.launch.served_model
+        for flag, word in (pair for worker in job.launch.workers for pair in pairwise(worker.argv)):
+            is_weights = flag in ("serve", "--model", "--model-path", "--hf-repo")
+            if is_weights or _ALIAS_FLAG.fullmatch(flag):
+                yield word
+
+
+def _bare_name(name: str, precision: str) -> str:
+    """Reduce a name to the model's own, whichever owner, folder or file holds it."""
+    name = name.lower().rstrip("/")
+    name = found[1] if (found := _SNAPSHOT.search(name)) else name.rpartition("/")[2].rpartition("--")[2]
+    return re.sub("[-_: ]", "", _GGUF_ENDING.sub("", name)).removesuffix(precision.lower())
+
+
+def match_model(job: Job, listed: Sequence[ServedModel]) -> ServedModel | None:
+    """Find the entry that is the job's model: under a name of its own if there is one, else under another spelling."""
+    names = set(_names_of(job))
+    bare = {_bare_name(name, job.deployment.precision) for name in names}
+
+    def is_ours(each: ServedModel) -> bool:
+        return any(_bare_name(name, job.deployment.precision) in bare for name in (each.model, each.root) if name)
+
+    return min(filter(is_ours, listed), key=lambda each: each.name not in names, default=None)
 
 
 class EndpointLauncher(Launcher):
     def __init__(self, url: str, planned: Job | None = None) -> None:
         """`planned` is the job with the launch that we would have started, which knows the model's other names."""
-        self.url, self._planned = _base_url(url), planned
+        self._address, self._planned = ServerUrl.parse(url, "--endpoint"), planned
+        self.url = self._address.base
 
-    def ask(self, path: str) -> Answer:
-        return ask(self.url + path, timeout_s=10, api_key=users_key(self.url))
+    def get(self, path: str) -> HttpResponse:
+        return fetch(self.url + path, timeout_s=10, api_key=users_key(self.url))
 
     def process(self) -> psutil.Process | None:
-        """The server itself, where it is on this host and ours to see."""
-        parts = urlsplit(self.url)
-        found = listener_at(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
+        """Find the server's own process, where it is on this host and ours to see."""
+        found = listener_at(self._address.host, self._address.port)
         with suppress(psutil.Error):
             return found if found and found.name() not in _FORWARDERS else None
         return None
 
-    def _served(self, job: Job) -> tuple[Served | None, list[Served]]:
-        """The job's model, and all that are listed."""
-        listed = served_in(self.ask("/v1/models").body)
-        return match(self._planned or job, listed), listed
+    def _served(self, job: Job) -> tuple[ServedModel | None, list[ServedModel]]:
+        """Return the job's model, and all that are listed."""
+        listed = _models_in(self.get("/v1/models"))
+        return match_model(self._planned or job, listed), listed
 
     def _version(self) -> str | None:
-        """The release that it states, as vLLM does, and the command that started it."""
+        """Describe the release that it states, as vLLM does, and the command that started it."""
         facts = []
-        with suppress(ValueError, LookupError, TypeError):
-            facts.append(str(json.loads(self.ask("/version").body)["version"])[:80])
+        with suppress(LookupError, TypeError):
+            facts.append(str(self.get("/version").json()["version"])[:80])
         with suppress(psutil.Error):
             if process := self.process():
                 facts.append(f"command {digest(redact(' '.join(process.cmdline())))[:12]}")
@@ -86,48 +129,38 @@ class EndpointLauncher(Launcher):
         return Found(self.url, other_models=[] if ours else list(dict.fromkeys(each.model for each in listed)))
 
     def launch_for(self, job: Job) -> Launch | None:
-        """Requests carry the name that the server knows."""
+        """Return the launch with the model's name as the server knows it, for requests to carry."""
         ours = self._served(job)[0]
         return replace(job.launch, served_model=ours.name) if job.launch and ours else job.launch
 
-    def boot(self, job: Job, site: Site) -> AbstractContextManager[Running]:
-        return nullcontext(_Endpoint(self, job, site))
+    def boot(self, job: Job, context: Site) -> AbstractContextManager[Running]:
+        return nullcontext(_Endpoint(self, job, context))
 
 
-@dataclass
-class _Endpoint:
-    server: EndpointLauncher
-    job: Job
-    site: Site
-    telemetry: Telemetry = field(default_factory=Telemetry)
-    api_key: None = None
-    _process: psutil.Process | None = None
-    _served: str | None = None
-    _failure: Reason | None = None
+class _Endpoint(Running):
+    api_key = None
 
-    @property
-    def url(self) -> str:
-        return self.server.url
+    def __init__(self, server: EndpointLauncher, job: Job, context: Site) -> None:
+        self.server, self.job, self.context, self.url = server, job, context, server.url
+        self._process: psutil.Process | None = None
+        self._served: str | None = None
+        self._failure: Reason | None = None
 
-    @property
-    def engine_url(self) -> str:
-        return self.url
-
-    def _answers(self) -> Reason | None:
-        """Any OpenAI-style server lists its models, whatever its health route is."""
+    def _wait_for_answer(self) -> Reason | None:
+        """Wait until it lists its models, as any OpenAI-style server does, whatever its health route is."""
         started = time.monotonic()
         while True:
-            answer = self.server.ask("/v1/models")
+            answer = self.server.get("/v1/models")
             if answer.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
                 return Reason("endpoint_refused", f"{self.url} gives {answer}; {KEY_ADVICE}")
             if answer.status and answer.status != HTTPStatus.SERVICE_UNAVAILABLE:
                 return None
             if time.monotonic() - started > (_LOADING_S if answer.status else _SILENCE_S):
                 return Reason("endpoint_unreachable", f"{self.url} gives {answer}; start the server first")
-            self.site.pause(0.25)
+            self.context.pause(0.25)
 
     def wait_ready(self) -> Reason | None:
-        if reason := self._answers():
+        if reason := self._wait_for_answer():
             return reason
         require_labels(self.job, self.server.found(self.job))  # it may have been loading until now, or be a new one
         self._process, self._served = self.server.process(), self.server.served_model(self.job)
@@ -137,19 +170,19 @@ class _Endpoint:
         self._failure = Reason("server_changed", f"{seen}; leave the server alone while it is measured, and --resume")
 
     def failure(self) -> Reason | None:
-        """Where we cannot see its process, the requests fail if it dies."""
-        if self._process and not self._failure and not _lives(self._process):
+        """Notice that its process has ended. Where we cannot see that, the requests fail."""
+        if self._process and not self._failure and not _is_alive(self._process):
             self._changed(f"the process that served {self.url} has ended")
         return self._failure
 
     def fatal_error(self, point_failed: bool) -> Reason | None:
-        """We cannot see its logs, but it tells what it serves now."""
+        """Notice that it now serves another model, which is all that we can see without its logs."""
         if (served := self.server.served_model(self.job)) and self._served not in (None, served):
             self._changed(f"{self.url} served {self._served}, and now serves {served}")
         return self._failure
 
 
-def _lives(process: psutil.Process) -> bool:
+def _is_alive(process: psutil.Process) -> bool:
     with suppress(psutil.NoSuchProcess):
         return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
     return False

@@ -1,21 +1,61 @@
-"""Choosing a job's fleet and its launcher."""
+"""The kinds of fleet: reading a fleet's file, and choosing a job's fleet and launcher."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from functools import cache
+from importlib import import_module
+from pathlib import Path
 
-from infersweep.core.errors import Fault, InfersweepError, InputError, UsageError, suggestion
+from infersweep.core.errors import Fault, InfersweepError, InputError, UsageError, refuse, suggestion
+from infersweep.core.files import read_text
 from infersweep.core.job import Job
-from infersweep.core.point import Kind, Point, fleet_of, hardware_of
+from infersweep.core.limits import YAML_FILE_BYTES
+from infersweep.core.point import Point, fleet_of
 from infersweep.core.repository import Repository
-from infersweep.core.schema import read_checked
+from infersweep.core.schema import key_of, load_schema, read_checked, schema_faults, structure
+from infersweep.core.yamlfile import Document, parse_yaml
 from infersweep.launch.base import Delegate, Launcher
-from infersweep.launch.docker import DockerLauncher
-from infersweep.launch.fleet import Fleet, read_fleet
-from infersweep.launch.process import ProcessLauncher
-from infersweep.launch.slurm import SlurmLauncher
-from infersweep.launch.srt_recipe import recipe_for
-from infersweep.launch.srt_slurm import SrtSlurmLauncher
+from infersweep.launch.fleet import Fleet
 
-_THIS_HOST = Fleet("local")
+_THIS_HOST = "local"
+_SCRIPT = "script"  # the one kind whose file is no YAML
+
+
+def fleet_kinds() -> list[str]:
+    """List the kinds of fleet. The schema's `kind` is the one table of them."""
+    return [*load_schema("fleet")["properties"]["kind"]["enum"], _SCRIPT]
+
+
+def fleet_class(kind: str) -> type[Fleet]:
+    found: type[Fleet] = import_module(f"infersweep.launch.{kind}").FLEET
+    return found
+
+
+def _keys_of(kind: str) -> set[str]:
+    return {key_of(field) for field in fields(fleet_class(kind))}
+
+
+def _foreign_sections(document: Document) -> Iterator[Fault]:
+    kind = document.data["kind"]
+    for key in document.data.keys() - _keys_of(kind):
+        owner = next(other for other in fleet_kinds() if key in _keys_of(other))
+        yield document.fault([key], f'"{key}" has no effect on a {kind} fleet; remove it, or set "kind: {owner}"')
+
+
+@cache
+def _parse_fleet(name: str, path: Path, text: str) -> Fleet:
+    """Build a fleet once for each text of its file, so that all jobs share what it learns of its nodes."""
+    document = parse_yaml(text, path, defer_faults=True)
+    refuse(schema_faults(document, "fleet"))
+    kind = fleet_class(document.data["kind"])
+    refuse([*_foreign_sections(document), *kind.file_faults(document)])
+    return structure(document.data | {"name": name, "path": path}, kind)
+
+
+def read_fleet(name: str, path: Path) -> Fleet:
+    if path.suffix == ".sh":
+        return fleet_class(_SCRIPT)(name, _SCRIPT, path)
+    return _parse_fleet(name, path, read_text(path, YAML_FILE_BYTES))
 
 
 def _fleet_of_runner(repository: Repository, runner_name: str | None) -> str | None:
@@ -23,55 +63,39 @@ def _fleet_of_runner(repository: Repository, runner_name: str | None) -> str | N
 
 
 def find_fleet(repository: Repository, fleet: str | None, runner_name: str | None) -> Fleet:
-    """The fleet that is named, else the one that the runner's name begins with, else `local`."""
+    """Read the fleet that is named, else the one that the runner's name begins with, else `local`."""
     files = repository.fleet_files
-    name = fleet or _fleet_of_runner(repository, runner_name) or _THIS_HOST.name
+    name = fleet or _fleet_of_runner(repository, runner_name) or _THIS_HOST
     if name in files:
         return read_fleet(name, files[name].absolute())
-    if fleet and fleet != _THIS_HOST.name:
-        known = {*files, _THIS_HOST.name}
+    if fleet and fleet != _THIS_HOST:
+        known = {*files, _THIS_HOST}
         raise UsageError(f'no fleet "{fleet}" in {repository.root / "runners"}; {suggestion(fleet, known)}')
-    return _THIS_HOST
+    return fleet_class("process")(_THIS_HOST)
 
 
 def require_chosen_fleet(job: Job, repository: Repository, runner_name: str | None) -> None:
-    """Without --fleet, this host is no stand-in for the fleets to which the job's label belongs."""
+    """Refuse to let this host stand in, without --fleet, for the fleets to which the job's label belongs."""
     if _fleet_of_runner(repository, runner_name) or not repository.runners_file.exists():
         return
     label, labels = job.first.runner, read_checked(repository.runners_file, "runners").data["labels"]
     fleets = sorted({fleet_of(node) for node in labels.get(label, [label])})
-    if fleets and _THIS_HOST.name not in fleets and set(fleets) <= set(repository.fleet_files):
+    if fleets and _THIS_HOST not in fleets and set(fleets) <= set(repository.fleet_files):
         seen = f'RUNNER_NAME "{runner_name}" begins with no fleet\'s name' if runner_name else "no fleet was chosen"
         raise InfersweepError(
             f'the runner "{label}" belongs to the fleet {" or ".join(fleets)}, and {seen}; pass --fleet {fleets[0]}, '
-            f"or --fleet {_THIS_HOST.name} for the engine that is installed on this host"
+            f"or --fleet {_THIS_HOST} for the engine that is installed on this host"
         )
 
 
 def launcher_for(job: Job, repository: Repository, fleet: str | None, runner_name: str | None) -> Launcher | Delegate:
-    found = find_fleet(repository, fleet, runner_name)
-    if found.kind == "script":
-        return Delegate(found, repository)
-    if found.srt_slurm and job.first.config_file:
-        return Delegate(found, repository) if job.kind is Kind.THROUGHPUT else SrtSlurmLauncher(found, repository)
-    if found.kind == "slurm":
-        return SlurmLauncher(found)
-    return DockerLauncher(found) if found.kind == "docker" else ProcessLauncher(found)
+    return find_fleet(repository, fleet, runner_name).launcher(job, repository)
 
 
-def srt_recipe_faults(repository: Repository, points: Iterable[Point]) -> list[Fault]:
-    """Where one of our srt-slurm recipes disagrees with a row that names it, on a fleet for the row's hardware."""
+def point_faults(repository: Repository, points: Sequence[Point]) -> list[Fault]:
+    """Ask each fleet what keeps these points from running on it."""
     fleets = (read_fleet(*each) for each in repository.fleet_files.items())
-    settings = {hardware_of(fleet.name): fleet.srt_slurm for fleet in fleets if fleet.srt_slurm}
-    faults: dict[Fault, None] = {}
-    for point in {(point.deployment, point.workload): point for point in points}.values():
-        srt = settings.get(hardware_of(point.runner))
-        if srt and point.config_file and repository.srt_slurm_recipe(point.config_file):
-            try:
-                recipe_for(point, repository, srt)
-            except InputError as error:
-                faults |= dict.fromkeys(error.faults)
-    return list(faults)
+    return list(dict.fromkeys(fault for fleet in fleets for fault in fleet.point_faults(points, repository)))
 
 
 def fleet_faults(repository: Repository) -> list[Fault]:

@@ -18,16 +18,16 @@ from infersweep.core.result import Environment
 from infersweep.gpu.devices import Device, Gpus, NoDriverError, require_gpus
 from infersweep.gpu.idle import require_idle, require_no_unwatched_gpu
 from infersweep.gpu.sampler import sampler_argv
-from infersweep.launch.base import Launcher, Site, engine_env, launch_of
+from infersweep.launch.base import Launcher, Site, launch_of
 from infersweep.launch.fleet import Fleet
-from infersweep.launch.identity import cpu_name, model_revision
+from infersweep.launch.inputs import cpu_name, model_revision
 from infersweep.launch.labels import CPU, NO_IMAGE, Found
-from infersweep.launch.layout import Node, Placed, Seat, seats_of
-from infersweep.launch.ports import LOOPBACK, free_port
+from infersweep.launch.layout import Node, PlacedServer, Placement, placements_of
+from infersweep.launch.node import LOOPBACK, free_port
 
 
 @dataclass(frozen=True)
-class Host:
+class LocalNode:
     """This machine, with the GPUs of one job."""
 
     devices: tuple[Device, ...]
@@ -39,7 +39,7 @@ class Host:
     def devices_at(self, places: Sequence[int]) -> list[Device]:
         return [self.devices[place] for place in places] if self.devices else []
 
-    def listens(self, process: Placed) -> bool:
+    def listens(self, process: PlacedServer) -> bool:
         with suppress(OSError), socket.create_connection((process.address, process.port), timeout=5):
             return True
         return False
@@ -52,7 +52,18 @@ def _gpus_needed(job: Job) -> int:
     return sum(server.gpus * server.replicas for server in job.launch.servers) if job.launch else 0
 
 
+class HostFleet(Fleet):
+    """A fleet that runs on this host's own GPUs."""
+
+    def missing_here(self, gpus: Gpus | None, thorough: bool) -> list[str]:
+        if self.vendor in ("nvidia", "amd") and not (gpus and gpus.vendor == self.vendor and gpus.devices):
+            return [f"an {self.vendor.upper()} GPU"]
+        return []
+
+
 class HostLauncher(Launcher):
+    fleet: Fleet
+
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
 
@@ -71,7 +82,7 @@ class HostLauncher(Launcher):
         return self.fleet.vendor == "none" or hardware_of(job.first.runner) == CPU or not _gpus_needed(job)
 
     def gpus_for(self, job: Job) -> Gpus | None:
-        """None where there is no driver, or the job runs on the CPU."""
+        """Return this host's GPUs; None where there is no driver, or the job runs on the CPU."""
         return None if self.on_cpu(job) else self.host_gpus
 
     def local_gpus(self, job: Job) -> int:
@@ -88,25 +99,25 @@ class HostLauncher(Launcher):
             hardware=gpus.devices[0].name if gpus and gpus.devices else cpu_name(),
             driver=gpus.driver if gpus else None,
             engine_version=self._engine_version(job),
-            model_revision=model_revision(job, {**os.environ, **engine_env(self.fleet, job)}),
+            model_revision=model_revision(job, {**os.environ, **self.fleet.engine_env(job)}),
         )
 
-    def seats(self, job: Job) -> list[Seat]:
-        return seats_of(launch_of(job), max(1, _gpus_needed(job)))
+    def placements(self, job: Job) -> list[Placement]:
+        return placements_of(launch_of(job), max(1, _gpus_needed(job)))
 
     def found(self, job: Job, gpus: tuple[str, ...] | None = None) -> Found:
         why = f"none: fleet {self.fleet.name} says `vendor: none`" if self.on_cpu(job) else f"none: {self._driver}"
         return Found(gpus=[device.name for device in self._devices(job, gpus)], why_no_gpu=why)
 
-    def idle_devices(self, job: Job, site: Site) -> tuple[Device, ...]:
-        """The job's GPUs, once nobody else is on them."""
+    def idle_devices(self, job: Job, context: Site) -> tuple[Device, ...]:
+        """Return the job's GPUs, once nobody else is on them."""
         if not self.on_cpu(job) and isinstance(self._driver, NoDriverError):
             require_no_unwatched_gpu(self.fleet.vendor, self._driver)
-        require_idle(devices := self._devices(job, site.gpus))
+        require_idle(devices := self._devices(job, context.gpus))
         return devices
 
     def _devices(self, job: Job, chosen: tuple[str, ...] | None) -> tuple[Device, ...]:
-        """The GPUs that --parallel chose, else the first visible ones."""
+        """Return the GPUs that --parallel chose, else the first visible ones."""
         if not (gpus := self.gpus_for(job)):
             return ()
         if self.fleet.vendor not in (None, gpus.vendor):

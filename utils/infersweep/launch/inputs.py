@@ -1,10 +1,11 @@
-"""What a job reads on this machine without its fingerprint showing it: variables, files, downloads and the program."""
+"""What a job meets on this machine that no fingerprint shows: the engine's build, weights, variables and files."""
 
 import hashlib
 import os
+import platform
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -14,15 +15,23 @@ from infersweep.core.errors import InfersweepError
 from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
 from infersweep.core.launch import Server
-from infersweep.core.named_files import Mention, files_under, holds_weights, inputs_among, mentions_in, mentions_of
+from infersweep.core.named_files import (
+    Mention,
+    files_under,
+    holds_weights,
+    inputs_among,
+    local_weights,
+    mentions_in,
+    mentions_of,
+)
 from infersweep.core.result import NOT_INSTALLED, PROGRAM, WRITTEN
 from infersweep.core.secrets import holds_secret, without_secrets
 from infersweep.core.stored import digest
-from infersweep.launch.base import Delegate, Launcher, engine_env
-from infersweep.launch.containers import Mount
-from infersweep.launch.fleet import Fleet
-from infersweep.launch.identity import files_identity, hub_cache
+from infersweep.launch.base import Delegate, Launcher
+from infersweep.launch.fleet import Fleet, Mount
 
+_SAMPLE_BYTES = 1 << 16
+_VERSION_TIMEOUT_S = 600  # vLLM imports all of itself first, which takes minutes on a cold network disk
 # The engines' variables, and those of the libraries under them.
 _READ_BY_ENGINES = re.compile(
     r"(VLLM|SGLANG|SGL|TRTLLM|TLLM|TRT|ATOM|AITER|LLAMA|GGML|DYN|LMCACHE|MOONCAKE|MC|MORI|NIXL|UCX|FI|NVSHMEM|NCCL|RCCL"
@@ -40,9 +49,73 @@ _SYSTEM_FOLDERS = ("/bin/", "/dev/", "/etc/", "/lib/", "/lib64/", "/proc/", "/sb
 _FIND_PACKAGE = "import importlib.util as u, sys; s = u.find_spec(sys.argv[1]); print(s.origin or '')"
 
 
+def version_in(stdout: str, stderr: str) -> str | None:
+    """Pick the line with the version. Engines log before they answer, with the time of day."""
+    lines = [line.strip() for line in f"{stderr}\n{stdout}".splitlines() if line.strip()]
+    return next((line for line in lines if line.lower().startswith("version")), lines[-1] if lines else None)
+
+
+@cache
+def _version(argv: tuple[str, ...], env: tuple[tuple[str, str], ...]) -> str | None:
+    try:
+        done = children.run(
+            argv, env=without_secrets(os.environ) | dict(env), inherit_env=False, timeout_s=_VERSION_TIMEOUT_S
+        )
+    except InfersweepError:  # the boot says what is wrong, and reuse goes by the program's contents
+        return None
+    return version_in(done.stdout, done.stderr)
+
+
+def engine_version(argv: Sequence[str], env: Mapping[str, str]) -> str | None:
+    """Run a version command, once a process. None where it fails."""
+    finds_the_engine = {name: value for name, value in env.items() if name.endswith("PATH")}
+    return _version(tuple(argv), tuple(finds_the_engine.items())) if argv else None
+
+
+def files_identity(path: Path) -> str:
+    """Hash names, sizes, and samples from each file's start, middle and end: weights are too large to read whole."""
+    summary = hashlib.sha256()
+    for file in sorted(path.glob("[!.]*")) if path.is_dir() else [path]:
+        if file.is_file():
+            size = file.stat().st_size
+            summary.update(os.fsencode(f"{file.name}:{size}:"))
+            with file.open("rb") as content:
+                for offset in (0, size // 2, max(0, size - _SAMPLE_BYTES)):
+                    summary.update(os.pread(content.fileno(), _SAMPLE_BYTES, offset))
+    return f"files-{summary.hexdigest()[:16]}"
+
+
+def _hub_refs(model: str, env: Mapping[str, str]) -> Path:
+    """Return the folder in which the Hub's cache notes the commit of each branch, under an engine's variables.
+
+    huggingface_hub can say this only for our own environment, and only of a file that we can name.
+    """
+    home = env.get("HF_HOME") or Path(env.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface"
+    hub = Path(env.get("HF_HUB_CACHE") or Path(home) / "hub").expanduser()
+    return hub / f"models--{model.replace('/', '--')}" / "refs"
+
+
+def model_revision(job: Job, env: Mapping[str, str]) -> str | None:
+    """Identify local weights, else give the commit in the Hub cache; None before the first download."""
+    with suppress(OSError, ValueError):
+        if weights := local_weights(job):
+            return "+".join(map(files_identity, weights))
+        return (_hub_refs(job.deployment.model, env) / "main").read_text().strip()
+    return None
+
+
+@cache
+def cpu_name() -> str:
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
 @cache
 def _content(path: Path, size: int, changed_ns: int) -> str:
-    """Of the first `size` bytes; read again only once the file has changed."""
+    """Hash a file's first `size` bytes. It is read again only once it has changed."""
     summary = hashlib.sha256()
     with path.open("rb") as file:
         while size and (piece := file.read(min(size, 1 << 20))):
@@ -64,7 +137,7 @@ def _identity(path: Path) -> str:
 
 
 def _package_of(python: str, name: str, env: Mapping[str, str]) -> Iterator[Path]:
-    """An engine that is patched in place keeps its version."""
+    """Find a Python package's files, since an engine that is patched in place keeps its version."""
     with suppress(InfersweepError):
         if origin := children.run(
             [python, "-c", _FIND_PACKAGE, name], env=without_secrets(env), inherit_env=False
@@ -73,7 +146,7 @@ def _package_of(python: str, name: str, env: Mapping[str, str]) -> Iterator[Path
 
 
 def _program_files(server: Server, env: Mapping[str, str]) -> Iterator[Path]:
-    """The program, and what it is only the door to: a Python package, or the programs that a script starts."""
+    """Yield the program, and what it only starts: a Python package, or the programs that a script names."""
     if not (found := shutil.which(server.argv[0], path=env.get("PATH"))):
         return
     with Path(found).open("rb") as file:
@@ -91,14 +164,14 @@ def _program_files(server: Server, env: Mapping[str, str]) -> Iterator[Path]:
 
 
 class Inputs:
-    """Made before the boot, so that a file edited while the job runs is recorded as the engine read it."""
+    """What a job reads. It is made before the boot, so that a file edited meanwhile counts as the engine read it."""
 
     def __init__(self, job: Job, launcher: Launcher | Delegate, root: Path, traces: str | None = None) -> None:
         """`traces` is the revision of those that a replay downloads."""
         self._root = root.absolute()
-        fleet: Fleet | None = getattr(launcher, "fleet", None)  # an endpoint has none
+        fleet: Fleet | None = launcher.fleet
         self._launch = launch = job.launch
-        own_env = engine_env(fleet, job) if fleet else {}
+        own_env = fleet.engine_env(job) if fleet else {}
         self._env = {**os.environ, **own_env}
         self._mounts = [Mount.parse(text) for text in fleet.mounts] if fleet else []
         variables = self._inherited(fleet, job.deployment.framework, own_env) if fleet else {}
@@ -136,16 +209,16 @@ class Inputs:
         return inputs_among(self._mentions, self._root, self._locate)
 
     def _revisions(self) -> Iterator[tuple[str, str]]:
-        """Of the Hub's models in the engine's cache, else in the client's: `main`, and any branch that is named."""
+        """Yield the Hub's models' commits, in the engine's cache or else the client's: `main`, and any named branch."""
         words = {each.word for each in self._mentions} | {"main"}
         for model in filter(_HUB_ID.fullmatch, sorted(words)):
-            folders = (hub_cache(env) / f"models--{model.replace('/', '--')}/refs" for env in (self._env, os.environ))
+            folders = (_hub_refs(model, env) for env in (self._env, os.environ))
             if refs := next(filter(os.path.isdir, folders), None):
                 commits = [ref.read_text().strip() for ref in files_under(refs) if ref.name in words]
                 yield f"the revision of {model}", "+".join(commits)
 
     def _as_read(self, path: Path) -> str:
-        """What the job made, or only added to, is its log or its cache."""
+        """Identify a path as the job read it. What the job made, or only added to, is its log or its cache."""
         now = _identity(path)
         if path not in self._before:
             return now if holds_weights(path) else WRITTEN
@@ -155,7 +228,7 @@ class Inputs:
         return WRITTEN if path.is_dir() or _content(path, size, path.stat().st_ctime_ns) == before else before
 
     def identities(self) -> dict[str, str]:
-        """Named without their folders, since they are published and a moved checkout changes no number."""
+        """Identify each input. Names lack their folders: they are published, and a moved checkout changes no number."""
         found = {**self._fixed, **dict(self._revisions())}
         for path in dict.fromkeys([*self._before, *self._paths()]):
             name = f"the {'folder' if path.is_dir() else 'file'} {path.name}"
@@ -166,7 +239,7 @@ class Inputs:
         return found
 
     def private_paths(self) -> dict[str, str]:
-        """The folders of this machine that the job's commands show, each with a variable to stand for it."""
+        """List the folders of this machine that the job's commands show, each with a variable to stand for it."""
         known = {"$HOME": Path.home(), "$INFERSWEEP_CACHE": cache_dir(), "$PWD": self._root}
         private = {str(path): name for name, path in known.items() if path != path.parent}
         servers = self._launch.servers if self._launch else ()

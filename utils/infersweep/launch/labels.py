@@ -17,7 +17,7 @@ _RELABEL = "`infersweep run --relabel` measures what is there, and names that in
 
 @dataclass(frozen=True)
 class Found:
-    """What a job would meet. What is not known is not judged."""
+    """The GPUs and the models that a job would meet. What is not known is not judged."""
 
     where: str = "this host"
     gpus: Sequence[str] | None = None  # the names of those that it would take; empty on the CPU
@@ -25,7 +25,7 @@ class Found:
     other_models: Sequence[str] = ()  # what a server lists that does not list the job's model
 
     def other_hardware(self, runner: str) -> list[str]:
-        """The types found, unless they are the label's, or the label names neither a known GPU nor the CPU."""
+        """Return the GPU types found, unless they are the label's, or it names neither a known GPU nor the CPU."""
         named = hardware_of(runner)
         if self.gpus is None or not (named == CPU or gpu_type_of(named)):
             return []
@@ -34,14 +34,14 @@ class Found:
 
 
 def relabelled(point: Point, found: Found) -> Point:
-    """The point under the names of what was found, as far as one name is true of all of it."""
-    hardware, what = found.other_hardware(point.runner), point.deployment
-    if len(hardware) == 1 and (found.gpus or what.gpus == 1):  # figures are divided by the number of GPUs
+    """Give a point the names of what was found, as far as one name is true of all of it."""
+    hardware, deployment = found.other_hardware(point.runner), point.deployment
+    if len(hardware) == 1 and (found.gpus or deployment.gpus == 1):  # figures are divided by the number of GPUs
         point = replace(point, runner=hardware[0], recipe_fingerprint="")
     if len(found.other_models) == 1:
         prefix = safe_name(PurePosixPath(found.other_models[0]).name.lower().replace("_", "-"))
-        renamed = replace(what, model=found.other_models[0], model_prefix=prefix)
-        exp_name = prefix + point.exp_name.removeprefix(what.model_prefix)
+        renamed = replace(deployment, model=found.other_models[0], model_prefix=prefix)
+        exp_name = prefix + point.exp_name.removeprefix(deployment.model_prefix)
         point = replace(point, deployment=renamed, exp_name=exp_name, recipe_fingerprint="")
     return point
 

@@ -15,13 +15,13 @@ from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.launch import BLANK, Launch, Server
-from infersweep.launch.ports import LOOPBACK
+from infersweep.launch.node import LOOPBACK
 
 _REFERENCE = re.compile(r"([A-Z]+)_(\d+)_([A-Z_]+)")
 
 
 @dataclass(frozen=True)
-class Seat:
+class Placement:
     """One replica's share of one node."""
 
     server: Server
@@ -34,7 +34,8 @@ class Seat:
     @property
     def name(self) -> str:
         replica = f"-{self.replica}" if self.server.replicas > 1 else ""
-        return f"{self.server.role}{replica}" + (f"-node{self.rank}" if self.rank else "")
+        node = f"-node{self.rank}" if self.rank else ""
+        return f"{self.server.role}{replica}{node}"
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,18 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Placed:
+class PlacedServer:
     """A process that is ready to start."""
 
-    seat: Seat
+    placement: Placement
     server: Server  # with no blank left
     folder: Path  # its DIR
     address: str
     port: int
+
+    @property
+    def name(self) -> str:
+        return self.placement.name
 
     @property
     def url(self) -> str:
@@ -60,7 +65,7 @@ class Placed:
 
     @property
     def mpi(self) -> bool:
-        return self.seat.ranks > 1 and bool(self.server.span and self.server.span.mpi)
+        return self.placement.ranks > 1 and bool(self.server.span and self.server.span.mpi)
 
 
 def _nodes_spanned(server: Server, gpus_per_node: int) -> int:
@@ -73,76 +78,89 @@ def _nodes_spanned(server: Server, gpus_per_node: int) -> int:
     return nodes
 
 
-def seats_of(launch: Launch, gpus_per_node: int) -> list[Seat]:
-    """Each worker goes to the first node with room. Routers and services go to the first node."""
+def placements_of(launch: Launch, gpus_per_node: int) -> list[Placement]:
+    """Put each worker on the first node with room. Routers and services go to the first node."""
     used: list[int] = []
-    seats = []
+    placements = []
     for server in launch.servers:
         for replica in range(server.replicas):
             ranks = _nodes_spanned(server, gpus_per_node) if server.gpus > gpus_per_node else 1
             share = server.gpus // ranks
             for rank in range(ranks):
                 node = next((node for node, taken in enumerate(used) if taken + share <= gpus_per_node), len(used))
-                used += [0] * (node + 1 - len(used))
-                seats.append(Seat(server, replica, rank, ranks, node, range(used[node], used[node] + share)))
+                if node == len(used):
+                    used.append(0)
+                placements.append(Placement(server, replica, rank, ranks, node, range(used[node], used[node] + share)))
                 used[node] += share
-    return seats
+    return placements
 
 
-def gpus_by_node(seats: Sequence[Seat]) -> list[int]:
-    nodes = range(1 + max(seat.node for seat in seats))
-    return [sum(len(seat.gpus) for seat in seats if seat.node == node) for node in nodes]
+def gpus_by_node(placements: Sequence[Placement]) -> list[int]:
+    nodes = range(1 + max(placement.node for placement in placements))
+    return [sum(len(placement.gpus) for placement in placements if placement.node == node) for node in nodes]
 
 
 class _Blanks:
-    def __init__(self, seats: Sequence[Seat], nodes: Sequence[Node], folder: Path, internal: Collection[str]) -> None:
-        self._seats = {(seat.server.role.upper(), seat.replica, seat.rank): seat for seat in seats}
+    def __init__(
+        self, placements: Sequence[Placement], nodes: Sequence[Node], folder: Path, internal: Collection[str]
+    ) -> None:
+        self._seats = {
+            (placement.server.role.upper(), placement.replica, placement.rank): placement for placement in placements
+        }
         self._nodes, self._folder, self._internal = nodes, folder, internal
         self._ports: dict[tuple[str, str], int] = {}
 
-    def _peer(self, seat: Seat, rank: int) -> Seat:
-        return self._seats[seat.server.role.upper(), seat.replica, rank]
+    def _peer(self, placement: Placement, rank: int) -> Placement:
+        return self._seats[placement.server.role.upper(), placement.replica, rank]
 
-    def _port(self, seat: Seat, name: str) -> str:
-        if (seat.name, name) not in self._ports:
-            self._ports[seat.name, name] = self._nodes[seat.node].free_port()
-        return str(self._ports[seat.name, name])
+    def _port(self, placement: Placement, name: str) -> str:
+        if (placement.name, name) not in self._ports:
+            self._ports[placement.name, name] = self._nodes[placement.node].free_port()
+        return str(self._ports[placement.name, name])
 
-    def _followers(self, seat: Seat) -> str:
-        followers = (self._peer(seat, rank) for rank in range(1, seat.ranks))
+    def _followers(self, placement: Placement) -> str:
+        followers = (self._peer(placement, rank) for rank in range(1, placement.ranks))
         return ",".join(f"{self.value(peer, 'ADDRESS')}:{self.value(peer, 'PORT')}" for peer in followers)
 
-    def value(self, seat: Seat, name: str) -> str:
+    def value(self, placement: Placement, name: str) -> str:
         if (found := _REFERENCE.fullmatch(name)) and (other := self._seats.get((found[1], int(found[2]), 0))):
             return self.value(other, found[3])
         if name == "PORT":
-            return self._port(seat, name)
+            return self._port(placement, name)
         if name.endswith("_PORT") and not found:
-            return self._port(self._peer(seat, 0), name)
+            return self._port(self._peer(placement, 0), name)
         if name == "FOLLOWERS":
-            return self._followers(seat)
-        alone, own = len(self._nodes) == 1, self._nodes[seat.node].address
-        address, leader = (LOOPBACK, LOOPBACK) if alone else (own, self._nodes[self._peer(seat, 0).node].address)
-        host = address if seat.server.role in self._internal else own
-        known = {"HOST": host, "ADDRESS": address, "LEADER_ADDRESS": leader, "DIR": self._folder / seat.name}
-        return str((known | {"NODES": seat.ranks, "NODE_RANK": seat.rank}).get(name, f"@@{name}@@"))
+            return self._followers(placement)
+        alone, own = len(self._nodes) == 1, self._nodes[placement.node].address
+        address, leader = (LOOPBACK, LOOPBACK) if alone else (own, self._nodes[self._peer(placement, 0).node].address)
+        host = address if placement.server.role in self._internal else own
+        known = {"HOST": host, "ADDRESS": address, "LEADER_ADDRESS": leader, "DIR": self._folder / placement.name}
+        return str((known | {"NODES": placement.ranks, "NODE_RANK": placement.rank}).get(name, f"@@{name}@@"))
 
-    def placed(self, seat: Seat) -> Placed:
-        server = seat.server
-        if server.span and seat.ranks > 1:
-            server = replace(server, argv=server.span.follower if seat.rank else server.span.leader)
+    def placed(self, placement: Placement) -> PlacedServer:
+        server = placement.server
+        if server.span and placement.ranks > 1:
+            server = replace(server, argv=server.span.follower if placement.rank else server.span.leader)
         names = BLANK.findall("\n".join([*server.argv, *server.env.values(), *server.files.values()]))
-        filled = server.filled({name: self.value(seat, name) for name in names})
-        return Placed(seat, filled, self._folder / seat.name, self.value(seat, "HOST"), int(self.value(seat, "PORT")))
+        filled = server.filled({name: self.value(placement, name) for name in names})
+        return PlacedServer(
+            placement,
+            filled,
+            self._folder / placement.name,
+            self.value(placement, "HOST"),
+            int(self.value(placement, "PORT")),
+        )
 
 
-def ports_by_node(seats: Sequence[Seat]) -> list[int]:
-    """How many free ports each node must offer."""
-    counters = [itertools.count() for _ in gpus_by_node(seats)]
-    place(seats, [Node("", "", counter.__next__) for counter in counters], Path())
+def ports_by_node(placements: Sequence[Placement]) -> list[int]:
+    """Count the free ports that each node must offer."""
+    counters = [itertools.count() for _ in gpus_by_node(placements)]
+    place(placements, [Node("", "", counter.__next__) for counter in counters], Path())
     return list(map(next, counters))
 
 
-def place(seats: Sequence[Seat], nodes: Sequence[Node], folder: Path, internal: Collection[str] = ()) -> list[Placed]:
-    """Only other servers connect to those of the `internal` roles."""
-    return list(map(_Blanks(seats, nodes, folder, internal).placed, seats))
+def place(
+    placements: Sequence[Placement], nodes: Sequence[Node], folder: Path, internal: Collection[str] = ()
+) -> list[PlacedServer]:
+    """Fill in every process's blanks. Only other servers connect to those of the `internal` roles."""
+    return list(map(_Blanks(placements, nodes, folder, internal).placed, placements))

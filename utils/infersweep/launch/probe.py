@@ -1,9 +1,17 @@
-"""Runs on each allocated node before a boot: checks that its GPUs are free, and says what the launcher must know."""
+"""What the Slurm launcher runs on its nodes, as `python -m infersweep.launch.probe` with one of:
+
+REQUESTS                    before a boot: check that the GPUs are free, and print a NodeReport
+taken-ports PORTS TAG...    once it is ready: print the ports on which somebody else listens
+remove-shared-memory MARK   afterwards
+
+REQUESTS and PORTS are JSON objects, by node.
+"""
 
 import json
 import os
 import socket
 import sys
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -12,14 +20,13 @@ import psutil
 from infersweep.core.errors import InfersweepError
 from infersweep.gpu.devices import NoDriverError, require_gpus
 from infersweep.gpu.idle import require_idle, require_no_unwatched_gpu
-from infersweep.launch.ports import free_port, this_node
-from infersweep.launch.shared_memory import require_shared_memory
+from infersweep.launch.node import free_port, remove_shared_memory, require_shared_memory, taken_here
 
 MARK = "infersweep-node "
 
 
 @dataclass(frozen=True)
-class Question:
+class ProbeRequest:
     folder: str
     vendor: str | None
     interface: str | None
@@ -30,7 +37,7 @@ class Question:
 
 
 @dataclass
-class Facts:
+class NodeReport:
     name: str
     refusal: str | None = None
     address: str | None = None
@@ -51,57 +58,75 @@ def _address(interface: str) -> str:
 
 
 def _share_without_driver(places: list[int], vendor: str | None) -> dict[str, str]:
-    """A share of the list that Slurm gave this job."""
+    """Return the variables that show a process its share of the GPUs that Slurm gave this job."""
     variable = "ROCR_VISIBLE_DEVICES" if vendor == "amd" else "CUDA_VISIBLE_DEVICES"
     given = os.environ.get(variable, "").split(",")
     chosen = ",".join(given[place] if place < len(given) and given[place] else str(place) for place in places)
+    if vendor != "amd":
+        return {variable: chosen}
     left = ",".join(map(str, range(len(places))))
-    return ({"HIP_VISIBLE_DEVICES": left, "CUDA_VISIBLE_DEVICES": left} if vendor == "amd" else {}) | {variable: chosen}
+    return {"HIP_VISIBLE_DEVICES": left, "CUDA_VISIBLE_DEVICES": left, variable: chosen}
 
 
-def _find_gpus(question: Question, facts: Facts) -> None:
+def _find_gpus(request: ProbeRequest, report: NodeReport) -> None:
     try:
         gpus = require_gpus()
     except NoDriverError as error:
-        require_no_unwatched_gpu(question.vendor, error)
-        facts.why_no_gpu = f"none: {error}"
-        facts.visibility = [_share_without_driver(places, question.vendor) for places in question.shares]
+        require_no_unwatched_gpu(request.vendor, error)
+        report.why_no_gpu = f"none: {error}"
+        report.visibility = [_share_without_driver(places, request.vendor) for places in request.shares]
         return
     if gpus.vendor == "amd" and "ROCR_VISIBLE_DEVICES" in os.environ:
         # Slurm writes one list into every vendor's variable, and ROCm would apply them one on top of the other.
         gpus = require_gpus({"ROCR_VISIBLE_DEVICES": os.environ["ROCR_VISIBLE_DEVICES"]})
-    devices = gpus.devices[: question.gpus]
-    if len(devices) < question.gpus:
-        raise InfersweepError(f"the job needs {question.gpus} GPUs here and sees {len(devices)}; check `gpus-per-node`")
+    devices = gpus.devices[: request.gpus]
+    if len(devices) < request.gpus:
+        raise InfersweepError(f"the job needs {request.gpus} GPUs here and sees {len(devices)}; check `gpus-per-node`")
     require_idle(devices)
-    facts.visibility = [gpus.visibility([devices[place] for place in places]) for places in question.shares]
-    facts.uuids = [device.uuid for device in devices]
-    facts.gpus, facts.driver = [device.name for device in devices], gpus.driver
+    report.visibility = [gpus.visibility([devices[place] for place in places]) for places in request.shares]
+    report.uuids = [device.uuid for device in devices]
+    report.gpus, report.driver = [device.name for device in devices], gpus.driver
 
 
-def _answer(question: Question, facts: Facts) -> None:
-    if not Path(question.folder).is_dir():
-        raise InfersweepError(f"{question.folder} is not visible from here; put --out on a shared file system")
-    if question.vendor == "none":
-        facts.why_no_gpu = "none: its fleet says `vendor: none`"
-        facts.visibility = [{} for _ in question.shares]
+def _inspect(request: ProbeRequest, report: NodeReport) -> None:
+    if not Path(request.folder).is_dir():
+        raise InfersweepError(f"{request.folder} is not visible from here; put --out on a shared file system")
+    if request.vendor == "none":
+        report.why_no_gpu = "none: its fleet says `vendor: none`"
+        report.visibility = [{} for _ in request.shares]
     else:
-        _find_gpus(question, facts)
-    if question.shared_memory_gb:
-        require_shared_memory(question.shared_memory_gb)
-    facts.address = _address(question.interface) if question.interface else None
-    facts.ports = [free_port() for _ in range(question.ports)]
+        _find_gpus(request, report)
+    if request.shared_memory_gb:
+        require_shared_memory(request.shared_memory_gb)
+    report.address = _address(request.interface) if request.interface else None
+    report.ports = [free_port() for _ in range(request.ports)]
 
 
-def _main(questions_json: str) -> None:
-    questions = json.loads(questions_json)  # by node
-    facts = Facts(this_node(questions))
+def _this_node(nodes: Collection[str]) -> str:
+    """Say which of a Slurm step's nodes we run on."""
+    return os.environ.get("SLURMD_NODENAME") or list(nodes)[int(os.environ.get("SLURM_NODEID", 0))]
+
+
+def _print_report(requests_json: str) -> None:
+    requests = json.loads(requests_json)
+    report = NodeReport(_this_node(requests))
     try:
-        _answer(Question(**questions[facts.name]), facts)
+        _inspect(ProbeRequest(**requests[report.name]), report)
     except InfersweepError as error:
-        facts.refusal = str(error)
-    print(MARK + json.dumps(asdict(facts)))
+        report.refusal = str(error)
+    print(MARK + json.dumps(asdict(report)))
+
+
+def _main(command: str, *arguments: str) -> None:
+    if command == "taken-ports":
+        ports = json.loads(arguments[0])
+        node = _this_node(ports)
+        print(*(f"{node}:{port}" for port in taken_here(ports[node], arguments[1:])))
+    elif command == "remove-shared-memory":
+        remove_shared_memory(*arguments)
+    else:
+        _print_report(command)
 
 
 if __name__ == "__main__":
-    _main(sys.argv[1])
+    _main(*sys.argv[1:])

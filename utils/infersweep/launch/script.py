@@ -1,5 +1,6 @@
 """Running a site's own launch script, and taking in what it leaves in the checkout."""
 
+import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -18,16 +19,19 @@ from infersweep.core.leases import leased
 from infersweep.core.messages import warn
 from infersweep.core.names import safe_name
 from infersweep.core.point import Kind, MultiNode, hardware_of
+from infersweep.core.repository import Repository
 from infersweep.core.result import Reason
+from infersweep.core.secrets import without_secrets
 from infersweep.core.stored import digest
 from infersweep.engines.failures import failure_reason
 from infersweep.gpu.devices import detect
 from infersweep.gpu.idle import require_idle
-from infersweep.launch.base import Site
+from infersweep.launch.artifacts import LOG_ARCHIVE, copy_file, is_log, is_plain_file
+from infersweep.launch.base import Delegate, Site
 from infersweep.launch.docker import labelling_docker
-from infersweep.launch.intake import LOG_ARCHIVE, copy_file, is_log, is_plain_file
-from infersweep.launch.scheduler import JOB_LEASE, cancel_jobs, queued
-from infersweep.launch.script_env import result_filename, runner_variables, script_variables
+from infersweep.launch.fleet import Fleet, Prerequisite
+from infersweep.launch.script_env import TOPOLOGY_VARIABLES, needs_modal, result_filename, script_variables
+from infersweep.launch.slurm_commands import JOB_LEASE, SLURM_CREDENTIAL, cancel_jobs, queued
 
 PRODUCER_STAMP = "power-producer-sha.txt"
 _LOGS = ("server.log", "gpu_metrics*", "LOGS/**/*", LOG_ARCHIVE, PRODUCER_STAMP)
@@ -41,11 +45,14 @@ _COMMON_NAMES = ("results/*.log", "results/*_config.json")
 _COMMON_EVAL_NAMES = ("results*.json", "sample*.jsonl")
 _USES_SLURM = re.compile(rb"^(?![ \t]*#).*\b(salloc|sbatch|srun|squeue|srtctl)\b", re.MULTILINE)
 _USES_DOCKER = re.compile(rb"^(?![ \t]*#).*\bdocker\b", re.MULTILINE)
+_SECRETS = ("HF_TOKEN", SLURM_CREDENTIAL)
+_MODAL_SECRETS = ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET")
+_PASS_ENV = re.compile(r"^[ \t]*#[ \t]*pass-env:(.*)", re.MULTILINE)
 _LATE_FILE_S = 10  # a network file system may show a node's file after its job has ended
 
 
 class _Checkout:
-    """Scripts write fixed names into the checkout. Only what this run of one wrote or changed is its own."""
+    """The files that one run of a script wrote or changed in the checkout, under its fixed names."""
 
     def __init__(self, root: Path, job: Job, name: str) -> None:
         self._root, result, evaluates = root, f"{escape(name)}*.json", job.kind is Kind.EVAL
@@ -71,14 +78,14 @@ class _Checkout:
         return {path for path in written if copy_file(path, folder / path.relative_to(self._root))}
 
     def move_to(self, folder: Path) -> None:
-        """A file that was there before, or that may be somebody else's, is only copied."""
+        """Move the files. One that was there before, or that may be somebody else's, is only copied."""
         for path in self.copy_to(folder).intersection(self._stamps(self._own)).difference(self._before):
             with suppress(OSError):  # a container may have left it to root
                 path.unlink()
 
 
 def _slurm_jobs_cancelled(runner_name: str) -> AbstractContextManager[object]:
-    """Cancels afterwards the jobs that begin inside the block under the runner's name, which scripts give them."""
+    """Cancel afterwards the jobs that begin inside the block under the runner's name, which scripts give them."""
     if not shutil.which("squeue") or runner_name != safe_name(runner_name):
         return nullcontext()
     try:
@@ -87,6 +94,18 @@ def _slurm_jobs_cancelled(runner_name: str) -> AbstractContextManager[object]:
         warn(f"Slurm jobs that the script forgets will not be cancelled: {error}")
         return nullcontext()
     return leased(JOB_LEASE, runner_name, partial(cancel_jobs, spare=earlier))
+
+
+def _runner_variables(job: Job, script: Path) -> dict[str, str]:
+    """Return the runner's own environment, with those of its secrets that the contract or the script asks for."""
+    text = script.read_text(errors="replace")
+    asked = [name for line in _PASS_ENV.findall(text) for name in re.findall(r"\w+", line)]
+    on_modal = needs_modal(job) or (job.kind is Kind.EVAL and os.environ.get("EVAL_FRAMEWORK") == "swebench")
+    env = without_secrets(os.environ, [*_SECRETS, *asked, *(_MODAL_SECRETS if on_modal else ())])
+    for name in sorted(os.environ.keys() - env.keys() - set(_MODAL_SECRETS)):
+        if re.search(rf"\b{re.escape(name)}\b", text):
+            warn(f"{script.name} does not get the secret {name}; if it needs it, add the line `# pass-env: {name}`")
+    return {name: value for name, value in env.items() if not TOPOLOGY_VARIABLES.fullmatch(name)}
 
 
 def _require_idle_host(job: Job) -> None:
@@ -100,42 +119,42 @@ class ScriptRun:
     script: Path
     child: Child
     checkout: _Checkout
-    site: Site
+    context: Site
 
     def wait(self, timeout_s: float) -> bool:
-        """Whether it succeeded within the time."""
-        succeeded = self.site.wait_for(self.child, timeout_s) == 0
+        """Wait for the script, and say whether it succeeded within the time."""
+        succeeded = self.context.wait_for(self.child, timeout_s) == 0
         if succeeded:
             children.wait_until(self.checkout.has_result, _LATE_FILE_S)
         return succeeded
 
     def failure(self, code: str) -> Callable[[], Reason]:
-        """Its state now, with the cause in the logs, which are read later, once they are in the site's folder."""
-        folder, name = self.site.folder, self.script.name
-        state, last_words = f"{name} {self.child.state()}", f"{name} {self.child.obituary()}"
+        """Note its state now, and return a function that adds the cause, once the logs are in the boot's folder."""
+        folder, name = self.context.folder, self.script.name
+        state, exit_summary = f"{name} {self.child.state()}", f"{name} {self.child.obituary()}"
 
         def reason() -> Reason:
             logs = [folder / "server.log", *sorted(folder.glob("results/*.log")), self.child.log]
-            return failure_reason(code, self.site.causes, dict.fromkeys(logs, 0), state, last_words)
+            return failure_reason(code, self.context.causes, dict.fromkeys(logs, 0), state, exit_summary)
 
         return cache(reason)
 
     def copy_files(self, *, logs: bool = True) -> None:
-        """For a script that is still running. Stopping it may take longer than we are given."""
-        self.checkout.copy_to(self.site.folder, logs=logs)
+        """Copy what a script has written so far. Stopping it may take longer than we are given."""
+        self.checkout.copy_to(self.context.folder, logs=logs)
 
 
 @contextmanager
-def started_script(job: Job, script: Path, root: Path, site: Site, require_power: bool) -> Iterator[ScriptRun]:
-    """It runs in the checkout, one at a time. Leaving the block stops it, and moves its files to the site's folder."""
+def started_script(job: Job, script: Path, root: Path, context: Site, require_power: bool) -> Iterator[ScriptRun]:
+    """Start a script, one at a time in a checkout. Leaving the block stops it, and collects its files."""
     children.require_program("bash")
-    text, log = script.read_bytes(), site.folder / "script.log"
-    env = runner_variables(job, script) | script_variables(job, root, site.runner_name, require_power)
-    with site.locked(cache_dir() / "locks" / digest(str(root.resolve()))), ExitStack() as stack:
-        checkout = _Checkout(root, job, result_filename(job, site.runner_name))
-        stack.callback(checkout.move_to, site.folder)
+    text, log = script.read_bytes(), context.folder / "script.log"
+    env = _runner_variables(job, script) | script_variables(job, root, context.runner_name, require_power)
+    with context.locked(cache_dir() / "locks" / digest(str(root.resolve()))), ExitStack() as stack:
+        checkout = _Checkout(root, job, result_filename(job, context.runner_name))
+        stack.callback(checkout.move_to, context.folder)
         if _USES_SLURM.search(text):
-            stack.enter_context(_slurm_jobs_cancelled(site.runner_name))
+            stack.enter_context(_slurm_jobs_cancelled(context.runner_name))
         else:
             _require_idle_host(job)
         if _USES_DOCKER.search(text):
@@ -143,4 +162,14 @@ def started_script(job: Job, script: Path, root: Path, site: Site, require_power
         argv = ["bash", str(script)]
         stack.callback(copy_file, log, log)  # `set -x` also prints the secrets that the script itself sets
         child = stack.enter_context(Child(argv, log, env=env, inherit_env=False, cwd=root))
-        yield ScriptRun(script, child, checkout, site)
+        yield ScriptRun(script, child, checkout, context)
+
+
+class ScriptFleet(Fleet):
+    prerequisites = (Prerequisite("script", ("bash", "-c", "echo bash $BASH_VERSION")),)
+
+    def launcher(self, job: Job, repository: Repository) -> Delegate:
+        return Delegate(self, repository)
+
+
+FLEET = ScriptFleet

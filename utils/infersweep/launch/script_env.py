@@ -7,15 +7,12 @@ from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import AGENTIC_MAX_FAILED_SHARE, Job
-from infersweep.core.messages import warn
 from infersweep.core.names import flag, result_name
 from infersweep.core.point import Agentic, Component, FixedLength, Kind, MultiNode, Parallelism, Point, Role
-from infersweep.core.secrets import without_secrets
-from infersweep.launch.scheduler import SLURM_CREDENTIAL
 
 _SIZES = ("TP", "PP_SIZE", "DCP_SIZE", "PCP_SIZE")
 # A script branches on these, so one that the job does not set must not come from the runner's shell either.
-_OF_ONE_SHAPE = re.compile(
+TOPOLOGY_VARIABLES = re.compile(
     r"(PREFILL_|DECODE_)?(TP|(PP|DCP|PCP)_SIZE|EP|EP_SIZE|DP_ATTN|DP_ATTENTION|NUM_WORKERS|HARDWARE)"
     r"|CONC|CONC_LIST|EVAL_CONC|GPU_COUNT|IS_MULTINODE|CONFIG_FILE"
 )
@@ -23,13 +20,10 @@ _OF_ONE_SHAPE = re.compile(
 _RESERVED = re.compile(
     r"BASH\w*|ENV|SHELLOPTS|PS4|PROMPT_COMMAND|IFS|PATH|LD_PRELOAD|LD_AUDIT|RESULT_FILENAME|GITHUB_\w+"
 )
-_SECRETS = ("HF_TOKEN", SLURM_CREDENTIAL)
-_MODAL_SECRETS = ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET")
-_PASS_ENV = re.compile(r"^[ \t]*#[ \t]*pass-env:(.*)", re.MULTILINE)
 
 
 def free_form_settings(job: Job) -> dict[str, str]:
-    """A multi-node row's additional settings."""
+    """Return a multi-node row's additional settings, refusing those that could steer the shell."""
     topology = job.deployment.topology
     settings = topology.settings if isinstance(topology, MultiNode) else {}
     for name in settings:
@@ -47,17 +41,17 @@ def _as_json(component: Component | None) -> str:
 
 
 def _identity(point: Point) -> dict[str, object]:
-    what = point.deployment
+    deployment = point.deployment
     return {
         "EXP_NAME": point.exp_name,
         "RECIPE_FINGERPRINT": point.recipe_fingerprint,
-        "IMAGE": what.image,
-        "MODEL": what.model,
-        "MODEL_PREFIX": what.model_prefix,
-        "FRAMEWORK": what.framework,
-        "PRECISION": what.precision,
-        "SPEC_DECODING": what.spec_decoding,
-        "DISAGG": flag(isinstance(what.topology, MultiNode) and what.topology.disagg),
+        "IMAGE": deployment.image,
+        "MODEL": deployment.model,
+        "MODEL_PREFIX": deployment.model_prefix,
+        "FRAMEWORK": deployment.framework,
+        "PRECISION": deployment.precision,
+        "SPEC_DECODING": deployment.spec_decoding,
+        "DISAGG": flag(isinstance(deployment.topology, MultiNode) and deployment.topology.disagg),
         "RUNNER_TYPE": point.runner,
     }
 
@@ -85,16 +79,17 @@ def _workload(job: Job) -> dict[str, object]:
 
 
 def _kv_cache(point: Point) -> dict[str, object]:
-    what, offload = point.deployment, point.deployment.kv_offload
-    several = what.topology if isinstance(what.topology, MultiNode) else None
-    agentic = isinstance(point.workload, Agentic)
+    deployment, offload = point.deployment, point.deployment.kv_offload
+    multi_node = deployment.topology if isinstance(deployment.topology, MultiNode) else None
+    without_offload = "none" if isinstance(point.workload, Agentic) else ""
+    default_dram_gb = 600 if multi_node else 0
     return {
-        "KV_OFFLOADING": "dram" if offload else "none" if agentic else "",
+        "KV_OFFLOADING": "dram" if offload else without_offload,
         "KV_OFFLOAD_BACKEND": offload.backend.name if offload else "",
         "KV_OFFLOAD_BACKEND_METADATA": _as_json(offload.backend if offload else None),
-        "ROUTER_METADATA": _as_json(what.router),
-        "KV_P2P_TRANSFER": (several and several.kv_p2p_transfer) or "",
-        "TOTAL_CPU_DRAM_GB": offload.dram_gb if offload else 600 if several else 0,
+        "ROUTER_METADATA": _as_json(deployment.router),
+        "KV_P2P_TRANSFER": (multi_node and multi_node.kv_p2p_transfer) or "",
+        "TOTAL_CPU_DRAM_GB": offload.dram_gb if offload else default_dram_gb,
     }
 
 
@@ -151,17 +146,5 @@ def script_variables(job: Job, checkout: Path, runner_name: str, require_power: 
 
 
 def needs_modal(job: Job) -> bool:
-    """SWE-bench runs its sandboxes there. A recipe chooses it by name or by path."""
+    """Whether the job is SWE-bench, which runs its sandboxes on Modal. A recipe chooses it by name or by path."""
     return "swebench" in Path(job.points[0].load.evals.get("task", "")).name
-
-
-def runner_variables(job: Job, script: Path) -> dict[str, str]:
-    """The runner's own environment, with those of its secrets that the contract or the script asks for."""
-    text = script.read_text(errors="replace")
-    asked = [name for line in _PASS_ENV.findall(text) for name in re.findall(r"\w+", line)]
-    on_modal = needs_modal(job) or (job.kind is Kind.EVAL and os.environ.get("EVAL_FRAMEWORK") == "swebench")
-    env = without_secrets(os.environ, [*_SECRETS, *asked, *(_MODAL_SECRETS if on_modal else ())])
-    for name in sorted(os.environ.keys() - env.keys() - set(_MODAL_SECRETS)):
-        if re.search(rf"\b{re.escape(name)}\b", text):
-            warn(f"{script.name} does not get the secret {name}; if it needs it, add the line `# pass-env: {name}`")
-    return {name: value for name, value in env.items() if not _OF_ONE_SHAPE.fullmatch(name)}

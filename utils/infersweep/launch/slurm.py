@@ -1,234 +1,407 @@
-"""Servers as steps of one Slurm allocation, on one node or many, with or without containers."""
+"""Servers as steps of one Slurm allocation, on one node or many, as plain processes or in enroot's containers."""
 
 import json
 import os
+import re
+import struct
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import ClassVar, Literal
 
 from infersweep.core import children
 from infersweep.core.children import Child
-from infersweep.core.errors import InfersweepError
+from infersweep.core.errors import Fault, InfersweepError
+from infersweep.core.files import expand_path
 from infersweep.core.job import Job
 from infersweep.core.launch import Launch
+from infersweep.core.leases import leased, unique_name
 from infersweep.core.messages import say, warn
+from infersweep.core.point import Point, hardware_of
+from infersweep.core.repository import Repository
 from infersweep.core.result import Environment
+from infersweep.core.yamlfile import Document
+from infersweep.formats.srt_slurm import SrtSlurmSettings, recipe_faults
 from infersweep.gpu import sampler
-from infersweep.launch import ports, probe, shared_memory
-from infersweep.launch.base import Launcher, Running, Site, engine_env, launch_of
-from infersweep.launch.containers import mounts_of, prepare_model_cache, split_secrets, with_model_cache
+from infersweep.gpu.devices import Gpus
+from infersweep.launch import probe
+from infersweep.launch.base import Delegate, Launcher, Running, Site, launch_of
 from infersweep.launch.deploy import Started, deploy
-from infersweep.launch.enroot import image_file, imported, is_whole, pyxis_options
-from infersweep.launch.fleet import Fleet, SlurmSettings
-from infersweep.launch.identity import engine_version, files_identity, model_revision
+from infersweep.launch.fleet import Fleet, Mount, Prerequisite, docker_name, faults_without_containers, split_secrets
+from infersweep.launch.inputs import engine_version, files_identity, model_revision
 from infersweep.launch.labels import NO_IMAGE, Found, require_labels
-from infersweep.launch.layout import Node, Placed, Seat, gpus_by_node, ports_by_node, seats_of
-from infersweep.launch.scheduler import (
+from infersweep.launch.layout import Node, PlacedServer, Placement, gpus_by_node, placements_of, ports_by_node
+from infersweep.launch.node import LOOPBACK, is_this_host, mark_from_now
+from infersweep.launch.slurm_commands import (
+    JOB_LEASE,
     SLURM_CREDENTIAL,
     SLURM_PROGRAMS,
     Allocation,
+    SlurmSettings,
     address_of,
     allocate,
-    ask_slurm,
+    cancel_jobs,
+    partition_hardware,
+    queue_options,
     require_slurm,
+    run_slurm,
     slurm_child,
 )
 
+_IMPORT_TIMEOUT_S = 7200
+_SUPERBLOCK = struct.Struct("<4s36xQ")  # the magic number, and the bytes that the file system uses
+_SLURM = Prerequisite("slurm", ("sinfo", "--noheader", "--format", "%v"), SLURM_PROGRAMS)
+_ENROOT = Prerequisite("enroot", ("enroot", "version"))
 _PROBE_TIMEOUT_S = 600
-_SURVEY_LIMIT_MIN = 12  # the probe's time, and short enough for the gaps between others' jobs
+_PROBE_JOB_MIN = 12  # the probe's time, and short enough for the gaps between others' jobs
 _CONNECT = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2])), timeout=5)"
-# What each fleet's nodes last said, so that a run queues at most once for the asking.
-_last_seen: dict[tuple[str, SlurmSettings], Sequence[probe.Facts]] = {}
-_surveying = threading.Lock()
 
 
 @dataclass(frozen=True)
-class _Steps:
-    fleet: Fleet
+class EnrootSettings:
+    images: str
+    import_on: Literal["here", "node"] = "here"
+
+
+@dataclass
+class _LastProbe:
+    """What a fleet's nodes last reported, so that a run queues at most once only to ask them."""
+
+    reports: Sequence[probe.NodeReport] = ()
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlurmFleet(Fleet):
+    kind: str = "slurm"
     slurm: SlurmSettings
+    enroot: EnrootSettings | None = None
+    srt_slurm: SrtSlurmSettings | None = None
+
+    prerequisites = (_SLURM, _ENROOT)
+    removers: ClassVar = {JOB_LEASE: cancel_jobs}
+
+    @cached_property
+    def last_probe(self) -> _LastProbe:
+        return _LastProbe()
+
+    def launcher(self, job: Job, repository: Repository) -> Launcher | Delegate:
+        if self.srt_slurm and job.first.config_file:
+            from infersweep.launch.srt_slurm import srt_slurm_launcher
+
+            return srt_slurm_launcher(self, job, repository)
+        return SlurmLauncher(self)
+
+    def own_prerequisites(self) -> tuple[Prerequisite, ...]:
+        return (_SLURM, _ENROOT) if self.enroot and self.enroot.import_on == "here" else (_SLURM,)
+
+    def missing_here(self, gpus: Gpus | None, thorough: bool) -> list[str]:
+        """Look for srt-slurm. The GPUs are on other nodes, so only a boot can check those."""
+        if thorough and self.srt_slurm:
+            from infersweep.launch.srt_slurm import pinned_srtctl
+
+            try:
+                pinned_srtctl(self)
+            except InfersweepError as error:
+                return [f"srt-slurm ({error})"]
+        return []
+
+    @classmethod
+    def file_faults(cls, document: Document) -> Iterator[Fault]:
+        if "slurm" not in document.data:
+            yield document.fault(["kind"], 'a slurm fleet needs a "slurm" section with "gpus-per-node"')
+        if "enroot" not in document.data:
+            yield from faults_without_containers(document)
+            if "srt-slurm" in document.data:
+                yield document.fault(["srt-slurm"], 'srt-slurm runs containers; add an "enroot" section')
+
+    def point_faults(self, points: Iterable[Point], repository: Repository) -> Iterable[Fault]:
+        """Hold srt-slurm's recipes to the rows of the hardware after which this fleet is named."""
+        own = (point for point in points if hardware_of(point.runner) == hardware_of(self.name))
+        return recipe_faults(own, repository, self.srt_slurm) if self.srt_slurm else ()
+
+
+FLEET = SlurmFleet
+
+
+def image_file(enroot: EnrootSettings, image: str) -> Path:
+    """Name an image's file as InferenceX does, so that a site's imported images are used as they are."""
+    if image.endswith(".sqsh"):
+        return expand_path(image)
+    return expand_path(enroot.images) / f"{re.sub('[/:@]', '_', docker_name(image))}.sqsh"
+
+
+def _is_squashfs(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            magic, used = _SUPERBLOCK.unpack(file.read(_SUPERBLOCK.size))
+        return bool(magic == b"hsqs" and used <= path.stat().st_size)
+    except (OSError, struct.error):
+        return False
+
+
+def _uri(image: str) -> str:
+    """Spell an image for enroot, which wants a `#` after a registry. Docker knows one by its dot or port."""
+    name, _, digest = docker_name(image).partition("@")
+    if digest:  # enroot 3 reads what stands before an @ as a user. Every release takes a digest in the tag's place
+        name = f"{re.sub(r':[^/]*$', '', name)}:{digest}"
+    first, slash, rest = name.partition("/")
+    is_registry = slash and (re.search("[.:]", first) or first == "localhost")
+    if is_registry and first == "docker.io":  # that host is no registry; Docker itself goes to enroot's default
+        return f"docker://{rest}"
+    return f"docker://{first}{'#' if is_registry else slash}{rest}"
+
+
+def _import(fleet: SlurmFleet, image: str, out: Path, context: Site) -> None:
+    argv = ["enroot", "import", "--output", str(out), _uri(image)]
+    with ExitStack() as stack:
+        if fleet.enroot and fleet.enroot.import_on == "node":
+            name = stack.enter_context(leased(JOB_LEASE, unique_name(), cancel_jobs))
+            argv = ["srun", "--nodes=1", "--ntasks=1", f"--job-name={name}", *queue_options(fleet.slurm), *argv]
+        children.require_program(argv[0], "install it, or set `enroot.import-on: node` in the fleet")
+        # No engine runs here, and enroot's file of credentials may name any variable.
+        importing = slurm_child(argv, context.folder / "import.log", secrets=os.environ)
+        context.complete(f"the image {image} is missing: enroot import", importing, _IMPORT_TIMEOUT_S)
+
+
+def import_image(fleet: SlurmFleet, image: str, context: Site) -> Path:
+    """Return the image's file, imported once however many runs want it, before any GPU is allocated."""
+    assert fleet.enroot
+    path = image_file(fleet.enroot, image)
+    if _is_squashfs(path):
+        return path
+    if image.endswith(".sqsh"):
+        raise InfersweepError(f"{path} is missing, or is not a whole squashfs image")
+    partial = path.with_suffix(".partial")
+    try:
+        with context.locked(path.with_name(f"{path.name}.lock")), ExitStack() as stack:
+            if not _is_squashfs(path):
+                partial.unlink(missing_ok=True)  # enroot refuses to overwrite
+                stack.callback(partial.unlink, missing_ok=True)
+                fleet.require_room(path.parent)
+                say(f"importing {image}")
+                _import(fleet, image, partial, context)
+                partial.replace(path)
+    except OSError as error:
+        raise InfersweepError(f"cannot import {image} into {path.parent}: {error.strerror}") from None
+    return path
+
+
+def _pyxis_options(image: Path, mounts: Sequence[Mount]) -> list[str]:
+    """Build the options that pyxis adds to srun. What a server writes outside its mounts goes away with it."""
+    if bad := [mount for mount in mounts if re.search("[,:]", f"{mount.source}{mount.target}")]:
+        raise InfersweepError(f"pyxis cannot mount {bad[0].source}, whose path holds a comma or a colon; rename it")
+    pairs = ",".join(f"{mount.source}:{mount.target}{':ro' if mount.read_only else ''}" for mount in mounts)
+    fixed = ["--container-writable", "--no-container-entrypoint", "--no-container-mount-home"]
+    return [f"--container-image={image}", *fixed, *([f"--container-mounts={pairs}"] if mounts else [])]
+
+
+def _probe_argv(slurm: SlurmSettings, *arguments: str) -> list[str]:
+    return [slurm.python, "-m", probe.__name__, *arguments]
+
+
+@dataclass(frozen=True)
+class _JobSteps:
+    fleet: SlurmFleet
     job: Job
     image: Path | None
     allocation: Allocation
-    seats: Sequence[Seat]
-    facts: Sequence[probe.Facts]
+    placements: Sequence[Placement]
+    reports: Sequence[probe.NodeReport]
 
     @property
     def nodes(self) -> Sequence[Node]:
-        nodes = [Node(each.name, str(each.address), iter(each.ports).__next__) for each in self.facts]
-        is_here = len(nodes) == 1 and ports.is_this_host(nodes[0].address)
-        return [replace(nodes[0], address=ports.LOOPBACK)] if is_here else nodes
+        nodes = [Node(each.name, str(each.address), iter(each.ports).__next__) for each in self.reports]
+        is_here = len(nodes) == 1 and is_this_host(nodes[0].address)
+        return [replace(nodes[0], address=LOOPBACK)] if is_here else nodes
 
-    def _visibility(self, seat: Seat) -> dict[str, str]:
-        neighbours = [each for each in self.seats if each.node == seat.node]
-        return self.facts[seat.node].visibility[neighbours.index(seat)]
+    def _visibility(self, placement: Placement) -> dict[str, str]:
+        neighbours = [each for each in self.placements if each.node == placement.node]
+        return self.reports[placement.node].visibility[neighbours.index(placement)]
 
-    def _srun(self, process: Placed) -> list[str]:
-        seat, nodes = process.seat, self.allocation.nodes
+    def _srun(self, process: PlacedServer) -> list[str]:
+        placement, nodes = process.placement, self.allocation.nodes
         if not process.mpi:
-            return self.allocation.srun([nodes[seat.node]])
+            return self.allocation.srun([nodes[placement.node]])
         spanned = [
-            nodes[each.node] for each in self.seats if (each.server, each.replica) == (seat.server, seat.replica)
+            nodes[each.node]
+            for each in self.placements
+            if (each.server, each.replica) == (placement.server, placement.replica)
         ]
-        return [*self.allocation.srun(spanned, tasks_per_node=len(seat.gpus)), "--mpi=pmix"]
+        return [*self.allocation.srun(spanned, tasks_per_node=len(placement.gpus)), "--mpi=pmix"]
 
-    def start(self, process: Placed, log: Path) -> Child:
-        """Variables are set by `env` on the node, since Slurm and an image each overwrite some of what srun exports."""
-        plain, secrets = split_secrets(self.fleet.env_of(process.server) | self._visibility(process.seat))
+    def start(self, process: PlacedServer, log: Path) -> Child:
+        """Start a step. `env` sets its variables on the node: Slurm and an image overwrite some that srun exports."""
+        plain, secrets = split_secrets(self.fleet.env_of(process.server) | self._visibility(process.placement))
         settings = (f"{name}={value}" for name, value in plain.items())
         command = ["env", "-u", SLURM_CREDENTIAL, *settings, *process.server.argv]
         if self.image:
-            command = [*pyxis_options(self.image, mounts_of(self.fleet, self.job, process)), *command]
+            command = [*_pyxis_options(self.image, self.fleet.mounts_of(self.job, process)), *command]
         else:  # a cluster that tracks no cgroups loses sight of a daemon; a supervisor does not
-            command = children.supervised(command, self.slurm.python)
-        argv = [*self._srun(process), *self.slurm.srun_args, *command]
+            command = children.supervised(command, self.fleet.slurm.python)
+        argv = [*self._srun(process), *self.fleet.slurm.srun_args, *command]
         return slurm_child(argv, log, secrets, secrets=self.fleet.pass_env)
 
-    def listens(self, process: Placed) -> bool:
-        """Asked on its node, since it may listen on loopback."""
-        command = [self.slurm.python, "-c", _CONNECT, process.address, str(process.port)]
+    def listens(self, process: PlacedServer) -> bool:
+        """Ask on its node, since it may listen on loopback."""
+        command = [self.fleet.slurm.python, "-c", _CONNECT, process.address, str(process.port)]
         with suppress(InfersweepError):
-            ask_slurm(*self.allocation.srun([self.allocation.nodes[process.seat.node]]), *command)
+            run_slurm(*self.allocation.srun([self.allocation.nodes[process.placement.node]]), *command)
             return True
         return False
 
-    def taken_ports(self, started: Started) -> list[Placed]:
+    def taken_ports(self, started: Started) -> list[PlacedServer]:
         wanted: dict[str, list[int]] = defaultdict(list)
         for process, _ in started:
-            wanted[self.allocation.nodes[process.seat.node]].append(process.port)
-        command = [self.slurm.python, "-m", ports.__name__, json.dumps(wanted), *(child.tag for _, child in started)]
-        said = ask_slurm(*self.allocation.srun(list(wanted)), *command).split()
-        return [each for each, _ in started if f"{self.allocation.nodes[each.seat.node]}:{each.port}" in said]
+            wanted[self.allocation.nodes[process.placement.node]].append(process.port)
+        command = _probe_argv(self.fleet.slurm, "taken-ports", json.dumps(wanted), *(child.tag for _, child in started))
+        said = run_slurm(*self.allocation.srun(list(wanted)), *command).split()
+        return [each for each, _ in started if f"{self.allocation.nodes[each.placement.node]}:{each.port}" in said]
 
     def start_sampler(self, node: int, gpus: Sequence[int], out: Path, log: Path) -> Child | None:
-        if not (uuids := self.facts[node].uuids):
+        if not (uuids := self.reports[node].uuids):
             return None
-        command = [self.slurm.python, "-m", sampler.__name__, "--out", str(out), "--gpus", *(uuids[n] for n in gpus)]
+        command = [
+            self.fleet.slurm.python,
+            "-m",
+            sampler.__name__,
+            "--out",
+            str(out),
+            "--gpus",
+            *(uuids[n] for n in gpus),
+        ]
         return slurm_child([*self.allocation.srun([self.allocation.nodes[node]]), *command], log)
 
 
-def partition_hardware(slurm: SlurmSettings) -> str | None:
-    """The kinds of GPU that Slurm lists, such as gpu:h200:8: all that is known without an allocation."""
-    partition = [f"--partition={slurm.partition}"] if slurm.partition else []
-    try:
-        listed = ask_slurm("sinfo", "--noheader", "--format=%G", *partition)
-    except InfersweepError:
-        return None  # if the cluster is out of reach, the boot says so
-    return ",".join(sorted({line.partition("(")[0] for line in listed.split()} - {""})) or None
-
-
-def image_identity(fleet: Fleet, image: str) -> str | None:
+def image_identity(fleet: SlurmFleet, image: str) -> str | None:
     path = image_file(fleet.enroot, image) if fleet.enroot else None
-    return files_identity(path) if path and is_whole(path) else None
+    return files_identity(path) if path and _is_squashfs(path) else None
 
 
 class SlurmLauncher(Launcher):
-    def __init__(self, fleet: Fleet) -> None:
-        assert fleet.slurm  # `read_fleet` saw to it
-        self.fleet = with_model_cache(fleet) if fleet.enroot else fleet
-        self._slurm = fleet.slurm
+    fleet: SlurmFleet
+
+    def __init__(self, fleet: SlurmFleet) -> None:
+        self.fleet = fleet.with_container_cache() if fleet.enroot else fleet
+        self._slurm, self._last_probe = fleet.slurm, fleet.last_probe
         self.runs_image = bool(fleet.enroot)
-        self._nodes: Sequence[probe.Facts] = ()  # of the last boot or survey
+        self._reports: Sequence[probe.NodeReport] = ()  # of the last boot or survey
 
     def local_gpus(self, job: Job) -> None:
         return None
 
     def environment(self, job: Job) -> Environment:
-        env = engine_env(self.fleet, job)
+        env = self.fleet.engine_env(job)
         if self.fleet.enroot:
             version = image_identity(self.fleet, job.deployment.image)
         else:
             version = engine_version(job.launch.version_argv, env) if job.launch else None
         revision = model_revision(job, {**os.environ, **env})
-        gpu = ", ".join(sorted({name for node in self._nodes for name in node.gpus})) or None
-        driver = ", ".join(sorted({node.driver for node in self._nodes if node.driver})) or None
+        gpu = ", ".join(sorted({name for node in self._reports for name in node.gpus})) or None
+        driver = ", ".join(sorted({node.driver for node in self._reports if node.driver})) or None
         image = job.deployment.image if self.runs_image else NO_IMAGE
         hardware = partition_hardware(self._slurm)
         return Environment(self.fleet.name, hardware, driver, version, revision, image=image, gpu=gpu)
 
     def found(self, job: Job, gpus: tuple[str, ...] | None = None) -> Found:
-        if not self._nodes:
+        if not self._reports:
             return Found()
-        blind = [node for node in self._nodes if node.why_no_gpu][:1]
-        where = f"node {', '.join(node.name for node in blind or self._nodes)}"
+        blind = [node for node in self._reports if node.why_no_gpu][:1]
+        where = f"node {', '.join(node.name for node in blind or self._reports)}"
         if blind:
             return Found(where, (), blind[0].why_no_gpu)
-        return Found(where, [name for node in self._nodes for name in node.gpus])
+        return Found(where, [name for node in self._reports for name in node.gpus])
 
     def survey(self, job: Job, cancel: threading.Event) -> None:
-        """One node is taken as a job takes it, which is what the site is known to allow, and given back at once."""
-        with _surveying, TemporaryDirectory() as folder:
-            if not (known := _last_seen.get((self.fleet.name, self._slurm))):
+        """Take one node as a job takes it, which the site is known to allow, probe it, and give it back at once."""
+        with self._last_probe.lock, TemporaryDirectory() as folder:
+            if not (known := self._last_probe.reports):
                 require_slurm(*SLURM_PROGRAMS)
                 say(f"asking a node of {self.fleet.name} for its GPUs and its driver")
-                site, slurm = Site(Path(folder), self.fleet.name, cancel=cancel), self._slurm
-                short = replace(slurm, time_limit_min=min(slurm.time_limit_min, _SURVEY_LIMIT_MIN))
-                with allocate(short, 1, self._gpus_to_ask([1]), 1, site) as allocation:
-                    known = self._probe(allocation, [probe.Question("/", self.fleet.vendor, None, 1, [], 0)], site)
+                context, slurm = Site(Path(folder), self.fleet.name, cancel=cancel), self._slurm
+                short = replace(slurm, time_limit_min=min(slurm.time_limit_min, _PROBE_JOB_MIN))
+                with allocate(short, 1, self._gpus_to_allocate([1]), 1, context) as allocation:
+                    known = self._probe(
+                        allocation, [probe.ProbeRequest("/", self.fleet.vendor, None, 1, [], 0)], context
+                    )
             self._remember(known)
 
-    def _remember(self, nodes: Sequence[probe.Facts]) -> None:
-        self._nodes = _last_seen[self.fleet.name, self._slurm] = nodes
+    def _remember(self, nodes: Sequence[probe.NodeReport]) -> None:
+        self._reports = self._last_probe.reports = nodes
 
-    def _prepare(self, job: Job, site: Site) -> Path | None:
+    def _prepare(self, job: Job, context: Site) -> Path | None:
         require_slurm(*SLURM_PROGRAMS)
-        prepare_model_cache(self.fleet)
-        return imported(self.fleet, self.fleet.enroot, job.deployment.image, site) if self.fleet.enroot else None
+        self.fleet.prepare_model_cache()
+        return import_image(self.fleet, job.deployment.image, context) if self.fleet.enroot else None
 
-    def _questions(self, launch: Launch, seats: Sequence[Seat], site: Site) -> Iterator[probe.Question]:
-        for node, (gpus, port_count) in enumerate(zip(gpus_by_node(seats), ports_by_node(seats), strict=True)):
-            shares = [list(seat.gpus) for seat in seats if seat.node == node]
-            shared_gb = launch.shared_memory.gb * sum(map(bool, shares)) if launch.shared_memory else 0
+    def _probe_requests(
+        self, launch: Launch, placements: Sequence[Placement], context: Site
+    ) -> Iterator[probe.ProbeRequest]:
+        for node, (gpus, port_count) in enumerate(
+            zip(gpus_by_node(placements), ports_by_node(placements), strict=True)
+        ):
+            shares = [list(placement.gpus) for placement in placements if placement.node == node]
+            shared_gb = launch.shared_memory.gb * sum(1 for share in shares if share) if launch.shared_memory else 0
             vendor, interface = self.fleet.vendor, self._slurm.interface
-            yield probe.Question(str(site.folder), vendor, interface, gpus, shares, port_count, shared_gb)
+            yield probe.ProbeRequest(str(context.folder), vendor, interface, gpus, shares, port_count, shared_gb)
 
-    def _probe(self, allocation: Allocation, asked: Iterable[probe.Question], site: Site) -> list[probe.Facts]:
-        questions = dict(zip(allocation.nodes, map(asdict, asked), strict=False))
-        argv = [*allocation.srun(list(questions)), self._slurm.python, "-m", probe.__name__, json.dumps(questions)]
+    def _probe(
+        self, allocation: Allocation, asked: Iterable[probe.ProbeRequest], context: Site
+    ) -> list[probe.NodeReport]:
+        requests = dict(zip(allocation.nodes, map(asdict, asked), strict=False))
+        argv = [*allocation.srun(list(requests)), *_probe_argv(self._slurm, json.dumps(requests))]
         what = f"the nodes need a Python with infersweep (`slurm.python` is {self._slurm.python}): their check"
-        lines = site.complete(what, slurm_child(argv, site.folder / "nodes.log"), _PROBE_TIMEOUT_S).splitlines()
-        answers = (probe.Facts(**json.loads(line.partition(probe.MARK)[2])) for line in lines if probe.MARK in line)
-        by_name = {facts.name: facts for facts in answers}
-        found = [by_name.get(name) or probe.Facts(name, "its check gave no answer") for name in questions]
-        if refusals := [f"node {facts.name}: {facts.refusal}" for facts in found if facts.refusal]:
+        lines = context.complete(what, slurm_child(argv, context.folder / "nodes.log"), _PROBE_TIMEOUT_S).splitlines()
+        answers = (
+            probe.NodeReport(**json.loads(line.partition(probe.MARK)[2])) for line in lines if probe.MARK in line
+        )
+        by_name = {report.name: report for report in answers}
+        found = [by_name.get(name) or probe.NodeReport(name, "its check gave no answer") for name in requests]
+        if refusals := [f"node {report.name}: {report.refusal}" for report in found if report.refusal]:
             raise InfersweepError("; ".join(refusals))
-        return [replace(facts, address=facts.address or address_of(facts.name)) for facts in found]
+        return [replace(report, address=report.address or address_of(report.name)) for report in found]
 
     @contextmanager
     def _shared_memory_removed(self, launch: Launch, allocation: Allocation) -> Iterator[None]:
-        """On each node, after the servers have stopped and while the nodes are still ours."""
+        """Clear each node's /dev/shm, after the servers have stopped and while the nodes are still ours."""
         if not launch.shared_memory:
             yield
             return
-        mark = shared_memory.mark_from_now(launch.shared_memory.file_prefix)
+        mark = mark_from_now(launch.shared_memory.file_prefix)
         try:
             yield
         finally:
-            argv = [*allocation.srun(allocation.nodes), self._slurm.python, "-m", shared_memory.__name__, mark]
+            argv = [*allocation.srun(allocation.nodes), *_probe_argv(self._slurm, "remove-shared-memory", mark)]
             try:
-                ask_slurm(*argv)
+                run_slurm(*argv)
             except InfersweepError as error:
                 warn(f"files of the KV offload may be left in /dev/shm of {', '.join(allocation.nodes)}: {error}")
 
-    def _gpus_to_ask(self, by_node: Sequence[int]) -> int:
+    def _gpus_to_allocate(self, by_node: Sequence[int]) -> int:
         if self.fleet.vendor == "none":
             return 0
         return self._slurm.gpus_per_node if self._slurm.exclusive else max(by_node)
 
     @contextmanager
-    def boot(self, job: Job, site: Site) -> Iterator[Running]:
+    def boot(self, job: Job, context: Site) -> Iterator[Running]:
         launch = launch_of(job)
-        seats = seats_of(launch, self._slurm.gpus_per_node)
-        image = self._prepare(job, site)
-        mpi = any(seat.ranks > 1 and seat.server.span and seat.server.span.mpi for seat in seats)
+        placements = placements_of(launch, self._slurm.gpus_per_node)
+        image = self._prepare(job, context)
+        mpi = any(
+            placement.ranks > 1 and placement.server.span and placement.server.span.mpi for placement in placements
+        )
         tasks = self._slurm.gpus_per_node if mpi else 1
-        by_node = gpus_by_node(seats)
-        with allocate(self._slurm, len(by_node), self._gpus_to_ask(by_node), tasks, site) as allocation:
-            self._remember(facts := self._probe(allocation, self._questions(launch, seats, site), site))
+        by_node = gpus_by_node(placements)
+        with allocate(self._slurm, len(by_node), self._gpus_to_allocate(by_node), tasks, context) as allocation:
+            self._remember(
+                reports := self._probe(allocation, self._probe_requests(launch, placements, context), context)
+            )
             require_labels(job, self.found(job))
-            steps = _Steps(self.fleet, self._slurm, job, image, allocation, seats, facts)
-            with self._shared_memory_removed(launch, allocation), deploy(launch, seats, steps, site) as servers:
+            steps = _JobSteps(self.fleet, job, image, allocation, placements, reports)
+            with self._shared_memory_removed(launch, allocation), deploy(launch, placements, steps, context) as servers:
                 yield servers

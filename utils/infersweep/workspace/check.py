@@ -16,7 +16,7 @@ from infersweep.evals.settings import EvalSettings
 from infersweep.evals.task_files import task_faults, task_files_in
 from infersweep.evals.tasks import EvalTask
 from infersweep.evals.thresholds import idle_thresholds, read_thresholds
-from infersweep.launch.fleets import fleet_faults, srt_recipe_faults
+from infersweep.launch.fleets import fleet_faults, point_faults
 from infersweep.plan.changelog import read_changelog
 from infersweep.plan.configs import Masters, inspect_masters
 from infersweep.plan.matrix import expand_configs
@@ -181,7 +181,7 @@ def check_repository(repository: Repository) -> CheckReport:
     warnings = [*unlisted_runners(masters, configs), *_unlaunchable(repository, masters, points)]
     warnings += idle_recipes(catalog, rendered)
     warnings += idle_thresholds(repository, {point.deployment.model_prefix for point in points})
-    faults = srt_recipe_faults(repository, points) + _trace_faults(repository, points)
+    faults = point_faults(repository, points) + _trace_faults(repository, points)
     faults += _chosen_task_faults(repository, points)
     flags = _flag_findings(repository, masters, rendered)
     return CheckReport(faults + flags.faults, warnings + flags.warnings, len(configs), len(points))

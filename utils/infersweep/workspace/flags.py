@@ -14,8 +14,7 @@ from infersweep.engines import parser_probe
 from infersweep.engines.catalog import Catalog
 from infersweep.engines.releases import AcceptedFlags, add_to_flag_list
 from infersweep.launch.base import Launcher
-from infersweep.launch.docker import DockerLauncher
-from infersweep.launch.fleet import Fleet
+from infersweep.launch.docker import DockerFleet, DockerLauncher
 from infersweep.launch.fleets import find_fleet
 from infersweep.launch.process import ProcessLauncher
 
@@ -25,14 +24,14 @@ _ANSWER = re.compile(rf"^{parser_probe.MARK}(.*)", re.MULTILINE)
 def _launcher(repository: Repository, image: str | None, fleet_name: str | None) -> Launcher:
     if not image:
         return ProcessLauncher(find_fleet(repository, fleet_name, None))
-    fleet = find_fleet(repository, fleet_name, None) if fleet_name else Fleet("docker", "docker")
-    if fleet.kind != "docker":
+    fleet = find_fleet(repository, fleet_name, None) if fleet_name else DockerFleet("docker")
+    if not isinstance(fleet, DockerFleet):
         raise UsageError(f"fleet {fleet.name} is no Docker fleet; leave out --image, and run this inside the image")
     return DockerLauncher(fleet)
 
 
 def _job(framework: str, image: str) -> Job:
-    """A launcher runs a command where a job's engine would run. This job has one GPU and no model."""
+    """Make a job with one GPU and no model, since a launcher runs a command where a job's engine would run."""
     what = Deployment(image, "none", "none", "none", framework, Parallelism())
     point = Point(what, FixedLength(1, 1), 1, "local", Kind.THROUGHPUT, 1, "none")
     launch = Launch(framework, image, what.model, (Server("server", (), gpus=1),))
@@ -42,7 +41,7 @@ def _job(framework: str, image: str) -> Job:
 def record_flags(
     repository: Repository, framework: str, image: str | None, release: str | None, fleet: str | None, folder: Path
 ) -> tuple[str, AcceptedFlags, Path]:
-    """The release, its flags, and the file that now lists them."""
+    """Ask an engine for its flags, and return the release, the flags, and the file that now lists them."""
     releases = Catalog.load(repository).engine(framework).releases
     if not (releases.parser and releases.flag_list):
         raise InfersweepError(f"engines/{framework}.yaml must give `releases.parser` and `releases.flag-list` first")

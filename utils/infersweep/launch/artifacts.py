@@ -34,14 +34,14 @@ _COMPRESSIONS: dict[bytes, tuple[Callable[..., Any], Callable[..., Any]]] = {
 # zstd, LZ4, compress, lzip, LZMA, 7-Zip and RAR
 _UNREAD_FORMATS = (b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18", b"\x1f\x9d", b"LZIP", b"\x5d\0\0", b"7z\xbc\xaf", b"Rar!")
 _DAMAGE = (EOFError, RuntimeError, ValueError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
-_DEEPEST_PACKING = 8
+_MAX_PACKING_DEPTH = 8
 # Records of requests are too large to search by shape, and hold code that only looks like a secret.
 _RECORDS = (".jsonl", ".csv", "inputs.json")
 
 
 @dataclass
-class _Blanker:
-    """For one file and all that is packed in it. Raises one of _DAMAGE for what it cannot see into."""
+class _Redactor:
+    """Copies one file and all that is packed in it. Raises one of _DAMAGE for what it cannot see into."""
 
     scratch: Path
     _unpacked: int = 0
@@ -51,8 +51,8 @@ class _Blanker:
         source.seek(0)
         if head.startswith(_UNREAD_FORMATS):
             raise ValueError("it is packed in another way than tar, zip, gzip, bzip2 or xz")
-        if depth > _DEEPEST_PACKING:
-            raise ValueError(f"it is packed more than {_DEEPEST_PACKING} times over")
+        if depth > _MAX_PACKING_DEPTH:
+            raise ValueError(f"it is packed more than {_MAX_PACKING_DEPTH} times over")
         if magic := next(filter(head.startswith, _COMPRESSIONS), None):
             reader, writer = _COMPRESSIONS[magic]
             with reader(source) as content, writer(target, "wb") as packed:
@@ -66,7 +66,8 @@ class _Blanker:
 
     def _copy_text(self, source: IO[bytes], target: IO[bytes], blank: Callable[[str], str], packed: bool) -> None:
         while lines := source.read(limits.MIB) + source.readline(limits.JSONL_LINE_BYTES):
-            self._unpacked += len(lines) * packed
+            if packed:
+                self._unpacked += len(lines)
             if self._unpacked > limits.ZIP_UNPACKED_BYTES:
                 raise ValueError(f"it unpacks to more than {limits.ZIP_UNPACKED_BYTES // limits.MIB} MiB")
             target.write(blank(lines.decode(errors="surrogateescape")).encode(errors="surrogateescape"))
@@ -95,7 +96,7 @@ class _Blanker:
                         new.addfile(copy, blanked)
 
     def _copy_zip(self, source: IO[bytes], target: IO[bytes], depth: int) -> None:
-        """A zip is written by seeking, which a compressed target cannot do."""
+        """Copy by way of a spool, since a zip is written by seeking, which a compressed target cannot do."""
         with zipfile.ZipFile(source) as old, tempfile.TemporaryFile(dir=self.scratch) as spool:
             with zipfile.ZipFile(spool, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as new:
                 for entry in (entry for entry in old.infolist() if not entry.is_dir()):
@@ -112,12 +113,12 @@ def _left_out(name: object, error: Exception) -> None:
 
 
 def is_plain_file(path: Path, root: Path) -> bool:
-    """A link could bring any file of the host into a published artifact."""
+    """Whether it is a file that no link leads to. A link could bring any file of the host into an artifact."""
     return path.is_file() and path.resolve() == root.resolve() / path.relative_to(root)
 
 
 def copy_file(source: Path, target: Path) -> bool:
-    """Whether it was copied, with its secrets blanked. The target may be the source itself."""
+    """Copy a file with its secrets blanked, and say whether that worked. The target may be the source itself."""
     try:
         written, original = source.stat().st_mtime, source.open("rb")
     except OSError as error:
@@ -127,7 +128,7 @@ def copy_file(source: Path, target: Path) -> bool:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with original, unfinished.open("wb") as copy:
-            _Blanker(target.parent).copy(source.name, original, copy)
+            _Redactor(target.parent).copy(source.name, original, copy)
         os.utime(unfinished, (written, written))  # a power log's age helps to tell its time zone
         unfinished.replace(target)
     except (OSError, *_DAMAGE) as error:
@@ -141,7 +142,7 @@ def copy_file(source: Path, target: Path) -> bool:
 
 
 def is_log(path: Path) -> bool:
-    """Blanking these takes long, so a job that is being cancelled stores its results first."""
+    """Whether it is a log. Blanking those takes long, so a job that is being cancelled stores its results first."""
     return path.suffix in (".log", ".out", ".gz")
 
 
@@ -152,7 +153,7 @@ def copy_tree(source: Path, target: Path, *, logs: bool = True) -> None:
 
 
 def pack_logs(folder: Path, logs: Sequence[Path]) -> None:
-    """InferenceX's one archive of a deployment's logs. The logs themselves stay, so losing it loses nothing."""
+    """Write InferenceX's one archive of a deployment's logs. The logs themselves stay, so losing it loses nothing."""
     with suppress(OSError), tarfile.open(folder / LOG_ARCHIVE, "w:gz", compresslevel=1) as archive:
         for log in logs:
             archive.add(log, log.name)

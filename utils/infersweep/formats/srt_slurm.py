@@ -1,19 +1,21 @@
-"""An srt-slurm recipe: finding it, choosing its variant, and holding it to the row that names it."""
+"""The files of NVIDIA's srt-slurm: reading a recipe and holding it to its row, and writing what is submitted."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from infersweep.core.errors import Fault, InfersweepError, InputError, refuse, suggestion
+from infersweep.core.files import expand_path, read_text
 from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point, Role
 from infersweep.core.repository import Repository
 from infersweep.core.schema import secret_faults
 from infersweep.core.yamlfile import Document, read_yaml
 from infersweep.engines.layers import merged, without_nulls
 from infersweep.engines.reading import builtin_engine
-from infersweep.launch.fleet import SrtSlurmSettings, site_path
 
 _ENGINE_OF_FRAMEWORK = {"sglang": "sglang", "vllm": "vllm", "trt": "trtllm"}
 _SPELLINGS = {
@@ -30,6 +32,39 @@ _VLLM_OFFLOAD_CONNECTORS = {
     "vllm-simple": "simplecpuoffload",
     "mooncake": "mooncakestore",
 }
+_EXPORTER = "dcgm-exporter"
+# Power never fails the job there: the audit judges each window by itself.
+_TELEMETRY = {"enabled": True, "required": False, "storage_subdir": "power"}
+_SAMPLE_PERIOD_S = 1.0  # older releases default to 5, and then refuse that as too slow for power
+_PROVIDER_FIELD = re.compile(r"^class TelemetryConfig\b(?:(?!^class ).)*?^    provider:", re.MULTILINE | re.DOTALL)
+
+
+@dataclass(frozen=True)
+class SrtSlurmSettings:
+    """A site's installation of srt-slurm."""
+
+    pin: str = field(metadata={"key": "POWER_SRT_SLURM_PIN"})
+    checkout: str
+    model_paths: dict[str, str] = field(default_factory=dict)
+    containers: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ClusterFile:
+    """The content of srtslurm.yaml."""
+
+    default_account: str | None
+    default_partition: str | None
+    default_time_limit: str
+    gpus_per_node: int
+    network_interface: str | None
+    srtctl_root: str
+    default_mounts: dict[str, str]
+    model_paths: dict[str, str]
+    containers: dict[str, str]
+
+    def text(self) -> str:
+        return yaml.safe_dump({name: value for name, value in asdict(self).items() if value})
 
 
 def _section(data: Any, *keys: str) -> dict[str, Any]:
@@ -39,7 +74,7 @@ def _section(data: Any, *keys: str) -> dict[str, Any]:
 
 
 def _zipped(section: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """One variant of a `zip_override`: each list gives its element, and a list of one serves every variant."""
+    """Pick one variant of a `zip_override`: each list gives its element, and a list of one serves every variant."""
 
     def pick(value: Any) -> Any:
         if isinstance(value, list):
@@ -84,8 +119,13 @@ class SrtRecipe:
     def frontend(self) -> str:
         return str(self.section("frontend").get("type", "dynamo"))
 
+    @property
+    def container(self) -> str:
+        """An image, or an alias of the site's for one."""
+        return str(self.section("model").get("container"))
+
     def role(self, name: str) -> dict[str, Any]:
-        """Its `workers`, `nodes`, `gpus` and `args`, from either of srt-slurm's layouts."""
+        """Return a role's `workers`, `nodes`, `gpus` and `args`, from either of srt-slurm's layouts."""
         if "roles" in self.data:
             return self.section("roles", name)
         resources = self.section("resources")
@@ -97,7 +137,7 @@ class SrtRecipe:
         return {str(key).replace("_", "-"): value for key, value in _section(self.role(role), "args").items()}
 
     def with_transfer(self, backend: str) -> "SrtRecipe":
-        """Where the recipe does not say how SGLang moves the KV cache, it is as the row says, and not by mooncake."""
+        """Make SGLang move the KV cache by this backend, and not by mooncake, where the recipe does not say."""
         data = self.data
         for role in ("prefill", "decode"):
             if self.engine == "sglang" and self.role(role).get("workers") and _TRANSFER not in self.args(role):
@@ -111,7 +151,7 @@ class SrtRecipe:
         return SrtRecipe(self.document, data)
 
     def served_model(self, model_paths: Mapping[str, str]) -> str:
-        """Unless the recipe names it, srt-slurm serves a model under the name of its folder."""
+        """Return the name for requests. Unless the recipe gives one, srt-slurm takes that of the model's folder."""
         named = [self.args(role).get("served-model-name") for role in ("prefill", "agg", "decode")]
         path = str(self.section("model").get("path", ""))
         default = self.section("backend").get("served_model_name") or Path(model_paths.get(path, path)).name
@@ -181,22 +221,22 @@ def _offloads(recipe: SrtRecipe, role: str, backend: str) -> bool:
     return bool(hierarchical or args.get(f"enable-{backend}"))
 
 
-def _component_pairs(recipe: SrtRecipe, what: Deployment, topology: MultiNode) -> Iterator[tuple[str, Any, Any]]:
-    """The router, KV transfer and offload that a row names must be in the recipe."""
-    if what.router:
-        yield "the router", f"{recipe.frontend}-router", what.router.name
+def _component_pairs(recipe: SrtRecipe, deployment: Deployment, topology: MultiNode) -> Iterator[tuple[str, Any, Any]]:
+    """Yield the router, KV transfer and offload that a row names, which must be in the recipe."""
+    if deployment.router:
+        yield "the router", f"{recipe.frontend}-router", deployment.router.name
     yield "disaggregation", bool(recipe.role("decode").get("workers")), topology.disagg
     if topology.kv_p2p_transfer:
         transfer = _transfer(recipe, topology.kv_p2p_transfer) if topology.decode.workers else "none"
         yield "the KV transfer", transfer, topology.kv_p2p_transfer
-    if what.kv_offload:
-        backend = what.kv_offload.backend.name
+    if deployment.kv_offload:
+        backend = deployment.kv_offload.backend.name
         offloads = any(_offloads(recipe, role, backend) for role in ("prefill", "decode", "agg"))
         yield "the offload backend", backend if offloads else "absent", backend
 
 
 def _version_faults(recipe: SrtRecipe, image: str) -> Iterator[Fault]:
-    """srt-slurm installs Dynamo 0.8.0 unless told otherwise, which imports modules that SGLang has dropped."""
+    """Refuse srt-slurm's default Dynamo, 0.8.0, with an SGLang that has dropped modules which it imports."""
     too_new = builtin_engine("sglang").releases.version_of(image) >= [0, 5, 12]
     if too_new and recipe.frontend == "dynamo" and not recipe.section("dynamo"):
         advice = "name one that was made for it, as `dynamo: {version: ...}`"
@@ -206,21 +246,23 @@ def _version_faults(recipe: SrtRecipe, image: str) -> Iterator[Fault]:
 def _pairs(
     recipe: SrtRecipe, point: Point, topology: MultiNode, srt: SrtSlurmSettings
 ) -> Iterator[tuple[str, Any, Any]]:
-    """Each thing that labels a result: its name, the recipe's value, and the row's."""
-    what, container = point.deployment, str(recipe.section("model").get("container"))
-    yield "the image", srt.containers.get(container, container).replace("#", "/"), what.image.replace("#", "/")
-    yield "the precision", recipe.section("model").get("precision", what.precision), what.precision
-    for part in set(what.framework.split("-")) & set(_ENGINE_OF_FRAMEWORK):
+    """Yield each thing that labels a result: its name, the recipe's value, and the row's."""
+    deployment, container = point.deployment, recipe.container
+    yield "the image", srt.containers.get(container, container).replace("#", "/"), deployment.image.replace("#", "/")
+    yield "the precision", recipe.section("model").get("precision", deployment.precision), deployment.precision
+    for part in set(deployment.framework.split("-")) & set(_ENGINE_OF_FRAMEWORK):
         yield "the engine", recipe.engine, _ENGINE_OF_FRAMEWORK[part]
-    nobody = Role(Parallelism(), 0)
+    no_workers = Role(Parallelism(), 0)
     roles = (
-        (topology.prefill, topology.decode, nobody) if topology.decode.workers else (nobody, nobody, topology.prefill)
+        (topology.prefill, topology.decode, no_workers)
+        if topology.decode.workers
+        else (no_workers, no_workers, topology.prefill)
     )
     for name, role in zip(("prefill", "decode", "agg"), roles, strict=True):
         yield from _role_pairs(recipe, name, role)
-    yield from _component_pairs(recipe, what, topology)
+    yield from _component_pairs(recipe, deployment, topology)
     speculates = any(name in recipe.args(role) for role in ("decode", "agg") for name in _SPECULATION)
-    yield "speculation", speculates, what.spec_decoding != "none"
+    yield "speculation", speculates, deployment.spec_decoding != "none"
     if isinstance(point.workload, FixedLength) and point.kind is Kind.THROUGHPUT:
         yield "the benchmark", recipe.section("benchmark").get("type"), "sa-bench"
         yield "isl", recipe.section("benchmark").get("isl"), point.workload.isl
@@ -228,7 +270,7 @@ def _pairs(
 
 
 def _recipe_path(config_file: str, repository: Repository, srt: SrtSlurmSettings) -> Path:
-    checkout = site_path(srt.checkout)
+    checkout = expand_path(srt.checkout)
     theirs = checkout / config_file.partition(":")[0]
     if ours := repository.srt_slurm_recipe(config_file):
         return ours
@@ -240,7 +282,7 @@ def _recipe_path(config_file: str, repository: Repository, srt: SrtSlurmSettings
 
 
 def recipe_for(point: Point, repository: Repository, srt: SrtSlurmSettings) -> SrtRecipe:
-    """The recipe decides what runs and the row labels the result, so one that disagrees with its row is refused."""
+    """Read a point's recipe. It decides what runs and the row labels the result, so a disagreement is refused."""
     topology, config_file = point.deployment.topology, point.config_file
     assert isinstance(topology, MultiNode)
     assert config_file
@@ -258,3 +300,48 @@ def recipe_for(point: Point, repository: Repository, srt: SrtSlurmSettings) -> S
     )
     refuse(_version_faults(recipe, point.deployment.image))
     return recipe
+
+
+def recipe_faults(points: Iterable[Point], repository: Repository, srt: SrtSlurmSettings) -> Iterator[Fault]:
+    """Yield where a recipe that the repository keeps disagrees with a row that names it."""
+    for point in {(point.deployment, point.workload): point for point in points}.values():
+        if point.config_file and repository.srt_slurm_recipe(point.config_file):
+            try:
+                recipe_for(point, repository, srt)
+            except InputError as error:
+                yield from error.faults
+
+
+def _provider(srt: SrtSlurmSettings) -> str | None:
+    """Return `telemetry.provider`. Up to v1.0.58 srt-slurm must be told to measure power; later ones refuse the key."""
+    schema = expand_path(srt.checkout) / "src" / "srtctl" / "core" / "schema.py"
+    return "dcgm-power" if schema.is_file() and _PROVIDER_FIELD.search(read_text(schema)) else None
+
+
+def _benchmark(recipe: SrtRecipe, srt: SrtSlurmSettings, concs: Sequence[int]) -> dict[str, Any]:
+    if not concs:
+        return {"benchmark": {"type": "manual"}, "telemetry": {"enabled": False}}
+    defaults = {"default_frequency": _SAMPLE_PERIOD_S, "dcgm_exporter": {"container_image": _EXPORTER, "port": 9401}}
+    telemetry = merged(defaults, recipe.section("telemetry")) | _TELEMETRY | {"provider": _provider(srt)}
+    return {
+        "benchmark": recipe.section("benchmark") | {"concurrencies": "x".join(map(str, concs))},
+        "telemetry": without_nulls(telemetry),
+    }
+
+
+def recipe_text(
+    recipe: SrtRecipe,
+    srt: SrtSlurmSettings,
+    *,
+    name: str,
+    concs: Sequence[int],
+    exclude: Sequence[str],
+    env: dict[str, str],
+) -> str:
+    """Write the recipe to submit. With no `concs` it only serves. Its own directives and variables beat the site's."""
+    data = recipe.data | {"name": name}
+    if exclude:
+        data["sbatch_directives"] = {"exclude": ",".join(exclude)} | recipe.section("sbatch_directives")
+    if env:
+        data["environment"] = env | recipe.section("environment")
+    return yaml.safe_dump(data | _benchmark(recipe, srt, concs), sort_keys=False)

@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,11 +12,11 @@ from pathlib import Path
 from infersweep.core import children
 from infersweep.core.children import Child
 from infersweep.core.errors import InfersweepError
+from infersweep.core.job import WRAP_UP_MIN
 from infersweep.core.leases import leased, unique_name
 from infersweep.core.messages import count, say
 from infersweep.core.secrets import without_secrets
 from infersweep.launch.base import Site
-from infersweep.launch.fleet import SlurmSettings
 
 JOB_LEASE = "slurm-job"
 SLURM_CREDENTIAL = "SLURM_JWT"
@@ -30,8 +31,22 @@ _HELD = re.compile(r"^holding (\S*) on (\S*)\n", re.MULTILINE)
 _INHERITED = re.compile(r"SLURM_(?!CONF|JWT|CLUSTERS).*|(SQUEUE|SCANCEL)_.*|(CUDA|ROCR|HIP)_VISIBLE_DEVICES")
 
 
+@dataclass(frozen=True)
+class SlurmSettings:
+    gpus_per_node: int
+    partition: str | None = None
+    account: str | None = None
+    time_limit_min: int = 480 - WRAP_UP_MIN  # a workflow ends a multi-node job after 480 at the soonest
+    exclusive: bool = True
+    exclude: tuple[str, ...] = ()
+    interface: str | None = None
+    python: str = sys.executable
+    salloc_args: tuple[str, ...] = ()
+    srun_args: tuple[str, ...] = ()
+
+
 def slurm_env(secrets: Collection[str] = ()) -> dict[str, str]:
-    """Slurm exports its client's environment to the nodes, so of our secrets it gets only these, and its own."""
+    """Return the environment for Slurm's clients, which export it to the nodes: of our secrets, these and its own."""
     kept = without_secrets(os.environ, keep={*secrets, SLURM_CREDENTIAL})
     return {name: value for name, value in kept.items() if not _INHERITED.fullmatch(name)}
 
@@ -41,7 +56,7 @@ def require_slurm(*programs: str) -> None:
         children.require_program(program, "run this fleet from a login node of its cluster")
 
 
-def ask_slurm(*argv: str) -> str:
+def run_slurm(*argv: str) -> str:
     return children.run(argv, env=slurm_env(), inherit_env=False).stdout
 
 
@@ -56,8 +71,8 @@ def slurm_child(
 
 
 def queued(name: str) -> list[str]:
-    """The ids of this user's jobs of this name, those that are still ending included."""
-    return ask_slurm("squeue", "--noheader", f"--user={os.getuid()}", f"--name={name}", "--format=%i").split()
+    """List the ids of this user's jobs of this name, those that are still ending included."""
+    return run_slurm("squeue", "--noheader", f"--user={os.getuid()}", f"--name={name}", "--format=%i").split()
 
 
 def cancel_jobs(name: str, spare: Collection[str] = ()) -> str | None:
@@ -79,10 +94,20 @@ def queue_options(slurm: SlurmSettings) -> list[str]:
     return [f"--time={slurm.time_limit_min}", *(f"--{name}={value}" for name, value in named.items() if value)]
 
 
+def partition_hardware(slurm: SlurmSettings) -> str | None:
+    """List the kinds of GPU that Slurm knows, such as gpu:h200:8: all that is known without an allocation."""
+    partition = [f"--partition={slurm.partition}"] if slurm.partition else []
+    try:
+        listed = run_slurm("sinfo", "--noheader", "--format=%G", *partition)
+    except InfersweepError:
+        return None  # if the cluster is out of reach, the boot says so
+    return ",".join(sorted({line.partition("(")[0] for line in listed.split()} - {""})) or None
+
+
 def address_of(node: str) -> str:
     name = node
     with suppress(InfersweepError):  # a site may hide its nodes from users, and most go by their names
-        if found := re.search(r"\bNodeAddr=(\S+)", ask_slurm("scontrol", "--oneliner", "show", "node", node)):
+        if found := re.search(r"\bNodeAddr=(\S+)", run_slurm("scontrol", "--oneliner", "show", "node", node)):
             name = found[1]
     try:
         return socket.gethostbyname(name)
@@ -97,14 +122,14 @@ class Allocation:
     gres: tuple[str, ...]
 
     def srun(self, nodes: Sequence[str], tasks_per_node: int = 1) -> list[str]:
-        """Each step shares all the job's GPUs of its nodes, so that every step numbers them alike."""
+        """Build a step's srun. Each shares all the job's GPUs of its nodes, so that every step numbers them alike."""
         where = [f"--jobid={self.job_id}", f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}"]
         tasks = [f"--ntasks={len(nodes) * tasks_per_node}", f"--ntasks-per-node={tasks_per_node}"]
         return ["srun", *where, *tasks, *self.gres, *_EVERY_STEP]
 
 
 def _whole_nodes(slurm: SlurmSettings) -> list[str]:
-    """--exclusive gives all CPUs and GPUs, but only the default share of memory. Slurm takes one --mem option."""
+    """Return the options for whole nodes. --exclusive gives only the default share of memory; --mem may come once."""
     if not slurm.exclusive:
         return []
     asks_for_memory = any(re.match(r"--mem(-per-[cg]pu)?(=|$)", word) for word in slurm.salloc_args)
@@ -112,29 +137,29 @@ def _whole_nodes(slurm: SlurmSettings) -> list[str]:
 
 
 @contextmanager
-def allocate(slurm: SlurmSettings, nodes: int, gpus: int, tasks: int, site: Site) -> Iterator[Allocation]:
+def allocate(slurm: SlurmSettings, nodes: int, gpus: int, tasks: int, context: Site) -> Iterator[Allocation]:
     """Wait in the queue for nodes with this many GPUs and tasks each. Leaving the block empties them."""
     gres = (f"--gres=gpu:{gpus}",) if gpus else ()
     size = [f"--nodes={nodes}", f"--ntasks-per-node={tasks}", *gres, *_whole_nodes(slurm)]
     with leased(JOB_LEASE, unique_name(), cancel_jobs) as name:
-        options = [*size, *queue_options(slurm), f"--comment={site.runner_name}", *slurm.salloc_args]
+        options = [*size, *queue_options(slurm), f"--comment={context.runner_name}", *slurm.salloc_args]
         argv = ["salloc", *options, f"--job-name={name}", "sh", "-c", _HOLDER]
         with Child(
-            argv, site.folder / "slurm.log", env=slurm_env(), inherit_env=False, grace_s=_SALLOC_GRACE_S
+            argv, context.folder / "slurm.log", env=slurm_env(), inherit_env=False, grace_s=_SALLOC_GRACE_S
         ) as salloc:
-            job_id, node_list = _granted(salloc, site)
+            job_id, node_list = _granted(salloc, context)
             yield Allocation(job_id, _node_names(node_list, nodes), gres)
 
 
 def _node_names(node_list: str, wanted: int) -> tuple[str, ...]:
-    """Only a list with ranges, such as n[1-4], needs Slurm to spell it out."""
-    names = ask_slurm("scontrol", "show", "hostnames", node_list).split() if "[" in node_list else node_list.split(",")
+    """Spell out a list of nodes. Only one with ranges, such as n[1-4], needs Slurm for that."""
+    names = run_slurm("scontrol", "show", "hostnames", node_list).split() if "[" in node_list else node_list.split(",")
     if len(names) < wanted:
         raise InfersweepError(f"the job needs {count(wanted, 'node')}, and Slurm gave {node_list}; check `salloc-args`")
     return tuple(names)
 
 
-def _granted(salloc: Child, site: Site) -> tuple[str, str]:
+def _granted(salloc: Child, context: Site) -> tuple[str, str]:
     announced = False
     while not (held := _HELD.search(output := salloc.output())):
         if salloc.poll() is not None:
@@ -142,7 +167,7 @@ def _granted(salloc: Child, site: Site) -> tuple[str, str]:
         if not announced and (pending := re.search(r"Pending job allocation (\d+)", output)):
             say(f"waiting in Slurm's queue as job {pending[1]}")
             announced = True
-        site.pause(0.05)
+        context.pause(0.05)
     if not all(held.groups()):
         raise InfersweepError("salloc set no SLURM_JOB_ID or no SLURM_JOB_NODELIST; a wrapper around it must keep them")
     return held[1], held[2]
