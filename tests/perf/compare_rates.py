@@ -3,7 +3,7 @@
 import random
 import sys
 
-from infersweep.results.changes.compare import compare
+from infersweep.results.compare import compare
 from infersweep.results.reading.sources import of_rows
 from tests.support.rows import noisy_sweep
 

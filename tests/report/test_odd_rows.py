@@ -12,11 +12,11 @@ from infersweep.report.document import as_text
 from infersweep.report.markdown import comparison_markdown, results_markdown
 from infersweep.report.payload import payload
 from infersweep.report.public import public_text
-from infersweep.results.changes.compare import compare
-from infersweep.results.changes.trends import trends
+from infersweep.results.compare import compare
 from infersweep.results.reading.flat import flat_csv, flatten
 from infersweep.results.reading.query import Limits, best
 from infersweep.results.reading.sources import of_rows
+from infersweep.results.trends import trends
 from tests.support.rows import eval_row, row
 
 NUMBERS = [-1, 0, 1e-320, 1e308, 10**30, float("nan")]

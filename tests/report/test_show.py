@@ -10,7 +10,7 @@ from infersweep.report.document import Code, Items, as_markdown, escape, figure
 from infersweep.report.markdown import comparison_markdown, results_markdown
 from infersweep.report.page import render
 from infersweep.results import history
-from infersweep.results.changes.compare import compare
+from infersweep.results.compare import compare
 from infersweep.results.reading.query import Filters, Limits, best
 from infersweep.results.reading.sources import load, of_rows
 from tests.support import infersweep

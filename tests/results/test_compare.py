@@ -4,7 +4,7 @@ import random
 import pytest
 
 from infersweep.report.markdown import comparison_markdown
-from infersweep.results.changes.compare import compare
+from infersweep.results.compare import compare
 from infersweep.results.reading.points import reconcile
 from infersweep.results.reading.sources import load, of_rows
 from tests.support import infersweep

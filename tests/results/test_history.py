@@ -9,11 +9,11 @@ import pytest
 
 from infersweep.core.errors import InputError
 from infersweep.results import history
-from infersweep.results.changes.compare import compare
-from infersweep.results.changes.trends import trends
+from infersweep.results.compare import compare
 from infersweep.results.reading.flat import flat_csv, flatten
 from infersweep.results.reading.points import latest
 from infersweep.results.reading.sources import load, of_rows
+from infersweep.results.trends import trends
 from tests.support import INFERSWEEP, infersweep
 from tests.support.rows import invalid, ladder, row, save
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from infersweep.results.changes.significance import estimate_change, history_noise, holm, scatter_noise
 from infersweep.results.frontier import pareto, throughput_at
+from infersweep.results.significance import estimate_change, history_noise, holm, scatter_noise
 from tests.perf.compare_rates import false_alarms, losses_found
 
 BEFORE, AFTER = [100, 103, 98], [106, 110, 105]

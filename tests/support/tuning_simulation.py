@@ -12,7 +12,7 @@ from infersweep.tune.search.confirm import Status
 from infersweep.tune.search.critic import Critic
 from infersweep.tune.search.lab import Lab
 from infersweep.tune.search.space import Family, Parameter
-from infersweep.tune.search.trials import Journal, Measurement, Order
+from infersweep.tune.search.trials import Journal, Order, TrialResult
 from infersweep.tune.task import Budget, Model, Objective, TuneTask
 
 NOISE = 0.02
@@ -80,13 +80,13 @@ class SimulatedEngine:
 
     def __call__(self, order, name="", timeout_s=0):
         if self.crashing & set(order.setting.items()):
-            return Measurement(failure=Reason("engine_exited", "exit code 1"), seconds=5, gpus=1)
+            return TrialResult(failure=Reason("engine_exited", "exit code 1"), seconds=5, gpus=1)
         tput, latency_ms = (
             truth(order.setting) * self.noise.gauss(1, NOISE) for truth in (self.throughput, self.latency_ms)
         )
         if latency_ms > SLO_MS:
             self.breaches.add(frozenset(order.setting.items()))
-        return Measurement({"tput_per_gpu": tput, "p99_tpot_ms": latency_ms, "duration_s": 60}, seconds=60, gpus=1)
+        return TrialResult({"tput_per_gpu": tput, "p99_tpot_ms": latency_ms, "duration_s": 60}, seconds=60, gpus=1)
 
 
 def tune(engine, task=TASK, journal=None):

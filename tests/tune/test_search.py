@@ -15,11 +15,11 @@ from infersweep.tune.search.explore import on_plateau
 from infersweep.tune.search.goal import agreement
 from infersweep.tune.search.lab import Lab
 from infersweep.tune.search.space import Family, Parameter
-from infersweep.tune.search.trials import Journal, Measurement
+from infersweep.tune.search.trials import Journal, TrialResult
 from tests.support.tuning_simulation import TASK, SimulatedEngine, random_search, score, tune, tuner, with_changes
 
 pytestmark = pytest.mark.slow
-CRASH = Measurement(failure=Reason("engine_exited", "code 1"), seconds=1)
+CRASH = TrialResult(failure=Reason("engine_exited", "code 1"), seconds=1)
 OFFLINE = with_changes(slo={}, search={"deployment_mode": "offline_throughput"})
 
 
@@ -35,7 +35,7 @@ class Exact:
         tput = 100 * math.prod(self.speedups.get(name, 1) for name in order.setting)
         metrics = {"tput_per_gpu": tput, "output_tput_per_gpu": tput / 2, "duration_s": 12 * order.waves}
         metrics |= {"p99_tpot_ms": 50, "mean_tpot_ms": 40, "mean_ttft_ms": 200}
-        measured = Measurement(metrics, seconds=min(60, timeout_s), gpus=2, answers=("right",))
+        measured = TrialResult(metrics, seconds=min(60, timeout_s), gpus=2, answers=("right",))
         return self.twist(order, len(self.orders), measured) or measured
 
 
@@ -245,7 +245,7 @@ def test_a_longer_budget_never_explores_for_less_time():
 
 def test_a_trial_that_the_budget_ends_is_run_again_after_a_resume():
     def slow(order, _, run):
-        return run.seconds < 60 and Measurement(failure=Reason("timed_out", ""), seconds=run.seconds)
+        return run.seconds < 60 and TrialResult(failure=Reason("timed_out", ""), seconds=run.seconds)
 
     journal = Journal()
     with pytest.raises(Stop) as stopped:
@@ -288,7 +288,7 @@ def test_bad_values_in_a_row_are_told_from_a_sick_machine():
 @pytest.mark.parametrize(
     ("twist", "reason"),
     [
-        (lambda order, _, run: order.setting and Measurement(failure=Reason("out_of_memory", "")), "repeated_oom"),
+        (lambda order, _, run: order.setting and TrialResult(failure=Reason("out_of_memory", "")), "repeated_oom"),
         (lambda order, _, run: order.setting and replace(run, signals={"temperature_c": 93}), "hardware_anomaly"),
         (lambda order, count, run: changed(run, avg_power_w=700 if count == 1 else 300), "hardware_anomaly"),
     ],

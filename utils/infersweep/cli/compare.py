@@ -43,7 +43,7 @@ def command(baseline: Path, candidate: Path, history: Path | None, form: str, **
     """
     from infersweep.report.comparison import comparison_blocks, comparison_json
     from infersweep.report.document import as_markdown, as_text
-    from infersweep.results.changes.compare import compare
+    from infersweep.results.compare import compare
     from infersweep.results.reading.sources import load
 
     filters = reading.filters_of(options)

@@ -75,8 +75,8 @@ def list_(file: Path, form: str, **options: Any) -> None:
     """
     from infersweep.report import over_time
     from infersweep.report.document import as_markdown, as_text
-    from infersweep.results.changes.trends import trends
     from infersweep.results.history import read_records
+    from infersweep.results.trends import trends
 
     records = reading.filters_of(options).select(read_records(file))
     found = trends(records)

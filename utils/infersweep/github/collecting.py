@@ -14,8 +14,8 @@ from infersweep.github.manifest import MEASURED, MEASURED_PREFIX, PLANNED, RUN, 
 from infersweep.report.markdown import comparison_markdown, results_markdown
 from infersweep.report.page import write_report
 from infersweep.results.artifacts import find_artifacts
-from infersweep.results.changes.compare import compare
 from infersweep.results.collect import Collected, collect, require_none
+from infersweep.results.compare import compare
 from infersweep.results.reading.identity import identity_of_point
 from infersweep.results.reading.sources import Loaded, load
 from infersweep.results.run_stats import JobRecord

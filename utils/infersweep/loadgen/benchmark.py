@@ -16,11 +16,11 @@ from infersweep.loadgen.host import choose_workers, require_room, reserve_connec
 from infersweep.loadgen.overlap import Overlap, Shared
 from infersweep.loadgen.prompt_file import FileSource
 from infersweep.loadgen.prompts import RandomSource
-from infersweep.loadgen.raw import Measurement, raw_result
+from infersweep.loadgen.raw import BenchmarkRun, raw_result
 from infersweep.loadgen.settings import FilePrompts, RandomPrompts, Settings
 from infersweep.loadgen.tokenizer import load_tokenizer
 from infersweep.loadgen.wire import Spool, request_body
-from infersweep.loadgen.workers import Delivery, Load, deliver
+from infersweep.loadgen.workers import Delivery, DeliveryPlan, deliver
 
 _ASSUMED_TOKENS_A_SECOND = 100  # of one stream, to guess how many an open loop will have
 _PROFILER_TIMEOUT_S = 1800  # stopping one writes out its trace
@@ -91,7 +91,7 @@ class Benchmark:
         shared = overlap.shared() if isinstance(source, FileSource) else Shared(source.shared_tokens)
         return _Prepared(warmup, measured, None if "tools" in extra else shared)  # tools go before every prompt
 
-    def _measure(self, endpoint: Endpoint, engine: Endpoint, prepared: _Prepared, watch: Watch) -> Measurement:
+    def _measure(self, endpoint: Endpoint, engine: Endpoint, prepared: _Prepared, watch: Watch) -> BenchmarkRun:
         settings, warmups = self._settings, len(prepared.warmup)
         total = warmups + len(prepared.measured)
         warmup = self._deliver(endpoint, prepared.warmup, lambda done: watch(done, total)) if warmups else None
@@ -111,7 +111,7 @@ class Benchmark:
         watch(total, total)
         after = scrape(engine, settings.dialect.metrics_path if before and not delivery.cancelled else None)
         lengths = prepared.measured.input_lens, prepared.measured.max_tokens
-        return Measurement(
+        return BenchmarkRun(
             settings, *lengths, prepared.shared, warmup, delivery, Counters(before, after), self._counter()
         )
 
@@ -128,7 +128,7 @@ class Benchmark:
         workers, slots = self._capacity(len(spool))
         connections = min(slots, math.ceil(settings.rate)) if settings.open_loop else slots
         arrivals = _arrivals_s(settings, len(spool)) if settings.open_loop else None
-        load = Load(endpoint, spool, arrivals, slots, connections, settings.idle_timeout_s, settings.detailed)
+        load = DeliveryPlan(endpoint, spool, arrivals, slots, connections, settings.idle_timeout_s, settings.detailed)
         return deliver(load, workers, watch)
 
     def _capacity(self, requests: int) -> tuple[int, int]:

@@ -29,7 +29,7 @@ from infersweep.loadgen.workers import Delivery
 
 
 @dataclass(frozen=True)
-class Measurement:
+class BenchmarkRun:
     settings: Settings
     input_lens: Sequence[int | None]
     max_tokens: Sequence[int]
@@ -40,7 +40,7 @@ class Measurement:
     count_tokens: Callable[[str], int] | None  # where the prompts needed a tokenizer
 
 
-def raw_result(measurement: Measurement) -> dict[str, Any]:
+def raw_result(measurement: BenchmarkRun) -> dict[str, Any]:
     settings, delivery = measurement.settings, measurement.delivery
     outcomes, duration_s = delivery.outcomes, delivery.duration_s
     return {
@@ -72,7 +72,7 @@ def _finite_or_inf(value: float) -> float | str:
     return value if math.isfinite(value) else "inf"
 
 
-def _our_part(measurement: Measurement) -> dict[str, Any]:
+def _our_part(measurement: BenchmarkRun) -> dict[str, Any]:
     settings, delivery = measurement.settings, measurement.delivery
     requests, client = Requests.of(delivery.outcomes), ClientReport.of(delivery)
     tokens = verdict.Tokens.of(delivery.outcomes, measurement.input_lens, measurement.counters, settings.disaggregated)
@@ -105,7 +105,7 @@ def _our_part(measurement: Measurement) -> dict[str, Any]:
 
 
 def _reasons(
-    measurement: Measurement, requests: Requests, tokens: verdict.Tokens, client: ClientReport
+    measurement: BenchmarkRun, requests: Requests, tokens: verdict.Tokens, client: ClientReport
 ) -> Iterator[Reason | None]:
     settings, delivery = measurement.settings, measurement.delivery
     good = [outcome for outcome in delivery.outcomes if outcome.ok]
@@ -180,7 +180,7 @@ def _prompts(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _goodput(measurement: Measurement) -> dict[str, Any]:
+def _goodput(measurement: BenchmarkRun) -> dict[str, Any]:
     slos_ms, delivery = measurement.settings.slos_ms, measurement.delivery
     good = [outcome for outcome in delivery.outcomes if meets(outcome, slos_ms)]
     return {

@@ -26,7 +26,7 @@ _Share = tuple[list[Outcome], Effort]
 
 
 @dataclass(frozen=True)
-class Load:
+class DeliveryPlan:
     endpoint: Endpoint
     spool: Spool
     arrivals_s: Sequence[float] | None  # None is a closed loop
@@ -80,7 +80,7 @@ class _Counter:
 class _Shift:
     """The work of all workers."""
 
-    load: Load
+    load: DeliveryPlan
     workers: int
     taken: _Counter = field(default_factory=_Counter)
     ended: _Counter = field(default_factory=_Counter)
@@ -110,7 +110,7 @@ class _Shift:
         return outcomes, client.effort
 
 
-def deliver(load: Load, workers: int, watch: Callable[[int], bool]) -> Delivery:
+def deliver(load: DeliveryPlan, workers: int, watch: Callable[[int], bool]) -> Delivery:
     """Send the whole load. `watch` is told how many requests have ended, and cancels the rest by returning False."""
     shift = _Shift(load, max(1, min(workers, load.slots)))
     # Other threads would contend for the interpreter, and the one loop that has it to itself is the main thread's.

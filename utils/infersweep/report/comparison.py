@@ -7,10 +7,10 @@ from typing import Any
 from infersweep.core.messages import count
 from infersweep.core.stored import FORMAT_VERSION
 from infersweep.report.document import Block, Grid, Heading, Items, percent, shortened
-from infersweep.results.changes.compare import MEASURES, Comparison, Finding, PointComparison, Shift
-from infersweep.results.changes.frontier_change import FrontierComparison
-from infersweep.results.changes.significance import Change, Verdict
+from infersweep.results.compare import CRITERIA, Comparison, MetricChange, PointComparison, Shift
+from infersweep.results.frontier_change import FrontierComparison
 from infersweep.results.reading.records import Record
+from infersweep.results.significance import ChangeVerdict, RelativeChange
 
 _TITLES = {"throughput": "tok/s/GPU", "interactivity": "tok/s/user", "ttft": "TTFT"}
 _BASES = {
@@ -25,7 +25,7 @@ def _headline(comparison: Comparison) -> str:
     counts = comparison.counts
     if not counts:
         return "The two sides have no valid point in common."
-    tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict)
+    tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in ChangeVerdict)
     overall = comparison.throughput_change
     drift = "" if overall is None else f" Throughput per GPU overall: {percent(overall)}."
     shifts = Counter(shift.verdict for shift in comparison.shifts)
@@ -33,13 +33,13 @@ def _headline(comparison: Comparison) -> str:
     return f"{count(counts.total(), 'point')} compared: {tally}.{wholes}{drift}"
 
 
-def _interval(change: Change) -> str:
+def _interval(change: RelativeChange) -> str:
     return f"{percent(change.low)} to {percent(change.high)}"
 
 
 def _line(point: PointComparison) -> list[str]:
     lead = point.lead
-    findings = [point.findings.get(measure.name) for measure in MEASURES]
+    findings = [point.findings.get(measure.name) for measure in CRITERIA]
     changes = ["*" * (each is lead) + percent(each.change.change) if each else "" for each in findings]
     interval = _interval(lead.change) if lead else ""
     other = f"*{percent(lead.change.change)} {lead.metric}" if lead and lead not in findings else ""
@@ -52,7 +52,7 @@ def _settings(record: Record) -> str:
 
 def _point_tables(points: Sequence[PointComparison], most: int | None) -> list[Block]:
     """With a bound on length, the worse points are the last to go."""
-    ranked = sorted(points, key=lambda point: list(Verdict).index(point.verdict))
+    ranked = sorted(points, key=lambda point: list(ChangeVerdict).index(point.verdict))
     kept = ranked if most is None else ranked[:most]
     crowded = Counter(point.identity for point in points)
     tables: dict[str, list[PointComparison]] = {}
@@ -77,9 +77,9 @@ def _shift_table(shifts: Sequence[Shift], most: int | None) -> list[Block]:
             *(str(each.series), str(each.points), _TITLES[each.measure.name]),
             *(percent(each.change.change), _interval(each.change), each.verdict),
         )
-        for each in sorted(shifts, key=lambda each: (each.verdict is not Verdict.WORSE, -abs(each.change.change)))[
-            :most
-        ]
+        for each in sorted(
+            shifts, key=lambda each: (each.verdict is not ChangeVerdict.WORSE, -abs(each.change.change))
+        )[:most]
     ]
     grid = Grid(("series", "points", "figure", "change", "95% interval", "verdict"), rows)
     left = [f"Not listed: {len(shifts) - len(rows):,} series."] * (len(shifts) > len(rows))
@@ -115,7 +115,7 @@ def _method(comparison: Comparison) -> list[Block]:
         f"Intervals come from {' and '.join(sources)}. Better or worse takes a change of {comparison.tolerance:.1%} or"
         " more, and larger than chance would give among this many points."
     )
-    advice = " More repeats (run --repeats) narrow the intervals." * bool(comparison.counts[Verdict.CANNOT_TELL])
+    advice = " More repeats (run --repeats) narrow the intervals." * bool(comparison.counts[ChangeVerdict.CANNOT_TELL])
     return [text + advice] if bases else []
 
 
@@ -136,11 +136,11 @@ def comparison_blocks(comparison: Comparison, most: int | None = None) -> list[B
     ]
 
 
-def _change_json(change: Change) -> dict[str, Any]:
+def _change_json(change: RelativeChange) -> dict[str, Any]:
     return {"change": change.change, "interval": [change.low, change.high]}
 
 
-def _finding_json(finding: Finding) -> dict[str, Any]:
+def _finding_json(finding: MetricChange) -> dict[str, Any]:
     return {
         **{"metric": finding.metric, "before": finding.before, "after": finding.after, **_change_json(finding.change)},
         **{"p_value": finding.change.p_value, "basis": finding.basis, "verdict": finding.verdict},
@@ -173,7 +173,7 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "regressed": comparison.regressed,
         "checked": comparison.checked,
-        "counts": {str(verdict): comparison.counts[verdict] for verdict in Verdict},
+        "counts": {str(verdict): comparison.counts[verdict] for verdict in ChangeVerdict},
         "throughput_change": comparison.throughput_change,
         "noise_floor": comparison.noise,
         "tolerance": comparison.tolerance,

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from infersweep.core.messages import count
 from infersweep.report.document import Block, Grid, Heading, Items, figure, shortened
-from infersweep.results.changes.significance import repeat_noise
 from infersweep.results.frontier import by_series, frontier, throughput_at
 from infersweep.results.reading.gaps import Gap
 from infersweep.results.reading.identity import Identity
@@ -15,6 +14,7 @@ from infersweep.results.reading.points import group, varying
 from infersweep.results.reading.query import Limits, unrecorded
 from infersweep.results.reading.records import TYPICAL, Record
 from infersweep.results.reading.scores import Score
+from infersweep.results.significance import repeat_noise
 
 _LONGEST_REASON = 300
 

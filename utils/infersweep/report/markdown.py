@@ -7,7 +7,7 @@ from infersweep.core.secrets import redact
 from infersweep.report import listing
 from infersweep.report.comparison import comparison_blocks
 from infersweep.report.document import Block, Grid, as_markdown, escape
-from infersweep.results.changes.compare import Comparison
+from infersweep.results.compare import Comparison
 from infersweep.results.reading.sources import Loaded
 
 __all__ = ["comparison_markdown", "escape", "results_markdown", "table"]

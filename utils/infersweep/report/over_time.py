@@ -5,8 +5,8 @@ from typing import Any
 
 from infersweep.core.tables import format_csv
 from infersweep.report.document import Block, Grid, Heading, Items, figure, percent
-from infersweep.results.changes.trends import Sample, Trend
 from infersweep.results.reading.identity import Identity, Series
+from infersweep.results.trends import Trend, TrendRun
 
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARK_RUNS = 16
@@ -29,7 +29,7 @@ def _row(trend: Trend) -> tuple[str, ...]:
     )
 
 
-def _step(trend: Trend, sample: Sample) -> str:
+def _step(trend: Trend, sample: TrendRun) -> str:
     image = f" (image {sample.record.image})" if sample.record.image else ""
     where = f"{sample.record.date[:10]} {trend.identity.setup} conc {trend.identity.conc}"
     return f"{where} {percent(sample.change)}: {sample.cause or f'no changelog entry{image}'}"
@@ -48,7 +48,7 @@ def trend_blocks(trends: Sequence[Trend]) -> list[Block]:
     return blocks or ["No valid measurements."]
 
 
-def _sample_values(trend: Trend, sample: Sample) -> tuple[object, ...]:
+def _sample_values(trend: Trend, sample: TrendRun) -> tuple[object, ...]:
     record = sample.record
     figures = (sample.throughput, bool(record.estimated_tput_per_gpu), sample.change, sample.is_step)
     return *trend.identity, record.config_key, record.date, record.image, *figures, sample.cause

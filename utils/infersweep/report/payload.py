@@ -5,13 +5,13 @@ from typing import Any
 
 import orjson
 
-from infersweep.results.changes.trends import trends
 from infersweep.results.reading.identity import Series
 from infersweep.results.reading.metrics import INTERACTIVITY_FIELDS, LATENCY_FIELDS, POWER_FIELDS, number_in, section
 from infersweep.results.reading.points import latest
 from infersweep.results.reading.records import Record, encode, texts_in
 from infersweep.results.reading.scores import Score
 from infersweep.results.reading.sources import Loaded
+from infersweep.results.trends import trends
 
 _METRICS = (*INTERACTIVITY_FIELDS, *LATENCY_FIELDS, *POWER_FIELDS)
 _UNLISTED = ("endpoint", "inputs")  # of an environment: these name hosts and files

@@ -8,14 +8,14 @@ from infersweep.tune.rig.subject import Subject, words
 from infersweep.tune.search.baseline import measure_anew
 from infersweep.tune.search.lab import Lab
 from infersweep.tune.search.space import QUANTIZE, Setting
-from infersweep.tune.search.trials import Measurement, Order, Stage
+from infersweep.tune.search.trials import Order, Stage, TrialResult
 from infersweep.tune.task import Quantize
 
 
 @dataclass(frozen=True)
 class Prelude:
     setting: Setting  # where the baseline starts: empty where the quantised model was refused
-    original: Measurement | None = None
+    original: TrialResult | None = None
     note: str | None = None
 
 

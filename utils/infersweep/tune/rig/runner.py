@@ -23,7 +23,7 @@ from infersweep.tune.rig.observer import Brief, Observer
 from infersweep.tune.rig.probes import before_any_prompt, read_questions
 from infersweep.tune.rig.subject import Subject
 from infersweep.tune.search.goal import ENERGIES, LATENCIES, THROUGHPUTS
-from infersweep.tune.search.trials import PROFILE, Measurement, Order
+from infersweep.tune.search.trials import PROFILE, Order, TrialResult
 from infersweep.tune.search.watcher import OUT_OF_MEMORY, TIMED_OUT
 
 # These say nothing about a setting: a GPU is busy, a program or a tokenizer is missing, a key is refused.
@@ -73,7 +73,7 @@ class SweepRunner:
         self._questions = read_questions(Path(quality.set)) if quality else []
         self.settled: Callable[[Order, Job], list[Result]] = lambda *_: []  # past results that may stand in
 
-    def __call__(self, order: Order, name: str, timeout_s: float) -> Measurement:
+    def __call__(self, order: Order, name: str, timeout_s: float) -> TrialResult:
         subject, folder, started = self._subject, self._folder / name, time.monotonic()
         capture = Capture(subject, folder) if order.series == PROFILE else None
         job = capture.job(order) if capture else subject.job(order)
@@ -86,7 +86,7 @@ class SweepRunner:
                 result = result or execute(Plan((job,)), folder, options).results[0]
         except _Overdue:
             failure = Reason(TIMED_OUT, f"it was ended after {timeout_s:.0f} s")
-            return Measurement(failure=failure, seconds=time.monotonic() - started, gpus=self._gpus(job))
+            return TrialResult(failure=failure, seconds=time.monotonic() - started, gpus=self._gpus(job))
         if refusal := next((reason for reason in result.reasons if reason.code in _REFUSALS), None):
             raise InfersweepError(refusal.detail)
         reused = any(result.finished_at == each.finished_at for each in past)
@@ -97,7 +97,7 @@ class SweepRunner:
         """Those that we pay for."""
         return job.deployment.gpus if self._subject.variables({})["vendor"] else 0
 
-    def _measurement(self, result: Result, folder: Path) -> Measurement:
+    def _measurement(self, result: Result, folder: Path) -> TrialResult:
         metrics, raw = metrics_of(result), result.raw or {}
         found = raw.get("tuning", {})
         signals = found.get("signals", {}) | _token_signals(raw.get("infersweep", {}).get("tokens", {}))
@@ -107,7 +107,7 @@ class SweepRunner:
             failure = replace(failure, detail=before_any_prompt(failure.detail, self._questions))
         elif (objective := self._subject.task.objective.metric) not in metrics:
             failure = Reason("objective_missing", f"{objective} was not measured here")
-        return Measurement(metrics, failure, 0, 0, tuple(found.get("answers", ())), found.get("quality"), signals)
+        return TrialResult(metrics, failure, 0, 0, tuple(found.get("answers", ())), found.get("quality"), signals)
 
     def _failure(self, result: Result, folder: Path) -> Reason | None:
         """One line, since a log's tail may hold anything. An engine may run out of memory and only fail requests."""

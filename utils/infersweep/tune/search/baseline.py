@@ -7,7 +7,7 @@ from statistics import median
 from infersweep.tune.search.budget import Stop, StopReason
 from infersweep.tune.search.lab import Lab
 from infersweep.tune.search.space import Setting
-from infersweep.tune.search.trials import Measurement, Order, Stage, Trial
+from infersweep.tune.search.trials import Order, Stage, Trial, TrialResult
 
 _HEADROOM = 1.2
 _MOST_RESIZINGS = 3
@@ -16,7 +16,7 @@ _MOST_RESIZINGS = 3
 @dataclass(frozen=True)
 class Baseline:
     runs: tuple[Trial, ...]
-    reference: Measurement  # whose answers and quality score every other run is held to
+    reference: TrialResult  # whose answers and quality score every other run is held to
 
     @property
     def setting(self) -> Setting:
@@ -81,7 +81,7 @@ def _first_run(lab: Lab, setting: Setting, planned: int) -> Trial:
     return trial
 
 
-def establish_baseline(lab: Lab, setting: Setting, original: Measurement | None = None) -> Baseline:
+def establish_baseline(lab: Lab, setting: Setting, original: TrialResult | None = None) -> Baseline:
     """`original` is the model before quantisation: losses of quality count from there, so that they cannot add up."""
     planned = 1 if lab.task.unconstrained else 2
     runs = [first := _first_run(lab, _capacity(lab, setting), planned)]

@@ -7,7 +7,7 @@ from enum import StrEnum
 from statistics import fmean, median, stdev
 
 from infersweep.core.stored import digest
-from infersweep.results.changes.significance import Noise, change_of, log_ratio, repeat_noise
+from infersweep.results.significance import Noise, change_of, log_ratio, repeat_noise
 from infersweep.tune.search.baseline import Baseline, waves_for
 from infersweep.tune.search.budget import COST_MARGIN, Stop, time_left
 from infersweep.tune.search.explore import Search

@@ -7,7 +7,7 @@ from itertools import takewhile
 from operator import eq
 from statistics import fmean
 
-from infersweep.tune.search.trials import Measurement
+from infersweep.tune.search.trials import TrialResult
 from infersweep.tune.task import TuneTask
 
 THROUGHPUTS = ("tput_per_gpu", "output_tput_per_gpu", "goodput_per_gpu")
@@ -83,7 +83,7 @@ class Goal:
             limits["output_tput_per_gpu"] = baseline["output_tput_per_gpu"] * (1 - slack)
         return {name: limit for name, limit in limits.items() if name != self.metric}
 
-    def wrong_output(self, measured: Measurement, baseline: Measurement) -> str | None:
+    def wrong_output(self, measured: TrialResult, baseline: TrialResult) -> str | None:
         """Why the answers do not pass. A run that scored the quality set is judged by that score."""
         if (quality := self.task.search.quality) and measured.quality is not None and baseline.quality:
             loss = 100 * (1 - measured.quality / baseline.quality)
@@ -93,10 +93,10 @@ class Goal:
         agreed, least = 100 * agreement(measured.answers, baseline.answers), self.task.search.min_agreement_pct
         return f"answers agree {agreed:.0f}% with the baseline's, under {least:g}%" if agreed < least else None
 
-    def defect(self, measured: Measurement, baseline: Measurement) -> str | None:
+    def defect(self, measured: TrialResult, baseline: TrialResult) -> str | None:
         """Why a run says nothing about speed: it failed, or its answers were wrong."""
         return str(measured.failure) if measured.failure else self.wrong_output(measured, baseline)
 
-    def rejection(self, measured: Measurement, baseline: Measurement) -> str | None:
+    def rejection(self, measured: TrialResult, baseline: TrialResult) -> str | None:
         """Why a setting that had this run can never be recommended."""
         return self.defect(measured, baseline) or "; ".join(self.breaches(measured.metrics)) or None

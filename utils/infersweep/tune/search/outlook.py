@@ -12,7 +12,7 @@ from infersweep.tune.search.effects import Array, Effects
 from infersweep.tune.search.goal import Goal, merit
 from infersweep.tune.search.repeats import LEAST_REPEATS
 from infersweep.tune.search.space import Setting, identity
-from infersweep.tune.search.trials import Measurement
+from infersweep.tune.search.trials import TrialResult
 
 _FLAG_COST = 0.002  # what each change must earn, so that flags which do nothing stay out of the recipe
 _FAR_FROM_LIMIT = math.log(2)
@@ -26,7 +26,7 @@ UNKNOWN_NOISE = 0.02  # one run a side cannot show its own noise, so it is taken
 @dataclass(frozen=True)
 class Run:
     setting: Setting  # without the baseline's own
-    measured: Measurement
+    measured: TrialResult
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Measurement:
+class TrialResult:
     metrics: dict[str, float] = field(default_factory=dict)
     failure: Reason | None = None
     seconds: float = 0  # of wall time, boot and shutdown included
@@ -60,7 +60,7 @@ class Trial:
     number: int  # from 1
     stage: Stage
     order: Order
-    measured: Measurement
+    measured: TrialResult
     void: bool = False  # the budget ran out under it
 
     @property
@@ -81,7 +81,7 @@ def trial_name(number: int, order: Order) -> str:
 
 
 class Runner(Protocol):
-    def __call__(self, order: Order, name: str, timeout_s: float) -> Measurement:
+    def __call__(self, order: Order, name: str, timeout_s: float) -> TrialResult:
         """Boot, measure and stop. What goes wrong with the engine is the measurement's `failure`."""
 
 

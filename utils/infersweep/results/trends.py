@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from infersweep.results.changes.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, history_noise
 from infersweep.results.reading.identity import Identity
 from infersweep.results.reading.points import points
 from infersweep.results.reading.records import Record
+from infersweep.results.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, history_noise
 
 _STEP_SDS = 3
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrendRun:
     record: Record
     throughput: float
     change: float | None  # from the run before
@@ -29,7 +29,7 @@ class Sample:
 class Trend:
     identity: Identity
     config_key: str
-    samples: tuple[Sample, ...]  # oldest first
+    samples: tuple[TrendRun, ...]  # oldest first
 
     @property
     def change(self) -> float:
@@ -40,9 +40,9 @@ def _trend(runs: list[Record]) -> Trend:
     values = [run.throughput or 0 for run in runs]
     noise = history_noise(values)
     smallest_step = max(DEFAULT_TOLERANCE, _STEP_SDS * math.sqrt(2) * (noise.share if noise else DEFAULT_NOISE))
-    samples = [Sample(runs[0], values[0], None, is_step=False)]
+    samples = [TrendRun(runs[0], values[0], None, is_step=False)]
     for run, (before, after) in zip(runs[1:], pairwise(values), strict=True):
-        samples.append(Sample(run, after, after / before - 1, abs(math.log(after / before)) > smallest_step))
+        samples.append(TrendRun(run, after, after / before - 1, abs(math.log(after / before)) > smallest_step))
     return Trend(runs[-1].identity, runs[-1].config_key, tuple(samples))
 
 

@@ -8,15 +8,15 @@ from statistics import fmean, geometric_mean
 from typing import Literal
 
 from infersweep.core.messages import count
-from infersweep.results.changes import significance
-from infersweep.results.changes.frontier_change import FrontierComparison, Measured, compare_frontiers
-from infersweep.results.changes.matching import Pair, Side, comparable, match
-from infersweep.results.changes.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, Change, Noise, Verdict
+from infersweep.results import significance
+from infersweep.results.frontier_change import FrontierComparison, NoisyPoint, compare_frontiers
+from infersweep.results.matching import Pair, Side, comparable, match
 from infersweep.results.reading.conditions import differing, spoken, value_text
 from infersweep.results.reading.identity import Identity, Series
 from infersweep.results.reading.points import group, in_time_order
 from infersweep.results.reading.records import Record
 from infersweep.results.reading.sources import Loaded
+from infersweep.results.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, ChangeVerdict, Noise, RelativeChange
 
 Basis = Literal["repeats", "history", "scatter", "noise floor"]
 _SHIFT_RISK = 0.02  # if a series truly moved by just the tolerance; next to none if it did not move
@@ -25,7 +25,7 @@ _NOTABLE_TTFT_CHANGE = 0.2  # TTFT is seldom steady enough to prove unchanged, s
 
 
 @dataclass(frozen=True)
-class Measure:
+class Criterion:
     name: str
     metrics: tuple[str, ...]  # in order of preference
     higher_is_better: bool
@@ -33,60 +33,60 @@ class Measure:
     looseness: float = 1  # multiplies the noise floor and the tolerance
 
 
-THROUGHPUT = Measure("throughput", ("tput_per_gpu",), True, risk=0.02)
-INTERACTIVITY = Measure("interactivity", ("median_intvty", "mean_intvty"), True, risk=0.005)
-TTFT = Measure("ttft", ("median_ttft", "mean_ttft"), False, risk=0.005, looseness=4)
-MEASURES = (THROUGHPUT, INTERACTIVITY, TTFT)
+THROUGHPUT = Criterion("throughput", ("tput_per_gpu",), True, risk=0.02)
+INTERACTIVITY = Criterion("interactivity", ("median_intvty", "mean_intvty"), True, risk=0.005)
+TTFT = Criterion("ttft", ("median_ttft", "mean_ttft"), False, risk=0.005, looseness=4)
+CRITERIA = (THROUGHPUT, INTERACTIVITY, TTFT)
 # These are seldom steady enough to prove a point better or unchanged, and can only prove it worse.
 GUARDS = (
-    Measure("e2el", ("median_e2el", "mean_e2el"), False, risk=0.001, looseness=2),
-    Measure("tail_ttft", ("p99_ttft", "p95_ttft", "p90_ttft"), False, risk=0.001, looseness=12),
-    Measure("tail_tpot", ("p99_tpot", "p95_tpot", "p90_tpot"), False, risk=0.001, looseness=8),
+    Criterion("e2el", ("median_e2el", "mean_e2el"), False, risk=0.001, looseness=2),
+    Criterion("tail_ttft", ("p99_ttft", "p95_ttft", "p90_ttft"), False, risk=0.001, looseness=12),
+    Criterion("tail_tpot", ("p99_tpot", "p95_tpot", "p90_tpot"), False, risk=0.001, looseness=8),
 )
 
 
 @dataclass(frozen=True)
-class Finding:
+class MetricChange:
     metric: str
     before: float
     after: float
-    change: Change
+    change: RelativeChange
     noise: Noise  # of one run
     error: Noise  # of the change
     basis: Basis
-    verdict: Verdict
+    verdict: ChangeVerdict
 
 
 @dataclass
 class PointComparison:
     before: Side
     after: Side
-    findings: dict[str, Finding] = field(default_factory=dict)  # by the measure's name
+    findings: dict[str, MetricChange] = field(default_factory=dict)  # by the measure's name
 
     @property
     def identity(self) -> Identity:
         return self.after.record.identity
 
     @property
-    def lead(self) -> Finding | None:
+    def lead(self) -> MetricChange | None:
         """The finding that gives the verdict. No gain makes up for a loss in another figure."""
-        for verdict in (Verdict.WORSE, Verdict.BETTER):
+        for verdict in (ChangeVerdict.WORSE, ChangeVerdict.BETTER):
             if decided := [finding for finding in self.findings.values() if finding.verdict is verdict]:
                 return decided[0]
         unclear = [
             finding
             for name, finding in self.findings.items()
-            if finding.verdict is Verdict.CANNOT_TELL
+            if finding.verdict is ChangeVerdict.CANNOT_TELL
             and (name != TTFT.name or abs(finding.change.change) >= _NOTABLE_TTFT_CHANGE)
         ]
         return next(iter(unclear or self.findings.values()), None)
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> ChangeVerdict:
         """A throughput that was published, and is no longer, cannot be called unchanged."""
-        verdict = self.lead.verdict if self.lead else Verdict.CANNOT_TELL
+        verdict = self.lead.verdict if self.lead else ChangeVerdict.CANNOT_TELL
         vanished = THROUGHPUT.name not in self.findings and self.before.values("tput_per_gpu")
-        return Verdict.CANNOT_TELL if vanished and verdict is Verdict.UNCHANGED else verdict
+        return ChangeVerdict.CANNOT_TELL if vanished and verdict is ChangeVerdict.UNCHANGED else verdict
 
 
 @dataclass(frozen=True)
@@ -102,10 +102,10 @@ class Shift:
     """A series whose matched points moved together in one measure, each too little to prove it alone."""
 
     series: Series
-    measure: Measure
+    measure: Criterion
     points: int
-    change: Change
-    verdict: Verdict
+    change: RelativeChange
+    verdict: ChangeVerdict
 
 
 @dataclass
@@ -121,12 +121,14 @@ class Comparison:
     caveats: list[str] = field(default_factory=list)  # why points were not compared, or may not be alike
 
     @property
-    def counts(self) -> Counter[Verdict]:
-        return Counter([point.verdict for point in self.points] + [Verdict.WORSE] * len(self.broken))
+    def counts(self) -> Counter[ChangeVerdict]:
+        return Counter([point.verdict for point in self.points] + [ChangeVerdict.WORSE] * len(self.broken))
 
     @property
     def regressed(self) -> bool:
-        return self.counts[Verdict.WORSE] > 0 or any(shift.verdict is Verdict.WORSE for shift in self.shifts)
+        return self.counts[ChangeVerdict.WORSE] > 0 or any(
+            shift.verdict is ChangeVerdict.WORSE for shift in self.shifts
+        )
 
     @property
     def checked(self) -> bool:
@@ -141,7 +143,7 @@ class Comparison:
 
 
 @dataclass
-class _Trial:
+class _Runs:
     """One measure of one point, on its way to a finding."""
 
     point: PointComparison
@@ -160,14 +162,14 @@ class _Trial:
         return Noise(noise.variance * (1 / len(self.before) + 1 / len(self.after)), noise.freedom)
 
 
-def _trial(point: PointComparison, measure: Measure) -> _Trial | None:
+def _trial(point: PointComparison, measure: Criterion) -> _Runs | None:
     """On the statistic that both sides have, with the most repeats."""
-    trials = [_Trial(point, name, point.before.values(name), point.after.values(name)) for name in measure.metrics]
+    trials = [_Runs(point, name, point.before.values(name), point.after.values(name)) for name in measure.metrics]
     usable = [trial for trial in trials if trial.before and trial.after]
     return max(usable, key=lambda trial: len(trial.before) + len(trial.after), default=None)
 
 
-def _past_noise(trial: _Trial, history: dict[Identity, list[Record]], floor: Noise) -> Noise | None:
+def _past_noise(trial: _Runs, history: dict[Identity, list[Record]], floor: Noise) -> Noise | None:
     before, after = trial.point.before, trial.point.after
     past = comparable(history.get(trial.point.identity.as_planned, ()), after.record)
     known = [*past, *before.earlier, *before.runs]
@@ -181,7 +183,7 @@ def _past_noise(trial: _Trial, history: dict[Identity, list[Record]], floor: Noi
     return significance.history_noise(values, floor.share)
 
 
-def _share_noise(trials: list[_Trial], noises: Iterable[Noise | None], basis: Basis) -> None:
+def _share_noise(trials: list[_Runs], noises: Iterable[Noise | None], basis: Basis) -> None:
     informed = [(trial, noise) for trial, noise in zip(trials, noises, strict=True) if noise]
     # One lone difference says less about noise than the floor does.
     if sum(noise.freedom for _, noise in informed) > 1:
@@ -189,7 +191,7 @@ def _share_noise(trials: list[_Trial], noises: Iterable[Noise | None], basis: Ba
             trial.noise, trial.basis = noise, basis
 
 
-def _settle_noise(trials: list[_Trial], history: dict[Identity, list[Record]], floor: Noise, stated: bool) -> None:
+def _settle_noise(trials: list[_Runs], history: dict[Identity, list[Record]], floor: Noise, stated: bool) -> None:
     """From repeats, else from history, else the floor, which a sweep's own scatter raises unless it was stated."""
     _share_noise(trials, (significance.repeat_noise(trial.before, trial.after) for trial in trials), "repeats")
     rest = [trial for trial in trials if not trial.noise]
@@ -200,13 +202,13 @@ def _settle_noise(trials: list[_Trial], history: dict[Identity, list[Record]], f
         trial.noise, trial.basis = scatter, "scatter"
 
 
-def _is_breach(finding: Finding, record: Record) -> bool:
+def _is_breach(finding: MetricChange, record: Record) -> bool:
     """Whether a guard's figure rose by more than noise, and by enough that a request waits noticeably longer."""
     tokens = (record.osl or math.inf) if finding.metric.endswith("tpot") else 1
-    return finding.verdict is Verdict.WORSE and (finding.after - finding.before) * tokens >= _LEAST_TAIL_RISE_S
+    return finding.verdict is ChangeVerdict.WORSE and (finding.after - finding.before) * tokens >= _LEAST_TAIL_RISE_S
 
 
-def _judge(comparison: Comparison, measure: Measure, history: dict[Identity, list[Record]], stated: bool) -> None:
+def _judge(comparison: Comparison, measure: Criterion, history: dict[Identity, list[Record]], stated: bool) -> None:
     trials = [trial for point in comparison.points if (trial := _trial(point, measure))]
     floor = Noise((comparison.noise * measure.looseness) ** 2)
     _settle_noise(trials, history, floor, stated)
@@ -216,19 +218,19 @@ def _judge(comparison: Comparison, measure: Measure, history: dict[Identity, lis
         verdict = change.verdict(comparison.tolerance * measure.looseness, measure.higher_is_better, certain=certain)
         before, after = geometric_mean(trial.before), geometric_mean(trial.after)
         noises = (trial.noise or floor, trial.error(floor))
-        finding = Finding(trial.metric, before, after, change, *noises, trial.basis, verdict)
+        finding = MetricChange(trial.metric, before, after, change, *noises, trial.basis, verdict)
         if measure not in GUARDS or _is_breach(finding, trial.point.after.record):
             trial.point.findings[measure.name] = finding
 
 
-def _mean_change(findings: Sequence[Finding], less: float = 0) -> Change:
+def _mean_change(findings: Sequence[MetricChange], less: float = 0) -> RelativeChange:
     """With `less`, that much is first taken off the size of the change."""
     shift = fmean(math.log(each.after / each.before) for each in findings)
     parts = [Noise(each.error.variance / len(findings) ** 2, each.error.freedom) for each in findings]
     return significance.combined(math.copysign(max(abs(shift) - less, 0), shift), parts)
 
 
-def _shifts(comparison: Comparison, measure: Measure) -> list[Shift]:
+def _shifts(comparison: Comparison, measure: Criterion) -> list[Shift]:
     """A series' points share a day and a machine, so only a move that is surely beyond the tolerance counts."""
     ladders = defaultdict(list)
     for point in comparison.points:
@@ -239,7 +241,7 @@ def _shifts(comparison: Comparison, measure: Measure) -> list[Shift]:
     found = []
     for (series, findings), stands in zip(ladders.items(), significance.holm(excess, _SHIFT_RISK), strict=True):
         change = _mean_change(findings)
-        verdict = Verdict.BETTER if (change.change > 0) == measure.higher_is_better else Verdict.WORSE
+        verdict = ChangeVerdict.BETTER if (change.change > 0) == measure.higher_is_better else ChangeVerdict.WORSE
         if stands and all(finding.verdict is not verdict for finding in findings):
             found.append(Shift(series, measure, len(findings), change, verdict))
     return found
@@ -248,13 +250,13 @@ def _shifts(comparison: Comparison, measure: Measure) -> list[Shift]:
 def _compare_frontiers(comparison: Comparison, pairs: Sequence[Pair]) -> list[FrontierComparison]:
     judged = {id(side): point.findings for point in comparison.points for side in (point.before, point.after)}
 
-    def noise_of(side: Side, measure: Measure) -> Noise:
+    def noise_of(side: Side, measure: Criterion) -> Noise:
         finding = judged.get(id(side), {}).get(measure.name)
         return finding.noise if finding else Noise(comparison.noise**2)
 
-    def with_noise(sides: Iterable[Side | None]) -> list[Measured]:
+    def with_noise(sides: Iterable[Side | None]) -> list[NoisyPoint]:
         valid = (side for side in sides if side and side.record.measured)
-        return [Measured(side, noise_of(side, INTERACTIVITY), noise_of(side, THROUGHPUT)) for side in valid]
+        return [NoisyPoint(side, noise_of(side, INTERACTIVITY), noise_of(side, THROUGHPUT)) for side in valid]
 
     return compare_frontiers(with_noise(old for old, _ in pairs), with_noise(new for _, new in pairs))
 
@@ -329,10 +331,10 @@ def compare(
         elif old:
             comparison.only_before.append(old.record)
     past = group((record for record in history if record.measured), lambda record: record.identity.as_planned)
-    for measure in (*MEASURES, *GUARDS):
+    for measure in (*CRITERIA, *GUARDS):
         _judge(comparison, measure, past, stated=noise is not None)
     # One change often moves several measures. The first of them stands for it.
-    shifts = (shift for measure in reversed(MEASURES) for shift in _shifts(comparison, measure))
+    shifts = (shift for measure in reversed(CRITERIA) for shift in _shifts(comparison, measure))
     comparison.shifts = list({(shift.series, shift.verdict): shift for shift in shifts}.values())
     comparison.frontiers = _compare_frontiers(comparison, pairs)
     comparison.caveats = _caveats(comparison, baseline)

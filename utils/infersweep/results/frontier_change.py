@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, geometric_mean
 
-from infersweep.results.changes.matching import Side
-from infersweep.results.changes.significance import Change, Noise, combined
 from infersweep.results.frontier import pareto, throughput_at
+from infersweep.results.matching import Side
 from infersweep.results.reading.conditions import differing
 from infersweep.results.reading.identity import Series
+from infersweep.results.significance import Noise, RelativeChange, combined
 
 _STEPS = 9
 
 
 @dataclass(frozen=True)
-class Measured:
+class NoisyPoint:
     """A point, with the noise of one run of it."""
 
     side: Side
@@ -30,7 +30,7 @@ class FrontierComparison:
     series: Series
     statistic: str
     steps: tuple[tuple[float, float, float], ...]  # interactivity, throughput before, throughput after
-    change: Change  # the geometric mean over the steps
+    change: RelativeChange  # the geometric mean over the steps
 
     @property
     def changes(self) -> list[float]:
@@ -44,10 +44,10 @@ class _Corner:
     interactivity: float
     throughput: float
     runs: int
-    point: Measured
+    point: NoisyPoint
 
 
-def _corners(points: Sequence[Measured], statistic: str) -> list[_Corner]:
+def _corners(points: Sequence[NoisyPoint], statistic: str) -> list[_Corner]:
     corners = []
     for point in points:
         speeds = point.side.values(f"{statistic}_intvty")
@@ -77,7 +77,7 @@ def _errors(corners: Sequence[_Corner], marks: Sequence[float]) -> list[Noise]:
     ]
 
 
-def _compare(series: Series, before: list[Measured], after: list[Measured]) -> FrontierComparison | None:
+def _compare(series: Series, before: list[NoisyPoint], after: list[NoisyPoint]) -> FrontierComparison | None:
     """At interactivities spread evenly, on a log axis, over the range that both frontiers span."""
     statistic = "median" if all("median_intvty" in each.side.record.metrics for each in before + after) else "mean"
     fronts = [_corners(points, statistic) for points in (before, after)]
@@ -91,14 +91,14 @@ def _compare(series: Series, before: list[Measured], after: list[Measured]) -> F
     return FrontierComparison(series, statistic, steps, combined(shift, errors))
 
 
-def _by_series(points: Sequence[Measured]) -> dict[Series, list[Measured]]:
+def _by_series(points: Sequence[NoisyPoint]) -> dict[Series, list[NoisyPoint]]:
     members = defaultdict(list)
     for point in points:
         members[point.side.record.identity.series].append(point)
     return members
 
 
-def compare_frontiers(before: Sequence[Measured], after: Sequence[Measured]) -> list[FrontierComparison]:
+def compare_frontiers(before: Sequence[NoisyPoint], after: Sequence[NoisyPoint]) -> list[FrontierComparison]:
     baselines = defaultdict(list)
     for series, points in _by_series(before).items():
         baselines[series._replace(rig="")].append(points)

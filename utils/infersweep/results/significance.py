@@ -23,7 +23,7 @@ _MOST_TO_PAIR = 1000
 UNCHANGED_REACH = 2.5  # "unchanged" needs an interval that reaches no more than this many tolerances either way
 
 
-class Verdict(StrEnum):
+class ChangeVerdict(StrEnum):
     WORSE = "worse"
     BETTER = "better"
     CANNOT_TELL = "cannot tell"
@@ -42,7 +42,7 @@ class Noise:
 
 
 @dataclass(frozen=True)
-class Change:
+class RelativeChange:
     """Relative: -0.05 is a fall of 5%."""
 
     change: float
@@ -50,14 +50,14 @@ class Change:
     high: float
     p_value: float
 
-    def verdict(self, tolerance: float, higher_is_better: bool = True, *, certain: bool | None = None) -> Verdict:
+    def verdict(self, tolerance: float, higher_is_better: bool = True, *, certain: bool | None = None) -> ChangeVerdict:
         """`certain` replaces the test that the interval excludes zero, where one of many tests needs a stricter one."""
         if abs(self.change) < tolerance:
             narrow = self.high - self.low <= 2 * UNCHANGED_REACH * tolerance
-            return Verdict.UNCHANGED if narrow else Verdict.CANNOT_TELL
+            return ChangeVerdict.UNCHANGED if narrow else ChangeVerdict.CANNOT_TELL
         if not ((self.low > 0 or self.high < 0) if certain is None else certain):
-            return Verdict.CANNOT_TELL
-        return Verdict.BETTER if (self.change > 0) == higher_is_better else Verdict.WORSE
+            return ChangeVerdict.CANNOT_TELL
+        return ChangeVerdict.BETTER if (self.change > 0) == higher_is_better else ChangeVerdict.WORSE
 
 
 def _logs(values: Sequence[float]) -> list[float]:
@@ -161,7 +161,7 @@ def _likeliest_prior(noises: Sequence[Noise], most_freedom: float) -> Noise:
     return Noise(float(scale[best, 0]), float(freedom[best, 0]))
 
 
-def change_of(shift: float, noise: Noise, weight: float, confidence: float = 0.95) -> Change:
+def change_of(shift: float, noise: Noise, weight: float, confidence: float = 0.95) -> RelativeChange:
     """Student's interval around a log ratio whose variance is `weight` times one run's."""
     from scipy.special import stdtr, stdtrit
 
@@ -169,10 +169,10 @@ def change_of(shift: float, noise: Noise, weight: float, confidence: float = 0.9
     freedom = min(noise.freedom, 1e9)
     reach = float(stdtrit(freedom, (1 + confidence) / 2)) * error
     change, low, high = (math.expm1(min(each, 700)) for each in (shift, shift - reach, shift + reach))
-    return Change(change, low, high, p_value=2 * float(stdtr(freedom, -abs(shift) / error)))
+    return RelativeChange(change, low, high, p_value=2 * float(stdtr(freedom, -abs(shift) / error)))
 
 
-def combined(shift: float, variances: Sequence[Noise]) -> Change:
+def combined(shift: float, variances: Sequence[Noise]) -> RelativeChange:
     """The interval around a log ratio that is a sum of independent parts, each with its own variance."""
     whole = Noise(sum(part.variance for part in variances), min(part.freedom for part in variances))
     return change_of(shift, whole, weight=1)
@@ -185,7 +185,7 @@ def estimate_change(
     confidence: float = 0.95,
     noise: float | None = None,
     paired: bool = False,
-) -> Change:
+) -> RelativeChange:
     """The change between two sets of repeats of a positive figure.
 
     `noise` is one run's relative standard deviation, used where there are no repeats; without it the interval is then
@@ -196,7 +196,7 @@ def estimate_change(
         return change_of(shift, of_ratios, 1 / len(before), confidence)
     if known := repeat_noise(before, after) or (None if noise is None else Noise(noise**2)):
         return change_of(shift, known, weight, confidence)
-    return Change(math.expm1(shift), -1, math.inf, p_value=1)
+    return RelativeChange(math.expm1(shift), -1, math.inf, p_value=1)
 
 
 def holm(p_values: Sequence[float], risk: float) -> list[bool]:
