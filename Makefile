@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-TEST_PROGRAMS := act actionlint gh jq shellcheck zizmor
+TEST_PROGRAMS := act actionlint gh jq shellcheck typescript zizmor
 
 .PHONY: demo test quick lint pins bytecode
 
@@ -19,11 +19,12 @@ quick: bytecode
 bytecode: .venv/.dev
 	$(BIN)/python -m compileall -q utils/infersweep
 
-lint: .venv/.dev
+lint: .tools/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	CONDA_PREFIX="$(CURDIR)/.tools" PATH="$(CURDIR)/.tools/bin:$$PATH" tsc --project utils/infersweep/report/assets/tsconfig.json
 
 # Pins the newest versions that pyproject.toml allows.
 pins: .venv/.dev

@@ -11,7 +11,7 @@ from infersweep.loadgen.agentic.lanes import Lanes, Place, froze, plan_warmup
 from infersweep.loadgen.agentic.settings import ReplaySettings
 from infersweep.loadgen.agentic.traces import read_sessions
 from infersweep.loadgen.loop import Timer
-from infersweep.loadgen.outcome import Cause, Outcome
+from infersweep.loadgen.request_record import Cause, RequestRecord
 from tests.support.traces import call, coding_session, jsonl, session, subagent
 
 START = 1000
@@ -31,7 +31,7 @@ class SimulatedClient:
     def send(self, request, on_end):
         name, tokens = request
         self.sent.append((self.now - START, name))
-        outcome = Outcome(sent=self.now, ended=self.now + tokens, cause=self._cause)
+        outcome = RequestRecord(sent=self.now, ended=self.now + tokens, cause=self._cause)
         self.in_flight += 1
 
         def end():
@@ -141,6 +141,8 @@ def test_a_warm_up_joins_midway_primes_each_live_agent_and_advances(plays):
     ],
 )
 def test_a_server_that_froze_in_the_last_minutes_is_hung(first_text, last_token, slowest_ttft_s, hung):
-    completed = Outcome(started=0, first_text=slowest_ttft_s, last_token=90, ended=90)
-    unfinished = Outcome(started=100, first_text=first_text, last_token=last_token, ended=200, cause=Cause.ABANDONED)
+    completed = RequestRecord(started=0, first_text=slowest_ttft_s, last_token=90, ended=90)
+    unfinished = RequestRecord(
+        started=100, first_text=first_text, last_token=last_token, ended=200, cause=Cause.ABANDONED
+    )
     assert froze([completed, unfinished], grace_s=30) == hung

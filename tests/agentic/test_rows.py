@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from infersweep.results.agentic.export import Export, Record, Series
-from infersweep.results.agentic.server import server_metrics
+from infersweep.formats.aiperf import AiperfExport, AiperfRecord, MetricSeries
+from infersweep.formats.server_metrics import server_metrics
 from tests.agentic.left import START, leave_replay
 from tests.support import infersweep, shared
 
@@ -88,19 +88,22 @@ def test_what_is_missing_or_contradictory_is_named(tmp_path):
 
 def figures(*series, tmp_path):
     """Through the file, as AIPerf's would come."""
-    record = Record("profiling", "a", 0, START, START + 1, input_tokens=1000, output_tokens=1)
-    Export([record], {"start_time": datetime.now(UTC).isoformat()}, list(series)).write(tmp_path)
-    return server_metrics(Export.read(tmp_path))
+    record = AiperfRecord("profiling", "a", 0, START, START + 1, input_tokens=1000, output_tokens=1)
+    AiperfExport([record], {"start_time": datetime.now(UTC).isoformat()}, list(series)).write(tmp_path)
+    return server_metrics(AiperfExport.read(tmp_path))
 
 
 def test_vllm_s_hits_are_told_apart_by_source(tmp_path):
     sources = {"local_compute": 100, "local_cache_hit": 600, "external_kv_transfer": 300}
     found = figures(
-        *(Series("vllm:prompt_tokens_by_source", {"source": name}, tokens) for name, tokens in sources.items()),
-        Series("vllm:prompt_tokens_cached_by_source", {"source": "host"}, 250),
-        *(Series("vllm:cache_config_info", {"engine": n, "num_gpu_blocks": "9", "block_size": "16"}) for n in "01"),
-        Series("vllm:kv_offload_total_bytes", {"transfer_type": "GPU_to_CPU"}, 8e9),
-        Series("vllm:kv_offload_total_time", {"transfer_type": "GPU_to_CPU"}, 2),
+        *(MetricSeries("vllm:prompt_tokens_by_source", {"source": name}, tokens) for name, tokens in sources.items()),
+        MetricSeries("vllm:prompt_tokens_cached_by_source", {"source": "host"}, 250),
+        *(
+            MetricSeries("vllm:cache_config_info", {"engine": n, "num_gpu_blocks": "9", "block_size": "16"})
+            for n in "01"
+        ),
+        MetricSeries("vllm:kv_offload_total_bytes", {"transfer_type": "GPU_to_CPU"}, 8e9),
+        MetricSeries("vllm:kv_offload_total_time", {"transfer_type": "GPU_to_CPU"}, 2),
         tmp_path=tmp_path,
     )
     rates = [found["cache"][f"{tier}_cache_hit_rate"] for tier in ("gpu", "cpu", "external", "overall")]
@@ -111,11 +114,18 @@ def test_vllm_s_hits_are_told_apart_by_source(tmp_path):
 
 def test_sglang_s_pool_counts_once_for_each_data_parallel_rank(tmp_path):
     found = figures(
-        Series("sglang:prompt_tokens", {}, 1000),
-        *(Series("sglang:cached_tokens", {"cache_source": name}, n) for name, n in (("device", 700), ("host", 200))),
-        *(Series("sglang:max_total_num_tokens", {"dp_rank": dp, "tp_rank": tp}, peak=50) for dp in "01" for tp in "01"),
-        Series("sglang:hicache_host_used_tokens", {}, peak=30),
-        Series("sglang:hicache_host_total_tokens", {}, peak=120),
+        MetricSeries("sglang:prompt_tokens", {}, 1000),
+        *(
+            MetricSeries("sglang:cached_tokens", {"cache_source": name}, n)
+            for name, n in (("device", 700), ("host", 200))
+        ),
+        *(
+            MetricSeries("sglang:max_total_num_tokens", {"dp_rank": dp, "tp_rank": tp}, peak=50)
+            for dp in "01"
+            for tp in "01"
+        ),
+        MetricSeries("sglang:hicache_host_used_tokens", {}, peak=30),
+        MetricSeries("sglang:hicache_host_total_tokens", {}, peak=120),
         tmp_path=tmp_path,
     )
     assert [found["cache"][f"{tier}_cache_hit_rate"] for tier in ("gpu", "cpu", "external")] == [0.7, 0.2, None]

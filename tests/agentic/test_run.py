@@ -8,13 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from infersweep.core.job import LoadSettings
 from infersweep.core.launch import Launch
-from infersweep.core.point import Agentic, Kind
+from infersweep.core.load import LoadSettings
 from infersweep.core.repository import Repository
-from infersweep.sweep.kinds import measurer_for
-from infersweep.sweep.left_results import JUDGES, Left
-from infersweep.sweep.measurer import Target, Task
+from infersweep.core.workloads import Agentic
+from infersweep.workloads.agentic import AgenticMeasurer
+from infersweep.workloads.measurer import ExternalOutput, MeasurerTask, Target
 from tests.agentic.left import leave_replay
 from tests.support import INFERSWEEP, infersweep
 from tests.support.gpus import FakeGpus
@@ -155,18 +154,20 @@ def test_a_ladder_on_several_nodes_keeps_each_concurrency_s_own_replay(tmp_path)
     for conc, errors in ((4, 0), (48, 2)):
         leave_replay(tmp_path / f"LOGS/agentic/conc_{conc}", errors=["boom"] * errors, each_s=1)
         (tmp_path / f"r_conc{conc}.json").write_text(json.dumps({"conc": conc, "kv_cache_pool_tokens": conc}))
-    left = Left(tmp_path, tuple(tmp_path.glob("r_*.json")), Repository(tmp_path))
-    (job,) = plan_of(4, 8, 48, kind=Kind.AGENTIC, workload=Agentic(3600)).jobs
-    seen = [JUDGES[Kind.AGENTIC](planned, left) for planned in job.points]
+    left = ExternalOutput(tmp_path, tuple(tmp_path.glob("r_*.json")), Repository(tmp_path))
+    (job,) = plan_of(4, 8, 48, workload=Agentic(3600)).jobs
+    seen = [AgenticMeasurer.read_external(planned, left) for planned in job.points]
     assert [[reason.code for reason in each.reasons] for each in seen] == [[], ["result_missing"], ["requests_failed"]]
     assert seen[0].raw["kv_cache_pool_tokens"] == 4
 
 
 def measure(root, url, workload, alive=lambda: True, **point):
-    (job,) = plan_of(3, kind=Kind.AGENTIC, workload=workload, **point).jobs
+    (job,) = plan_of(3, workload=workload, **point).jobs
     load = LoadSettings(tokenizer=str(root.parent / "tokenizer"), agentic={"traces": "traces.jsonl"})
-    task = Task(replace(job.points[0], load=load), 0, Launch("paced", "", "toy", ()), Repository(root), root, "r")
-    return measurer_for(task).measure(Target(url, alive, lambda *_: None))
+    task = MeasurerTask(
+        replace(job.points[0], load=load), 0, Launch("paced", "", "toy", ()), Repository(root), root, "r"
+    )
+    return AgenticMeasurer(task).measure(Target(url, lambda *_: alive()))
 
 
 @pytest.mark.slow

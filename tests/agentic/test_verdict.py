@@ -4,9 +4,10 @@ from itertools import count
 
 import pytest
 
-from infersweep.core.point import Agentic, Deployment, Kind, MultiNode, Parallelism, Point, Role
-from infersweep.results.agentic.export import Export, Record, Series
-from infersweep.results.agentic.rows import raw_result
+from infersweep.core.point import Deployment, MultiNode, Parallelism, Point, Role
+from infersweep.core.workloads import Agentic
+from infersweep.formats.aiperf import AiperfExport, AiperfRecord, MetricSeries
+from infersweep.formats.replay_result import replay_result
 from tests.loadgen.scripted import END, HEAD, chunk, delta, event, scripted_server, usage
 from tests.support.sweeps import results_of, run_toy
 from tests.support.traces import agentic_config, call, jsonl, replay_repository, session
@@ -80,10 +81,12 @@ def test_a_server_that_speculates_unannounced_is_found_out(tmp_path):
 @pytest.mark.parametrize(("disagg", "cached", "share"), [(False, 992, 0.992), (True, 992, None), (True, 600, 0.6)])
 def test_transferred_kv_is_no_cache_hit(disagg, cached, share):
     topology = MultiNode(Role(Parallelism(), 1), Role(Parallelism(), 1), disagg=disagg)
-    point = Point(Deployment("", "m", "m", "fp8", "vllm", topology), Agentic(60), 1, "h100", Kind.AGENTIC, 1, "m")
-    record = Record("profiling", "a", 0, 1, 10**9, input_tokens=1000, output_tokens=1, cached_tokens=cached)
+    point = Point(Deployment("", "m", "m", "fp8", "vllm", topology), Agentic(60), 1, "h100", 1, "m")
+    record = AiperfRecord("profiling", "a", 0, 1, 10**9, input_tokens=1000, output_tokens=1, cached_tokens=cached)
     sources = {"local_compute": 8, "external_kv_transfer": 992}
-    series = [Series("vllm:prompt_tokens_by_source", {"source": name}, tokens) for name, tokens in sources.items()]
-    raw = raw_result(Export([record], {"theoretical_prefix_cache_hit": {"avg": 62}}, series), point)
+    series = [
+        MetricSeries("vllm:prompt_tokens_by_source", {"source": name}, tokens) for name, tokens in sources.items()
+    ]
+    raw = replay_result(AiperfExport([record], {"theoretical_prefix_cache_hit": {"avg": 62}}, series), point)
     assert raw["infersweep"]["cached_share"] == share
     assert raw["server_metrics"]["cache"]["overall_cache_hit_rate"] == (None if disagg else 0.992)

@@ -9,8 +9,7 @@ import pytest
 from infersweep.core.launch import Span
 from infersweep.core.point import Component, KvOffload
 from infersweep.engines.catalog import Rendered
-from infersweep.plan.fingerprint import fingerprint
-from infersweep.plan.reach import Reached
+from infersweep.plan.fingerprint import FileDigests, fingerprint
 from infersweep.results.store import RunFolder
 from tests.support import infersweep
 
@@ -43,7 +42,7 @@ def job():
 
 
 def hashed(point, launch, load):
-    return fingerprint(point, Rendered(launch, load, None), Reached({}, True))
+    return fingerprint(point, Rendered(launch, load, None), FileDigests({}, True))
 
 
 def with_one_change(value):

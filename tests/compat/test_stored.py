@@ -16,10 +16,11 @@ import infersweep as package
 from infersweep.core.job import Plan
 from infersweep.core.result import Result
 from infersweep.core.stored import FORMAT_VERSION, load, save
+from infersweep.formats.result_file import read_result, write_result
 from infersweep.results.history import read_results
 from infersweep.results.store import RunFolder
 from infersweep.tune.search.trials import Trial
-from infersweep.tune.session import Ending, Session
+from infersweep.tune.session import Ending, TuningSession
 from tests.support import infersweep, losses
 
 
@@ -50,12 +51,15 @@ def test_history_still_offers_whole_results_for_reuse(stored):
 
 
 def test_every_stored_file_is_saved_again_with_no_key_lost(stored):
-    kinds = {"plan": Plan, "result": Result, "tuning-session": Session, "tuning-ending": Ending, "trial": Trial}
+    kinds = {"plan": Plan, "result": Result, "tuning-session": TuningSession, "tuning-ending": Ending, "trial": Trial}
     seen = set()
     for path in stored.rglob("*.json"):
         if isinstance(old := json.loads(path.read_text()), dict):
             seen.add(name := old["format"].removeprefix("infersweep-"))
-            save(path, name, load(path, name, kinds[name]))
+            if name == "result":
+                write_result(path, read_result(path))
+            else:
+                save(path, name, load(path, name, kinds[name]))
             assert losses(json.loads(path.read_text()), old | {"format_version": FORMAT_VERSION}) == [], path
     assert seen == set(kinds)
 

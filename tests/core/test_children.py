@@ -42,15 +42,15 @@ def test_the_exit_is_known_while_the_rest_of_the_tree_still_resists(tmp_path):
         assert child.wait(30) == 3
         daemon = pid_in(tmp_path / "daemon")
         assert alive(daemon)
-        assert "exited with code 3" in child.obituary()
-        assert child.obituary().endswith("out of memory")
+        assert "exited with code 3" in child.exit_summary()
+        assert child.exit_summary().endswith("out of memory")
         os.kill(daemon, signal.SIGKILL)
 
 
 def test_a_signal_is_named(tmp_path):
     with shell("kill -9 $$", tmp_path) as child:
         assert child.wait(30) == -9
-        assert "killed by signal 9" in child.obituary()
+        assert "killed by signal 9" in child.exit_summary()
 
 
 def test_a_secret_is_blanked_even_when_it_comes_in_two_writes(tmp_path):

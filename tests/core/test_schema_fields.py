@@ -6,8 +6,8 @@ from operator import getitem
 
 import pytest
 
-from infersweep.core.job import LoadSettings
 from infersweep.core.launch import Dialect
+from infersweep.core.load import LoadSettings
 from infersweep.core.schema import key_of, load_schema
 from infersweep.engines import engine
 from infersweep.engines.releases import Releases

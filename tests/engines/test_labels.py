@@ -6,11 +6,12 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from infersweep.core.point import Agentic, Component, FixedLength, Kind, KvOffload, MultiNode, Parallelism, Role
+from infersweep.core.point import Component, KvOffload, MultiNode, Parallelism, Role
 from infersweep.core.repository import Repository
+from infersweep.core.workloads import Agentic, FixedLength
 from infersweep.engines.catalog import Catalog
 from infersweep.engines.recipes import Recipe
-from infersweep.loadgen.wire import request_body
+from infersweep.loadgen.request_queue import request_body
 from tests.support import ROOT, write_files
 from tests.support.launches import point_of
 from tests.support.slurm import write_program
@@ -19,7 +20,7 @@ CATALOG = Catalog.load(Repository(ROOT / "tests"))  # the built-in engines, and 
 ATOM = "rocm/atom:rocm7.2.3_ubuntu24.04_py3.12_pytorch_release_2.10.0_atom"
 DPA = Parallelism(tp=8, ep=8, dp_attention=True)
 DISAGG = MultiNode(Role(Parallelism(), 1), Role(Parallelism(), 1), True, "nixl")
-REPLAY = {"kind": Kind.AGENTIC, "workload": Agentic(3600)}
+REPLAY = {"workload": Agentic(3600)}
 SWEBENCH = {"evals": {"task": "swebench_lite"}}
 
 
@@ -70,9 +71,9 @@ def command(*args, **more):
             "1.0",
         ),
         ("vllm", {"flags": {"--tensor_parallel_size": 1}}, {}, "follows from the config"),
-        ("vllm", SWEBENCH, {"kind": Kind.EVAL}, "tool_parser"),
-        ("sglang", SWEBENCH, {"kind": Kind.EVAL}, "tool_parser"),
-        ("dynamo-vllm", SWEBENCH, {"kind": Kind.EVAL}, "--dyn-tool-call-parser"),
+        ("vllm", SWEBENCH, {"is_eval": True}, "tool_parser"),
+        ("sglang", SWEBENCH, {"is_eval": True}, "tool_parser"),
+        ("dynamo-vllm", SWEBENCH, {"is_eval": True}, "--dyn-tool-call-parser"),
     ],
 )
 def test_what_would_not_run_as_the_row_says_is_refused(framework, recipe, facts, reason):
@@ -144,8 +145,8 @@ def test_tensorrt_starts_with_what_its_image_sets_only_for_bash(framework, tmp_p
 
 def test_the_tool_parser_is_on_only_for_swe_bench_s_agent():
     parser = {"vars": {"tool_parser": "hermes"}}
-    assert "--enable-auto-tool-choice --tool-call-parser hermes" in command("vllm", SWEBENCH | parser, kind=Kind.EVAL)
-    assert "tool" not in command("vllm", SWEBENCH | parser) + command("vllm", parser, kind=Kind.EVAL)
+    assert "--enable-auto-tool-choice --tool-call-parser hermes" in command("vllm", SWEBENCH | parser, is_eval=True)
+    assert "tool" not in command("vllm", SWEBENCH | parser) + command("vllm", parser, is_eval=True)
 
 
 @pytest.mark.parametrize(

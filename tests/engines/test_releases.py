@@ -12,10 +12,11 @@ from infersweep.core.repository import Repository
 from infersweep.core.stored import from_plain
 from infersweep.engines.catalog import Catalog
 from infersweep.engines.releases import AcceptedFlags, add_to_flag_list, flags_by_release, read_flag_list
+from infersweep.formats.matrix_row import points_of
 from infersweep.formats.srt_slurm import recipe_for
 from infersweep.launch.fleets import find_fleet
-from infersweep.plan.matrix import Selection, expand
-from infersweep.plan.points import points_of
+from infersweep.plan.matrix import expand
+from infersweep.plan.selection import Selection
 from tests.support import ROOT, infersweep, write_files
 from tests.support.sweeps import RUN_TOY, dump, multi_node_config, toy_config
 

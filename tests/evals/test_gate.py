@@ -6,12 +6,13 @@ import sys
 
 import pytest
 
-from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point, Role
+from infersweep.core.point import Deployment, MultiNode, Parallelism, Point, Role
 from infersweep.core.repository import Repository
+from infersweep.core.workloads import FixedLength
 from infersweep.evals.thresholds import idle_thresholds
-from infersweep.results.evals.folder import meta_of
-from infersweep.results.evals.gate import Check, Thresholds
-from infersweep.results.evals.rows import rows_of_folder
+from infersweep.formats.eval_folder import meta_of
+from infersweep.formats.eval_result import ScoreCheck, Thresholds
+from infersweep.formats.eval_row import rows_of_folder
 from tests.support import ROOT, infersweep, shared, write_files
 
 pytestmark = pytest.mark.slow
@@ -160,11 +161,11 @@ def test_meta_env_equals_the_golden_multi_node_one():
     path = shared("inferencex/results/evals_mixed/input/eval_results/eval_dsr1_8k1k_batched/meta_env.json")
     topology = MultiNode(Role(Parallelism(4), 1), Role(Parallelism(8, ep=8, dp_attention=True), 2))
     deployment = Deployment("", "deepseek-ai/DeepSeek-R1-0528", "dsr1", "fp8", "dynamo-sglang", topology)
-    point = Point(deployment, FixedLength(8192, 1024), 16, "gb200", Kind.EVAL, 256, "dsr1_8k1k")
+    point = Point(deployment, FixedLength(8192, 1024), 16, "gb200", 256, "dsr1_8k1k", is_eval=True)
     assert meta_of(point) == {
         key: value for key, value in json.loads(path.read_text()).items() if "eval_concs" not in key
     }
 
 
 def test_a_score_just_under_its_threshold_is_not_shown_as_equal():
-    assert str(Check("gsm8k", "exact_match", 0.90999, 0.91)).endswith("is 0.90999, under 0.91")
+    assert str(ScoreCheck("gsm8k", "exact_match", 0.90999, 0.91)).endswith("is 0.90999, under 0.91")

@@ -1,7 +1,7 @@
 import pytest
 
 from infersweep.github.api import GitHub
-from infersweep.github.client import Client
+from infersweep.github.client import RestClient
 from tests.github.project import toy_project
 from tests.github.standin.server import StandIn
 from tests.github.standin.state import REPO, TOKEN
@@ -23,7 +23,7 @@ def waits():
 
 @pytest.fixture
 def github(hub, waits):
-    return GitHub(Client(hub.url, TOKEN, sleep=waits.append), REPO)
+    return GitHub(RestClient(hub.url, TOKEN, sleep=waits.append), REPO)
 
 
 @pytest.fixture

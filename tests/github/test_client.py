@@ -9,7 +9,7 @@ import requests
 from infersweep.core.errors import InfersweepError
 from infersweep.github.api import GitHub
 from infersweep.github.archives import fetch
-from infersweep.github.client import Client, GitHubError
+from infersweep.github.client import GitHubError, RestClient
 from tests.github.standin.server import Reply
 from tests.github.standin.state import REPO, TOKEN
 
@@ -63,15 +63,15 @@ def test_retries_end(hub, github, run):
 
 
 def test_a_brief_call_waits_out_no_rate_limit_and_tries_three_times(hub, github, waits, run):
-    brief = github.briefly()
+    with_short_retries = github.with_short_retries()
     hub.faults[GET_RUN] = [Reply(429), Reply(501), *[Reply(503)] * 3]
     for status in ("429", "501", "503"):
         with pytest.raises(GitHubError, match=status):
-            brief.run(run.id)
+            with_short_retries.run(run.id)
     assert waits == [1, 2]
-    assert brief.run(run.id).id == run.id
+    assert with_short_retries.run(run.id).id == run.id
     hub.faults[GET_RUN] = [Reply(503)]
-    assert brief.run(run.id).id == run.id
+    assert with_short_retries.run(run.id).id == run.id
 
 
 @pytest.mark.parametrize("reply", [None, {}, []])
@@ -84,7 +84,7 @@ def test_an_empty_reply_is_an_error_like_any_other(github, monkeypatch, reply):
 
 def test_a_refusal_is_explained_and_not_retried(hub, waits):
     with pytest.raises(GitHubError, match=r"401.*Bad credentials.*GH_TOKEN"):
-        GitHub(Client(hub.url, "wrong", sleep=waits.append), REPO).run(1)
+        GitHub(RestClient(hub.url, "wrong", sleep=waits.append), REPO).run(1)
     assert not waits
 
 
@@ -99,7 +99,7 @@ def test_a_post_that_may_have_arrived_is_not_repeated_but_a_limited_one_is(hub, 
 def test_a_server_that_is_down_or_is_not_github_gives_a_message(hub, github, waits):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        client = Client(f"http://127.0.0.1:{closed.getsockname()[1]}", TOKEN, sleep=waits.append)
+        client = RestClient(f"http://127.0.0.1:{closed.getsockname()[1]}", TOKEN, sleep=waits.append)
         with pytest.raises(GitHubError, match="could not be reached"):
             GitHub(client, REPO).run(1)
     hub.faults[GET_RUN] = [Reply(200, b"<html>"), Reply(200, {"id": 1})]

@@ -9,7 +9,7 @@ from infersweep.core.errors import UsageError
 from infersweep.github.connect import connect
 from infersweep.github.dispatch import start, watch
 from infersweep.github.download import parse_run
-from infersweep.github.inputs import Inputs
+from infersweep.github.inputs import DispatchInputs
 from tests.github.standin.state import git
 from tests.support import infersweep
 from tests.support.stored_runs import plan_of, result_of, store
@@ -57,7 +57,7 @@ def test_no_plan_dispatches_from_anywhere(hub, project, tmp_path):
 def test_without_run_details_the_own_run_is_found_among_newer_ones(hub, github, project):
     hub.returns_run_details = False
     hub.on_dispatch = lambda run: hub.add_run(run.workflow, run.event, run.branch, title="e2e Test - full-sweep")
-    started = start(github, "main", Inputs("full-sweep"))
+    started = start(github, "main", DispatchInputs("full-sweep"))
     assert started.workflow_run_id == min(hub.runs) != max(hub.runs)
 
 

@@ -9,14 +9,14 @@ import yaml
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Plan
-from infersweep.core.point import Agentic, Kind, MultiNode, Parallelism, Role
+from infersweep.core.point import MultiNode, Parallelism, Role
+from infersweep.core.workloads import Agentic
+from infersweep.formats.run_stats import run_stats
 from infersweep.github.api import RunJob
 from infersweep.github.collecting import job_records
-from infersweep.github.job import run_job
+from infersweep.github.job import run_job, stage
 from infersweep.github.manifest import Manifest
-from infersweep.github.staging import stage
 from infersweep.plan.labels import Mode
-from infersweep.results.run_stats import run_stats
 from tests.github.project import SLOW
 from tests.support import ROOT, write_files
 from tests.support.stored_runs import plan_of, store
@@ -129,12 +129,12 @@ def test_a_throughput_job_that_was_killed_still_leaves_its_logs_and_audits(stage
 
 def test_an_eval_job_has_inferencexs_artifacts(staged):
     scores = {"meta_env.json", "results_1.json", "samples_gsm8k.jsonl"}
-    artifacts = staged(plan_of(4, 8, kind=Kind.EVAL), ["server.log", *scores])
+    artifacts = staged(plan_of(4, 8, is_eval=True), ["server.log", *scores])
     assert artifacts[f"eval_tiny_1k1k_{NAME}"] == scores and artifacts[f"eval_server_logs_{NAME}"] == {"server.log"}
 
 
 def test_a_multi_node_agentic_job_leaves_out_the_prompts(staged):
-    plan = plan_of(4, kind=Kind.AGENTIC, workload=Agentic(60), topology=MultiNode(ROLE, ROLE, True))
+    plan = plan_of(4, workload=Agentic(60), topology=MultiNode(ROLE, ROLE, True))
     artifacts = staged(plan, ["multinode_server_logs.tar.gz", "replay/inputs.json", "replay/requests.jsonl"])
     assert {name.partition("_tiny")[0]: files for name, files in artifacts.items() if "_tiny" in name} == {
         "multinode_server_logs": {"multinode_server_logs.tar.gz"},

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from infersweep.core.errors import InfersweepError, UsageError
-from infersweep.core.point import Agentic, FixedLength, Kind
-from infersweep.github.inputs import Inputs
+from infersweep.core.workloads import Agentic, FixedLength
+from infersweep.github.inputs import DispatchInputs
 from infersweep.github.manifest import Manifest
 from infersweep.github.matrices import matrices_of
 from infersweep.results.store import RunFolder
@@ -133,7 +133,7 @@ def test_the_workflow_and_the_code_know_the_same_16_inputs():
     declared = triggers["workflow_dispatch"]["inputs"]
     assert declared == triggers["workflow_call"]["inputs"] and len(declared) == 16
     assert {name: spec.get("default", "") for name, spec in declared.items()} == {
-        field.name.replace("_", "-"): field.default for field in fields(Inputs)
+        field.name.replace("_", "-"): field.default for field in fields(DispatchInputs)
     }
 
 
@@ -150,15 +150,15 @@ def test_a_dispatchs_inputs_reach_its_jobs(project):
         project, generate_cli_command=TOY, duration_override="90", fail_fast=True, **evals, **power
     )
     workloads = {(each.point.kind, each.point.workload) for each in plan.points}
-    assert {(Kind.AGENTIC, Agentic(90)), (Kind.EVAL, FixedLength(8192, 1024))} <= workloads
-    for planned in (each for each in plan.points if each.point.kind is Kind.EVAL):
+    assert {("agentic", Agentic(90)), ("eval", FixedLength(8192, 1024))} <= workloads
+    for planned in (each for each in plan.points if each.point.kind == "eval"):
         assert (planned.load.evals["limit"], planned.load.evals["swebench-gen-mode"]) == (7, "single-shot")
     manifest = Manifest.load(project.work / "plan")
     assert (manifest.require_power, manifest.power_producer_sha) == (True, "a" * 40)
     assert step.matrices["fail_fast"] and sorted(step.job_ids) == sorted(job.id for job in plan.jobs)
 
     _, plan = plan_dispatch(project, generate_cli_command=TOY, duration_override="90", agentx_fast=True)
-    assert {each.point.workload for each in plan.points if each.point.kind is Kind.AGENTIC} == {Agentic(1200, True)}
+    assert {each.point.workload for each in plan.points if each.point.kind == "agentic"} == {Agentic(1200, True)}
 
 
 @pytest.mark.slow
@@ -180,7 +180,7 @@ def test_changelog_mode_wins_over_the_command_and_labels_order_the_jobs(project)
     step, plan = plan_dispatch(project, **refs, pr_labels_json='["ci-patchwork"]')
     assert [job[:4] for job in step.job_ids] == ["fast", "slow"] and len(plan.points) == 4
     _, plan = plan_dispatch(project, **refs, all_evals=True, evals_only=True)
-    assert {(job.kind, job.deployment.model_prefix) for job in plan.jobs} == {(Kind.EVAL, "fast"), (Kind.EVAL, "slow")}
+    assert {(job.first.kind, job.deployment.model_prefix) for job in plan.jobs} == {("eval", "fast"), ("eval", "slow")}
 
 
 @pytest.mark.parametrize(
@@ -198,17 +198,17 @@ def test_changelog_mode_wins_over_the_command_and_labels_order_the_jobs(project)
 )
 def test_a_bad_input_is_named(inputs, message):
     with pytest.raises(UsageError, match=message):
-        Inputs.received({"generate-cli-command": TOY} | inputs)
+        DispatchInputs.received({"generate-cli-command": TOY} | inputs)
 
 
 def test_a_command_is_not_trimmed_by_the_input_of_changelog_mode():
-    inputs = Inputs.received({"generate-cli-command": TOY, "trim-conc": "true", "fail-fast": "false"})
+    inputs = DispatchInputs.received({"generate-cli-command": TOY, "trim-conc": "true", "fail-fast": "false"})
     assert inputs.unread == ["trim-conc"] and not (inputs.mode.trim or inputs.mode.fail_fast)
 
 
 def jobs_of(number, **point):
     (job,) = plan_of(4, **point).jobs
-    return [replace(job, id=f"{job.first.workload}_{job.kind}_{index}") for index in range(number)]
+    return [replace(job, id=f"{job.first.workload}_{job.first.kind}_{index}") for index in range(number)]
 
 
 def sizes(matrices):
@@ -217,7 +217,7 @@ def sizes(matrices):
 
 def test_each_kind_of_job_has_its_own_matrices_until_they_run_out():
     others = jobs_of(2, workload=FixedLength(100, 10)) + jobs_of(1, workload=FixedLength(7, 7))
-    assert sizes(matrices_of(jobs_of(300) + others + jobs_of(5, kind=Kind.EVAL))) == [256, 44, 3, 5]
+    assert sizes(matrices_of(jobs_of(300) + others + jobs_of(5, is_eval=True))) == [256, 44, 3, 5]
     assert sizes(matrices_of(jobs_of(4000) + others)) == [256] * 15 + [163]
     with pytest.raises(InfersweepError, match="split the sweep"):
         matrices_of(jobs_of(4097))

@@ -46,12 +46,12 @@ def test_each_valid_result_with_an_equal_fingerprint_is_taken(hub, github, pull)
     assert [result.planned for result in taken] == [renamed]
     assert (reuse.source.run_id, reuse.gpu_hours, reuse.whole) == (source.id, 0.5, False)
     assert reuse.environments == ("h100-lab, NVIDIA H100",)
-    for note, words in zip(reuse.notes, ("invalid", "could not cover", "no result with the same"), strict=True):
+    for note, words in zip(reuse.notes, ("invalid", "cannot cover", "no result with the same"), strict=True):
         assert words in note
 
 
 def test_a_short_replay_is_measured_again(hub, github, pull):
-    raw = {"total_token_throughput": 1, "infersweep": {"reusable": False}}
+    raw = {"total_token_throughput": 1, "infersweep": {"short": True}}
     finished_sweep(hub, pull, PLAN, [result_of(each, raw=raw) for each in PLAN.points])
     reuse, taken = reuse_on_merge(github, pull.merged_as, PLAN)
     assert not taken and "fast or short" in reuse.notes[0]

@@ -7,14 +7,14 @@ import pytest
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Plan
-from infersweep.core.point import Agentic, Kind
-from infersweep.github.baseline import baseline
+from infersweep.core.point_key import PointKey
+from infersweep.core.workloads import Agentic
+from infersweep.github.collecting import baseline
 from infersweep.github.forks import approve_fork
 from infersweep.github.manifest import Manifest
 from infersweep.github.publish import publish
 from infersweep.plan.labels import Mode
-from infersweep.results.aggregate import aggregate
-from infersweep.results.reading.identity import identity_of_point
+from infersweep.results.summaries import aggregate
 from tests.github.standin.routes import pull_json
 from tests.github.standin.state import DASHBOARD_TOKEN
 from tests.support.stored_runs import plan_of, result_of, store
@@ -80,7 +80,7 @@ def test_an_empty_cancelled_or_foreign_run_is_never_published(hub, github):
 
 def test_agentic_results_are_published_only_when_whole(hub, github):
     (job,) = plan_of(4, 8).jobs
-    agentic = [replace(each, point=replace(each.point, kind=Kind.AGENTIC, workload=Agentic(60))) for each in job.points]
+    agentic = [replace(each, point=replace(each.point, workload=Agentic(60))) for each in job.points]
     plan = Plan((replace(job, points=tuple(agentic)),))
     with pytest.raises(InfersweepError, match="lacks 1 agentic point"):
         publish(github, run_on_main(hub, plan, job.points[:1], conclusion="failure").id)
@@ -97,6 +97,6 @@ def test_the_baseline_is_each_points_newest_result_from_a_push_to_main(hub, gith
     run_on_main(
         hub, plans["dispatched"], plans["dispatched"].points, workflow="e2e-tests.yml", event="workflow_dispatch"
     )
-    found = baseline(github, "main", [identity_of_point(each.point) for each in plan_of(4, 8, 8).points])
-    assert [(record.identity.conc, record.image) for record in found.records] == [(4, "newer"), (8, "older")]
+    found = baseline(github, "main", [PointKey.planned(each) for each in plan_of(4, 8, 8).points])
+    assert [(record.key.conc, record.provenance.image) for record in found.summaries] == [(4, "newer"), (8, "older")]
     assert hub.calls.count("storage") == 2

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from infersweep.launch.base import Site
+from infersweep.launch.base import BootContext
 from tests.support import eventually
 from tests.support.slurm import slurm_cluster
 from tests.support.stand_ins import install
@@ -16,7 +16,7 @@ def own_leases(tmp_path, monkeypatch):
 
 @pytest.fixture
 def context(tmp_path):
-    return Site(tmp_path / "job", "test_0")
+    return BootContext(tmp_path / "job", "test_0")
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ SLURM = "kind: slurm\nslurm: {gpus-per-node: 8}\n"
     [
         (None, "h200-cw_03_b", "SlurmLauncher"),
         ("box", "h200-cw_03", "DockerLauncher"),
-        (None, "old_1", "Delegate"),
+        (None, "old_1", "ExternalLauncher"),
         (None, "GitHub Actions 7", "ProcessLauncher"),
         (None, None, "ProcessLauncher"),
         ("local", "box_0", "ProcessLauncher"),

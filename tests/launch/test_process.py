@@ -32,7 +32,7 @@ def test_a_server_is_started_with_its_files_and_stopped(launcher, context):
     with launcher.boot(job_of(server), context) as running:
         assert running.wait_ready() is None
         assert running.failure() is None
-        assert running.telemetry.nodes == ()
+        assert running.telemetry == ()
     options = context.folder / "launch/server/options.yaml"
     assert f"OPTIONS={options}\n" in (context.folder / "server.log").read_text()
     assert options.read_text() == f"port: {running.url.rpartition(':')[2]}"
@@ -71,7 +71,7 @@ def test_threads_boot_on_their_own_gpus_and_sample_only_those(launcher, context,
         own = replace(context, folder=context.folder / str(first), gpus=tuple(gpus.uuids[first : first + 2]))
         with launcher.boot(job_of(python_server(gpus=2)), own) as running:
             assert running.wait_ready() is None
-            samples = running.telemetry.nodes[0].path.read_text()
+            samples = running.telemetry[0].path.read_text()
         assert f"CUDA_VISIBLE_DEVICES={first},{first + 1}\n" in (own.folder / "server.log").read_text()
         return [uuid for uuid in gpus.uuids if uuid in samples]
 

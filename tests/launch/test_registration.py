@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from infersweep.core.launch import Server
-from infersweep.launch.health import HealthCheck
+from infersweep.launch.deploy import HealthCheck
 from infersweep.launch.layout import Node, place, placements_of
 from infersweep.launch.process import ProcessFleet, ProcessLauncher
 from tests.support.launches import WEB_SERVER, job_of, python_server

@@ -13,13 +13,15 @@ from dataclasses import replace
 import pytest
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.point import Agentic, Component, FixedLength, Kind, KvOffload, MultiNode, Parallelism, Role
+from infersweep.core.point import Component, KvOffload, MultiNode, Parallelism, Role
 from infersweep.core.repository import Repository
+from infersweep.core.workloads import Agentic, FixedLength
+from infersweep.formats.artifacts import result_filename
+from infersweep.formats.script_env import script_variables
 from infersweep.launch.fleets import launcher_for
 from infersweep.launch.script import started_script
-from infersweep.launch.script_env import result_filename, script_variables
 from infersweep.launch.slurm_commands import SlurmSettings
-from infersweep.sweep.delegated import run_delegated
+from infersweep.sweep.external import run_external
 from tests.support import INFERSWEEP, eventually, write_files
 from tests.support.gpus import FakeGpus
 from tests.support.launches import job_of, point_of
@@ -46,9 +48,7 @@ def deliver(checkout, context):
         write_files(checkout, {"runners/launch_test.sh": script} | ({"raw.json": json.dumps(raw)} if raw else {}))
         job = job_of(points=points)
         delivered = []
-        run_delegated(
-            job, launcher_for(job, Repository(checkout), None, context.runner_name), context, delivered.append
-        )
+        run_external(job, launcher_for(job, Repository(checkout), None, context.runner_name), context, delivered.append)
         return delivered
 
     return run
@@ -59,7 +59,7 @@ def names_in(folder):
 
 
 def codes(delivered):
-    return [reason.code for reason in delivered.observation.reasons]
+    return [reason.code for reason in delivered.measurement.reasons]
 
 
 def test_a_single_node_script_gets_exactly_the_documented_variables(checkout, context, monkeypatch):
@@ -98,7 +98,7 @@ def test_a_multi_node_agentic_eval_gets_its_own_variables(checkout):
         prefill, Role(Parallelism(tp=8, ep=8, dp_attention=True), 1, "gb200", ("NODES=2",)), True, "nixl"
     )
     more = {"router": Component("dynamo-router", "1.2"), "kv_offload": KvOffload(Component("hicache"), 900)}
-    points = [point_of(topology, conc, kind=Kind.EVAL, workload=Agentic(1200, fast=True), **more) for conc in (8, 16)]
+    points = [point_of(topology, conc, is_eval=True, workload=Agentic(1200, fast=True), **more) for conc in (8, 16)]
     given = script_variables(job_of(points=points), checkout, "test_0", True)
     pairs = """
         IS_MULTINODE=true DISAGG=true CONC=8 ISL=0 OSL=0 MAX_MODEL_LEN=0 DURATION=1200 IS_AGENTIC=1 REQUIRE_POWER=0
@@ -127,7 +127,7 @@ def test_what_is_left_moves_into_the_job_and_the_rest_of_the_checkout_stays(deli
     write_files(checkout, {"smi.csv": nvidia_smi_csv(), "results/mine.txt": "", "private.txt": ""})
     link = "ln -s ../private.txt results/link.log"
     (delivered,) = deliver(f"{LEAVE_RESULT}; cp -p smi.csv gpu_metrics.csv; echo $HF_TOKEN > server.log; {link}")
-    assert (codes(delivered), delivered.power.fields["avg_power_w"]) == ([], 350.25)
+    assert (codes(delivered), delivered.power.power.metrics["avg_power_w"]) == ([], 350.25)
     assert (context.folder / "server.log").read_text() == "[secret]\n"
     assert (context.folder / "gpu_metrics.csv").stat().st_mtime == pytest.approx(
         (checkout / "smi.csv").stat().st_mtime, abs=1e-4
@@ -217,8 +217,8 @@ def test_an_earlier_runs_result_is_not_taken_for_this_ones(deliver, checkout, co
     write_files(checkout, {stale: json.dumps(raw_result())})
     (delivered,) = deliver("echo no nodes; exit 7")
     assert codes(delivered) == ["result_missing", "delegate_failed"]
-    assert "exited with code 7" in delivered.observation.reasons[1].detail
-    assert delivered.observation.reasons[1].detail.endswith("no nodes")
+    assert "exited with code 7" in delivered.measurement.reasons[1].detail
+    assert delivered.measurement.reasons[1].detail.endswith("no nodes")
     assert (checkout / stale).exists()
 
 
@@ -241,7 +241,7 @@ def test_a_result_is_held_to_our_own_rules(deliver, changes, wanted):
 
 def test_a_failing_script_or_a_torn_file_voids_the_point(deliver):
     assert codes(deliver(f"{LEAVE_RESULT}; exit 1")[0]) == ["delegate_failed"]
-    assert "is not JSON" in deliver('head -c 50 raw.json > "$RESULT_FILENAME.json"')[0].observation.reasons[0].detail
+    assert "is not JSON" in deliver('head -c 50 raw.json > "$RESULT_FILENAME.json"')[0].measurement.reasons[0].detail
 
 
 @pytest.mark.parametrize(
@@ -253,7 +253,7 @@ def test_a_ladder_is_judged_point_by_point(deliver, checkout, suffix, wanted):
     leave = f'cp -r package LOGS; cp LOGS/bench/results_8.json "${{RESULT_FILENAME}}_c8{suffix}.json"'
     missing, found = deliver(f"{leave}; echo {PIN} > power-producer-sha.txt; exit 1", LADDER)
     assert (codes(missing), codes(found)) == (["result_missing", "delegate_failed"], wanted)
-    assert found.power.fields["decode_avg_power_w"] == 250
+    assert found.power.power.metrics["decode_avg_power_w"] == 250
 
 
 @pytest.mark.parametrize(("score", "passes"), [(0.96, True), (0.2, False)])
@@ -265,8 +265,8 @@ def test_an_evals_files_are_taken_in_and_gated(deliver, checkout, context, score
         "n-samples": {"gsm8k": {"effective": 1319}},
     }
     script = """cp raw.json results_1.json; touch samples_1.jsonl; echo "{\\"conc\\": $CONC}" > meta_env.json"""
-    (delivered,) = deliver(script, [replace(SINGLE, kind=Kind.EVAL)], raw)
-    assert (delivered.observation.raw["results"], not codes(delivered)) == (raw["results"], passes)
+    (delivered,) = deliver(script, [replace(SINGLE, is_eval=True)], raw)
+    assert (delivered.measurement.raw["results"], not codes(delivered)) == (raw["results"], passes)
     assert {"results_1.json", "samples_1.jsonl", "meta_env.json"} <= {path.name for path in context.folder.iterdir()}
     assert not (checkout / "meta_env.json").exists()
 
@@ -317,7 +317,7 @@ def test_a_sweep_through_a_script_that_serves_and_measures(tmp_path, paced_binar
 
 def test_a_failed_script_s_cause_is_found_in_the_server_s_log(deliver):
     (delivered,) = deliver("echo 'torch.OutOfMemoryError: CUDA out of memory.' > server.log; seq 100; exit 1")
-    assert delivered.observation.reasons[-1].cause == "gpu_out_of_memory"
+    assert delivered.measurement.reasons[-1].cause == "gpu_out_of_memory"
 
 
 @pytest.mark.slow

@@ -73,7 +73,7 @@ def test_a_sweep_of_real_llama_cpp_runs_on_one_node_and_across_both(cluster, lla
         "vars": {"weights": str(llama.gguf)},
         "flags": {"--threads": 1, "--parallel": 2},
         "prefix-cache": False,
-        "load": {"prompt-format": "text", "tokenizer": str(llama.tokenizer), "requests-per-conc": 2},
+        "load": {"prompt-format": "text", "tokenizer": str(llama.tokenizer), "requests-per-conc": 10},
     }
     files = {
         "engines/llamacpp.yaml": dump(engine),

@@ -7,14 +7,16 @@ import yaml
 
 from infersweep.core.errors import InfersweepError, InputError
 from infersweep.core.http import fetch
-from infersweep.core.point import Component, FixedLength, Kind, KvOffload, MultiNode, Parallelism, Role
+from infersweep.core.point import Component, KvOffload, MultiNode, Parallelism, Role
 from infersweep.core.repository import Repository
+from infersweep.core.workloads import FixedLength
 from infersweep.engines.layers import merged
+from infersweep.formats.matrix_row import points_of
 from infersweep.formats.srt_slurm import SrtSlurmSettings, recipe_for
 from infersweep.launch.fleets import find_fleet, launcher_for, point_faults
 from infersweep.launch.srt_slurm import SrtJob
-from infersweep.plan.matrix import Selection, expand
-from infersweep.plan.points import points_of
+from infersweep.plan.matrix import expand
+from infersweep.plan.selection import Selection
 from tests.support import INFERSWEEP, ROOT, eventually, write_files
 from tests.support.launches import job_of, point_of
 from tests.support.slurm import write_program
@@ -247,7 +249,7 @@ class TestOnSlurm:
         assert list(root.glob("out/jobs/*/LOGS/sweep_*.log"))
 
     def test_an_eval_job_is_served_for_our_own_client_and_then_cancelled(self, srt_repository, cluster, context):
-        job = job_of(points=[point(kind=Kind.EVAL)])
+        job = job_of(points=[point(is_eval=True)])
         launcher = launcher_for(job, Repository(srt_repository()), "lab", None)
         assert launcher.launch_for(job).served_model == "toy"
         with launcher.boot(job, context) as running:
@@ -256,6 +258,6 @@ class TestOnSlurm:
         assert not cluster.queue()
 
     def test_a_checkout_at_another_commit_is_refused(self, srt_repository, context):
-        job = job_of(points=[point(kind=Kind.EVAL)])
+        job = job_of(points=[point(is_eval=True)])
         with pytest.raises(InfersweepError, match=f"POWER_SRT_SLURM_PIN in .* is {'b' * 40}"):
             launcher_for(job, Repository(srt_repository(pin="b" * 40)), "lab", None).boot(job, context).__enter__()

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from infersweep.loadgen.benchmark import Benchmark
-from infersweep.loadgen.settings import RandomPrompts, Settings
+from infersweep.loadgen.settings import BenchmarkSettings, RandomPrompts
 from tests.loadgen.scripted import scripted_server
 from tests.support import infersweep
 from tests.support.tokenizer import write_tokenizer
@@ -27,7 +27,7 @@ def measure():
 
     def run(server, watch=lambda done, total: True, **changes):
         usual = {"prompts": RandomPrompts(100, 4), "requests": 8, "concurrency": 2, "prompt_format": "ids"}
-        return Benchmark(Settings("model", **usual | changes)).run(server.url, watch)
+        return Benchmark(BenchmarkSettings("model", **usual | changes)).run(server.url, watch)
 
     return run
 

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from infersweep.core.children import Child
+from infersweep.core.http import fetch
 from infersweep.loadgen.endpoint import Endpoint
 from tests.loadgen.scripted import answer, plain, stream, text, usage
 from tests.support import INFERSWEEP, eventually, infersweep, write_files
@@ -190,7 +191,7 @@ def test_a_real_engine(llama, bench, tmp_path):
     server = SimpleNamespace(url=f"http://127.0.0.1:{port}")
     flags = f"--host 127.0.0.1 --port {port} -np 2 -c 1024 -t 1 --offline"
     with Child([str(llama.server), "-m", str(llama.gguf), *flags.split()], tmp_path / "server.log"):
-        eventually(lambda: Endpoint.parse(server.url, "").ask("GET", "/health"), timeout=120)
+        eventually(lambda: fetch(f"{server.url}/health").status == 200, timeout=120)
         load = (
             "--random-input-len 48 --random-output-len 4 --num-prompts 4 --max-concurrency 2 --ignore-eos --tokenizer"
         )

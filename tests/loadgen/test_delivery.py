@@ -13,8 +13,8 @@ import pytest
 
 from infersweep.core.launch import Dialect
 from infersweep.loadgen import client, loop
-from infersweep.loadgen.api import benchmark_endpoint
-from infersweep.loadgen.complete import complete
+from infersweep.loadgen.api import benchmark_endpoint, complete, greedy_body
+from infersweep.loadgen.endpoint import ROUTES, Endpoint
 from infersweep.loadgen.settings import RandomPrompts
 from tests.loadgen.scripted import CLOSE, HEAD, answer, chunk, plain, stream, text, usage
 from tests.support import program
@@ -48,7 +48,7 @@ def test_a_client_that_is_late_to_read_still_knows_when_a_token_came(paced):
     server, outcomes = paced(ttft_ms=5), []
     with client.Client(client.Endpoint.parse(server.url, "/v1/completions"), 10) as sender:
         sender.connect(1)
-        sender.send(client.Request(b'{"stream": true, "max_tokens": 1}'), outcomes.append)
+        sender.send(client.StreamRequest(b'{"stream": true, "max_tokens": 1}'), outcomes.append)
         while not server.truth()["completed"]:
             pass
         arrived_by = client.monotonic()
@@ -242,13 +242,22 @@ def test_the_public_function_from_a_thread_leaves_no_file_open(paced):
 )
 def test_the_name_of_a_chats_limit(scripted, fields, name):
     server = scripted()
-    complete(server.url, "m", [{"role": "user", "content": "Hi"}], 3, Dialect(fields))
+    completion(server.url, "m", [{"role": "user", "content": "Hi"}], 3, Dialect(fields))
     assert {key: value for key, value in server.bodies[0].items() if key.startswith("max_")} == {name: 3}
 
 
+def completion(url, model, prompt, max_tokens, dialect):
+    return complete(
+        Endpoint.parse(url, ROUTES["completions" if isinstance(prompt, str) else "chat"]),
+        greedy_body(model, prompt, max_tokens, dialect),
+        60,
+        lambda: False,
+    )
+
+
 def test_one_completion(paced, scripted):
-    assert complete(paced(ttft_ms=1, tpot_ms=0).url, "m", "Hi", 3, Dialect()).text == " the and for"
-    assert complete(scripted(lambda _: plain(503, "busy")).url, "m", [{}], 3, Dialect()).error == "HTTP 503: busy"
+    assert completion(paced(ttft_ms=1, tpot_ms=0).url, "m", "Hi", 3, Dialect()).text == " the and for"
+    assert completion(scripted(lambda _: plain(503, "busy")).url, "m", [{}], 3, Dialect()).error == "HTTP 503: busy"
 
 
 def test_an_opening_wave_that_is_all_in_flight_at_once_was_not_late(scripted, measure):

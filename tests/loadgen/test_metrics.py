@@ -2,24 +2,28 @@ import json
 from array import array
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from infersweep.loadgen.client import Effort
-from infersweep.loadgen.counters import Counters, parse_samples
-from infersweep.loadgen.metrics import ClientReport, Requests, statistics
-from infersweep.loadgen.outcome import Cause, Outcome
+from infersweep.core.http import HttpResponse
+from infersweep.formats.raw_result import statistics_fields
+from infersweep.loadgen.client import ClientStats
+from infersweep.loadgen.metrics import ClientReport, RequestTally, statistics
+from infersweep.loadgen.prometheus import Scraper
+from infersweep.loadgen.request_record import Cause, RequestRecord
 from infersweep.loadgen.verdict import client_limit, failures
-from infersweep.loadgen.workers import Delivery
-from infersweep.results.rows import fixed_row
+from infersweep.loadgen.workers import LoadRun
 from tests.support import shared
-from tests.support.launches import point_of
+from tests.support.stored_runs import measured
 
-FAILED = Outcome(cause=Cause.CUT_STREAM, error="cut")
+FAILED = RequestRecord(cause=Cause.CUT_STREAM, error="cut")
 
 
 def outcome(ttft_s, gaps_s, tokens):
-    return Outcome(first_text=ttft_s, last_token=ttft_s + sum(gaps_s), gaps_s=array("d", gaps_s), output_tokens=tokens)
+    return RequestRecord(
+        first_text=ttft_s, last_token=ttft_s + sum(gaps_s), gaps_s=array("d", gaps_s), output_tokens=tokens
+    )
 
 
 def test_the_statistics_are_inferencexs():
@@ -31,14 +35,16 @@ def test_the_statistics_are_inferencexs():
     outcomes = [
         outcome(r["ttft_s"], r["chunk_gaps_s"], r["output_tokens"]) if r["success"] else FAILED for r in requests
     ]
-    found = statistics(outcomes, [r["input_tokens"] for r in requests], given["duration"], given["percentiles"])
+    found = statistics_fields(
+        statistics(outcomes, [r["input_tokens"] for r in requests], given["duration"], given["percentiles"])
+    )
     assert list(found) == list(expected)
     assert found == {key: value and pytest.approx(value, rel=1e-9) for key, value in expected.items()}
 
 
 def test_each_figure_by_hand():
     outcomes = [outcome(0.25, [0.5, 0.5], 5), FAILED, outcome(0.75, [], 1)]
-    found = statistics(outcomes, [10, 20, 30], 2.0, [90], slos_ms={"ttft": 800, "tpot": 200})
+    found = statistics_fields(statistics(outcomes, [10, 20, 30], 2.0, [90], slos_ms={"ttft": 800, "tpot": 200}))
     assert (found["input_lens"], found["output_lens"]) == ([10, 20, 30], [5, 0, 1])
     assert (found["request_throughput"], found["output_throughput"], found["total_token_throughput"]) == (1, 3, 23)
     assert [found[f"{name}_ttft_ms"] for name in ("mean", "std", "p90")] == pytest.approx([500, 250, 700])
@@ -47,8 +53,8 @@ def test_each_figure_by_hand():
 
 
 def test_what_was_not_observed_is_absent():
-    assert not [key for key in statistics([FAILED], [10], 1.0, [99]) if key.endswith("_ms")]
-    without_usage = statistics([outcome(0.1, [0.1], None)], [10], 1.0, [99])
+    assert not [key for key in statistics_fields(statistics([FAILED], [10], 1.0, [99])) if key.endswith("_ms")]
+    without_usage = statistics_fields(statistics([outcome(0.1, [0.1], None)], [10], 1.0, [99]))
     assert "mean_ttft_ms" in without_usage
     assert not {"mean_tpot_ms", "total_output_tokens", "output_throughput"} & set(without_usage)
 
@@ -57,16 +63,16 @@ def test_what_was_not_observed_is_absent():
     ("failed", "share", "valid"), [(2, 0.05, True), (3, 0.05, False), (1, 0, False), (40, 1, False)]
 )
 def test_the_limit_on_failures_is_exact(failed, share, valid):
-    assert (failures(Requests.of([FAILED] * failed + [Outcome()] * (40 - failed)), share) is None) == valid
+    assert (failures(RequestTally.of([FAILED] * failed + [RequestRecord()] * (40 - failed)), share) is None) == valid
 
 
 def report():
     outcomes = [
-        Outcome(0, sent=0, ended=2, gaps_s=array("d", [0.5, 0])),
-        Outcome(1, sent=1, ended=3, gaps_s=array("d", [0.5, 0.5])),
-        Outcome(2, sent=2, ended=4, send_lag_s=0.003),
+        RequestRecord(0, sent=0, ended=2, gaps_s=array("d", [0.5, 0])),
+        RequestRecord(1, sent=1, ended=3, gaps_s=array("d", [0.5, 0.5])),
+        RequestRecord(2, sent=2, ended=4, send_lag_s=0.003),
     ]
-    return ClientReport.of(Delivery.of([(outcomes, Effort(busy_s=1))], 3, began=0, cancelled=False))
+    return ClientReport.of(LoadRun.of([(outcomes, ClientStats(busy_s=1))], 3, began=0, cancelled=False))
 
 
 def test_the_clients_report():
@@ -103,17 +109,29 @@ def test_when_the_client_was_the_limit(changes, duration_s, limited):
     assert bool(client_limit(replace(report(), **changes), duration_s)) == limited
 
 
+def scraped(*pages):
+    responses = (HttpResponse(200, page.encode()) for page in pages)
+    scraper = Scraper(SimpleNamespace(fetch=lambda *_: next(responses)), "/metrics")
+    scraper.scrape()
+    return scraper
+
+
+@pytest.mark.parametrize(("after", "restarted"), [(100, False), (50, False), (1500, True)])
+def test_a_process_that_started_during_the_point(after, restarted):
+    assert scraped(*(f"process_start_time_seconds {start}" for start in (100, after))).started_since(1000) == restarted
+
+
 def test_counters_of_a_real_engine():
     page = (Path(__file__).with_name("streams") / "vllm-metrics-excerpt.txt").read_text()
     series = '_total{engine="0",model_name="smol"} '
     later = page.replace(f"queries{series}98.0", f"queries{series}198.0").replace(f"hits{series}0.0", f"hits{series}25")
-    counters = Counters(parse_samples(page), parse_samples(later))
+    counters = scraped(page, later)
     assert (counters.cached_share, counters.acceptance_length) == (0.25, None)
-    assert Counters(parse_samples(page), []).cached_share is None
+    assert scraped(page, "").cached_share is None
 
 
 @pytest.mark.parametrize(("corrected_ms", "published_ms"), [(10, 10), (5.01, 5)])
 def test_a_stored_result_that_took_its_first_chunk_for_one_token(corrected_ms, published_ms):
     ours = {"corrected_tpot_ms": {"mean": corrected_ms, "p99": 2 * corrected_ms}}
-    row = fixed_row(point_of(), {"mean_tpot_ms": 5, "p99_tpot_ms": 10, "infersweep": ours})
+    row = measured({"mean_tpot_ms": 5, "p99_tpot_ms": 10, "infersweep": ours}).metrics
     assert (row["mean_tpot"], row["p99_intvty"]) == pytest.approx((published_ms / 1000, 500 / published_ms))

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infersweep.loadgen.mould import Mould
-from infersweep.loadgen.outcome import Outcome
 from infersweep.loadgen.reply import Reply
+from infersweep.loadgen.request_record import RequestRecord
+from infersweep.loadgen.stream import ChunkTemplate
 from infersweep.loadgen.verdict import buffered_streams
 from tests.loadgen.scripted import END, HEAD, chunk, delta, event, plain, stream, text, usage
 
@@ -56,7 +56,7 @@ BAD = {
 
 def read(pieces, times=None, **options):
     """The outcome of a request sent at time 0, whose connection closes after these reads."""
-    reply = Reply(Outcome(), keep_text=True, **options)
+    reply = Reply(RequestRecord(), keep_text=True, **options)
     for number, piece in enumerate(pieces):
         if piece and not reply.ended:
             reply.feed([piece], [times[number] if times else 1.0])
@@ -137,17 +137,17 @@ def test_garbage_fails_the_request_and_raises_nothing(pieces):
 
 
 @given(st.lists(st.text(max_size=6), min_size=1, max_size=8), st.booleans(), st.data())
-def test_the_mould_changes_no_result_even_of_a_damaged_stream(texts, chat, choose):
+def test_the_template_changes_no_result_even_of_a_damaged_stream(texts, chat, choose):
     pieces = stream(*(delta(content=each) if chat else text(each) for each in texts), usage(len(texts)), "[DONE]")
     if choose.draw(st.booleans()):
         victim = bytearray(pieces[which := choose.draw(st.integers(1, len(texts)))])
         victim[choose.draw(st.integers(0, len(victim) - 1))] = choose.draw(st.sampled_from(b'"\\\n\r0x\xff'))
         pieces[which] = bytes(victim)
     times = list(range(1, len(pieces) + 1))
-    with patch.object(Mould, "of", return_value=None):
+    with patch.object(ChunkTemplate, "of", return_value=None):
         in_full = read(pieces, times)
     assert read(pieces, times) == in_full
-    in_a_backlog = Reply(Outcome(), keep_text=True)
+    in_a_backlog = Reply(RequestRecord(), keep_text=True)
     in_a_backlog.feed(pieces[:2], times[:2])
     in_a_backlog.feed(pieces[2:], times[2:])
     if not in_a_backlog.ended:
@@ -265,9 +265,9 @@ def test_an_empty_choice_after_the_finish_is_no_token():
 
 @pytest.mark.parametrize("ping", [b": ping\n\n", b"data:\n\n", b"data: {}\n\n", event({"choices": []})])
 def test_a_keep_alive_of_any_kind_is_no_progress(ping):
-    reply = Reply(Outcome())
+    reply = Reply(RequestRecord())
     reply.feed([HEAD, chunk(event(text("a"))), chunk(ping)], [1, 2, 3])
-    assert (reply.outcome.ok, reply.event_at, reply.heard_at) == (True, 2, 3)
+    assert (reply.record.ok, reply.event_at, reply.heard_at) == (True, 2, 3)
 
 
 @pytest.mark.parametrize(("head_at", "burst_at", "buffered"), [(0.5, 0.5, True), (0.001, 0.5, False), (0.001, 9, True)])

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infersweep.core import limits
-from infersweep.loadgen.sse import EventDecoder, EventTooLargeError
+from infersweep.loadgen.stream import EventDecoder, EventTooLargeError
 
 
 def decode(*pieces):

@@ -3,10 +3,10 @@
 import pytest
 
 from infersweep.loadgen import usage as rules
-from infersweep.loadgen.counters import Counters, Sample
-from infersweep.loadgen.outcome import Outcome
 from infersweep.loadgen.overlap import Overlap, Shared
-from infersweep.loadgen.settings import FilePrompts, RandomPrompts, Settings
+from infersweep.loadgen.prometheus import Scraper
+from infersweep.loadgen.request_record import RequestRecord
+from infersweep.loadgen.settings import BenchmarkSettings, FilePrompts, RandomPrompts
 from infersweep.loadgen.tokenizer import load_tokenizer
 from infersweep.loadgen.verdict import Tokens, prompt_mismatch, unasked_cache_hits
 from tests.loadgen.scripted import text, usage
@@ -79,11 +79,11 @@ def test_chunks_that_came_with_the_first_are_counted_with_it():
 
 
 def tokens_of(cached, theirs=1000, ours=1000, disaggregated=False):
-    outcome = Outcome(prompt_tokens=theirs, cached_tokens=cached, output_tokens=1)
-    return Tokens.of([outcome], [ours], Counters([], []), disaggregated)
+    outcome = RequestRecord(prompt_tokens=theirs, cached_tokens=cached, output_tokens=1)
+    return Tokens.of([outcome], [ours], Scraper(None, None), disaggregated)
 
 
-RANDOM = Settings("model", RandomPrompts(1000, 8), 1, prompt_format="ids")
+RANDOM = BenchmarkSettings("model", RandomPrompts(1000, 8), 1, prompt_format="ids")
 
 
 @pytest.mark.parametrize(
@@ -120,12 +120,6 @@ def test_what_a_files_prompts_share():
 
 @pytest.mark.parametrize(("cached", "hit"), [(40, False), (139, True)])
 def test_the_servers_template_is_shared_by_a_files_messages(tmp_path, cached, hit):
-    settings = Settings("model", FilePrompts(tmp_path, 8), None, route="chat")
+    settings = BenchmarkSettings("model", FilePrompts(tmp_path, 8), None, route="chat")
     prompts = [[{"role": "user", "content": [{"type": "text", "text": letter * 400}]}] for letter in "ab"]
     assert bool(unasked_cache_hits(tokens_of(cached, 140, None), settings, shared(prompts))) == hit
-
-
-@pytest.mark.parametrize(("after", "restarted"), [(100, False), (50, False), (1500, True)])
-def test_a_process_that_started_during_the_point(after, restarted):
-    scrapes = ([Sample("process_start_time_seconds", {}, start)] for start in (100, after))
-    assert Counters(*scrapes).started_since(1000) == restarted

@@ -10,18 +10,18 @@ from pathlib import Path
 import pytest
 
 from infersweep.loadgen import window
-from infersweep.loadgen.outcome import Cause, Outcome
+from infersweep.loadgen.request_record import Cause, RequestRecord
 from infersweep.loadgen.verdict import buffered_streams
 
 
 def reply(sent, ttft_s=0.1, gaps_s=(0.01,) * 50, prompt=100):
     end = sent + ttft_s + sum(gaps_s)
     times = {"started": sent, "sent": sent, "first_text": sent + ttft_s, "last_token": end, "ended": end}
-    return Outcome(**times, gaps_s=array("d", gaps_s), prompt_tokens=prompt, output_tokens=len(gaps_s) + 1)
+    return RequestRecord(**times, gaps_s=array("d", gaps_s), prompt_tokens=prompt, output_tokens=len(gaps_s) + 1)
 
 
 def failure(sent, after_s, cause=Cause.STALL, **more):
-    return Outcome(started=sent, sent=sent, ended=sent + after_s, cause=cause, **more)
+    return RequestRecord(started=sent, sent=sent, ended=sent + after_s, cause=cause, **more)
 
 
 def closed_loop(make, requests=40, slots=4):

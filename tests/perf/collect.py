@@ -13,7 +13,7 @@ import orjson
 from infersweep.core import stored
 from infersweep.core.job import Plan
 from infersweep.core.launch import Server
-from infersweep.results.aggregate import row_of
+from infersweep.formats.agg_row import result_row
 from tests.support import INFERSWEEP
 from tests.support.launches import job_of, point_of
 from tests.support.stored_runs import RAW, result_of, store
@@ -53,7 +53,7 @@ def write_artifacts(folder):
             made, name = result(each, planned), planned.fingerprint[:16]
             head = {"format": "infersweep-result", "format_version": stored.FORMAT_VERSION}
             write(folder / f"ours/measured_{each.id}_1/results/{name}-r0.json", head | stored.to_plain(made))
-            row = {key: value for key, value in row_of(made).items() if key != "infersweep"}
+            row = {key: value for key, value in result_row(made).items() if key != "infersweep"}
             write(folder / f"theirs/bmk_{name}_conc{planned.point.conc}_h100_0/agg_{name}.json", row)
 
 

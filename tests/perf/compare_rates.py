@@ -3,14 +3,16 @@
 import random
 import sys
 
+from infersweep.formats.row_files import read_rows
 from infersweep.results.compare import compare
-from infersweep.results.reading.sources import of_rows
 from tests.support.rows import noisy_sweep
 
 
 def _simulate(seed, speeds=None, **sweep):
     generator, sweep = random.Random(seed), sweep | {"tails": True}
-    return compare(of_rows(noisy_sweep(generator, **sweep)), of_rows(noisy_sweep(generator, speeds=speeds, **sweep)))
+    return compare(
+        read_rows(noisy_sweep(generator, **sweep)), read_rows(noisy_sweep(generator, speeds=speeds, **sweep))
+    )
 
 
 def false_alarms(sweeps, **sweep):

@@ -10,7 +10,7 @@ import time
 from dataclasses import replace
 
 from infersweep.loadgen.benchmark import Benchmark
-from infersweep.loadgen.settings import RandomPrompts, Settings
+from infersweep.loadgen.settings import BenchmarkSettings, RandomPrompts
 from infersweep.loadgen.tokenizer import load_tokenizer
 from tests.perf.load_rig import TOKENIZER, Rig, Workload, install_aiperf
 
@@ -76,7 +76,7 @@ def start(rig, _options):
     )
     load_tokenizer.cache_clear()
     began = time.process_time()
-    Benchmark(Settings(TOKENIZER, RandomPrompts(8192, 1024), requests=640, concurrency=64)).prepare()
+    Benchmark(BenchmarkSettings(TOKENIZER, RandomPrompts(8192, 1024), requests=640, concurrency=64)).prepare()
     yield report("640 text prompts of 8192 tokens, CPU s", time.process_time() - began, 14)
 
 

@@ -6,8 +6,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from infersweep.results.reading.flat import flat_csv, flatten
-from infersweep.results.reading.sources import of_rows
+from infersweep.formats.results_csv import flat_csv, flatten
+from infersweep.formats.row_files import read_rows
 from tests.support import infersweep
 from tests.support.browser import chromium, drawn
 from tests.support.rows import row, save
@@ -35,7 +35,7 @@ def full_rows(number):
 
 def wide_csv(path, number):
     """Every column that we export. The first day's lines stand for every day's, under other dates."""
-    header, *lines = flat_csv(list(map(flatten, of_rows(full_rows(2000)).records))).splitlines(keepends=True)
+    header, *lines = flat_csv(list(map(flatten, read_rows(full_rows(2000)).summaries))).splitlines(keepends=True)
     days = ("".join(lines).replace("2026-01-01", f"{2026 + day}-01-01") for day in range(number // len(lines)))
     path.write_text(header + "".join(days))
     return path

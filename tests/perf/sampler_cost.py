@@ -14,17 +14,18 @@ import numpy as np
 import psutil
 import torch
 
-from infersweep.core.point import Deployment, FixedLength, Kind, Parallelism, Point
+from infersweep.core.point import Deployment, Parallelism, Point
+from infersweep.core.workloads import FixedLength
+from infersweep.formats.power_logs import NodeLog
 from infersweep.gpu.devices import require_gpus
 from infersweep.gpu.sampler import sampler_argv
-from infersweep.launch.base import NodeTelemetry, Telemetry
 from infersweep.sweep.power import audit_power
 from tests.support.telemetry import raw_result
 
 MOST_SLOWDOWN = 0.01
 LONGEST_WAIT_S = 0.3
 PAIRS = 30
-POINT = Point(Deployment("", "", "", "", "", Parallelism()), FixedLength(1, 1), 1, "", Kind.THROUGHPUT, 1, "")
+POINT = Point(Deployment("", "", "", "", "", Parallelism()), FixedLength(1, 1), 1, "", 1, "")
 
 
 def step_times(seconds):
@@ -52,7 +53,7 @@ def audit_wait_s(log, seconds):
     start = time.time()
     step_times(seconds)
     end = time.time()
-    telemetry = Telemetry((NodeTelemetry("", log),))
+    telemetry = (NodeLog("", log),)
     if not (audit := audit_power(POINT, raw_result(start, end - start), telemetry, log.parent, "point")).valid:
         sys.exit(audit.explanation)
     return time.time() - end

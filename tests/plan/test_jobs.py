@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point, Role
+from infersweep.core.point import Deployment, MultiNode, Parallelism, Point, Role
 from infersweep.core.repository import Repository
+from infersweep.core.workloads import FixedLength
 from infersweep.plan.jobs import plan_jobs
 from tests.support import infersweep, shared, write_files
 
 DEPLOYMENT = Deployment("example/engine:1", "example/Toy", "toy", "fp8", "vllm", Parallelism(tp=2))
-POINT = Point(DEPLOYMENT, FixedLength(1024, 1024), 4, "h200", Kind.THROUGHPUT, 64, "toy_1k1k", "toy")
+POINT = Point(DEPLOYMENT, FixedLength(1024, 1024), 4, "h200", 64, "toy_1k1k", "toy")
 FILES = {
     "configs/runners.yaml": "labels: {h200: [h200-a_0, h200-b_0], h100: [h100-c_0]}",
     "runners/h200-a.yaml": "launcher: process",
@@ -64,7 +65,7 @@ def test_a_fingerprint_follows_just_the_files_that_can_change_the_number(tmp_pat
 def test_a_fingerprint_leaves_out_labels_and_the_rest_of_the_ladder(tmp_path):
     relabelled = replace(POINT, config_key="other", max_conc=512, recipe_fingerprint="abc")
     assert planned(tmp_path).fingerprint == planned(tmp_path, relabelled).fingerprint
-    others = [replace(POINT, conc=8), replace(POINT, runner="h100"), replace(POINT, kind=Kind.EVAL)]
+    others = [replace(POINT, conc=8), replace(POINT, runner="h100"), replace(POINT, is_eval=True)]
     others.append(replace(POINT, deployment=replace(DEPLOYMENT, image="example/engine:2")))
     assert len({planned(tmp_path, point).fingerprint for point in [POINT, *others]}) == 5
 
@@ -80,7 +81,7 @@ def test_a_config_file_outside_the_repository_is_never_reused(tmp_path):
 
 
 def test_jobs_never_mix_runners_or_kinds_and_plan_a_point_once(tmp_path):
-    points = [*ladder(8, 4, 8), *ladder(4, runner="h100"), *ladder(4, 8, kind=Kind.EVAL)]
+    points = [*ladder(8, 4, 8), *ladder(4, runner="h100"), *ladder(4, 8, is_eval=True)]
     jobs = plan_jobs(points, Repository(tmp_path))
     assert ladders(jobs) == [[4, 8], [4], [4, 8]]
     assert len({job.id for job in jobs}) == 3

@@ -6,9 +6,9 @@ import pytest
 
 from infersweep.cli.selection import parse_selection
 from infersweep.core.errors import UsageError
-from infersweep.plan.canary import choose_canary
+from infersweep.formats.matrix_row import points_of
+from infersweep.plan.jobs import choose_canary
 from infersweep.plan.matrix import expand
-from infersweep.plan.points import points_of
 from tests.plan.support import WORKERS, agentic, config, fixed, four_kinds, write_configs
 from tests.support import ROOT
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from infersweep.results.reading.sources import load
+from infersweep.results.loading import load
 from tests.support import infersweep
 from tests.support.projections import anchor, ladder, parse_csv, query, write_csv
 
@@ -24,7 +24,7 @@ def test_one_marked_row_for_each_query_in_order(folder):
     assert [(row["conc"], row["label"]) for row in rows] == [("32", "'=32"), ("8", "'=8"), ("32", "'=32")]
     assert rows[1]["mean_tpot_ms"] == pytest.approx(anchor(8)["mean_tpot_ms"], rel=0.03)
     assert "median_tpot_ms" not in rows[0]
-    assert [record.verdict for record in load(folder / "new/out.csv").records] == ["projected"] * 3
+    assert [record.verdict for record in load(folder / "new/out.csv").summaries] == ["projected"] * 3
 
 
 def test_a_spreadsheets_csv_gives_the_same_answer(folder, ask):

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infersweep.core.launch import Launch, Server
-from infersweep.projection.question import Regime
 from infersweep.projection.regime import difference, settings_of_command, settings_of_launch, with_launch
+from infersweep.projection.types import Regime
 
 LABELLED = Regime(("dsr1",), "vllm", "h200", "fp8", "none")
 

@@ -1,8 +1,8 @@
 import pytest
 
+from infersweep.projection.backtest import figures_of
 from infersweep.projection.reading import read_anchors
-from infersweep.projection.scoring import figures_of
-from infersweep.projection.search import Search
+from infersweep.projection.search import SweepSearch
 from tests.support.projections import ladder, write_csv
 
 
@@ -19,7 +19,7 @@ def searched(grid, works=lambda anchor: True, **options):
         rounds.append([grid[index].at for index in indexes])
         return [grid[index] if works(grid[index]) else None for index in indexes]
 
-    search = Search([anchor.at for anchor in grid], **options)
+    search = SweepSearch([anchor.at for anchor in grid], **options)
     search.run(measure)
     return search, rounds
 

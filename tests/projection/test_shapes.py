@@ -9,7 +9,7 @@ from infersweep.core.errors import InfersweepError
 from infersweep.core.point import Parallelism
 from infersweep.projection.gpus import CATALOGUE, bits_of, find_gpu
 from infersweep.projection.memory import kv_bytes_per_request, legal_tp_sizes, memory_fit, weight_bytes
-from infersweep.projection.models import find_shape, same_model
+from infersweep.projection.models import same_model, shape_or_reason
 from infersweep.projection.shapes import shape_from_config
 from tests.support import shared
 from tests.support.projections import anchor, ladder, query
@@ -28,8 +28,8 @@ def test_a_dense_config_is_counted_by_hand():
 
 def test_presets_have_the_published_sizes():
     for name, facts in yaml.safe_load(shared("measured/models.yaml").read_text()).items():
-        shape = find_shape(name)
-        assert shape == find_shape(facts["name"])
+        shape = shape_or_reason(name)
+        assert shape == shape_or_reason(facts["name"])
         assert shape.params / 1e9 == pytest.approx(facts["params_total_b"], abs=0.01)
         assert shape.active_params / 1e9 == pytest.approx(facts["params_active_b"], abs=0.01)
         assert shape.kv_elements == facts["kv_elements_per_token"] + facts.get("index_key_elements_per_token", 0)
@@ -39,15 +39,15 @@ def test_presets_have_the_published_sizes():
 
 @pytest.mark.parametrize(("name", "billions"), [("DeepSeek-R1", 671), ("DeepSeek-V2-Lite", 15.7), ("MiniMax-M2", 229)])
 def test_presets_are_found_by_name(name, billions):
-    assert find_shape(name).params / 1e9 == pytest.approx(billions, rel=0.005)
+    assert shape_or_reason(name).params / 1e9 == pytest.approx(billions, rel=0.005)
 
 
 def test_a_checkpoints_own_config_wins_over_a_preset(tmp_path):
     folder = tmp_path / "DeepSeek-R1"
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(TINY))
-    assert find_shape(str(folder)).layers == find_shape(str(folder / "model.gguf")).layers == 2
-    assert find_shape("x" * 5000, "nobody/knows-this") is None
+    assert shape_or_reason(str(folder)).layers == shape_or_reason(str(folder / "model.gguf")).layers == 2
+    assert isinstance(shape_or_reason("x" * 5000, "nobody/knows-this"), str)
 
 
 KEYS = [*TINY, "head_dim", "num_experts", "num_experts_per_tok", "kv_lora_rank", "layer_types", "text_config"]
@@ -149,17 +149,17 @@ def test_gpus_and_formats_are_found_by_any_spelling():
 
 def test_a_gqa_cache_divides_by_kv_heads_and_an_mla_cache_only_under_dp_attention():
     def per_request(model, **sizes):
-        return memory_fit(find_shape(model), 1e12, Parallelism(**sizes), "fp8", 1000).kv_bytes_per_request
+        return memory_fit(shape_or_reason(model), 1e12, Parallelism(**sizes), "fp8", 1000).kv_bytes_per_request
 
     assert per_request("llama70b", tp=1) == 8 * per_request("llama70b", tp=8) == 8 * per_request("llama70b", tp=16)
     assert per_request("dsr1", tp=1) == per_request("dsr1", tp=8) == 8 * per_request("dsr1", tp=8, dp_attention=True)
 
 
 def test_what_fits_where():
-    llama, h100 = find_shape("llama70b"), CATALOGUE["h100"].memory_bytes
+    llama, h100 = shape_or_reason("llama70b"), CATALOGUE["h100"].memory_bytes
     assert weight_bytes(llama, "bf16") == pytest.approx(141e9, rel=0.01)
     assert not memory_fit(llama, h100, Parallelism(1), "bf16", 2048).weights_fit
     assert memory_fit(llama, h100, Parallelism(1), "bf16", 2048, weights=40e9).weights_fit
     on_four = memory_fit(llama, h100, Parallelism(4), "bf16", 2048)
     assert on_four.fits(200) and not on_four.fits(260)
-    assert legal_tp_sizes(find_shape("minimaxm2.5"), 16) == [1, 2, 4, 8, 16]
+    assert legal_tp_sizes(shape_or_reason("minimaxm2.5"), 16) == [1, 2, 4, 8, 16]

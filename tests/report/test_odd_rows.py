@@ -6,16 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from infersweep.core.errors import InputError
-from infersweep.report import listing, over_time
+from infersweep.formats.results_csv import flat_csv, flatten
+from infersweep.formats.row_files import read_rows
+from infersweep.report import listing
 from infersweep.report.comparison import comparison_json
 from infersweep.report.document import as_text
 from infersweep.report.markdown import comparison_markdown, results_markdown
-from infersweep.report.payload import payload
-from infersweep.report.public import public_text
+from infersweep.report.page import payload, public_text
+from infersweep.report.trends import trend_blocks
 from infersweep.results.compare import compare
-from infersweep.results.reading.flat import flat_csv, flatten
-from infersweep.results.reading.query import Limits, best
-from infersweep.results.reading.sources import of_rows
+from infersweep.results.query import Limits, best
 from infersweep.results.trends import trends
 from tests.support.rows import eval_row, row
 
@@ -35,16 +35,16 @@ OURS += ["load", "prompts", "warnings", "method_version", "corrected_tpot_ms", "
 def test_an_odd_row_never_ends_in_a_traceback(fields, ours):
     plain = row(date="2026-01-01")
     try:
-        odd = of_rows([row(ours=ours, date="2026-01-02") | fields, eval_row(**fields)])
+        odd = read_rows([row(ours=ours, date="2026-01-02") | fields, eval_row(**fields)])
     except InputError as error:
         assert str(error).startswith("results row")
         return
-    records = [*of_rows([plain]).records, *odd.records]
-    comparison = compare(of_rows([plain]), odd)
+    records = [*read_rows([plain]).summaries, *odd.summaries]
+    comparison = compare(read_rows([plain]), odd)
     limits = Limits(min_interactivity=1)
     blocks = listing.winners(best(records, limits), records, limits, listing.View(prices={"h200": 1}))
-    texts = [as_text(blocks + over_time.trend_blocks(trends(records))), flat_csv(list(map(flatten, records)))]
+    texts = [as_text(blocks + trend_blocks(trends(records))), flat_csv(list(map(flatten, records)))]
     texts += [results_markdown(odd), comparison_markdown(comparison)]
     assert all(text.endswith("\n") for text in texts)
-    assert len(json.loads(payload(odd, {}, public_text(odd)))["points"]) == odd.records[0].valid
+    assert len(json.loads(payload(odd, {}, public_text(odd)))["points"]) == odd.summaries[0].valid
     assert json.loads(json.dumps(comparison_json(comparison), allow_nan=False))["regressed"] == comparison.regressed

@@ -3,9 +3,9 @@
 import pytest
 
 from infersweep.report.page import write_report
-from infersweep.results.frontier import by_series, frontier
-from infersweep.results.reading.points import latest
-from infersweep.results.reading.sources import load
+from infersweep.results.frontier import frontier
+from infersweep.results.loading import load
+from infersweep.results.points import by_series, latest
 from tests.support import infersweep, shared
 from tests.support.browser import chromium, drawn
 from tests.support.rows import eval_row, invalid, ladder, load_shape, row, save
@@ -139,7 +139,7 @@ def test_the_frontiers_of_real_rows_are_those_of_the_command_line(visit):
     table = shared("measured/serving.csv.gz")
     page = visit(table)
     page.select_option("[name=curves]", "series")
-    series = by_series(record for record in latest(load(table).records) if record.identity[:2] == ("dsr1", "8k1k"))
+    series = by_series(record for record in latest(load(table).summaries) if record.key[:2] == ("dsr1", "8k1k"))
     expected = sorted([float(f"{y:.6g}") for _, y in frontier(members, "typical")] for members in series.values())
     assert sorted(curves(page, of="mark.y").values()) == expected
     page.select_option("[name=model]", "")

@@ -6,13 +6,14 @@ import re
 import pytest
 
 from infersweep.core.errors import InfersweepError
+from infersweep.formats.row_files import read_rows
 from infersweep.report.document import Code, Items, as_markdown, escape, figure
 from infersweep.report.markdown import comparison_markdown, results_markdown
 from infersweep.report.page import render
 from infersweep.results import history
 from infersweep.results.compare import compare
-from infersweep.results.reading.query import Filters, Limits, best
-from infersweep.results.reading.sources import load, of_rows
+from infersweep.results.loading import load
+from infersweep.results.query import Filters, Limits, best
 from tests.support import infersweep
 from tests.support.rows import eval_row, invalid, ladder, load_shape, row, save
 from tests.support.sweeps import rows_of, run_toy, toy_repository
@@ -31,13 +32,13 @@ ROWS = [*ladder(), *ladder(framework="sglang", speed=1.1), invalid(32, tput_per_
     ],
 )
 def test_the_best_point_is_valid_and_within_the_limits(limits, winners):
-    found = best(of_rows(ROWS).records, limits)
-    assert [(record.identity.framework, record.identity.conc) for record in found] == winners
+    found = best(read_rows(ROWS).summaries, limits)
+    assert [(record.key.framework, record.key.conc) for record in found] == winners
 
 
 def test_a_filter_that_matches_nothing_suggests_what_would():
     with pytest.raises(InfersweepError, match='--framework sglng; did you mean "sglang"'):
-        Filters({"model": ["example/*"], "framework": ["sglng"]}).apply(of_rows(ROWS))
+        Filters({"model": ["example/*"], "framework": ["sglng"]}).apply(read_rows(ROWS))
 
 
 @pytest.mark.slow
@@ -70,8 +71,8 @@ def test_text_stays_text_in_markdown():
 
 
 def test_a_long_comment_is_cut_to_fit_and_keeps_the_bad_news():
-    before = of_rows(ladder(range(1, 400)))
-    after = of_rows([*ladder(range(1, 398)), row(398, speed=0.5), invalid(399)])
+    before = read_rows(ladder(range(1, 400)))
+    after = read_rows([*ladder(range(1, 398)), row(398, speed=0.5), invalid(399)])
     for text, news in [
         (results_markdown(after, 4000), "12 of 40 requests failed"),
         (comparison_markdown(compare(before, after), 4000), r"| tp4 | 398 | \*-50.0% |"),
@@ -91,7 +92,7 @@ def test_a_real_run_ends_in_a_table_and_enters_history(tmp_path, paced_binary):
     assert "--tpot-ms" in (out / "report.html").read_text()
 
     infersweep("history", "add", tmp_path / "h.db", out)
-    assert history.add(tmp_path / "h.db", load(out / "agg_bmk.json").records).new == 0
+    assert history.add(tmp_path / "h.db", load(out / "agg_bmk.json").summaries).new == 0
     fingerprint = rows[0]["infersweep"]["fingerprint"]
     stored = [result for result in load(out).results if result.valid and result.planned.fingerprint == fingerprint]
     assert sorted(history.reusable_results(tmp_path / "h.db", [fingerprint, "other"]), key=lambda r: r.repeat) == stored
@@ -102,7 +103,7 @@ def test_a_real_run_ends_in_a_table_and_enters_history(tmp_path, paced_binary):
     for path in (out / "results").glob(f"{fingerprint[:16]}-*"):
         path.unlink()
     assert "1 missing point" in infersweep("show", out).stdout
-    assert [each.identity.conc for each in compare(load(tmp_path / "h.db"), load(out)).broken] == [rows[0]["conc"]]
+    assert [each.key.conc for each in compare(load(tmp_path / "h.db"), load(out)).broken] == [rows[0]["conc"]]
 
 
 def test_small_figures_keep_three_digits():
@@ -143,7 +144,7 @@ def test_warnings_and_loads_show_in_every_format_and_survive_a_csv(tmp_path):
         assert "request rate 5" in text
     for form in ("csv", "json"):
         (tmp_path / f"copy.{form}").write_text(texts[form])
-        copies, originals = (load(each).records for each in (tmp_path / f"copy.{form}", path))
+        copies, originals = (load(each).summaries for each in (tmp_path / f"copy.{form}", path))
         assert [(r.key, r.conditions, r.warnings) for r in copies] == [
             (r.key, r.conditions, r.warnings) for r in originals
         ]
@@ -158,16 +159,16 @@ def test_two_devices_under_one_label_are_two_series(tmp_path):
 
 def test_an_old_row_answers_with_the_corrected_tpot_that_it_holds():
     ours = {"corrected_tpot_ms": {"mean": 10, "median": 10}, "repeats": {"median_intvty": [150, 153, 156]}}
-    [record] = of_rows([row(mean_tpot=1 / 153, median_tpot=1 / 153, median_intvty=153, ours=ours)]).records
+    [record] = read_rows([row(mean_tpot=1 / 153, median_tpot=1 / 153, median_intvty=153, ours=ours)]).summaries
     assert record.statistic("intvty") == pytest.approx(100)
-    assert record.repeats("median_intvty") == pytest.approx([98, 100, 102], abs=0.1)
+    assert record.values("median_intvty") == pytest.approx([98, 100, 102], abs=0.1)
     assert not best([record], Limits(min_interactivity=120))
 
 
 def test_no_data_format_holds_a_workflow_command(tmp_path):
     name = "m\n::error::from a row\n##[error]x"
     path = save(tmp_path / "r.json", [row(infmax_model_prefix=name, date="2026-01-01")])
-    history.add(tmp_path / "h.db", load(path).records)
+    history.add(tmp_path / "h.db", load(path).summaries)
     for command in (("show", path), ("history", "export", tmp_path / "h.db")):
         texts = [infersweep(*command, "--format", form).stdout for form in ("json", "csv")]
         assert not re.search(r"^\s*::|##\[", "\n".join(texts), re.MULTILINE)
@@ -178,12 +179,12 @@ def test_a_page_names_no_host_or_folder(tmp_path):
     command = "/home/ada/venv/bin/vllm serve /data/ada/weights --config=/home/ada/serve.conf --cache /home/ada"
     ours = {"command": command, "host": "gpu-7", "environment": {"endpoint": "http://box.lab.example:8000"}}
     failed = invalid(8, "box.lab.example refused /v1/completions on gpu-7; see /home/ada/run/server.log")
-    page = render(of_rows([row(model="/data/ada/weights", ours=ours), failed]))
+    page = render(read_rows([row(model="/data/ada/weights", ours=ours), failed]))
     assert not re.search(r"/ada\b|gpu-7|box\.lab", page)
     assert "…/vllm serve …/weights --config=…/serve.conf" in page
     assert "HOST refused /v1/completions" in page
 
 
 def test_a_void_score_is_not_called_failed():
-    text = results_markdown(of_rows([eval_row(None, infersweep={"passed": False, "void": True})]))
+    text = results_markdown(read_rows([eval_row(None, infersweep={"passed": False, "void": True})]))
     assert "| no score | void |" in text

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from infersweep.results.aggregate import row_of
-from infersweep.results.artifacts import find_artifacts
+from infersweep.formats.agg_row import result_row
 from infersweep.results.collect import collect
+from infersweep.results.discover import find_artifacts
 from tests.support import infersweep, shared, write_files
 from tests.support.stored_runs import INVALID, RAW, plan_of, result_of, store
 
@@ -20,7 +20,7 @@ def name(conc, node="h100-cw_00"):
 
 
 def their_row(planned, **fields):
-    return {key: value for key, value in row_of(result_of(planned)).items() if key != "infersweep"} | fields
+    return {key: value for key, value in result_row(result_of(planned)).items() if key != "infersweep"} | fields
 
 
 def their_job(planned, node="h100-cw_00", **fields):
@@ -47,7 +47,7 @@ def test_results_are_held_against_the_plan_and_a_retry_never_duplicates_a_row(tm
 
 def test_without_a_plan_results_and_their_own_rows_count_once(tmp_path):
     store(tmp_path / "measured_a_1", None, [result_of(FOUR), result_of(EIGHT, **INVALID)])
-    write_files(tmp_path, {f"bmk_{name(4)}/agg.json": json.dumps(row_of(result_of(FOUR)))} | their_job(SIXTEEN))
+    write_files(tmp_path, {f"bmk_{name(4)}/agg.json": json.dumps(result_row(result_of(FOUR)))} | their_job(SIXTEEN))
     collected = collect(find_artifacts(tmp_path))
     assert [row["conc"] for row in collected.rows] == [4, 16]
     assert [each.planned for each in collected.shortfalls] == [EIGHT]
@@ -128,7 +128,7 @@ def test_inferencexs_golden_rows_pass_through_unchanged(tmp_path):
 
 def test_rows_settle_a_plan_whose_stored_results_were_not_downloaded(tmp_path):
     store(tmp_path / "sweep-plan", PLAN)
-    write_files(tmp_path, {f"bmk_{name(4)}/agg.json": json.dumps(row_of(result_of(FOUR)))})
+    write_files(tmp_path, {f"bmk_{name(4)}/agg.json": json.dumps(result_row(result_of(FOUR)))})
     assert [each.planned for each in collect(find_artifacts(tmp_path)).shortfalls] == [EIGHT, SIXTEEN]
 
 

@@ -3,16 +3,17 @@ import random
 
 import pytest
 
+from infersweep.formats.row_files import read_rows
 from infersweep.report.markdown import comparison_markdown
 from infersweep.results.compare import compare
-from infersweep.results.reading.points import reconcile
-from infersweep.results.reading.sources import load, of_rows
+from infersweep.results.loading import load
+from infersweep.results.points import reconcile
 from tests.support import infersweep
 from tests.support.rows import invalid, ladder, load_shape, noisy_sweep, row, save
 
 
 def judge(before, after, history=(), **options):
-    return compare(of_rows(before), of_rows(after), of_rows(history).records, **options)
+    return compare(read_rows(before), read_rows(after), read_rows(history).summaries, **options)
 
 
 def verdicts(*sides, **options):
@@ -144,7 +145,7 @@ def test_a_mean_is_never_compared_with_a_median():
 def test_a_point_that_turned_invalid_is_a_regression_and_a_projection_is_nothing():
     comparison = judge(ladder((4, 8)), [invalid(4), row(8, speed=0.1, ours={"projected": True})])
     assert comparison.regressed
-    assert [each.identity.conc for each in comparison.broken + comparison.only_before] == [4, 8]
+    assert [each.key.conc for each in comparison.broken + comparison.only_before] == [4, 8]
 
 
 def measured(**changes):
@@ -178,8 +179,8 @@ def test_burstiness_counts_only_in_an_open_loop():
 def test_each_load_and_method_finds_its_own_baseline():
     open_loop = {"load": load_shape(request_rate=5), "method_version": 1}
     before = [*measured(), *ladder(speed=0.1, ours=open_loop), *ladder(speed=2, ours={"method_version": 2})]
-    sides = [of_rows(rows) for rows in (before, [*measured(), *ladder(speed=0.1, ours=open_loop)])]
-    reconcile(sides[0].records)
+    sides = [read_rows(rows) for rows in (before, [*measured(), *ladder(speed=0.1, ours=open_loop)])]
+    reconcile(sides[0].summaries)
     assert compare(*sides).counts == {"unchanged": 6}
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from infersweep.formats.row_files import read_rows
 from infersweep.results import history
-from infersweep.results.reading.sources import load, of_rows
+from infersweep.results.loading import load
 from tests.support import infersweep
 from tests.support.rows import eval_row, ladder, row, save
 
@@ -25,7 +26,7 @@ def refused(out, *command):
 
 def test_a_page_replaces_only_a_page_of_ours(tmp_path):
     rows = save(tmp_path / "rows.json", ladder())
-    history.add(tmp_path / "h.db", load(rows).records)
+    history.add(tmp_path / "h.db", load(rows).summaries)
     (tmp_path / "index.html").write_text("<!doctype html><title>Mine</title>")
     for name in ("h.db", "index.html"):
         assert "is not a report" in refused(tmp_path / name, "report", rows, "-o", tmp_path / name)
@@ -36,7 +37,7 @@ def test_a_page_replaces_only_a_page_of_ours(tmp_path):
 
 def test_an_export_replaces_only_an_export_whose_rows_the_history_has(tmp_path):
     for name, rows in (("a.db", ladder()), ("b.db", ladder(speed=2))):
-        history.add(tmp_path / name, of_rows(rows).records, date="2026-01-01")
+        history.add(tmp_path / name, read_rows(rows).summaries, date="2026-01-01")
     out, export = tmp_path / "all", ("history", "export", tmp_path / "a.db", "-o")
     for form in ("csv", "jsonl", "json", "json"):
         infersweep(*export, out, "--format", form)

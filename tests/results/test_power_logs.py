@@ -9,8 +9,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from infersweep.results.power import logs as power_logs
-from infersweep.results.power.logs import audit_log
+from infersweep.formats import power_logs
+from infersweep.formats.agg_row import power_fields
+from infersweep.formats.power_logs import audit_log
+from tests.support.stored_runs import measured
 from tests.support.telemetry import START, nvidia_smi_csv, raw_result
 
 CLEAN = nvidia_smi_csv()
@@ -23,7 +25,7 @@ def audit(tmp_path, monkeypatch):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         if written:
             os.utime(path, (written, written))
-        return audit_log(raw or raw_result(), path, gpus, **options)
+        return audit_log(measured(raw or raw_result()), path, gpus, **options)
 
     with monkeypatch.context() as zone:
         zone.setenv("TZ", "UTC")
@@ -34,12 +36,12 @@ def audit(tmp_path, monkeypatch):
 
 def test_only_the_load_s_window_counts(audit):
     log = nvidia_smi_csv(lambda gpu, second: 700 if second >= 0 else 120, gpus=1, seconds=range(-60, 63))
-    fields = audit(log, raw_result(seconds=60), gpus=1).fields
+    fields = power_fields(audit(log, raw_result(seconds=60), gpus=1).power)
     assert (fields["avg_power_w"], fields["total_gpu_energy_j"]) == (700, 42_000)
 
 
 def test_the_edges_are_interpolated(audit):
-    assert audit(nvidia_smi_csv(lambda gpu, second: 100 + 10 * second)).fields["avg_power_w"] == 155
+    assert power_fields(audit(nvidia_smi_csv(lambda gpu, second: 100 + 10 * second)).power)["avg_power_w"] == 155
 
 
 def amd_smi_csv():
@@ -72,7 +74,7 @@ def amd_smi_csv():
 def test_a_log_gives_the_same_energy_however_it_was_saved(audit, content):
     found = audit(content)
     assert found.reasons == ()
-    assert found.fields["total_gpu_energy_j"] == 7005
+    assert power_fields(found.power)["total_gpu_energy_j"] == 7005
 
 
 def with_cell(cell, seconds):
@@ -106,7 +108,7 @@ def with_cell(cell, seconds):
 def test_bad_telemetry_voids_power_with_its_reasons(audit, content, reasons):
     found = audit(content)
     assert list(found.reasons) == reasons
-    assert ("avg_power_w" in found.fields) == (not reasons)
+    assert ("avg_power_w" in power_fields(found.power)) == (not reasons)
 
 
 @pytest.mark.parametrize(
@@ -127,18 +129,18 @@ def test_a_bad_window_voids_power(audit, changes, reason):
 @pytest.mark.parametrize("hours", [-7, 5.75])
 def test_stamps_from_another_zone_are_corrected(audit, hours):
     found = audit(nvidia_smi_csv(zone_hours=hours))
-    assert found.fields["total_gpu_energy_j"] == 7005
+    assert power_fields(found.power)["total_gpu_energy_j"] == 7005
     assert found.notes == {"zone_correction_s": -hours * 3600}
 
 
 def test_a_long_log_from_another_zone_does_not_lend_its_boot_to_the_window(audit):
     log = nvidia_smi_csv(lambda gpu, second: 700 if second > -5 else 120, 1, range(-3700, 13), zone_hours=1)
-    assert audit(log, gpus=1, written=START + 12).fields["avg_power_w"] == 700
+    assert power_fields(audit(log, gpus=1, written=START + 12).power)["avg_power_w"] == 700
 
 
 def test_a_log_that_ran_on_for_a_quarter_hour_is_not_shifted(audit):
     log = nvidia_smi_csv(lambda gpu, second: 700 if second < 20 else 120, 1, range(-5, 913))
-    assert audit(log, gpus=1, written=START + 912).fields["avg_power_w"] == 700
+    assert power_fields(audit(log, gpus=1, written=START + 912).power)["avg_power_w"] == 700
 
 
 def test_an_earlier_job_s_log_is_not_taken_for_another_zone(audit):
@@ -152,7 +154,7 @@ def test_a_fresh_copy_of_an_earlier_point_s_log_is_no_zone_that_exists(audit, mi
 
 def test_a_job_on_part_of_a_node_counts_its_own_gpus(audit):
     whole_node = nvidia_smi_csv(gpus=4)
-    assert audit(whole_node, own_gpus=["2", "3"]).fields["avg_power_w"] == 550.25
+    assert power_fields(audit(whole_node, own_gpus=["2", "3"]).power)["avg_power_w"] == 550.25
     assert audit(whole_node).reasons == ("expected_gpu_count_mismatch",)
     assert audit(CLEAN, own_gpus=["2", "3"]).valid  # a container numbers its GPUs afresh
 

@@ -5,15 +5,22 @@ import shutil
 
 import pytest
 
-from infersweep.results.power.package import audit_package
-from infersweep.results.rows import GpuCounts
+from infersweep.core.point import MultiNode, Parallelism, Role
+from infersweep.formats.agg_row import power_fields
+from infersweep.formats.dcgm.audit import audit_package
+from tests.support.stored_runs import measured
 from tests.support.telemetry import PIN, write_package
 
-ONE_AND_TWO = GpuCounts(prefill=1, decode=2)
+
+def workers(prefill, decode=0):
+    return MultiNode(Role(Parallelism(), prefill), Role(Parallelism(), decode))
+
+
+ONE_AND_TWO = workers(1, 2)
 
 
 def audit(logs, raw, gpus=ONE_AND_TWO, pin=PIN):
-    return audit_package(raw, logs / "power", logs, gpus, pin)
+    return audit_package(measured(raw), logs / "power", logs, gpus, pin)
 
 
 def edit(path, **changes):
@@ -21,7 +28,7 @@ def edit(path, **changes):
 
 
 def test_energy_by_role(tmp_path):
-    assert audit(tmp_path, write_package(tmp_path)[4]).fields == {
+    assert power_fields(audit(tmp_path, write_package(tmp_path)[4]).power) == {
         "power_metric_schema_version": 2,
         "power_valid": 1,
         "avg_power_w": 200,
@@ -43,22 +50,22 @@ def test_energy_by_role(tmp_path):
 def test_one_bad_window_does_not_void_the_other(tmp_path):
     raws = write_package(tmp_path, silent=range(3, 8))
     assert audit(tmp_path, raws[4]).explanation == "package_recompute_invalid: sample_gap_exceeded (sa-bench at 4)"
-    assert audit(tmp_path, raws[8]).fields["total_gpu_energy_j"] == 6000
+    assert power_fields(audit(tmp_path, raws[8]).power)["total_gpu_energy_j"] == 6000
 
 
 def test_aggregated_workers_have_energy_and_no_role_fields(tmp_path):
     raw = write_package(tmp_path, roles=["agg", "agg"])[4]
-    fields = audit(tmp_path, raw, GpuCounts(2)).fields
+    fields = power_fields(audit(tmp_path, raw, workers(2)).power)
     assert fields["total_gpu_energy_j"] == 3000
     assert "prefill_gpu_energy_j" not in fields
-    assert audit(tmp_path, raw, GpuCounts(1, 1)).reasons == ("topology_env_mismatch",)
+    assert audit(tmp_path, raw, workers(1, 1)).reasons == ("topology_env_mismatch",)
 
 
 def test_the_pin_and_the_result_must_match(tmp_path):
     raw = write_package(tmp_path)[4]
     assert audit(tmp_path, raw, pin="").reasons == ("producer_pin_missing",)
     assert audit(tmp_path, raw, pin="b" * 40).reasons == ("producer_commit_mismatch",)
-    assert audit(tmp_path, raw, GpuCounts(2, 1)).reasons == ("topology_env_mismatch",)
+    assert audit(tmp_path, raw, workers(2, 1)).reasons == ("topology_env_mismatch",)
     assert audit(tmp_path, raw | {"max_concurrency": 5}).reasons == ("window_for_result_missing",)
     assert audit(tmp_path, raw | {"total_output_tokens": 9}).reasons == ("result_content_mismatch",)
 
@@ -116,7 +123,7 @@ def test_a_false_manifest_or_window(tmp_path, file, changes, seen):
     edit(tmp_path / file, **changes)
     found = audit(tmp_path, raw)
     assert seen in str(found.findings)
-    assert found.fields == {"power_metric_schema_version": 2, "power_valid": 0}
+    assert power_fields(found.power) == {"power_metric_schema_version": 2, "power_valid": 0}
 
 
 @pytest.mark.parametrize(

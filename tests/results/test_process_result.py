@@ -5,7 +5,7 @@ import json
 import pytest
 
 from infersweep.core.errors import InfersweepError
-from infersweep.results.process import process_result
+from infersweep.results import process as processing
 from tests.support import infersweep, write_files
 from tests.support.telemetry import DISAGG_VARIABLES, VARIABLES, VERDICTS, nvidia_smi_csv, raw_result
 
@@ -16,7 +16,7 @@ def process(tmp_path, monkeypatch):
 
     def run(raw=None, variables=VARIABLES, **changed):
         (tmp_path / f"{(variables | changed)['RESULT_FILENAME']}.json").write_text(json.dumps(raw or raw_result()))
-        return process_result(variables | changed).row
+        return processing.process(variables | changed).row
 
     return run
 
@@ -111,7 +111,7 @@ def test_aggregated_rows_have_no_decode_sizes(process):
 def test_bad_variables_are_all_named(tmp_path, monkeypatch, variables, message):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InfersweepError, match=message):
-        process_result(variables)
+        processing.process(variables)
     assert not list(tmp_path.iterdir())
 
 

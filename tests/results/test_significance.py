@@ -7,24 +7,34 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from infersweep.results.frontier import pareto, throughput_at
-from infersweep.results.significance import estimate_change, history_noise, holm, scatter_noise
+from infersweep.results.significance import (
+    Noise,
+    change_of,
+    history_noise,
+    holm,
+    log_ratio,
+    repeat_noise,
+    scatter_noise,
+)
 from tests.perf.compare_rates import false_alarms, losses_found
 
 BEFORE, AFTER = [100, 103, 98], [106, 110, 105]
 
 
-@pytest.mark.parametrize(("paired", "reference"), [(False, stats.ttest_ind), (True, stats.ttest_rel)])
-def test_the_interval_is_students_on_logarithms(paired, reference):
-    expected = reference([*map(math.log, AFTER)], [*map(math.log, BEFORE)])
-    change = estimate_change(BEFORE, AFTER, paired=paired)
+def estimate_change(before, after, noise=None):
+    return change_of(log_ratio(before, after), noise or repeat_noise(before, after), 1 / len(before) + 1 / len(after))
+
+
+def test_the_interval_is_students_on_logarithms():
+    expected = stats.ttest_ind([*map(math.log, AFTER)], [*map(math.log, BEFORE)])
+    change = estimate_change(BEFORE, AFTER)
     assert (change.low, change.high) == pytest.approx([math.expm1(end) for end in expected.confidence_interval()])
     assert change.p_value == pytest.approx(expected.pvalue)
 
 
-def test_one_run_a_side_proves_nothing_without_a_noise_figure():
-    assert estimate_change([100], [200]).verdict(0.02) == "cannot tell"
-    assert estimate_change([100], [200], noise=0.02).verdict(0.02) == "better"
-    assert estimate_change([100], [200], noise=0.02).verdict(0.02, higher_is_better=False) == "worse"
+def test_a_verdict_follows_the_metric_s_direction():
+    doubled = estimate_change([100], [200], Noise(0.02**2))
+    assert (doubled.verdict(0.02), doubled.verdict(0.02, higher_is_better=False)) == ("better", "worse")
 
 
 def test_equal_means_are_unchanged_only_if_the_repeats_agree():

@@ -4,9 +4,9 @@ import warnings
 import pytest
 
 from infersweep.core.errors import InputError
-from infersweep.results.reading.flat import COLUMNS, flat_csv, flatten
-from infersweep.results.reading.frame import load_results
-from infersweep.results.reading.sources import load, of_rows
+from infersweep.formats.results_csv import COLUMNS, flat_csv, flatten
+from infersweep.formats.row_files import read_rows
+from infersweep.results.loading import load, load_results
 from tests.support import ROOT, shared
 from tests.support.rows import eval_row, invalid, ladder, row, save
 
@@ -20,31 +20,31 @@ AGENTIC = {"hw": "cluster:b200-lab", "conc": 3, "model": "toy", "tp": 2, "scenar
 
 
 def only(rows):
-    [record] = of_rows(rows).records
+    [record] = read_rows(rows).summaries
     return record
 
 
 def test_disaggregated_output_is_also_given_over_all_gpus():
     record = only([row(**DISAGGREGATED)])
-    assert (record.identity.gpus, record.identity.layout) == (24, "p1xtp4+d5xtp4-ep4-dpa")
+    assert (record.key.gpus, record.key.layout) == (24, "p1xtp4+d5xtp4-ep4-dpa")
     assert (record.metrics["output_tput_per_gpu"], record.output_throughput) == (120, 100)
 
 
 def test_expert_parallelism_adds_no_gpus():
-    assert only([row(tp=8, ep=8, pp=2, dp_attention="True")]).identity.gpus == 16
+    assert only([row(tp=8, ep=8, pp=2, dp_attention="True")]).key.gpus == 16
 
 
 def test_old_and_new_agentic_rows_agree_and_p90_is_the_slow_tail():
     old = AGENTIC | {"offloading": "lmcache", "tput_per_gpu": 900.0, "p90_tpot": 0.05, "p90_intvty": 100.0}
     nested = {"latency": {"tpot": {"p90": 0.05}}, "throughput": {"per_gpu": {"total_tput_tps": 900.0}}}
     new = AGENTIC | {"kv_offloading": "dram", "kv_offload_backend": {"name": "lmcache"}, "request_metrics": nested}
-    assert only([old]).identity == only([new]).identity
+    assert only([old]).key == only([new]).key
     assert only([old]).metrics == only([new]).metrics == {"tput_per_gpu": 900, "p90_tpot": 0.05, "p90_intvty": 20}
 
 
 def test_a_short_replay_does_not_pass_for_a_full_one():
     rows = [AGENTIC | {"tput_per_gpu": 9.0, "infersweep": ours} for ours in ({}, {"fast": True}, {"short": True})]
-    assert [only([each]).identity.workload for each in rows] == ["agentic", "agentic-short", "agentic-short"]
+    assert [only([each]).key.workload for each in rows] == ["agentic", "agentic-short", "agentic-short"]
 
 
 @pytest.mark.parametrize(
@@ -73,9 +73,9 @@ def test_a_table_of_ours_reads_back_the_same(tmp_path, name, write):
     rows = [row(1, ours={"command": "=serve", "finished_at": "2026-01-02T03:04:05Z"}, **POWER), invalid(4)]
     rows += [row(8, ours={"projected": True}), row(**DISAGGREGATED), AGENTIC | {"tput_per_gpu": 9.0}]
     rows.append(rows[-1] | {"infersweep": {"fast": True}})
-    lines = [flatten(record) | {"origin": ""} for record in of_rows(rows).records]
+    lines = [flatten(record) | {"origin": ""} for record in read_rows(rows).summaries]
     (tmp_path / name).write_text(write(lines))
-    again = [flatten(record) | {"origin": ""} for record in load(tmp_path / name).records]
+    again = [flatten(record) | {"origin": ""} for record in load(tmp_path / name).summaries]
     assert again == [pytest.approx(line) for line in lines]
 
 
@@ -105,15 +105,18 @@ def test_downloaded_artifacts_bring_their_scores_and_changelog(tmp_path):
     save(tmp_path / "eval_results_all/agg_eval_all.json", [eval_row(passed=True, infersweep={"truncated": 3})])
     save(tmp_path / "changelog-metadata/changelog_metadata.json", {"entries": [entry]})
     loaded = load(tmp_path)
-    assert [[e.description for e in record.changelog] for record in loaded.records] == [["New kernels"], []]
+    assert [[e.description for e in record.provenance.changelog] for record in loaded.summaries] == [
+        ["New kernels"],
+        [],
+    ]
     [score] = loaded.scores
-    assert (score.identity.series, score.answers) == (loaded.records[0].identity.series, {"truncated": 3})
+    assert (score.key.series, score.answers) == (loaded.summaries[0].key.series, {"truncated": 3})
 
 
 def test_a_row_given_twice_is_one_measurement(tmp_path):
     rows = ladder()
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(each) + "\n" for each in rows))
-    assert len(load(tmp_path / "rows.jsonl", save(tmp_path / "one.json", rows[0])).records) == 3
+    assert len(load(tmp_path / "rows.jsonl", save(tmp_path / "one.json", rows[0])).summaries) == 3
 
 
 @pytest.mark.parametrize(
@@ -146,10 +149,10 @@ def test_a_folder_without_results_says_so(tmp_path):
 
 
 def test_real_rows_of_every_shape_load():
-    table = load(shared("measured/serving.csv.gz")).records
+    table = load(shared("measured/serving.csv.gz")).summaries
     assert (len(table), sum(record.valid and bool(record.throughput) for record in table)) == (2633, 2633)
     golden = sorted(shared("inferencex/results").glob("*/expected/*conc*.json"))
-    rows = load(*shared("measured").glob("agg_*.json"), *(p for p in golden if "validation" not in p.name)).records
+    rows = load(*shared("measured").glob("agg_*.json"), *(p for p in golden if "validation" not in p.name)).summaries
     assert len(rows) == 32  # two of the 33 are one row
     assert all(record.valid and record.throughput and record.statistic("intvty") for record in rows)
 

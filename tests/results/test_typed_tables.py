@@ -5,7 +5,7 @@ import json
 import pytest
 
 from infersweep.core.errors import InputError
-from infersweep.results.reading.sources import load
+from infersweep.results.loading import load
 from tests.support import infersweep
 from tests.support.rows import row, save
 
@@ -20,8 +20,8 @@ def table(tmp_path, without=(), **cells):
 
 
 def read(path):
-    [record] = load(path).records
-    return record.identity, record.metrics, record.date
+    [record] = load(path).summaries
+    return record.key, record.metrics, record.date
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_a_fenced_table_saved_by_excel_is_read_and_its_unused_columns_are_named(
 
 @pytest.mark.parametrize("verdict", ["Invalid", "projected", "VALID", "unchecked"])
 def test_a_verdict_column_counts_by_itself(tmp_path, verdict):
-    assert load(table(tmp_path, verdict=verdict)).records[0].verdict == verdict.lower()
+    assert load(table(tmp_path, verdict=verdict)).summaries[0].verdict == verdict.lower()
 
 
 def test_an_unknown_verdict_is_refused(tmp_path):
@@ -65,7 +65,7 @@ def test_an_unknown_verdict_is_refused(tmp_path):
 
 
 def test_a_json_rows_date_is_read_in_any_spelling_or_refused(tmp_path):
-    assert load(save(tmp_path / "r.json", [row(date="14 Mar 2026")])).records[0].date == "2026-03-14"
+    assert load(save(tmp_path / "r.json", [row(date="14 Mar 2026")])).summaries[0].date == "2026-03-14"
     with pytest.raises(InputError, match="could start with the day or the month"):
         load(save(tmp_path / "r.json", [row(date="04/03/2026")]))
 

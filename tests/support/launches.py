@@ -5,10 +5,12 @@ from contextlib import suppress
 
 import psutil
 
-from infersweep.core.job import Job, LoadSettings, PlannedPoint
+from infersweep.core.job import Job, PlannedPoint
 from infersweep.core.launch import Launch, Server
-from infersweep.core.point import Deployment, FixedLength, Kind, Parallelism, Point
+from infersweep.core.load import LoadSettings
+from infersweep.core.point import Deployment, Parallelism, Point
 from infersweep.core.supervisor import TAG_VARIABLE
+from infersweep.core.workloads import FixedLength
 
 # Answers 200 to any GET, after printing its environment.
 WEB_SERVER = """
@@ -33,10 +35,10 @@ def python_server(code=WEB_SERVER, role="server", gpus=1, **more):
     return Server(role, (sys.executable, "-c", code, "@@HOST@@", "@@PORT@@"), gpus=gpus, **more)
 
 
-def point_of(topology=None, conc=4, runner="h100", kind=Kind.THROUGHPUT, workload=None, **deployment):
+def point_of(topology=None, conc=4, runner="h100", is_eval=False, workload=None, **deployment):
     facts = {"image": "example/engine:1", "model": "org/tiny", "model_prefix": "tiny", "precision": "fp8"}
     what = Deployment(**facts | {"framework": "vllm", "topology": topology or Parallelism()} | deployment)
-    return Point(what, workload or FixedLength(1024, 1024), conc, runner, kind, max_conc=conc, exp_name="tiny_1k1k")
+    return Point(what, workload or FixedLength(1024, 1024), conc, runner, conc, "tiny_1k1k", is_eval=is_eval)
 
 
 def job_of(*servers, points=None, job_id="job", **launch):

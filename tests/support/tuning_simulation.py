@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 
 from infersweep.core.result import Reason
 from infersweep.tune.search.baseline import establish_baseline
-from infersweep.tune.search.campaign import search_and_confirm
-from infersweep.tune.search.confirm import Status
+from infersweep.tune.search.confirm import Status, search_and_confirm
 from infersweep.tune.search.critic import Critic
-from infersweep.tune.search.lab import Lab
+from infersweep.tune.search.scheduler import TrialScheduler
 from infersweep.tune.search.space import Family, Parameter
-from infersweep.tune.search.trials import Journal, Order, TrialResult
+from infersweep.tune.search.trials import Journal, TrialResult, TrialSpec
 from infersweep.tune.task import Budget, Model, Objective, TuneTask
 
 NOISE = 0.02
@@ -91,7 +90,7 @@ class SimulatedEngine:
 
 def tune(engine, task=TASK, journal=None):
     """The tuner's outcome, and its trials."""
-    lab = Lab(task, engine, journal or Journal())
+    lab = TrialScheduler(task, engine, journal or Journal())
     outcome = search_and_confirm(lab, establish_baseline(lab, {}), Critic(task, engine.parameters))
     return outcome, lab.journal.trials
 
@@ -113,7 +112,7 @@ def random_search(engine):
     draw = random.Random(engine.noise.random())
     drawn = ({name: draw.choice([None, *values]) for name, values in engine.values.items()} for _ in range(79))
     settings = [{}, *({name: value for name, value in each.items() if value} for each in drawn)]
-    runs = [(engine(Order(setting, 1)).metrics, setting) for setting in settings]
+    runs = [(engine(TrialSpec(setting, 1)).metrics, setting) for setting in settings]
     passed = [(run["tput_per_gpu"], setting) for run, setting in runs if run and run["p99_tpot_ms"] <= SLO_MS]
     tput, setting = max(passed, key=lambda each: each[0])
     gained = tput > 1.01 * runs[0][0]["tput_per_gpu"]

@@ -10,14 +10,16 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point, Role
+from infersweep.core.point import Deployment, MultiNode, Parallelism, Point, Role
+from infersweep.core.workloads import FixedLength
+from infersweep.formats.power_logs import NodeLog
 from infersweep.gpu.sampler import HEADER
 from infersweep.gpu.telemetry import is_sampling, read_log
-from infersweep.launch.base import NodeTelemetry, Telemetry
 from infersweep.sweep import power
 from infersweep.sweep.power import audit_left_files, audit_power
 from tests.support import eventually
 from tests.support.gpus import FakeGpus
+from tests.support.stored_runs import measured
 from tests.support.sweeps import rows_of, run_toy, toy_config, toy_repository
 from tests.support.telemetry import PIN, START, raw_result, write_package
 
@@ -26,15 +28,13 @@ DISAGG = MultiNode(Role(Parallelism(), 1), Role(Parallelism(), 2), disagg=True)
 
 
 def point_of(topology):
-    return Point(
-        Deployment("i", "m", "m", "fp8", "vllm", topology), FixedLength(100, 50), 4, "h100", Kind.THROUGHPUT, 4, "m"
-    )
+    return Point(Deployment("i", "m", "m", "fp8", "vllm", topology), FixedLength(100, 50), 4, "h100", 4, "m")
 
 
 def just_measured(seconds=1.5):
     start = time.time()
     time.sleep(seconds)
-    return raw_result(start, time.time() - start)
+    return measured(raw_result(start, time.time() - start))
 
 
 @pytest.fixture
@@ -54,11 +54,9 @@ def test_a_job_s_own_gpus_are_measured_by_their_counters(tmp_path, sample, vendo
     fake = FakeGpus(tmp_path, 4, vendor)
     fake.change(3, counter_gain=None)
     log = sample(fake, tmp_path / "gpu_metrics.csv", TZ="Asia/Kolkata", **{variable: f"{fake.uuids[1]},3"})
-    audit = audit_power(
-        point_of(Parallelism(tp=2)), just_measured(), Telemetry((NodeTelemetry("a", log),)), tmp_path, "r"
-    )
+    audit = audit_power(point_of(Parallelism(tp=2)), just_measured(), (NodeLog("a", log),), tmp_path, "r")
     assert audit.reasons == ()
-    assert audit.fields["avg_power_w"] == pytest.approx(320, rel=0.1)
+    assert audit.power.metrics["avg_power_w"] == pytest.approx(320, rel=0.1)
     written = json.loads((tmp_path / "power_validation_r.json").read_text())
     assert (written["telemetry_source"], written["observed_gpu_ids"]) == ("gpu_metrics.csv", ["1", "3"])
     assert [gpu["source"] for gpu in written["infersweep"]["per_gpu"].values()] == ["counter", "samples"]
@@ -68,16 +66,16 @@ def test_every_node_is_sampled_and_energy_is_split_by_role(tmp_path, sample):
     first = FakeGpus(tmp_path, 2, watts=200, counters=False)
     second = FakeGpus(tmp_path, 1, watts=600, host=1, counters=False)
     nodes = (
-        NodeTelemetry("a", sample(first, tmp_path / "1.csv", "--gpus", first.uuids[0]), "prefill"),
-        NodeTelemetry("a", sample(first, tmp_path / "2.csv", "--gpus", first.uuids[1]), "decode"),
-        NodeTelemetry("b", sample(second, tmp_path / "3.csv"), "decode"),
+        NodeLog("a", sample(first, tmp_path / "1.csv", "--gpus", first.uuids[0]), "prefill"),
+        NodeLog("a", sample(first, tmp_path / "2.csv", "--gpus", first.uuids[1]), "decode"),
+        NodeLog("b", sample(second, tmp_path / "3.csv"), "decode"),
     )
     raw = just_measured()
-    audit = audit_power(point_of(DISAGG), raw, Telemetry(nodes), tmp_path, "r")
-    assert audit.fields["prefill_avg_power_w"] == pytest.approx(200)
-    assert audit.fields["decode_avg_power_w"] == pytest.approx(405)
+    audit = audit_power(point_of(DISAGG), raw, nodes, tmp_path, "r")
+    assert audit.power.metrics["prefill_avg_power_w"] == pytest.approx(200)
+    assert audit.power.metrics["decode_avg_power_w"] == pytest.approx(405)
     assert audit.roles[f"b/{second.uuids[0]}"] == "decode"
-    silent = Telemetry((*nodes[:2], NodeTelemetry("b", tmp_path / "none.csv", "decode")))
+    silent = (*nodes[:2], NodeLog("b", tmp_path / "none.csv", "decode"))
     reasons = audit_power(point_of(DISAGG), raw, silent, tmp_path, "r").reasons
     assert reasons == ("telemetry_file_missing", "expected_gpu_count_mismatch")
 
@@ -87,7 +85,7 @@ def own_log(path, seconds, ending=""):
     path.write_text(
         HEADER + "".join(f"{t:.4f},0,500,{500 * (t - START + 1e4):.3f},GPU-a,instant,1\n" for t in ticks) + ending
     )
-    return Telemetry((NodeTelemetry("a", path),))
+    return (NodeLog("a", path),)
 
 
 @pytest.mark.parametrize(
@@ -97,15 +95,20 @@ def own_log(path, seconds, ending=""):
 )
 def test_nothing_is_waited_for_in_vain(tmp_path, monkeypatch, seconds, reasons):
     monkeypatch.setattr(power.time, "sleep", lambda _: pytest.fail("it waited"))
-    telemetry = own_log(tmp_path / "log.csv", seconds) if seconds else Telemetry()
-    assert audit_power(point_of(Parallelism()), raw_result(), telemetry, tmp_path, "r").reasons == reasons
+    telemetry = own_log(tmp_path / "log.csv", seconds) if seconds else ()
+    assert audit_power(point_of(Parallelism()), measured(raw_result()), telemetry, tmp_path, "r").reasons == reasons
     assert json.loads((tmp_path / "power_validation_r.json").read_text())["reasons"] == list(reasons)
 
 
 def test_only_the_whole_lines_at_the_end_of_a_long_log_are_read(tmp_path):
     telemetry = own_log(tmp_path / "log.csv", range(-3000, 11), ending=f"{START + 11},0,5")
     assert len(read_log(tmp_path / "log.csv", since=START).entries) < 500
-    assert audit_power(point_of(Parallelism()), raw_result(), telemetry, tmp_path, "r").fields["avg_power_w"] == 500
+    assert (
+        audit_power(point_of(Parallelism()), measured(raw_result()), telemetry, tmp_path, "r").power.metrics[
+            "avg_power_w"
+        ]
+        == 500
+    )
 
 
 def test_a_second_boot_carries_on_after_the_last_whole_line(tmp_path, sample):
@@ -143,10 +146,13 @@ def test_the_sampler_says_why_it_cannot_sample_and_harms_no_file(tmp_path, args,
 
 def test_what_a_script_or_srt_slurm_left(tmp_path):
     own_log(tmp_path / "gpu_metrics.csv", range(-5, 11))
-    assert audit_left_files(point_of(Parallelism()), raw_result(), tmp_path, "r").fields["avg_power_w"] == 500
+    assert (
+        audit_left_files(point_of(Parallelism()), measured(raw_result()), tmp_path, "r").power.metrics["avg_power_w"]
+        == 500
+    )
     raw = write_package(tmp_path / "LOGS")[4]
-    audit = audit_left_files(point_of(DISAGG), raw, tmp_path, "r", producer_sha=PIN)
-    assert audit.fields["decode_gpu_energy_j"] == 5000
+    audit = audit_left_files(point_of(DISAGG), measured(raw), tmp_path, "r", producer_sha=PIN)
+    assert audit.power.metrics["decode_gpu_energy_j"] == 5000
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 import io
 import sys
 
-from infersweep.sweep import progress
+from infersweep.core import progress
 from tests.support import eventually
 
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from infersweep.projection.api import project_points
-from infersweep.results.reading.sources import load
+from infersweep.results.loading import load
+from infersweep.results.reuse import finished_in
 from infersweep.results.store import RunFolder
-from infersweep.sweep.reuse import finished_in
 from tests.support import infersweep, write_files
 from tests.support.gpus import FakeGpus
 from tests.support.projections import parse_csv, query, write_csv
@@ -59,7 +59,7 @@ def test_projected_rows_stay_apart_from_measured_ones(tmp_path, paced_binary):
     assert {result.planned.point.conc for result in reusable} == {row["conc"] for row in measured}
 
     run_toy(root, "--resume")
-    assert [record.verdict for record in load(out).records] == ["valid"] * len(LADDER)
+    assert [record.verdict for record in load(out).summaries] == ["valid"] * len(LADDER)
 
 
 @pytest.mark.slow

@@ -102,7 +102,7 @@ def test_a_file_of_the_repository_that_a_flag_names_is_in_the_fingerprint(tmp_pa
 def inputs_of(root, engine, fleet=None):
     write_files(root, {"engines/paced.yaml": dump(paced_engine("") | engine)})
     (job,) = plan_jobs([point_of(framework="paced")], Repository(root))
-    return inputs.Inputs(job, ProcessLauncher(fleet or Fleet("local")), root)
+    return inputs.JobInputs(job, ProcessLauncher(fleet or Fleet("local")), root)
 
 
 def test_weights_too_large_to_read_count_by_when_they_changed(tmp_path):

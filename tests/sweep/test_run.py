@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from infersweep.results.aggregate import aggregate
 from infersweep.results.store import RunFolder, new_run_folder
+from infersweep.results.summaries import aggregate
 from tests.support import infersweep, write_files
 from tests.support.sweeps import RUN_TOY, dump, results_of, rows_of, run_toy, toy_config, toy_repository
 

@@ -3,12 +3,14 @@ from dataclasses import replace
 import pytest
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.job import LoadSettings, PlannedPoint
+from infersweep.core.job import PlannedPoint
 from infersweep.core.launch import Dialect, Launch
-from infersweep.core.point import FixedLength
+from infersweep.core.load import LoadSettings
+from infersweep.core.progress import watcher
 from infersweep.core.repository import Repository
-from infersweep.sweep.measurer import Target, Task
-from infersweep.sweep.throughput import ThroughputMeasurer
+from infersweep.core.workloads import FixedLength
+from infersweep.workloads.fixed_length import FixedLengthMeasurer
+from infersweep.workloads.measurer import MeasurerTask, Target
 from tests.loadgen.scripted import answer, scripted_server
 from tests.support.launches import point_of
 
@@ -18,12 +20,12 @@ LAUNCH = Launch("test", "image", "served", ())
 
 def task(folder, fingerprint="a", repeat=0, load=LOAD, launch=LAUNCH):
     planned = PlannedPoint(point_of(conc=2, workload=FixedLength(64, 8)), load, fingerprint)
-    return Task(planned, repeat, launch, Repository(folder), folder, "name")
+    return MeasurerTask(planned, repeat, launch, Repository(folder), folder, "name")
 
 
 def measure(task, progress=lambda done, total: None):
     with scripted_server(answer) as server:
-        return ThroughputMeasurer(task).measure(Target(server.url, lambda: True, progress)), server
+        return FixedLengthMeasurer(task).measure(Target(server.url, watcher(progress))), server
 
 
 def test_prompts_are_reproducible_and_distinct_for_each_point_repeat_and_warm_up(tmp_path):
@@ -56,4 +58,4 @@ def test_it_speaks_the_engines_dialect(tmp_path):
 )
 def test_what_could_never_be_measured_is_refused_before_the_boot(tmp_path, changes, message):
     with pytest.raises(InfersweepError, match=message):
-        ThroughputMeasurer(task(tmp_path, launch=replace(LAUNCH, **changes)))
+        FixedLengthMeasurer(task(tmp_path, launch=replace(LAUNCH, **changes)))

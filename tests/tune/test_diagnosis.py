@@ -8,9 +8,8 @@ from contextlib import closing
 import pytest
 
 from infersweep.core.errors import InputError
-from infersweep.tune.rig.diagnosis import diagnose, family_order
-from infersweep.tune.rig.logs import missing_moe_configs
-from infersweep.tune.rig.profiles import Profile, read_profile
+from infersweep.tune.trial.diagnosis import diagnose, family_order, missing_moe_configs
+from infersweep.tune.trial.profiles import Profile, read_profile
 from tests.support import write_files
 
 DECODING = {"mean_ttft_ms": 100, "mean_e2el_ms": 2000, "mean_tpot_ms": 20}

@@ -12,7 +12,7 @@ from infersweep.core.schema import schema_faults
 from infersweep.core.yamlfile import read_yaml
 from infersweep.engines.catalog import Catalog
 from infersweep.engines.engine import BUILTIN_FOLDER
-from infersweep.tune.rig.options import Option, flags_in, parse_help
+from infersweep.tune.trial.options import HelpOption, flags_in, parse_help
 
 BOXED = """
 ╭─ Options ───────────────────────────────────────────────────────────╮
@@ -61,9 +61,9 @@ def test_garbage_is_no_crash(text):
 
 def test_typers_boxes():
     assert parse_help(BOXED) == [
-        Option(("--compile", "--no-compile"), False, default="no-compile"),
-        Option(("--dtype",), True, default="auto"),
-        Option(("--reasoning",), True, ("on", "off")),
+        HelpOption(("--compile", "--no-compile"), False, default="no-compile"),
+        HelpOption(("--dtype",), True, default="auto"),
+        HelpOption(("--reasoning",), True, ("on", "off")),
     ]
 
 
@@ -90,7 +90,7 @@ def test_the_real_llama_server_has_every_flag_that_its_engine_file_tunes(llama, 
     options = parse_help(subprocess.run([llama.server, "--help"], capture_output=True, text=True, check=True).stdout)
     by_name = {flag: option for option in options for flag in option.spellings}
     assert len(options) > 200
-    assert by_name["-fa"] == Option(("-fa", "--flash-attn"), True, ("on", "off", "auto"), "auto")
+    assert by_name["-fa"] == HelpOption(("-fa", "--flash-attn"), True, ("on", "off", "auto"), "auto")
     assert "q8_0" in by_name["--cache-type-k"].choices
     assert (by_name["--no-mmap"].takes_value, by_name["--defrag-thold"].deprecated) == (False, True)
     assert set(Catalog.load(Repository(tmp_path)).engine("llamacpp").tuning["parameters"]) <= set(by_name)

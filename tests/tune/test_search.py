@@ -9,11 +9,11 @@ import pytest
 from infersweep.core.result import Reason
 from infersweep.tune.search.baseline import establish_baseline
 from infersweep.tune.search.budget import Spent, Stop, exploring_seconds
-from infersweep.tune.search.campaign import search_and_confirm
+from infersweep.tune.search.confirm import search_and_confirm
 from infersweep.tune.search.critic import Critic, amdahl_ceiling
 from infersweep.tune.search.explore import on_plateau
 from infersweep.tune.search.goal import agreement
-from infersweep.tune.search.lab import Lab
+from infersweep.tune.search.scheduler import TrialScheduler
 from infersweep.tune.search.space import Family, Parameter
 from infersweep.tune.search.trials import Journal, TrialResult
 from tests.support.tuning_simulation import TASK, SimulatedEngine, random_search, score, tune, tuner, with_changes
@@ -364,6 +364,6 @@ def test_the_critic_gives_each_of_its_verdicts():
 
 
 def test_a_critic_that_rejects_everything_is_a_policy_loop():
-    lab = Lab(TASK, engine := Exact(a=2, b=2), Journal())
+    lab = TrialScheduler(TASK, engine := Exact(a=2, b=2), Journal())
     outcome = search_and_confirm(lab, establish_baseline(lab, {}), Critic(TASK, engine.parameters, lambda _: "no room"))
     assert (outcome.stop.reason, [review.reason for review in outcome.reviews]) == ("policy_loop", ["no room"] * 2)

@@ -10,12 +10,11 @@ import yaml
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.privacy import scrub
 from infersweep.core.repository import Repository
-from infersweep.core.schema import SCHEMAS
-from infersweep.tune.front import subject_of
+from infersweep.tune.commands import target_of
 from infersweep.tune.preview import proposal
-from infersweep.tune.rig.preflight import Preflight, require
-from infersweep.tune.search.goal import ENERGIES, LATENCIES, THROUGHPUTS
+from infersweep.tune.search.goal import Goal
 from infersweep.tune.taskfile import write_task
+from infersweep.tune.trial.preflight import Preflight, require
 from tests.support import write_files
 from tests.support.gpus import FakeGpus
 from tests.support.sweeps import dump, toy_config
@@ -28,7 +27,7 @@ def own_environment(monkeypatch):
 
 
 def subject(workshop, **overrides):
-    return subject_of(workshop.root / "task.yaml", overrides, None, Repository(workshop.root))
+    return target_of(workshop.root / "task.yaml", overrides, None, Repository(workshop.root))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +54,7 @@ def subject(workshop, **overrides):
         ({"budget": {"trials": 8}}, "take 9 trials"),
         ({"hardware": {"compare_against_gpu": "h20"}}, 'no GPU "h20"'),
         ({"engine": {"nodes": 2}}, "multi-node config"),
-        ({"engine": {"external_url": "ftp://127.0.0.1"}}, r"task.yaml:\d+: the external URL .* not an address"),
+        ({"engine": {"external_url": "ftp://127.0.0.1"}}, r"task.yaml:\d+: the external URL .* is no HTTP address"),
     ],
 )
 def test_a_bad_task_is_refused_with_its_cause(workshop, groups, message):
@@ -63,9 +62,10 @@ def test_a_bad_task_is_refused_with_its_cause(workshop, groups, message):
         proposal(subject(workshop.task(**groups)))
 
 
-def test_the_schema_knows_the_metrics_that_the_code_does():
-    schema = json.loads((SCHEMAS / "tune.schema.json").read_text())["properties"]
-    assert set(schema["slo"]["properties"]) == {*THROUGHPUTS, *LATENCIES, *ENERGIES, "error_rate"}
+def test_a_task_may_name_any_metric_of_the_table(workshop):
+    task = subject(workshop.task(objective={"metric": "request_throughput"}, slo={"p99.9_ttft_ms": 500})).task
+    assert Goal(task).score({"request_throughput": 2}) > Goal(task).score({"request_throughput": 1})
+    assert Goal(task).breaches({"p99_ttft_ms": 1, "p99.9_ttft_ms": 501}) == ["p99.9_ttft_ms 501 is over the SLO of 500"]
 
 
 def test_flags_override_the_file_and_its_paths_are_its_own(workshop):
@@ -97,13 +97,13 @@ def test_init_writes_no_password_no_detected_gpu_and_no_unused_conc(tmp_path):
 
 
 def test_a_config_key_gives_the_deployment_and_with_slos_its_ladder(workshop):
-    found = subject_of(None, {"config_key": "toy-key", "slo": {"mean_tpot_ms": 50}}, None, Repository(workshop.root))
-    assert (str(found.point), found.task.workload.ladder) == ("toy-key 8_8 tp1 conc 2", [1, 2])
+    found = target_of(None, {"config_key": "toy-key", "slo": {"mean_tpot_ms": 50}}, None, Repository(workshop.root))
+    assert (str(found.planner.point), found.task.workload.ladder) == ("toy-key 8_8 tp1 conc 2", [1, 2])
 
 
 def test_the_workload_reaches_the_load_generator(workshop):
     workload = {"request_rate": 5, "prefix_len": 100, "goodput": {"ttft_ms": 300}}
-    job = subject(workshop.task(workload=workload)).job()
+    job = subject(workshop.task(workload=workload)).planner.job()
     load = job.points[0].load
     assert (load.request_rate, load.prefix_len, load.goodput) == (5, 100, {"ttft": 300})
     assert (job.launch.prefix_cache, job.launch.context_length) == (True, 8 + 8 + 256 + 100)
@@ -113,7 +113,7 @@ def test_the_workload_reaches_the_load_generator(workshop):
 @pytest.mark.parametrize("gpu", ["h200", "mi355x"])
 def test_every_candidate_of_the_gpu_engines_renders(tmp_path, framework, gpu):
     flags = {"model": {"path": "deepseek-ai/DeepSeek-R1", "precision": "fp8"}, "hardware": {"gpu_type": gpu, "tp": 8}}
-    plan = proposal(subject_of(None, flags | {"engine": {"framework": framework}}, None, Repository(tmp_path)))
+    plan = proposal(target_of(None, flags | {"engine": {"framework": framework}}, None, Repository(tmp_path)))
     assert {"ep": "8"} in [candidate["setting"] for candidate in plan["candidates"]]
     assert len(plan["candidates"]) > 6
     for candidate in plan["candidates"]:
@@ -209,7 +209,7 @@ def test_on_several_nodes_a_flag_reaches_the_workers_and_not_the_router(tmp_path
     config["scenarios"]["fixed-seq-len"][0]["search-space"] = [{"conc-list": [8], "prefill": role, "decode": role}]
     files = {"configs/a-master.yaml": {"two": config}, "configs/runners.yaml": {"labels": {"h200": ["h200_0"]}}}
     write_files(tmp_path, {name: dump(data) for name, data in files.items()})
-    found = subject_of(None, {"config_key": "two"}, None, Repository(tmp_path))
-    reached = {server.role: "--page-size" in server.argv for server in found.servers({"--page-size": "64"})}
+    found = target_of(None, {"config_key": "two"}, None, Repository(tmp_path))
+    reached = {server.role: "--page-size" in server.argv for server in found.planner.servers({"--page-size": "64"})}
     assert (found.task.engine.nodes, reached) == (2, {"prefill": True, "decode": True, "router": False})
     assert proposal(found)["candidates"]

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from infersweep.core.errors import InfersweepError
     from infersweep.loadgen.api import benchmark_endpoint
     from infersweep.plan.api import expand_configs
-    from infersweep.results.reading.frame import load_results
+    from infersweep.results.loading import load_results
 
 __all__ = ["InfersweepError", "benchmark_endpoint", "expand_configs", "load_results"]
 
@@ -20,7 +20,7 @@ _HOMES = {
     "InfersweepError": "core.errors",
     "benchmark_endpoint": "loadgen.api",
     "expand_configs": "plan.api",
-    "load_results": "results.reading.frame",
+    "load_results": "results.loading",
 }
 
 

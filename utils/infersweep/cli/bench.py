@@ -10,12 +10,12 @@ import click
 
 from infersweep.cli.spaced import SpacedCommand, SpacedOption
 from infersweep.core.errors import InfersweepError, UsageError
-from infersweep.core.job import LoadSettings
+from infersweep.core.load import LoadSettings
 from infersweep.core.messages import warn
 from infersweep.core.names import safe_name
 
 if TYPE_CHECKING:
-    from infersweep.loadgen.settings import FilePrompts, RandomPrompts, Settings
+    from infersweep.loadgen.settings import BenchmarkSettings, FilePrompts, RandomPrompts
 
 _BACKENDS = ("vllm", "openai", "sglang", "openai-chat")
 _RANDOM_PROMPTS = 1000
@@ -88,34 +88,37 @@ def command(**flags: Any) -> None:
       infersweep bench --model Qwen/Qwen3-8B --port 8000 --ignore-eos --save-result \\
         --random-input-len 1024 --random-output-len 256 --num-prompts 640 --max-concurrency 64
     """
+    from infersweep.core.progress import progress_for, watcher
+    from infersweep.formats.bench_summary import bench_summary
+    from infersweep.formats.raw_result import verdict_in
     from infersweep.loadgen import result_file
     from infersweep.loadgen.benchmark import Benchmark
-    from infersweep.loadgen.raw import reasons_of
-    from infersweep.loadgen.summary import progress_line, summary
 
     benchmark, path = Benchmark(_settings(flags)), _result_path(flags)
     if path:
         result_file.claim(path)
     host = f"[{flags['host'].strip('[]')}]" if ":" in flags["host"] else flags["host"]
-    with progress_line(shown=not flags["disable_tqdm"]) as watch:
-        raw = benchmark.run(flags["base_url"] or f"http://{host}:{flags['port']}", watch)
+    with progress_for(quiet=flags["disable_tqdm"]).step("requests") as advance:
+        raw = benchmark.run(flags["base_url"] or f"http://{host}:{flags['port']}", watcher(advance))
     try:
         if path:
             result_file.save(path, raw)
     finally:
-        click.echo(summary(raw))
-    for caution in raw["infersweep"]["warnings"]:
-        warn(caution["detail"])
-    if reasons := reasons_of(raw):
+        click.echo(bench_summary(raw))
+    reasons, warnings = verdict_in(raw)
+    for warning in warnings:
+        warn(warning.detail)
+    if reasons:
         raise InfersweepError("\n  ".join(["the point is invalid", *map(str, reasons)]))
 
 
-def _settings(flags: dict[str, Any]) -> "Settings":
-    from infersweep.loadgen.settings import Settings
+def _settings(flags: dict[str, Any]) -> "BenchmarkSettings":
+
+    from infersweep.loadgen.settings import BenchmarkSettings
 
     chat = flags["backend"] == "openai-chat" or (flags["endpoint"] or "").rstrip("/").endswith("chat/completions")
     default_requests = None if flags["dataset_path"] else _RANDOM_PROMPTS
-    return Settings(
+    return BenchmarkSettings(
         flags["model"],
         _prompts(flags),
         requests=default_requests if flags["num_prompts"] is None else flags["num_prompts"],

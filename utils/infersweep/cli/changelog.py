@@ -73,12 +73,12 @@ def check(
     Example:
       infersweep changelog check --base-ref origin/main
     """
+    from infersweep.core.git import Git
+    from infersweep.formats.matrix_row import points_of
+    from infersweep.plan.changelog import default_base
     from infersweep.plan.changelog_edits import repair_layout
-    from infersweep.plan.changelog_versions import default_base
     from infersweep.plan.gate import check_changelog
-    from infersweep.plan.git import Git
     from infersweep.plan.labels import Mode
-    from infersweep.plan.points import points_of
 
     if fix and head_ref:
         raise UsageError("--fix rewrites the work tree's file; leave out --head-ref")

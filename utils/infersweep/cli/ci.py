@@ -62,11 +62,11 @@ def plan_dispatch(inputs: str) -> None:
     from infersweep.cli.selection import parse_selection
     from infersweep.core.files import parse_json
     from infersweep.github import planning
-    from infersweep.github.inputs import Inputs
+    from infersweep.github.inputs import DispatchInputs
 
     if not isinstance(given := parse_json(inputs, "INPUTS"), dict):
         raise UsageError("INPUTS must be a JSON object")
-    planning.plan_dispatch(Inputs.received(given), parse_selection)
+    planning.plan_dispatch(DispatchInputs.received(given), parse_selection)
 
 
 @command.command()
@@ -106,7 +106,7 @@ def stage(job: str) -> None:
     Example:
       infersweep ci stage "$JOB"
     """
-    from infersweep.github.staging import stage
+    from infersweep.github.job import stage
 
     stage(job)
 

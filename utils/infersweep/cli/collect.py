@@ -25,9 +25,9 @@ def command(folder: Path, out: Path, require_power: bool) -> None:
       gh run download 123456789 --dir artifacts
       infersweep collect artifacts --out collected
     """
-    from infersweep.results.artifacts import find_artifacts
+    from infersweep.formats.run_stats import SUCCESS, read_clusters
     from infersweep.results.collect import collect, require_none
-    from infersweep.results.run_stats import SUCCESS, read_clusters
+    from infersweep.results.discover import find_artifacts
 
     gc.disable()  # results hold no cycles, and the search for some takes a fifth of the time
     clusters = read_clusters(Repository())

@@ -44,15 +44,15 @@ def command(baseline: Path, candidate: Path, history: Path | None, form: str, **
     from infersweep.report.comparison import comparison_blocks, comparison_json
     from infersweep.report.document import as_markdown, as_text
     from infersweep.results.compare import compare
-    from infersweep.results.reading.sources import load
+    from infersweep.results.loading import load
 
     filters = reading.filters_of(options)
     before, after = filters.apply(load(baseline), required=False), filters.apply(load(candidate))
     reading.warn_of(before, after)
-    if projected := sum(record.projected for record in before.records + after.records):
+    if projected := sum(summary.projected for summary in before.summaries + after.summaries):
         warn(f"left out {count(projected, 'projected point')}, as only measurements are compared")
     shares = {name: options[name] / 100 for name in ("noise", "tolerance") if options[name] is not None}
-    comparison = compare(before, after, load(history).records if history else (), **shares)
+    comparison = compare(before, after, load(history).summaries if history else (), **shares)
     if options["as_json"] or form == "json":
         reading.echo_json(comparison_json(comparison))
     else:

@@ -20,15 +20,15 @@ def command(out: Path | None, tune: bool) -> None:
     from infersweep.cli.running import run
     from infersweep.plan.selection import Evals, Selection
     from infersweep.results.store import new_run_folder
-    from infersweep.sweep.request import Request
+    from infersweep.sweep.request import RunRequest
     from infersweep.workspace.demo import install_demo
 
     demo = install_demo()
     if tune:
-        from infersweep.tune.demo import tune_demo
+        from infersweep.tune.commands import tune_demo
 
         tune_demo(demo.gguf, demo.tokenizer, out or new_run_folder())
         return
     repository = demo.repository
     selection = Selection(tuple(repository.master_files), repository.runners_file, evals=Evals.NONE)
-    run(selection, Request(out), repository)
+    run(selection, RunRequest(out), repository)

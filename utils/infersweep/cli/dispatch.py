@@ -59,11 +59,11 @@ def command(
     from infersweep.github import dispatch
     from infersweep.github.connect import connect
     from infersweep.github.download import require_no_run
-    from infersweep.github.inputs import Inputs
+    from infersweep.github.inputs import DispatchInputs
     from infersweep.github.matrices import matrices_of
     from infersweep.github.planning import plan_of_inputs
 
-    inputs = Inputs(generate_cli_command=shlex.join(selection), pr_labels_json=json.dumps(labels), **given)
+    inputs = DispatchInputs(generate_cli_command=shlex.join(selection), pr_labels_json=json.dumps(labels), **given)
     if inputs.unread:
         raise UsageError("with a selection, give no changelog refs, and put --trim-conc and the eval flags inside it")
     if not no_plan:

@@ -8,6 +8,7 @@ import click
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.messages import count, plain
 from infersweep.core.repository import Repository
+from infersweep.formats.eval_result import checks_of
 
 
 @click.group("eval")
@@ -42,13 +43,13 @@ def check(folder: Path, thresholds: Path | None, model_prefix: str, expected_con
       infersweep eval check eval_dsr1_8k1k --thresholds evals/thresholds.yaml
     """
     from infersweep.evals.thresholds import read_thresholds
-    from infersweep.results.evals.folder import EvalFolder, read_result
-    from infersweep.results.evals.gate import checks_of, gate_reasons, tasks_of, void_reasons
+    from infersweep.formats.eval_folder import EvalFolder, read_eval_result
+    from infersweep.formats.eval_result import gate_reasons, tasks_of, void_reasons
 
     job = EvalFolder.read(folder)
-    results = {path: read_result(path) for path in job.result_files}
+    results = {path: read_eval_result(path) for path in job.result_files}
     limits = read_thresholds(Repository(), thresholds, (task for each in results.values() for task in tasks_of(each)))
-    prefix = str(job.meta.get("infmax_model_prefix") or model_prefix)
+    prefix = job.model_prefix or model_prefix
     problems = list(job.coverage_problems(_expected_concs(expected_concs)))
     for path, result in results.items():
         lines = [f"VOID  {path.name}: {reason.detail}" for reason in void_reasons(result, limits, prefix)]
@@ -74,16 +75,16 @@ def collect(folder: Path, name: str) -> None:
     """
     from infersweep.core.files import write_json
     from infersweep.core.names import safe_name
+    from infersweep.formats.eval_row import refuse_to_lose_scores
+    from infersweep.formats.row_files import read_rows
     from infersweep.report.markdown import results_markdown
     from infersweep.results import collect as collecting
-    from infersweep.results.artifacts import find_artifacts
-    from infersweep.results.evals.rows import refuse_to_lose_scores
-    from infersweep.results.reading.sources import of_rows
+    from infersweep.results.discover import find_artifacts
 
     collected = collecting.collect(find_artifacts(folder))
     if not (collected.eval_rows or collected.faults):
         raise InfersweepError(f"{folder} holds no scores; expected folders with a meta_env.json in it")
     refuse_to_lose_scores(out := Path(safe_name(f"agg_eval_{name}.json")), collected.eval_rows)
     write_json(out, collected.eval_rows)
-    click.echo(results_markdown(of_rows(collected.eval_rows)))
+    click.echo(results_markdown(read_rows(collected.eval_rows)))
     collecting.require_none(collected.faults)

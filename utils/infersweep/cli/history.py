@@ -15,7 +15,7 @@ from infersweep.core.messages import count, say, warn
 from infersweep.core.outputs import refuse_to_replace
 
 if TYPE_CHECKING:
-    from infersweep.results.reading.records import Record
+    from infersweep.core.summary import Summary
 
 
 @click.group()
@@ -42,9 +42,9 @@ def add(file: Path, inputs: tuple[Path, ...], date: str | None) -> None:
     Example:
       infersweep history add history.db results/run-1 agg_bmk.json
     """
+    from infersweep.formats.fields import utc_date
     from infersweep.results import history
-    from infersweep.results.reading.records import utc_date
-    from infersweep.results.reading.sources import load
+    from infersweep.results.loading import load
 
     try:
         date = date and re.sub(r"\.\d+", "", utc_date(date))  # a fraction would mark it as a time of adding
@@ -55,10 +55,10 @@ def add(file: Path, inputs: tuple[Path, ...], date: str | None) -> None:
     loaded = load(*inputs)
     reading.warn_of(loaded)
     results = loaded.results + [r for path in inputs if history.is_history(path) for r in history.read_results(path)]
-    added = history.add(file, loaded.records, results, date)
+    added = history.add(file, loaded.summaries, results, date)
     projected = f", {added.projected:,} projected left out" if added.projected else ""
     say(f"{file}: added {count(added.new, 'row')}, {added.known:,} already there{projected}")
-    if not date and (undated := sum(not (record.date or record.projected) for record in loaded.records)):
+    if not date and (undated := sum(not (summary.date or summary.projected) for summary in loaded.summaries)):
         warn(f"{count(undated, 'row')} without a date will be in no trend or baseline; add again with --date")
 
 
@@ -73,38 +73,39 @@ def list_(file: Path, form: str, **options: Any) -> None:
     Example:
       infersweep history list history.db --hardware h200 --workload 8k1k
     """
-    from infersweep.report import over_time
     from infersweep.report.document import as_markdown, as_text
-    from infersweep.results.history import read_records
+    from infersweep.report.trends import trend_blocks, trend_csv, trend_lines
+    from infersweep.results.history import read_summaries
     from infersweep.results.trends import trends
 
-    records = reading.filters_of(options).select(read_records(file))
-    found = trends(records)
-    if invalid := sum(not record.valid for record in records):
+    summaries = reading.filters_of(options).select(read_summaries(file))
+    found = trends(summaries)
+    if invalid := sum(not summary.valid for summary in summaries):
         say(f"left out {count(invalid, 'invalid row')}; `infersweep show {file}` names them")
-    if undated := sum(record.valid and not record.date for record in records):
+    if undated := sum(summary.valid and not summary.date for summary in summaries):
         say(f"left out {count(undated, 'row')} without a date; `history add --date` gives them one")
     if form == "json":
-        reading.echo_json(over_time.trend_lines(found))
+        reading.echo_json(trend_lines(found))
     elif form == "csv":
-        click.echo(over_time.trend_csv(found), nl=False)
+        click.echo(trend_csv(found), nl=False)
     else:
-        click.echo((as_text if form == "table" else as_markdown)(over_time.trend_blocks(found)), nl=False)
+        click.echo((as_text if form == "table" else as_markdown)(trend_blocks(found)), nl=False)
 
 
-def _is_export(path: Path, history: Sequence["Record"]) -> bool:
+def _is_export(path: Path, history: Sequence["Summary"]) -> bool:
     """Whether the file is laid out as `export` writes it, and holds nothing that the history lacks."""
-    from infersweep.results.reading.flat import COLUMNS
-    from infersweep.results.reading.sources import load
+    from infersweep.formats.agg_row import row_hash
+    from infersweep.formats.results_csv import COLUMNS
+    from infersweep.results.loading import load
 
     with path.open(errors="replace") as text:
         start = text.read(100)
     if not start.startswith(("[\n{", "[\n\n]", '{"', ",".join(COLUMNS[:6]))):
         return False
-    notes = {record.key: {*(record.settings | record.extra).items()} for record in history}
+    notes = {row_hash(summary): {*(summary.settings | summary.extra).items()} for summary in history}
     return all(
-        record.key in notes and {note for note in record.extra.items() if note[1]} <= notes[record.key]
-        for record in load(path).records
+        row_hash(summary) in notes and {note for note in summary.extra.items() if note[1]} <= notes[row_hash(summary)]
+        for summary in load(path).summaries
     )
 
 
@@ -121,17 +122,19 @@ def export(file: Path, out: Path | None, latest: bool, form: str, **options: Any
     Example:
       infersweep history export history.db --latest -o agg_bmk.json
     """
-    from infersweep.results.history import read_records
-    from infersweep.results.reading import points, records
-    from infersweep.results.reading.flat import flat_csv, flatten
+    from infersweep.formats.agg_row import row_of
+    from infersweep.formats.fields import encode
+    from infersweep.formats.results_csv import flat_csv, flatten
+    from infersweep.results import points
+    from infersweep.results.history import read_summaries
 
-    every = read_records(file)
+    every = read_summaries(file)
     kept = reading.filters_of(options).select(every)
     kept = points.latest(kept) if latest else kept
     if form == "csv":
-        text = flat_csv([flatten(record) for record in kept])
+        text = flat_csv([flatten(summary) for summary in kept])
     else:
-        lines = [records.encode(record.row).decode() for record in kept]
+        lines = [encode(row_of(summary)).decode() for summary in kept]
         text = "[\n" + ",\n".join(lines) + "\n]\n" if form == "json" else "".join(f"{line}\n" for line in lines)
     if out:
         refuse_to_replace(out, "an export of this history", lambda path: _is_export(path, every), [file])

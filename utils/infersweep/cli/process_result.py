@@ -25,21 +25,18 @@ def command(require_power: bool) -> None:
         MODEL_PREFIX=qwen3 FRAMEWORK=vllm PRECISION=fp8 SPEC_DECODING=none DISAGG=false \\
         ISL=1024 OSL=1024 TP=1 EP_SIZE=1 DP_ATTENTION=false infersweep process-result
     """
-    from infersweep.results.agentic.process import describes_a_replay, process_replay
-    from infersweep.results.power.audit import power_is_required
-    from infersweep.results.process import process_result
+    from infersweep.formats.power_audit import power_is_required
+    from infersweep.results.process import process
 
-    done = (process_replay if describes_a_replay(os.environ) else process_result)(os.environ)
+    done = process(os.environ)
     click.echo(json.dumps(done.row, indent=2))
     say(f"wrote {done.row_file}")
-    if shift_s := done.power.notes.get("zone_correction_s"):
+    if shift_s := done.audit.notes.get("zone_correction_s"):
         warn(f"the power log seems to be from another time zone, so {shift_s / 3600:+g} h was added to its times")
-    problems = [
-        f"the point is invalid: {reason['code']}: {reason['detail']}" for reason in done.row["infersweep"]["reasons"]
-    ]
-    if not done.power.valid and (require_power or power_is_required(os.environ)):
-        problems.append(f"power is required, and invalid: {done.power.explanation}")
-    elif not done.power.valid:
-        warn(f"the row has no power figures: {done.power.explanation}")
+    problems = [f"the point is invalid: {reason}" for reason in done.measurement.reasons]
+    if not done.audit.valid and (require_power or power_is_required(os.environ)):
+        problems.append(f"power is required, and invalid: {done.audit.explanation}")
+    elif not done.audit.valid:
+        warn(f"the row has no power figures: {done.audit.explanation}")
     if problems:
         raise InfersweepError("\n".join(problems))

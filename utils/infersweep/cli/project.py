@@ -70,12 +70,11 @@ def _project(anchors: Sequence[Path], queries: Path, out: Path | None, machines:
 
 
 def _backtest(results: Sequence[Path], out: Path | None, machines: "Machines") -> None:
+    from infersweep.projection.backtest import backtest_scores, cases_of, hidden_points, posed, score_table
     from infersweep.projection.output import rows_in
     from infersweep.projection.projector import project
     from infersweep.projection.reading import read_anchors
-    from infersweep.projection.scoring import checks_of, score_table, scores_of
     from infersweep.projection.store import warn_of
-    from infersweep.projection.trials import posed, trials_of
 
     if out:
         refuse_to_replace(
@@ -86,8 +85,8 @@ def _backtest(results: Sequence[Path], out: Path | None, machines: "Machines") -
         )
     offered = read_anchors(results, machines)
     warn_of(offered.rejections)
-    trials = trials_of(offered.anchors)
-    if not (scores := scores_of(checks_of(trials, project(*posed(trials), machines)))):
+    cases = cases_of(offered.anchors)
+    if not (scores := backtest_scores(hidden_points(cases, project(*posed(cases), machines)))):
         needs = "a ladder of three concurrencies, or two ladders of one model, engine, GPU and day"
         raise InfersweepError(f"{results[0]}: nothing can be hidden and projected; a backtest needs {needs}")
     click.echo(score_table(scores))

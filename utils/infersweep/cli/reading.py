@@ -12,9 +12,8 @@ from infersweep.core.messages import count, warn
 from infersweep.core.point import hardware_of
 
 if TYPE_CHECKING:
-    from infersweep.results.reading.query import Filters
-    from infersweep.results.reading.records import Record
-    from infersweep.results.reading.sources import Loaded
+    from infersweep.core.summary import ResultSet, Summary
+    from infersweep.results.query import Filters
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -58,7 +57,7 @@ def filter_options(command: F) -> F:
 
 
 def filters_of(options: Mapping[str, Sequence[str]]) -> "Filters":
-    from infersweep.results.reading.query import Filters
+    from infersweep.results.query import Filters
 
     patterns = {name: [part.strip() for value in options[name] for part in value.split(",")] for name in _FILTERS}
     return Filters({name: values for name, values in patterns.items() if values})
@@ -79,8 +78,8 @@ price_option = click.option(
 )
 
 
-def prices_of(values: Iterable[str], records: Iterable["Record"]) -> dict[str, float]:
-    known = {record.identity.hardware for record in records}
+def prices_of(values: Iterable[str], summaries: Iterable["Summary"]) -> dict[str, float]:
+    known = {summary.key.hardware for summary in summaries}
     prices: dict[str, float] = {}
     for value in sorted(values, key=lambda value: "=" in value):
         name, _, amount = value.rpartition("=")
@@ -94,7 +93,7 @@ def prices_of(values: Iterable[str], records: Iterable["Record"]) -> dict[str, f
     return prices
 
 
-def warn_of(*inputs: "Loaded") -> None:
+def warn_of(*inputs: "ResultSet") -> None:
     """Says what of the inputs takes no part."""
     for caveat in dict.fromkeys(caveat for loaded in inputs for caveat in loaded.caveats):
         warn(caveat)

@@ -27,11 +27,11 @@ def command(inputs: tuple[Path, ...], out: Path, title: str | None, prices: tupl
       infersweep report results/run-1 history.db --price h200=3.50 -o report.html
     """
     from infersweep.report.page import is_report, render
-    from infersweep.results.reading.sources import load
+    from infersweep.results.loading import load
 
     refuse_to_replace(out, "a report", is_report, inputs)
     loaded = reading.filters_of(options).apply(load(*inputs))
     reading.warn_of(loaded)
-    write_atomic(out, render(loaded, reading.prices_of(prices, loaded.records), title))
-    gaps = f", {len(loaded.gaps):,} missing or invalid" if loaded.gaps else ""
-    say(f"wrote {out}: {count(sum(record.valid for record in loaded.records), 'point')}{gaps}")
+    write_atomic(out, render(loaded, reading.prices_of(prices, loaded.summaries), title))
+    gaps = f", {len(loaded.missing_or_invalid):,} missing or invalid" if loaded.missing_or_invalid else ""
+    say(f"wrote {out}: {count(sum(summary.valid for summary in loaded.summaries), 'point')}{gaps}")

@@ -59,9 +59,9 @@ _OPTIONS = [
 
 def _run_here(selection: Selection, **flags: Any) -> None:
     from infersweep.cli.running import run
-    from infersweep.sweep.request import Request
+    from infersweep.sweep.request import RunRequest
 
-    run(selection, Request(**flags), Repository())
+    run(selection, RunRequest(**flags), Repository())
 
 
 add_selection_commands(command, _run_here, _OPTIONS, example="--dry-run")

@@ -11,16 +11,16 @@ from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Plan
 from infersweep.core.messages import count, plain, say, warn
 from infersweep.core.repository import Repository
+from infersweep.core.summary import Shortfall
 from infersweep.engines.catalog import Catalog
 from infersweep.plan.selection import Selection
-from infersweep.results.aggregate import Shortfall
 from infersweep.results.store import RunFolder, new_run_folder
 from infersweep.sweep import dry_run
 from infersweep.sweep.options import RunOptions
-from infersweep.sweep.request import Planner, Request, options_for, plan_for, planner_for
+from infersweep.sweep.request import Planner, RunRequest, options_for, plan_for, planner_for
 
 
-def run(selection: Selection, request: Request, repository: Repository) -> None:
+def run(selection: Selection, request: RunRequest, repository: Repository) -> None:
     planner = planner_for(selection, request, repository)
     plan = plan_for(selection, request, planner, repository)
     options = options_for(plan, request, repository)
@@ -39,7 +39,7 @@ def run(selection: Selection, request: Request, repository: Repository) -> None:
         _measure(plan, RunFolder(request.out or new_run_folder()), options, request, planner)
 
 
-def _measure(plan: Plan, folder: RunFolder, options: RunOptions, request: Request, planner: Planner) -> None:
+def _measure(plan: Plan, folder: RunFolder, options: RunOptions, request: RunRequest, planner: Planner) -> None:
     say(f"{count(len(plan.points), 'point')} in {count(len(plan.jobs), 'job')}, into {folder.path}")
     if request.backend == "real":
         shortfalls = _measure_all(plan, folder.path, options)
@@ -54,7 +54,7 @@ def _measure(plan: Plan, folder: RunFolder, options: RunOptions, request: Reques
 
 
 def _measure_all(plan: Plan, out: Path, options: RunOptions) -> list[Shortfall]:
-    from infersweep.report.summary import print_run_table
+    from infersweep.report.listing import print_run_table
     from infersweep.sweep.executor import execute
 
     outcome = execute(plan, out, options)
@@ -63,10 +63,11 @@ def _measure_all(plan: Plan, out: Path, options: RunOptions) -> list[Shortfall]:
 
 
 def _measure_and_project(
-    plan: Plan, out: Path, options: RunOptions, request: Request, planner: Planner
+    plan: Plan, out: Path, options: RunOptions, request: RunRequest, planner: Planner
 ) -> list[Shortfall]:
-    from infersweep.report.summary import print_run_table
-    from infersweep.sweep.projected import PROJECTED_FILE, execute_projected
+    from infersweep.report.listing import print_run_table
+    from infersweep.results.store import PROJECTED_FILE
+    from infersweep.sweep.projected import execute_projected
 
     outcome = execute_projected(
         plan, out, options, anchors=request.anchors, max_tpot_ms=request.max_tpot_ms, planner=planner
@@ -81,5 +82,5 @@ def _shortfall_lines(shortfalls: Sequence[Shortfall]) -> Iterator[str]:
     """A failed job gives all its points the same reason, which is spelled out once."""
     previous = None
     for shortfall in shortfalls:
-        yield f"  {shortfall.subject}: the same" if shortfall.reasons == previous else f"  {shortfall}"
+        yield f"  {shortfall.label}: the same" if shortfall.reasons == previous else f"  {shortfall}"
         previous = shortfall.reasons

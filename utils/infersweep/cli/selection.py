@@ -9,7 +9,7 @@ import click
 
 from infersweep.cli.spaced import SpacedCommand, SpacedOption
 from infersweep.core.errors import UsageError
-from infersweep.core.point import NAMED_LENGTHS
+from infersweep.core.workloads import NAMED_LENGTHS
 from infersweep.plan.selection import SCENARIO_TYPES, Evals, Selection
 
 Decorator = Callable[[Any], Any]
@@ -71,7 +71,7 @@ def _take_selection(params: dict[str, Any]) -> Selection:
 def add_selection_commands(
     group: click.Group,
     callback: Callable[..., Any],
-    extra_options: Sequence[Decorator | click.Parameter] = (),
+    extra_options: Sequence[Decorator] = (),
     example: str = "",
 ) -> None:
     """Both subcommands call `callback(selection, **extra)`. `example` is what the help shows after the selection."""
@@ -81,11 +81,9 @@ def add_selection_commands(
             return callback(_take_selection(params), **params)
 
         for option in reversed([*_SHARED, *own_options, *extra_options]):
-            if not isinstance(option, click.Parameter):
-                option(run)
+            option(run)
         usage = f"infersweep {group.name} {name} --config-files configs/nvidia-master.yaml \\\n    {flags} {example}"
-        added = group.command(name, cls=SpacedCommand, help=f"{summary}\n\n\b\nExample:\n  {usage.rstrip()}")(run)
-        added.params += [option for option in extra_options if isinstance(option, click.Parameter)]
+        group.command(name, cls=SpacedCommand, help=f"{summary}\n\n\b\nExample:\n  {usage.rstrip()}")(run)
 
 
 def parse_selection(argv: Sequence[str]) -> Selection:

@@ -1,7 +1,6 @@
 """`infersweep tune`: from a model, a workload and SLOs to a confirmed recipe."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,7 @@ from infersweep.core.messages import say
 from infersweep.core.repository import Repository
 
 if TYPE_CHECKING:
-    from infersweep.tune.rig.subject import Subject
+    from infersweep.tune.trial.target import TuningTarget
 
 _Command = Callable[..., None]
 _COUNT = click.IntRange(min=1)
@@ -81,10 +80,10 @@ def _slo(text: str) -> tuple[str, float]:
         raise UsageError(f'--slo is "{text}"; write it like p99_ttft_ms=2000') from None
 
 
-def _subject(task_file: Path | None, fleet: str | None, flags: dict[str, Any]) -> "Subject":
-    from infersweep.tune.front import subject_of
+def _target(task_file: Path | None, fleet: str | None, flags: dict[str, Any]) -> "TuningTarget":
+    from infersweep.tune.commands import target_of
 
-    return subject_of(task_file, _overrides(flags), fleet, Repository())
+    return target_of(task_file, _overrides(flags), fleet, Repository())
 
 
 @click.group("tune")
@@ -129,24 +128,24 @@ def doctor(task_file: Path | None, fleet: str | None, as_json: bool, **flags: An
       infersweep tune doctor task.yaml --compare-against-gpu mi355x
     """
     from infersweep.core.privacy import scrub
-    from infersweep.tune.front import show, working_on
+    from infersweep.tune.commands import show, working_on
     from infersweep.tune.preview import examination, examination_blocks
 
-    subject = _subject(task_file, fleet, flags)
-    with working_on(subject) as private:
-        data = scrub(examination(subject), private)
+    target = _target(task_file, fleet, flags)
+    with working_on(target) as private:
+        data = scrub(examination(target), private)
     show(data, examination_blocks(data), as_json)
     if not data["ok"]:
         raise InfersweepError("this task cannot run here until the faults above are mended")
 
 
-def _print_plan(subject: "Subject", as_json: bool) -> None:
+def _print_plan(target: "TuningTarget", as_json: bool) -> None:
     from infersweep.core.privacy import scrub
-    from infersweep.tune.front import show, working_on
+    from infersweep.tune.commands import show, working_on
     from infersweep.tune.preview import proposal, proposal_blocks
 
-    with working_on(subject) as private:
-        data = scrub(proposal(subject), private)
+    with working_on(target) as private:
+        data = scrub(proposal(target), private)
     show(data, proposal_blocks(data), as_json)
 
 
@@ -162,7 +161,7 @@ def plan(task_file: Path | None, fleet: str | None, as_json: bool, **flags: Any)
     Example:
       infersweep tune plan task.yaml
     """
-    _print_plan(_subject(task_file, fleet, flags), as_json)
+    _print_plan(_target(task_file, fleet, flags), as_json)
 
 
 @command.command()
@@ -185,22 +184,22 @@ def run(
       infersweep tune run task.yaml --out results/qwen3 --yes
     """
     from infersweep.results.store import new_run_folder
-    from infersweep.tune.front import frozen_subject, run_to_decision
+    from infersweep.tune.commands import frozen_target, run_to_decision
     from infersweep.tune.session import TuningFolder
 
     if resume and out and not (task_file or flags["model"] or flags["config_key"]):
-        subject = frozen_subject(TuningFolder(out), _overrides(flags), fleet)
+        target = frozen_target(TuningFolder(out), _overrides(flags), fleet)
     else:
-        subject = _subject(task_file, fleet, flags)
-    out = out or (Path(named) if (named := subject.task.output_dir) else None)
+        target = _target(task_file, fleet, flags)
+    out = out or (Path(named) if (named := target.task.output_dir) else None)
     if resume and not out:
         raise UsageError("--resume needs --out, the folder of the session to continue")
-    if not yes or subject.task.mode == "dry_run":
-        _print_plan(subject, as_json)
+    if not yes or target.task.mode == "dry_run":
+        _print_plan(target, as_json)
         raise UsageError(
             "nothing was launched: " + ("the task's mode is dry_run" if yes else "pass --yes to run this plan")
         )
-    run_to_decision(replace(subject, folder=out or new_run_folder()), resume=resume, as_json=as_json)
+    run_to_decision(target, out or new_run_folder(), resume=resume, as_json=as_json)
 
 
 @command.command()
@@ -213,7 +212,7 @@ def report(folder: Path, as_json: bool) -> None:
     Example:
       infersweep tune report results/qwen3
     """
-    from infersweep.tune.front import show
+    from infersweep.tune.commands import show
     from infersweep.tune.report import full_report, publish
     from infersweep.tune.session import TuningFolder
 

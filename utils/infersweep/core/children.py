@@ -139,10 +139,10 @@ class Child:
             return f"was killed by signal {-code} ({signal.strsignal(-code)}) after {age}"
         return f"exited with code {code} after {age}"
 
-    def obituary(self) -> str:
+    def exit_summary(self) -> str:
         """Give its state, and then its last lines."""
         state, tail = self.state(), self.tail()
-        return f"{state}; its last lines follow (all in {self.log})\n{tail}" if tail else f"{state}, and wrote nothing"
+        return f"{state}; its log is {self.log}\n{tail}" if tail else f"{state}, and wrote nothing"
 
     def ask_to_stop(self) -> None:
         """Begin stopping without waiting, so that several children go down together."""

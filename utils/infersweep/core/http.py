@@ -1,6 +1,8 @@
 """Plain HTTP to an engine or a router: its URL, single requests, and where the user's key may go."""
 
+import ipaddress
 import json
+import os
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +10,7 @@ from urllib.parse import urlsplit
 
 from infersweep.core import limits
 from infersweep.core.errors import UsageError
+from infersweep.core.secrets import BLANK
 from infersweep.core.version import __version__
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -104,3 +107,43 @@ def _root_cause(error: BaseException) -> str:
     while type(error).__module__.startswith(("requests", "urllib3")) and error.__context__:
         error = error.__context__
     return getattr(error, "strerror", None) or str(error)
+
+
+KEY_ADVICE = (
+    "set OPENAI_API_KEY to the server's key; over plain HTTP to another host, also set OPENAI_BASE_URL to its address"
+)
+
+
+def users_key(url: str) -> str:
+    """Return the user's OPENAI_API_KEY for the server at `url`, or nothing.
+
+    Many shells hold a key for some other service, so it crosses a network in clear only to the server that
+    OPENAI_BASE_URL names as its own.
+    """
+    scheme, host, _ = origin = _origin(url)
+    if not (scheme == "https" or _is_loopback(host) or origin == _origin(os.environ.get("OPENAI_BASE_URL", ""))):
+        return ""
+    key = os.environ.get("OPENAI_API_KEY", "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError("OPENAI_API_KEY holds a character that cannot go in an HTTP header; set it again")
+    return key
+
+
+def _origin(url: str) -> tuple[str, str, int]:
+    try:
+        return ServerUrl.parse(url).origin
+    except UsageError:
+        return "", "", 0
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified  # InferenceX's scripts reach their own host as 0.0.0.0
+
+
+def without_key(text: str, api_key: str) -> str:
+    """Blank a key, which servers quote when they refuse it. A very short one, such as EMPTY, is a placeholder."""
+    return text.replace(api_key, BLANK) if len(api_key) >= len(BLANK) else text

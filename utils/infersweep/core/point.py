@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import lru_cache
+from typing import ClassVar
 
-NAMED_LENGTHS = {"1k1k": (1024, 1024), "8k1k": (8192, 1024)}
-CONTEXT_MARGIN_TOKENS = 256
+from infersweep.core.load import Load, LoadSettings
+from infersweep.core.workloads import Workload
+
+EVAL = "eval"
 # Among a name's words. A count may stand in front, as in `8xh100`.
 _GPU_TYPE = re.compile(
     r"""\b(?:\d+x)?(
@@ -21,7 +23,11 @@ _OTHER_ACCELERATOR = re.compile(r"(gaudi|tpu|arc|ascend|radeon|quadro|trainium|i
 
 @dataclass(frozen=True)
 class Parallelism:
-    """How one server spreads its model over GPUs."""
+    """How one server spreads its model over GPUs. As a topology, it is one worker that serves whole requests."""
+
+    multi_node: ClassVar[bool] = False
+    disagg: ClassVar[bool] = False
+    kv_p2p_transfer: ClassVar[None] = None
 
     tp: int = 1
     pp: int = 1
@@ -34,6 +40,23 @@ class Parallelism:
     def gpus(self) -> int:
         """EP, DCP and DP attention rearrange the GPUs of TP and add none."""
         return self.tp * self.pp * self.pcp
+
+    @property
+    def roles(self) -> tuple["Role", "Role"]:
+        """Prefill and decode."""
+        return Role(self, 1), Role(self, 0)
+
+    @property
+    def prefill_gpus(self) -> int:
+        return self.gpus
+
+    @property
+    def decode_gpus(self) -> int:
+        return 0
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {}
 
     def __str__(self) -> str:
         sizes = {"pp": self.pp, "ep": self.ep, "dcp": self.dcp, "pcp": self.pcp}
@@ -49,15 +72,18 @@ class Role:
     workers: int
     hardware: str | None = None
     settings: tuple[str, ...] = ()  # the row's additional-settings, each NAME=value
+    counted_gpus: int | None = None  # as a site's script or a row reports them, which the sizes need not explain
 
     @property
     def gpus(self) -> int:
-        return self.workers * self.parallelism.gpus
+        return self.workers * self.parallelism.gpus if self.counted_gpus is None else self.counted_gpus
 
 
 @dataclass(frozen=True)
 class MultiNode:
     """With no decode workers, the prefill workers serve whole requests."""
+
+    multi_node: ClassVar[bool] = True
 
     prefill: Role
     decode: Role
@@ -69,6 +95,18 @@ class MultiNode:
         return self.prefill.gpus + self.decode.gpus
 
     @property
+    def roles(self) -> tuple[Role, Role]:
+        return self.prefill, self.decode
+
+    @property
+    def prefill_gpus(self) -> int:
+        return self.prefill.gpus
+
+    @property
+    def decode_gpus(self) -> int:
+        return self.decode.gpus
+
+    @property
     def settings(self) -> dict[str, str]:
         """Both roles' additional settings; decode wins a clash."""
         pairs = (setting.partition("=") for setting in self.prefill.settings + self.decode.settings)
@@ -77,6 +115,9 @@ class MultiNode:
     def __str__(self) -> str:
         prefill, decode = (f"{role.workers}x{role.parallelism}" for role in (self.prefill, self.decode))
         return f"p{prefill}+d{decode}" if self.decode.workers else prefill
+
+
+Topology = Parallelism | MultiNode
 
 
 @dataclass(frozen=True)
@@ -107,7 +148,7 @@ class Deployment:
     model_prefix: str
     precision: str
     framework: str
-    topology: Parallelism | MultiNode
+    topology: Topology
     spec_decoding: str = "none"
     router: Component | None = None
     kv_offload: KvOffload | None = None
@@ -118,69 +159,40 @@ class Deployment:
 
 
 @dataclass(frozen=True)
-class FixedLength:
-    """Random prompts of about `isl` tokens, each answered with about `osl`."""
-
-    isl: int
-    osl: int
-
-    @property
-    def max_model_len(self) -> int:
-        return self.isl + self.osl + CONTEXT_MARGIN_TOKENS
-
-    def __str__(self) -> str:
-        named = (name for name, lengths in NAMED_LENGTHS.items() if lengths == (self.isl, self.osl))
-        return next(named, f"{self.isl}_{self.osl}")
-
-
-@dataclass(frozen=True)
-class Agentic:
-    """A replay of coding-agent traces."""
-
-    duration_s: int
-    fast: bool = False
-
-    @classmethod
-    def fast_run(cls) -> "Agentic":
-        return cls(1200, fast=True)
-
-    def __str__(self) -> str:
-        return "agentic"
-
-
-class Kind(StrEnum):
-    THROUGHPUT = "throughput"
-    AGENTIC = "agentic"
-    EVAL = "eval"
-
-
-@dataclass(frozen=True)
 class Point:
     deployment: Deployment
-    workload: FixedLength | Agentic
+    workload: Workload
     conc: int
     runner: str
-    kind: Kind
-    # The rest labels the point and is no part of its fingerprint.
+    # The next four label the point, and are no part of its fingerprint.
     max_conc: int  # the top of its search-space entry's ladder, before any filter or trim
     exp_name: str
     config_key: str = ""
     recipe_fingerprint: str = ""  # InferenceX's hash of the row alone; written, never trusted
+    is_eval: bool = False  # it measures accuracy, and not speed
+
+    @property
+    def kind(self) -> str:
+        """What recipes, plans and fingerprints call the measurement: `throughput`, `agentic` or `eval`."""
+        return EVAL if self.is_eval else self.workload.kind
+
+    def load(self, settings: LoadSettings) -> Load:
+        return Load(self.conc) if self.is_eval else self.workload.load(self.conc, settings)
 
     @property
     def config_file(self) -> str | None:
         """The srt-slurm recipe that a multi-node row names. An eval may have one of its own."""
-        topology = self.deployment.topology
-        settings = topology.settings if isinstance(topology, MultiNode) else {}
+        settings = self.deployment.topology.settings
         if not settings.get("CONFIG_FILE"):
             return None
-        return (self.kind is Kind.EVAL and settings.get("EVAL_CONFIG_FILE")) or settings["CONFIG_FILE"]
+        return (self.is_eval and settings.get("EVAL_CONFIG_FILE")) or settings["CONFIG_FILE"]
 
     def __str__(self) -> str:
         what = self.deployment
         name = self.config_key or f"{what.model_prefix}-{what.precision}-{self.runner}-{what.framework}"
         spec = "" if what.spec_decoding == "none" else f" {what.spec_decoding}"
-        return f"{name} {self.workload} {what.topology}{spec} conc {self.conc}{' eval' * (self.kind is Kind.EVAL)}"
+        purpose = " eval" if self.is_eval else ""
+        return f"{name} {self.workload} {what.topology}{spec} conc {self.conc}{purpose}"
 
 
 @lru_cache(maxsize=1024)

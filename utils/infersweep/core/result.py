@@ -1,11 +1,14 @@
-"""A result is a point's raw observations, verdict and provenance. Every published figure derives from one."""
+"""A result is one measurement of a point, with its provenance. Every published figure derives from one."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from infersweep.core.job import METHOD_VERSION, PlannedPoint
 from infersweep.core.launch import Launch
+from infersweep.core.load import Load
+from infersweep.core.metrics import METRICS, interactivities
+from infersweep.core.privacy import scrub
 
 
 @dataclass(frozen=True)
@@ -19,18 +22,16 @@ class Reason:
     log_line: str | None = None
     advice: str | None = None
 
+    @property
+    def headline(self) -> "Reason":
+        """The same without any lines after the first, such as a log's tail."""
+        return replace(self, detail=self.detail.strip().partition("\n")[0])
+
     def as_json(self) -> dict[str, str]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
     def __str__(self) -> str:
-        return f"{self.code}: {self.detail}"
-
-
-def reasons_in(verdict: Mapping[str, Any], key: str = "reasons") -> tuple[Reason, ...]:
-    """The reasons, or the warnings, of an `infersweep` object read from a file, which may hold anything."""
-    listed = verdict.get(key)
-    found = (each for each in listed if isinstance(each, dict)) if isinstance(listed, list) else ()
-    return tuple(Reason(str(each.get("code")), str(each.get("detail"))) for each in found)
+        return f"{self.code}: {self.detail}" if self.detail else self.code
 
 
 PROGRAM = "the engine's program"  # a key of `Environment.inputs`
@@ -72,16 +73,58 @@ class Environment:
         for name in old | new if earlier.inputs is not None else ():
             was, now = old.get(name), new.get(name)
             if was != now and WRITTEN not in (was, now):
-                changes.append(f"{name} {'is new' if was is None else 'is gone' if now is None else 'has changed'}")
+                changes.append(f"{name} {_change(was, now)}")
         return changes
 
 
-@dataclass(frozen=True)
-class Observation:
-    """What measuring one point gave."""
+def _change(was: str | None, now: str | None) -> str:
+    if was is None:
+        return "is new"
+    return "is gone" if now is None else "has changed"
 
-    raw: dict[str, Any] | None  # the raw result of the point's kind; None if nothing was measured
-    reasons: tuple[Reason, ...] = ()
+
+class RequestCounts(NamedTuple):
+    completed: int
+    planned: int | None = None
+    failure_causes: tuple[str, ...] = ()
+
+
+class PowerWindow(NamedTuple):
+    """When the measured requests ran, and the work that they did."""
+
+    start_unix: float
+    end_unix: float
+    duration_s: float  # by the client's own clock
+    completed: int
+    input_tokens: int
+    output_tokens: int
+    log_utc_offset_s: float | None = None  # of a power log that is written in local time
+
+    @property
+    def span_s(self) -> float:
+        return self.end_unix - self.start_unix
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What measuring one point once gave. One that has only reasons is a failure to measure."""
+
+    reasons: tuple[Reason, ...] = ()  # why it is invalid
+    warnings: tuple[Reason, ...] = ()
+    metrics: Mapping[str, float] = field(default_factory=dict)  # the table's, and any further statistic of a latency
+    requests: RequestCounts | None = None
+    ttft_samples: int | None = None
+    load: Load | None = None  # as far as the client says what it did
+    window: PowerWindow | None = None
+    short: bool = False  # a fast or short replay, which is valid, and stands in for no full one
+    raw: dict[str, Any] | None = None  # the client's own result, which only `formats/` looks into
+
+
+class Power(NamedTuple):
+    """The outcome of a power audit."""
+
+    valid: bool
+    metrics: Mapping[str, float]  # empty unless it is valid
 
 
 @dataclass(frozen=True)
@@ -92,24 +135,40 @@ class Result:
     name: str  # InferenceX's RESULT_FILENAME
     launch: Launch | None
     environment: Environment
-    raw: dict[str, Any] | None
-    reasons: tuple[Reason, ...]
     finished_at: str  # ISO 8601, UTC
     host: str
     infersweep_version: str
-    power: dict[str, Any] = field(default_factory=dict)  # the row's power fields
+    measurement: Measurement = field(default_factory=Measurement)
+    power: Power | None = None  # None where there was nothing to audit
     seconds: dict[str, float] = field(default_factory=dict)  # `boot` (this point's share of it) and `measure`
     shared_host: bool = False  # other jobs ran beside it, under --parallel
     method_version: int = METHOD_VERSION
     private_paths: dict[str, str] | None = None  # each with the variable that stands for it in what is published
 
     @property
+    def reasons(self) -> tuple[Reason, ...]:
+        return self.measurement.reasons
+
+    @property
     def valid(self) -> bool:
         return not self.reasons
 
     @property
-    def warnings(self) -> tuple[Reason, ...]:
-        return reasons_in((self.raw or {}).get("infersweep", {}), "warnings")
+    def metrics(self) -> dict[str, float]:
+        """What the client and the power audit found."""
+        return {**self.measurement.metrics, **(self.power.metrics if self.power else {})}
+
+    @property
+    def image(self) -> str:
+        """The one that ran."""
+        return self.environment.image or self.planned.point.deployment.image
+
+    @property
+    def public_command(self) -> str:
+        """The servers' command lines, without secrets and private paths."""
+        servers = self.launch.servers if self.launch else ()
+        command: str = scrub("\n".join(server.command for server in servers), self.private_paths or {})
+        return command
 
     @property
     def key(self) -> tuple[str, int]:
@@ -118,3 +177,35 @@ class Result:
     @property
     def gpu_hours(self) -> float:
         return self.planned.point.deployment.gpus * sum(self.seconds.values()) / 3600
+
+
+_REPEATED_METRICS = [metric.name for metric in METRICS.values() if metric.repeated]
+
+
+class Repeats(NamedTuple):
+    """The results of one point that are published together."""
+
+    results: tuple[Result, ...]
+    median: Result  # by throughput, and the lower of two. It stands for the point
+
+    @classmethod
+    def of(cls, results: Iterable[Result]) -> "Repeats":
+        """Leaves out repeats from before the machine changed, which a run that was resumed only in part can hold."""
+        ordered = sorted(results, key=lambda result: result.repeat)
+        newest = max(ordered, key=lambda result: result.finished_at)
+        alike = [each for each in ordered if each is newest or not newest.environment.changes_since(each.environment)]
+        ranked = sorted(alike, key=lambda result: result.measurement.metrics.get("tput_per_gpu", 0))
+        return cls(tuple(alike), ranked[(len(ranked) - 1) // 2])
+
+    @property
+    def spread(self) -> dict[str, list[float]]:
+        """The value in each repeat, of each metric that repeats keep and the median one has."""
+        runs = [interactivities(result.measurement.metrics) | result.metrics for result in self.results]
+        median = runs[self.results.index(self.median)]
+        return {name: [run[name] for run in runs if name in run] for name in _REPEATED_METRICS if name in median}
+
+    @property
+    def warnings(self) -> tuple[Reason, ...]:
+        """One of each kind that any repeat has, in the median one's words where it has them."""
+        results = (*self.results, self.median)
+        return tuple({each.code: each for result in results for each in result.measurement.warnings}.values())

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from infersweep.core.errors import Fault, refuse, suggestion
+from infersweep.core.metrics import BY_COLUMN
 from infersweep.core.secrets import secrets_in
+from infersweep.core.workloads import WORKLOADS, FixedLength
 from infersweep.core.yamlfile import Document, Location, read_yaml
 
 if TYPE_CHECKING:
@@ -41,8 +43,27 @@ _MIN_SIZES = {"minItems": "items", "minLength": "characters", "minProperties": "
 
 @cache
 def load_schema(name: str) -> _Schema:
-    schema: _Schema = json.loads((SCHEMAS / f"{name}.schema.json").read_text())
+    schema: _Schema = json.loads((SCHEMAS / f"{name}.schema.json").read_text(), object_hook=_with_our_tables)
     return schema
+
+
+def _with_our_tables(node: _Schema) -> _Schema:
+    """Let a part of a schema accept every workload and metric that the code's tables have."""
+    choices = node.get("enum") or ()
+    if FixedLength.scenario in choices:
+        node["enum"] = list(WORKLOADS)
+    elif FixedLength.kind in choices:
+        node["enum"] = list(dict.fromkeys([*choices, *(spec.kind for spec in WORKLOADS.values())]))
+    elif "tput_per_gpu" in choices:  # an objective
+        node["enum"] = [name for name, metric in BY_COLUMN.items() if metric.tunable or name in choices]
+    elif "tput_per_gpu" in node:  # SLOs
+        return {name: node["tput_per_gpu"] for name, metric in BY_COLUMN.items() if metric.tunable} | node
+    elif blocks := node.get(FixedLength.scenario):
+        for spec in (spec for spec in WORKLOADS.values() if spec.scenario not in node):
+            properties = {**spec.schema, "search-space": blocks["items"]["properties"]["search-space"]}
+            required = {"required": list(properties)} if "required" in blocks["items"] else {}
+            node[spec.scenario] = blocks | {"items": blocks["items"] | {"properties": properties} | required}
+    return node
 
 
 def _branches(schema: Any, root: _Schema) -> Iterator[_Schema]:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from infersweep.core.errors import Fault, InputError, NewerFormatError
 from infersweep.core.files import read_json, write_json
 from infersweep.core.launch import Launch
-from infersweep.core.point import Deployment
-from infersweep.core.result import Reason, Result
+from infersweep.core.point import EVAL, Deployment, Point
+from infersweep.core.result import Reason
+from infersweep.core.workloads import WORKLOADS, Agentic, FixedLength, Workload
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -30,6 +31,29 @@ def _read_once(converter: "Converter", kind: type) -> None:
     converter.register_structure_hook(kind, lambda plain, _: from_text(orjson.dumps(plain)))
 
 
+def _tag_workloads(converter: "Converter") -> None:
+    """Store a workload with its scenario. The first release's two have none, and differ in their fields."""
+
+    def structure(plain: dict[str, Any], _: object) -> Workload:
+        untagged = Agentic if "duration_s" in plain else FixedLength
+        return converter.structure(plain, WORKLOADS[plain.get("scenario", untagged.scenario)])
+
+    converter.register_structure_hook_func(lambda kind: kind is Workload, structure)
+    converter.register_unstructure_hook_func(
+        lambda kind: kind is Workload, lambda spec: {"scenario": spec.scenario, **converter.unstructure(spec)}
+    )
+
+
+def _name_kinds(converter: "Converter") -> None:
+    """Store a point with its `kind`, from which `is_eval` follows."""
+    from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
+
+    build = make_dict_structure_fn(Point, converter)
+    flatten = make_dict_unstructure_fn(Point, converter, is_eval=override(omit=True))
+    converter.register_structure_hook(Point, lambda plain, _: build({**plain, "is_eval": plain["kind"] == EVAL}, Point))
+    converter.register_unstructure_hook(Point, lambda point: {**flatten(point), "kind": point.kind})
+
+
 @cache
 def _converter() -> "Converter":
     from cattrs.preconf.json import make_converter
@@ -39,10 +63,9 @@ def _converter() -> "Converter":
     converter.register_structure_hook_func(lambda kind: kind == tuple[str, ...], lambda items, _: (*map(str, items),))
     for kind in (Deployment, Launch):
         _read_once(converter, kind)
-    read_result = converter.get_structure_hook(Result)
-    # A result that names no method is of the first, whatever the reader's is.
-    converter.register_structure_hook(Result, lambda plain, _: read_result({"method_version": 1} | plain, Result))
     converter.register_unstructure_hook(Reason, Reason.as_json)
+    _tag_workloads(converter)
+    _name_kinds(converter)
     return converter
 
 
@@ -66,8 +89,13 @@ def require_known_version(version: object, path: Path | str) -> None:
         raise NewerFormatError(Fault(path, None, message))
 
 
+def header(format_name: str) -> dict[str, str | int]:
+    """The keys that every stored file starts with."""
+    return {"format": f"infersweep-{format_name}", "format_version": FORMAT_VERSION}
+
+
 def save(path: Path, format_name: str, value: object) -> None:
-    write_json(path, {"format": f"infersweep-{format_name}", "format_version": FORMAT_VERSION, **to_plain(value)})
+    write_json(path, header(format_name) | to_plain(value))
 
 
 def restore(plain: Any, path: Path | str, format_name: str, kind: type[T]) -> T:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core.errors import Fault, InfersweepError, InputError, refuse, suggestion
-from infersweep.core.job import SWEBENCH, LoadSettings
+from infersweep.core.job import SWEBENCH
 from infersweep.core.launch import BLANK, Launch, SharedMemory
-from infersweep.core.point import Agentic, Deployment, Kind, MultiNode, Point
+from infersweep.core.load import LoadSettings
+from infersweep.core.point import Deployment, Point
 from infersweep.core.repository import Repository
 from infersweep.core.secrets import secrets_in
 from infersweep.engines.engine import Engine, EngineSetting
@@ -116,7 +117,7 @@ class Catalog:
     def source_of(self, point: Point, flag: str) -> str | None:
         """Find the file and line at which a recipe sets this flag of a point's workers; None for the engine's own."""
         engine = self.engine(point.deployment.framework)
-        roles = ("server", "prefill", "decode") if isinstance(point.deployment.topology, MultiNode) else ("server",)
+        roles = ("server", "prefill", "decode") if point.deployment.topology.multi_node else ("server",)
         for recipe in (recipe for role in roles for recipe in reversed(self.recipes_of(point, role))):
             for written in recipe.layer.flags:
                 if engine.canonical_flag(written) == flag:
@@ -149,10 +150,10 @@ class Catalog:
         require_own_launch(point)
         deployment = point.deployment
         engine = self.engine(deployment.framework)
-        replay = isinstance(point.workload, Agentic) and point.kind is not Kind.EVAL
+        replay = point.workload.has_sessions and not point.is_eval
         needs = WorkloadNeeds(sections.get("prefix-cache", True if replay else None), _calls_tools(point, sections))
         router, settings = router_of(engine, deployment), list(settings_of(engine, scope, needs))
-        if router or isinstance(deployment.topology, MultiNode):
+        if router or deployment.topology.multi_node:
             servers = render_servers(engine, deployment, point_variables(point), partial(self.resolve, engine), needs)
         else:
             servers = (render_server(engine, scope, settings, recipes),)
@@ -182,7 +183,7 @@ def _with_release(engine: Engine | None, variables: Mapping[str, Any]) -> dict[s
 
 def _calls_tools(point: Point, sections: Mapping[str, Any]) -> bool:
     """Whether the point's requests call tools, as SWE-bench's agent does."""
-    evals = sections.get("evals", {}) if point.kind is Kind.EVAL else {}
+    evals = sections.get("evals", {}) if point.is_eval else {}
     return evals.get("task") == SWEBENCH and evals.get("swebench-gen-mode") != "single-shot"
 
 
@@ -196,8 +197,7 @@ def _shared_memory(settings: Sequence[EngineSetting], scope: Mapping[str, Any]) 
 def _refuse_blanks(point: Point) -> None:
     """Refuse a blank in any of the config's texts that can reach a command."""
     texts = [value for name, value in point_variables(point).items() if name not in BLANK_VARIABLES]
-    if isinstance(topology := point.deployment.topology, MultiNode):
-        texts += topology.settings.values()
+    texts += point.deployment.topology.settings.values()
     for text in texts:
         if isinstance(text, str) and (found := BLANK.search(text)):
             raise InfersweepError(f"the config holds {found[0]}, which a launcher would replace; remove it")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from infersweep.core.errors import suggestion
-from infersweep.core.point import Kind, MultiNode, Point
+from infersweep.core.point import MultiNode, Point
 from infersweep.engines.catalog import Catalog, Rendered
 from infersweep.engines.load_settings import takes_effect
 from infersweep.engines.recipes import Recipe, choices
@@ -17,9 +17,9 @@ def idle_load(rendered: Iterable[tuple[Point, Rendered]]) -> Iterator[str]:
     idle: dict[Recipe, list[str]] = {}
     for point, each in rendered:
         for recipe in each.recipes:
-            if point.kind is not Kind.EVAL or "kind" in recipe.match:  # an eval merely comes along with its row
+            if not point.is_eval or "kind" in recipe.match:  # an eval merely comes along with its row
                 keys = idle.get(recipe, recipe.sections.get("load", ()))
-                idle[recipe] = [key for key in keys if not takes_effect(key, point.kind, each.load)]
+                idle[recipe] = [key for key in keys if not takes_effect(key, point, each.load)]
     for recipe, keys in idle.items():
         if keys == ["burstiness"]:
             yield f"{recipe.source}: load.burstiness has no effect without load.request-rate; add that, or remove it"

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from infersweep.core.job import LoadSettings
-from infersweep.core.point import Kind, Point
+from infersweep.core.load import LoadSettings
+from infersweep.core.point import Point
 from infersweep.core.schema import schema_faults
 from infersweep.core.stored import from_plain
 from infersweep.core.yamlfile import Document
@@ -12,7 +12,7 @@ from infersweep.engines.engine import snake_keys
 from infersweep.engines.templates import BrokenTemplate, render, templates_in
 
 # The keys of `load` that count for other points than those of throughput.
-_LOAD_KEYS = {Kind.AGENTIC: ("tokenizer", "seed", "idle-timeout-s"), Kind.EVAL: ("max-failed-share",)}
+_EVAL_LOAD_KEYS = ("max-failed-share",)
 
 
 def rendered_sections(sections: dict[str, Any], scope: Mapping[str, Any]) -> dict[str, Any]:
@@ -24,18 +24,17 @@ def rendered_sections(sections: dict[str, Any], scope: Mapping[str, Any]) -> dic
     return rendered
 
 
-def takes_effect(key: str, kind: Kind, load: LoadSettings) -> bool:
-    """Whether a key of `load` changes how our own client measures such a point."""
-    if kind is not Kind.THROUGHPUT:
-        return key in _LOAD_KEYS[kind]
+def takes_effect(key: str, point: Point, load: LoadSettings) -> bool:
+    """Whether a key of `load` changes how our own client measures this point."""
+    if (keys := _EVAL_LOAD_KEYS if point.is_eval else point.workload.load_keys) is not None:
+        return key in keys
     return key != "burstiness" or load.request_rate is not None
 
 
 def load_settings(point: Point, sections: Mapping[str, Any]) -> LoadSettings:
     # On bare random tokens a drafter is accepted far more often than on anything that users send.
     defaults = {"chat_template": point.deployment.spec_decoding != "none"}
-    by_kind = {
-        "agentic": sections.get("agentic", {}) if point.kind is Kind.AGENTIC else {},
-        "evals": sections.get("evals", {}) if point.kind is Kind.EVAL else {},
-    }
+    # A kind of point may have a recipe section of its own, named after it.
+    section = "evals" if point.is_eval else point.kind
+    by_kind = {section: sections[section]} if section in sections else {}
     return from_plain(defaults | snake_keys(sections.get("load", {})) | by_kind, LoadSettings)

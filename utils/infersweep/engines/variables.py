@@ -3,7 +3,8 @@
 from typing import Any
 
 from infersweep.core.launch import blank
-from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point, hardware_of
+from infersweep.core.point import Deployment, Parallelism, Point, hardware_of
+from infersweep.core.workloads import FixedLength
 
 BLANK_VARIABLES = ("host", "port", "dir", "cache")  # only a launcher knows these
 # What a recipe's `vars` may replace.
@@ -18,11 +19,8 @@ def parallelism_variables(sizes: Parallelism) -> dict[str, Any]:
 def point_variables(point: Point) -> dict[str, Any]:
     """Return a point's template variables. On several nodes the sizes are the prefill role's."""
     deployment, workload = point.deployment, point.workload
-    fixed = workload if isinstance(workload, FixedLength) else None
-    sizes = (
-        deployment.topology.prefill.parallelism if isinstance(deployment.topology, MultiNode) else deployment.topology
-    )
-    min_context = _MIN_EVAL_CONTEXT_TOKENS if point.kind is Kind.EVAL else 0
+    (isl, osl), sizes = workload.lengths, deployment.topology.roles[0].parallelism
+    min_context = _MIN_EVAL_CONTEXT_TOKENS if point.is_eval else 0
     return {
         "model": deployment.model,
         "model_prefix": deployment.model_prefix,
@@ -35,16 +33,16 @@ def point_variables(point: Point) -> dict[str, Any]:
         "runner": point.runner,
         "hardware": hardware_of(point.runner),
         "config_key": point.config_key,
-        "kind": str(point.kind),
-        "scenario": "fixed-seq-len" if fixed else "agentic-coding",
-        "isl": fixed and fixed.isl,
-        "osl": fixed and fixed.osl,
-        "max_model_len": fixed and max(fixed.max_model_len, min_context),
+        "kind": point.kind,
+        "scenario": workload.scenario,
+        "isl": isl or None,
+        "osl": osl or None,
+        "max_model_len": workload.max_model_len and max(workload.max_model_len, min_context),
         "conc": point.conc,
         "max_conc": point.max_conc,
         "role": "server",
         "routed_by": deployment.router and deployment.router.name,
-        "kv_transfer": deployment.topology.kv_p2p_transfer if isinstance(deployment.topology, MultiNode) else None,
+        "kv_transfer": deployment.topology.kv_p2p_transfer,
         **parallelism_variables(sizes),
         "kv_offload_backend": deployment.kv_offload and deployment.kv_offload.backend.name,
         "dram_gb": deployment.kv_offload.dram_gb if deployment.kv_offload else 0,
@@ -55,7 +53,7 @@ def point_variables(point: Point) -> dict[str, Any]:
     }
 
 
-_ANY_POINT = Point(Deployment("", "", "", "", "", Parallelism()), FixedLength(1, 1), 1, "", Kind.THROUGHPUT, 1, "")
+_ANY_POINT = Point(Deployment("", "", "", "", "", Parallelism()), FixedLength(1, 1), 1, "", 1, "")
 NAMES = frozenset({*point_variables(_ANY_POINT), "flag"})
 LABELS = NAMES - _ADJUSTABLE
 # The tuner gives these as well, to an engine's `tuning` section.

@@ -11,13 +11,13 @@ from typing import Any
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import read_jsonl, write_json
 from infersweep.core.repository import Repository
-from infersweep.evals.programs import Sitting, require_module, run_harness
+from infersweep.evals.programs import EvalRun, require_module, run_harness
 from infersweep.evals.relay import Relay, conversation_key
 from infersweep.evals.settings import EvalSettings
 from infersweep.evals.task_files import task_setting
 from infersweep.evals.tasks import EvalTask
-from infersweep.results.evals.folder import read_result
-from infersweep.results.evals.gate import score_names
+from infersweep.formats.eval_folder import read_eval_result
+from infersweep.formats.eval_result import score_names
 
 _HUB_SECRETS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")  # for a gated data set
 _NEVER_S = 30 * 24 * 3600  # the relay times each request; lm-eval's own limit must not end the whole run
@@ -49,7 +49,7 @@ def _count_answers(samples: Path, score_name: str, endings: Mapping[str, str]) -
     return counts
 
 
-def _keep_samples(result_file: Path, tasks: Iterable[str], run: Sitting) -> dict[str, Path]:
+def _keep_samples(result_file: Path, tasks: Iterable[str], run: EvalRun) -> dict[str, Path]:
     """Move each task's samples from beside lm-eval's result into the job's folder."""
     stamp, kept = result_file.stem.removeprefix("results_"), {}
     for task in tasks:
@@ -66,7 +66,7 @@ class LmEval:
         self._task.require_room(settings, context_length)
         self.task_name = str(task_setting(self._task.file, "task"))
 
-    def grade(self, run: Sitting) -> Graded:
+    def grade(self, run: EvalRun) -> Graded:
         relay = Relay(run.url, self._settings.timeout_s, run.key)
         with tempfile.TemporaryDirectory() as name, relay.serving() as url:
             scratch = Path(name)
@@ -79,12 +79,12 @@ class LmEval:
             run_harness("lm-eval", argv, run, run.root, env, lambda: len(relay.endings), secrets)
             if not (result_file := next((scratch / "out").rglob("results_*.json"), None)):
                 raise InfersweepError(f"lm-eval wrote no result; its log is in {run.folder}")
-            result = read_result(result_file)
+            result = read_eval_result(result_file)
             samples = _keep_samples(result_file, result["results"], run)
         answers = {task: _count_answers(samples[task], score_names(result, task)[0], relay.endings) for task in samples}
         return Graded(result, answers, dict(relay.errors.most_common(3)), samples)
 
-    def _arguments(self, run: Sitting, url: str, scratch: Path) -> dict[str, Any]:
+    def _arguments(self, run: EvalRun, url: str, scratch: Path) -> dict[str, Any]:
         """Return the arguments of lm-eval's `simple_evaluate`."""
         settings = self._settings
         model = {"model": run.model, "base_url": url, "num_concurrent": run.conc, "eos_string": "</s>"}

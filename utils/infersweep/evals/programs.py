@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from infersweep.core.api_key import users_key
 from infersweep.core.children import Child
 from infersweep.core.errors import InfersweepError
+from infersweep.core.http import users_key
 from infersweep.core.secrets import without_secrets
 
 # A site's way out may have a password in it.
@@ -20,7 +20,7 @@ _ROUTE_VARIABLES = (
 
 
 @dataclass(frozen=True)
-class Sitting:
+class EvalRun:
     """One evaluation of a deployment that is ready."""
 
     url: str
@@ -46,7 +46,7 @@ def require_module(module: str, purpose: str, install: str) -> None:
 def run_harness(
     name: str,
     argv: Sequence[str],
-    run: Sitting,
+    run: EvalRun,
     cwd: Path,
     env: Mapping[str, str],
     answered: Callable[[], int] = lambda: 0,
@@ -60,4 +60,4 @@ def run_harness(
             if not run.watch(answered()):
                 raise InfersweepError(f"{name} was stopped, because the engine is gone")
         if exit_code:
-            raise InfersweepError(f"{name} {child.obituary()}")
+            raise InfersweepError(f"{name} {child.exit_summary()}")

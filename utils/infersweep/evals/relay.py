@@ -16,8 +16,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Literal, NotRequired, TypedDict
 
-from infersweep.core.api_key import without_key
-from infersweep.core.http import fetch
+from infersweep.core.http import fetch, without_key
 from infersweep.core.secrets import redact
 from infersweep.core.stored import digest
 

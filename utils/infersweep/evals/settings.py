@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from infersweep.core.errors import UsageError
-from infersweep.core.job import LoadSettings
+from infersweep.core.load import LoadSettings
 from infersweep.core.schema import structure
 
 _PROMPT_ALLOWANCE_TOKENS = 4096

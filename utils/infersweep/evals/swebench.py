@@ -17,11 +17,11 @@ from infersweep.core.children import require_program
 from infersweep.core.errors import InfersweepError, InputError
 from infersweep.core.files import read_json, read_jsonl, write_atomic, write_json
 from infersweep.core.job import SWEBENCH
-from infersweep.core.names import flag
 from infersweep.core.repository import Repository
 from infersweep.evals.lm_eval import Graded, LmEval
-from infersweep.evals.programs import Sitting, require_module, run_harness
+from infersweep.evals.programs import EvalRun, require_module, run_harness
 from infersweep.evals.settings import EvalSettings
+from infersweep.formats.fields import flag
 
 _DATASET = "princeton-nlp/SWE-bench_Lite"
 _INSTANCES = 300
@@ -75,7 +75,7 @@ class SweBench:
         if not self._single_shot:
             require_module("swerex", "mini-swe-agent reaches Modal by swe-rex", "run `pip install 'swe-rex[modal]'`")
 
-    def grade(self, run: Sitting) -> Graded:
+    def grade(self, run: EvalRun) -> Graded:
         with tempfile.TemporaryDirectory() as name:
             scratch = Path(name)
             patches = _one_diff_each(self._single_shot, run) if self._single_shot else self._by_agent(run, scratch)
@@ -90,7 +90,7 @@ class SweBench:
         answers = {"correct": resolved, "wrong": wrong, "errored": self._instances - resolved - wrong}
         return Graded(_as_lm_eval(resolved, self._instances, run.model, report), {SWEBENCH: answers})
 
-    def _by_agent(self, run: Sitting, scratch: Path) -> _Patches:
+    def _by_agent(self, run: EvalRun, scratch: Path) -> _Patches:
         write_json(
             scratch / "engine.yaml", {"model": {"model_kwargs": {"api_base": f"{run.url}/v1", "temperature": 0}}}
         )
@@ -111,7 +111,7 @@ class SweBench:
         write_json(run.folder / "agent_preds.json", predictions)
         return _Patches({instance: entry["model_patch"] or "" for instance, entry in predictions.items()}, unanswered)
 
-    def _report(self, patches: dict[str, str], run: Sitting, scratch: Path) -> _Report:
+    def _report(self, patches: dict[str, str], run: EvalRun, scratch: Path) -> _Report:
         if not patches:
             raise InfersweepError(f"no patch was submitted; the log is in {run.folder}")
         predictions, run_id = run.folder / "predictions.jsonl", uuid.uuid4().hex[:12]
@@ -142,7 +142,7 @@ def _home_with_modal_file(scratch: Path) -> dict[str, str]:
     return {"HOME": str(home)}
 
 
-def _one_diff_each(lm_eval: LmEval, run: Sitting) -> _Patches:
+def _one_diff_each(lm_eval: LmEval, run: EvalRun) -> _Patches:
     """Ask once for each instance, and take the last diff of the answer."""
     graded, patches = lm_eval.grade(run), {}
     for _, sample in read_jsonl(graded.samples[SWEBENCH]):

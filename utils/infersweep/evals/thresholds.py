@@ -7,7 +7,7 @@ from pathlib import Path
 from infersweep.core.errors import InputError, refuse, suggestion
 from infersweep.core.repository import Repository, shipped_folder
 from infersweep.evals.task_files import task_files_in, task_setting
-from infersweep.results.evals.gate import Thresholds
+from infersweep.formats.eval_result import Thresholds
 
 
 def read_thresholds(repository: Repository, path: Path | None = None, more_tasks: Iterable[str] = ()) -> Thresholds:

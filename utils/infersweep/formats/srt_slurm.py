@@ -10,9 +10,10 @@ import yaml
 
 from infersweep.core.errors import Fault, InfersweepError, InputError, refuse, suggestion
 from infersweep.core.files import expand_path, read_text
-from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point, Role
+from infersweep.core.point import Deployment, MultiNode, Parallelism, Point, Role
 from infersweep.core.repository import Repository
 from infersweep.core.schema import secret_faults
+from infersweep.core.workloads import FixedLength
 from infersweep.core.yamlfile import Document, read_yaml
 from infersweep.engines.layers import merged, without_nulls
 from infersweep.engines.reading import builtin_engine
@@ -263,7 +264,7 @@ def _pairs(
     yield from _component_pairs(recipe, deployment, topology)
     speculates = any(name in recipe.args(role) for role in ("decode", "agg") for name in _SPECULATION)
     yield "speculation", speculates, deployment.spec_decoding != "none"
-    if isinstance(point.workload, FixedLength) and point.kind is Kind.THROUGHPUT:
+    if isinstance(point.workload, FixedLength) and not point.is_eval:
         yield "the benchmark", recipe.section("benchmark").get("type"), "sa-bench"
         yield "isl", recipe.section("benchmark").get("isl"), point.workload.isl
         yield "osl", recipe.section("benchmark").get("osl"), point.workload.osl

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from cattrs import BaseValidationError, transform_error
 
 from infersweep.core.stored import from_plain
-from infersweep.github.client import Client, GitHubError
+from infersweep.github.client import GitHubError, RestClient
 
 T = TypeVar("T")
 
@@ -163,12 +163,12 @@ def pull_of_event(event: Mapping[str, Any], repo: str) -> Pull:
 
 @dataclass(frozen=True)
 class GitHub:
-    client: Client
+    client: RestClient
     repo: str  # owner/name
 
-    def briefly(self) -> "GitHub":
+    def with_short_retries(self) -> "GitHub":
         """For calls that a sweep can do without: they wait out neither an outage nor a rate limit."""
-        return replace(self, client=self.client.brief())
+        return replace(self, client=self.client.with_short_retries())
 
     def _call(self, method: str, path: str, body: Any = None) -> Any:
         return self.client.call(method, f"repos/{self.repo}/{path}", body)

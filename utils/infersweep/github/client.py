@@ -83,7 +83,7 @@ def _json(reply: requests.Response) -> Any:
         raise GitHubError(f"the reply from {reply.url} is not JSON; is GITHUB_API_URL right?") from None
 
 
-class Client:
+class RestClient:
     """Sends requests to paths under `api_url`."""
 
     def __init__(self, api_url: str, token: str | None, sleep: Callable[[float], None] = time.sleep) -> None:
@@ -91,6 +91,7 @@ class Client:
         self._token = token
         self._sleep = sleep
         self._retries = _LONG_RETRIES
+        self._is_down = False  # the last request used up its tries, so the next gets only one
         self._session = requests.Session()
         self._session.headers.update(
             {
@@ -100,9 +101,9 @@ class Client:
             }
         )
 
-    def brief(self) -> "Client":
+    def with_short_retries(self) -> "RestClient":
         """Return a client that gives up within seconds."""
-        client = Client(self.api_url, self._token, self._sleep)
+        client = RestClient(self.api_url, self._token, self._sleep)
         client._retries = _SHORT_RETRIES
         return client
 
@@ -149,7 +150,8 @@ class Client:
         parts = urlsplit(url)
         what = f"{method} {parts.path}"  # a storage address carries its signature in the query
         auth = _bearer(self._token if signed and parts[:2] == urlsplit(self.api_url)[:2] else None)
-        tries = self._retries.tries
+        tries = 1 if self._is_down else self._retries.tries
+        self._is_down = False
         for tried in range(tries):
             wait_s = None if method == "POST" else 2.0**tried
             try:
@@ -165,6 +167,7 @@ class Client:
                 raise failure
             if tried < tries - 1:
                 self._pause(wait_s, str(failure))
+        self._is_down = failure.status in (None, *_TRANSIENT_STATUSES)
         raise failure
 
     def _pause(self, seconds: float, why: str) -> None:

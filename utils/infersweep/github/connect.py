@@ -7,10 +7,10 @@ from pathlib import Path
 
 from infersweep.core.children import run
 from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.core.git import Git
 from infersweep.github import actions
 from infersweep.github.api import GitHub
-from infersweep.github.client import Client
-from infersweep.github.git import git_or_none
+from infersweep.github.client import RestClient
 
 _REPO = r"(?!\.+/)[\w.-]+/(?!\.+$)[\w.-]+?"
 _REMOTE = re.compile(rf"(?:\w+://)?(?:[^/]*@)?[\w.-]+(?::\d+)?[:/](?P<repo>{_REPO})(?:\.git)?/?")
@@ -34,7 +34,7 @@ def _checked_repo(repo: str) -> str:
 def _repo_here() -> str:
     if named := os.environ.get("GH_REPO") or os.environ.get("GITHUB_REPOSITORY"):
         return named
-    if found := _REMOTE.fullmatch(git_or_none(Path(), "config", "remote.origin.url") or ""):
+    if found := _REMOTE.fullmatch(Git(Path()).try_run("config", "remote.origin.url") or ""):
         return found["repo"]
     raise UsageError("this folder has no `origin` on GitHub; give --repo owner/name")
 
@@ -52,10 +52,10 @@ def _token() -> str:
 
 def connect(repo: str | None = None, token: str | None = None) -> GitHub:
     repo = _checked_repo(repo or _repo_here())
-    return GitHub(Client(_api_url(), token or _token()), repo)
+    return GitHub(RestClient(_api_url(), token or _token()), repo)
 
 
 def connect_workflow() -> GitHub:
     """With the step's token, never a login that the runner happens to have. Without one, calls fail one by one."""
     token = os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN")
-    return GitHub(Client(_api_url(), token), actions.variable("GITHUB_REPOSITORY"))
+    return GitHub(RestClient(_api_url(), token), actions.variable("GITHUB_REPOSITORY"))

@@ -9,12 +9,11 @@ from itertools import islice
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.core.git import Git
 from infersweep.core.messages import say, warn
 from infersweep.github.actions import DISPATCH_WORKFLOW
 from infersweep.github.api import Dispatched, GitHub, Run
-from infersweep.github.git import git_or_none
-from infersweep.github.inputs import Inputs
-from infersweep.plan.git import Git
+from infersweep.github.inputs import DispatchInputs
 
 _APPEAR_S = 120
 _LONGEST_POLL_S = 60
@@ -32,16 +31,16 @@ def polls(timeout_s: float = float("inf")) -> Iterator[None]:
 
 def pushed_branch(root: Path) -> str:
     """The branch that is checked out, with a warning where GitHub would not run what was just validated."""
-    if not (branch := git_or_none(root, "branch", "--show-current")):
+    if not (branch := Git(root).try_run("branch", "--show-current")):
         raise UsageError("no branch is checked out here; give --branch")
     if Git(root).find(f"origin/{branch}") != Git(root).find("HEAD"):
         warn(f"{branch} differs from origin/{branch}, and GitHub runs what was pushed")
-    elif git_or_none(root, "status", "--porcelain", "--untracked-files=no"):
+    elif Git(root).try_run("status", "--porcelain", "--untracked-files=no"):
         warn("there are uncommitted changes, and GitHub runs what was pushed")
     return branch
 
 
-def start(github: GitHub, branch: str, inputs: Inputs) -> Dispatched:
+def start(github: GitHub, branch: str, inputs: DispatchInputs) -> Dispatched:
     """An older server does not say which run it started. The title's tag finds it; the newest may be another's."""
     tag = f"[{secrets.token_hex(4)}]"
     titled = replace(inputs, test_name=f"{tag} {inputs.test_name or inputs.generate_cli_command}".strip())

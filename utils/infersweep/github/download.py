@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError, UsageError, suggestion
-from infersweep.core.names import CHANGELOG_ARTIFACT, EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT, RUN_STATS_ARTIFACT, safe_name
+from infersweep.core.names import safe_name
+from infersweep.formats.artifacts import CHANGELOG_ARTIFACT, EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT, RUN_STATS_ARTIFACT
 from infersweep.github.api import Artifact, GitHub
 from infersweep.github.archives import fetch
 from infersweep.github.manifest import RUN_ARTIFACT

@@ -7,7 +7,7 @@ from infersweep.core.messages import say
 from infersweep.github import actions
 from infersweep.github.api import GitHub, Pull, pull_of_event
 from infersweep.github.comment import update_comment
-from infersweep.github.inputs import Inputs
+from infersweep.github.inputs import DispatchInputs
 from infersweep.plan.labels import PRIMARY, Mode, mode_of, primary_labels
 
 _AGAIN = "take the label off and put it back"
@@ -28,9 +28,9 @@ def _objection(github: GitHub, pull: Pull, labelled: Pull, label: str, login: st
     return None
 
 
-def _inputs(pull: Pull) -> Inputs:
+def _inputs(pull: Pull) -> DispatchInputs:
     mode = mode_of(pull.label_names) or Mode()
-    return Inputs(
+    return DispatchInputs(
         ref=pull.merge_commit_sha or "",
         test_name=f"External PR #{pull.number} @ {pull.head.sha[:12]}",
         changelog_base_ref=pull.base.sha,
@@ -57,4 +57,4 @@ def approve_fork(github: GitHub) -> None:
     link = f"[The sweep]({started.html_url})" if started else "The sweep"
     text = f"{link} of `{pull.head.sha[:12]}` has started. To approve a later push, {_AGAIN}."
     say(text)
-    update_comment(github.briefly(), pull.number, text)
+    update_comment(github.with_short_retries(), pull.number, text)

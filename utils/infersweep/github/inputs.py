@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core.errors import InfersweepError, UsageError, suggestion
-from infersweep.core.names import flag
+from infersweep.core.git import Git
 from infersweep.core.repository import Repository
 from infersweep.engines.recipes import Recipe
 from infersweep.evals.settings import parse_limit
+from infersweep.formats.fields import flag
+from infersweep.formats.matrix_row import MatrixRow
 from infersweep.plan.delta import plan_delta
-from infersweep.plan.git import Git
 from infersweep.plan.labels import Mode
 from infersweep.plan.matrix import expand
-from infersweep.plan.rows import Expanded
 from infersweep.plan.selection import Selection
 
 SelectionParser = Callable[[Sequence[str]], Selection]
@@ -43,7 +43,7 @@ def _in_a_fresh_clone(root: Path, ref: str) -> str:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class DispatchInputs:
     generate_cli_command: str = ""
     test_name: str = ""
     ref: str = ""
@@ -76,7 +76,7 @@ class Inputs:
             raise UsageError("nothing to run: give full-sweep ... or test-config ..., or both changelog refs")
 
     @classmethod
-    def received(cls, inputs: Mapping[str, Any]) -> "Inputs":
+    def received(cls, inputs: Mapping[str, Any]) -> "DispatchInputs":
         """From the workflow's `inputs`, where a boolean may come as text."""
         defaults = {field.name.replace("_", "-"): field.default for field in fields(cls)}
         values: dict[str, Any] = {}
@@ -120,7 +120,7 @@ class Inputs:
             evals["limit"] = parse_limit(self.eval_limit)
         return [Recipe.of({"evals": evals}, "the dispatch's inputs")] if evals else []
 
-    def rows(self, repository: Repository, parse: SelectionParser) -> list[Expanded]:
+    def rows(self, repository: Repository, parse: SelectionParser) -> list[MatrixRow]:
         """No shell sees the command, so a pattern such as *-b200-* stays as it was typed."""
         if self.changelog_base_ref:
             base = _in_a_fresh_clone(repository.root, self.changelog_base_ref)

@@ -17,7 +17,6 @@ UPLOAD = WORK / "upload"
 PLAN_ARTIFACT = "sweep-plan"
 RUN_ARTIFACT = "sweep-run"
 MEASURED_PREFIX = "measured_"
-CHANGELOG_METADATA_FILE = "changelog_metadata.json"
 _MANIFEST_FILE = "sweep.json"
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Job
 from infersweep.core.messages import warn
-from infersweep.core.point import NAMED_LENGTHS, Agentic, Kind, MultiNode
-from infersweep.launch.script_env import needs_modal
+from infersweep.core.workloads import NAMED_LENGTHS, REPLAY
+from infersweep.formats.script_env import needs_modal
 
 MATRICES = 16  # m1 to m16
 _JOBS_A_MATRIX = 256
@@ -17,15 +17,15 @@ _OUTPUT_CHARACTERS = 499_000  # a job's outputs hold 1 MB, counted as UTF-16
 _NO_CANARY = {"id": "", "runner": "ubuntu-latest", "minutes": 5}
 
 
-def _family(job: Job) -> tuple[bool, Kind, str]:
+def _family(job: Job) -> tuple[bool, str, str]:
     """InferenceX's ten matrices, and two more for other sequence lengths. Fail-fast stays inside one."""
     workload = job.first.workload
-    own_matrix = isinstance(workload, Agentic) or (job.kind is not Kind.EVAL and str(workload) in NAMED_LENGTHS)
-    return isinstance(job.deployment.topology, MultiNode), job.kind, str(workload) if own_matrix else ""
+    own_matrix = str(workload) == REPLAY or (not job.is_eval and str(workload) in NAMED_LENGTHS)
+    return job.deployment.topology.multi_node, job.first.kind, str(workload) if own_matrix else ""
 
 
 def _leg(job: Job) -> dict[str, Any]:
-    extra = {"extra": "evals"} if job.kind is Kind.EVAL else {}
+    extra = {"extra": "evals"} if job.is_eval else {}
     modal = {"modal": True} if needs_modal(job) else {}
     return {"id": job.id, "runner": job.first.runner, "minutes": job.time_limit_min, **extra, **modal}
 

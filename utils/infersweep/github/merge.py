@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
+from infersweep.core.git import Git
 from infersweep.core.messages import say
 from infersweep.github import actions
 from infersweep.github.api import Check, GitHub, Pull
 from infersweep.github.approval import COMMAND, find_approval, find_source
 from infersweep.github.dispatch import polls
-from infersweep.github.git import git
 from infersweep.plan.changelog import CHANGELOG_FILE, PullRequest
 from infersweep.plan.changelog_edits import canonicalize, resolve_conflict
 from infersweep.plan.labels import SKIP_MARK, mode_of
@@ -22,7 +22,7 @@ _PASSED = ("success", "skipped", "neutral")
 
 
 def _require_mergeable(root: Path, pull: Pull) -> None:
-    if git(root, "status", "--porcelain", "--untracked-files=no"):
+    if Git(root).run("status", "--porcelain", "--untracked-files=no"):
         raise InfersweepError("the work tree has uncommitted changes, which the merge would leave out; commit them")
     if pull.state != "open" or pull.draft or pull.from_fork:
         raise InfersweepError(f"#{pull.number} must be open, ready for review and from a branch of this repository")
@@ -37,30 +37,30 @@ def _require_mergeable(root: Path, pull: Pull) -> None:
 def _work_tree(root: Path, pull: Pull, folder: Path) -> Iterator[Path]:
     """The pull request's head in a tree of its own: however the merge ends, the user's checkout is as it was."""
     branches = (f"+refs/heads/{name}:refs/remotes/origin/{name}" for name in (pull.base.ref, pull.head.ref))
-    git(root, "fetch", "origin", *branches)
-    git(root, "worktree", "add", "--detach", str(folder), pull.head.sha)
+    Git(root).run("fetch", "origin", *branches)
+    Git(root).run("worktree", "add", "--detach", str(folder), pull.head.sha)
     try:
         yield folder
     finally:
-        git(root, "worktree", "remove", "--force", str(folder))
+        Git(root).run("worktree", "remove", "--force", str(folder))
 
 
 def _push_merge_of_base(tree: Path, pull: Pull, link: PullRequest) -> str:
     """Always a new commit, so that the checks run afresh; its message keeps it from starting a sweep."""
     base = f"origin/{pull.base.ref}"
     try:
-        git(tree, "merge", "--no-commit", "--no-ff", base)
+        Git(tree).run("merge", "--no-commit", "--no-ff", base)
     except InfersweepError:
-        if not (conflicts := git(tree, "diff", "--name-only", "--diff-filter=U").splitlines()):
+        if not (conflicts := Git(tree).run("diff", "--name-only", "--diff-filter=U").splitlines()):
             raise
         if conflicts != [_CHANGELOG]:
             raise InfersweepError(f"{base} conflicts in {', '.join(conflicts)}; merge it by hand first") from None
         resolve_conflict(tree, link)
     canonicalize(tree, base, link)
-    git(tree, "add", _CHANGELOG)
-    git(tree, "commit", "--allow-empty", "-m", f"Prepare #{pull.number} for merging {SKIP_MARK}")
-    git(tree, "push", "origin", f"HEAD:refs/heads/{pull.head.ref}")
-    return git(tree, "rev-parse", "HEAD")
+    Git(tree).run("add", _CHANGELOG)
+    Git(tree).run("commit", "--allow-empty", "-m", f"Prepare #{pull.number} for merging {SKIP_MARK}")
+    Git(tree).run("push", "origin", f"HEAD:refs/heads/{pull.head.ref}")
+    return Git(tree).run("rev-parse", "HEAD")
 
 
 def _unfinished(checks: list[Check]) -> list[str]:

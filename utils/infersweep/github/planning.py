@@ -6,30 +6,28 @@ from decimal import Decimal
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import write_json
+from infersweep.core.git import Git
 from infersweep.core.job import Plan
 from infersweep.core.messages import say, warn
-from infersweep.core.names import flag
 from infersweep.core.repository import Repository
+from infersweep.formats.artifacts import CHANGELOG_METADATA_FILE
+from infersweep.formats.fields import flag
+from infersweep.formats.matrix_row import MatrixRow, points_of
+from infersweep.formats.run_stats import read_clusters
 from infersweep.github import actions, summary
 from infersweep.github.api import GitHub, Pull, pull_of_event, typed
 from infersweep.github.approval import find_approval, runs_of
 from infersweep.github.comment import update_comment
-from infersweep.github.git import git_or_none
-from infersweep.github.inputs import Inputs, SelectionParser
-from infersweep.github.manifest import CHANGELOG_METADATA_FILE, MEASURED, PLANNED, Manifest
+from infersweep.github.inputs import DispatchInputs, SelectionParser
+from infersweep.github.manifest import MEASURED, PLANNED, Manifest
 from infersweep.github.matrices import matrices_of
 from infersweep.github.reuse import reuse_on_merge
-from infersweep.plan.canary import choose_canary
 from infersweep.plan.changelog import PullRequest
 from infersweep.plan.delta import Delta, plan_delta
 from infersweep.plan.gate import check_changelog
-from infersweep.plan.git import Git
-from infersweep.plan.jobs import plan_jobs
-from infersweep.plan.labels import Decision, Event, Mode, decide
-from infersweep.plan.points import points_of
+from infersweep.plan.jobs import choose_canary, plan_jobs
+from infersweep.plan.labels import Event, Mode, SweepDecision, decide
 from infersweep.plan.priority import Queue, read_policy
-from infersweep.plan.rows import Expanded
-from infersweep.results.run_stats import read_clusters
 from infersweep.results.store import RunFolder
 
 _HERE = Repository()
@@ -41,7 +39,7 @@ class _Push:
     after: str
 
 
-def _by_priority(rows: Sequence[Expanded], event: str, labels: Sequence[str]) -> Sequence[Expanded]:
+def _by_priority(rows: Sequence[MatrixRow], event: str, labels: Sequence[str]) -> Sequence[MatrixRow]:
     """GitHub queues a matrix's jobs in the order in which they are listed."""
     if not _HERE.priority_file.exists():
         return rows
@@ -56,7 +54,7 @@ def _plan_of_delta(delta: Delta, mode: Mode, event: str, labels: Sequence[str] =
     return Plan(plan_jobs(points, _HERE, canary=canary))
 
 
-def plan_of_inputs(inputs: Inputs, parse: SelectionParser) -> Plan:
+def plan_of_inputs(inputs: DispatchInputs, parse: SelectionParser) -> Plan:
     rows = _by_priority(inputs.rows(_HERE, parse), "workflow_dispatch", inputs.labels)
     points = points_of(rows, duration_s=inputs.duration_s, agentx_fast=inputs.agentx_fast)
     return Plan(plan_jobs(points, _HERE, extra_recipes=inputs.recipes))
@@ -82,7 +80,7 @@ def _tell(markdown: str) -> None:
     actions.add_summary(markdown)
 
 
-def plan_dispatch(inputs: Inputs, parse: SelectionParser) -> None:
+def plan_dispatch(inputs: DispatchInputs, parse: SelectionParser) -> None:
     for name in inputs.unread:
         warn(f"{name} is ignored: changelog refs replace the command, and a command takes its own flags")
     manifest = _manifest("dispatch", inputs.mode)
@@ -106,7 +104,7 @@ def plan_push(github: GitHub) -> None:
     _hand_over(plan, replace(_manifest("push", Mode()), reuse=reuse))
 
 
-def _decision(github: GitHub, pull: Pull) -> Decision:
+def _decision(github: GitHub, pull: Pull) -> SweepDecision:
     payload, approved = actions.event(), False
     if payload.get("action") == "synchronize":
         with actions.optional("look for a reuse comment"):
@@ -118,7 +116,7 @@ def _decision(github: GitHub, pull: Pull) -> Decision:
         labels=frozenset(pull.label_names),
         draft=pull.draft,
         fork=pull.from_fork,
-        head_message=git_or_none(_HERE.root, "log", "-1", "--format=%B", pull.head.sha) or "",
+        head_message=Git(_HERE.root).try_run("log", "-1", "--format=%B", pull.head.sha) or "",
         reuse_approved=approved,
     )
     return decide(event)
@@ -148,7 +146,7 @@ def _with_present_labels(github: GitHub, pull: Pull) -> Pull:
 
 
 def plan_pull_request(github: GitHub) -> None:
-    github, pull = github.briefly(), pull_of_event(actions.event(), github.repo)
+    github, pull = github.with_short_retries(), pull_of_event(actions.event(), github.repo)
     if actions.event().get("action") in ("labeled", "unlabeled"):
         pull = _with_present_labels(github, pull)
     decision = _decision(github, pull)

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.messages import count, say
-from infersweep.core.names import EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT
-from infersweep.core.point import Kind
+from infersweep.formats.artifacts import EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT
+from infersweep.formats.point_fields import is_replay
 from infersweep.github import actions
 from infersweep.github.api import GitHub, Run
 from infersweep.github.archives import fetch
 from infersweep.github.connect import connect
 from infersweep.github.manifest import PLAN_ARTIFACT, RUN_ARTIFACT, Manifest, Reuse
-from infersweep.results.reading.sources import load
+from infersweep.results.loading import load
 from infersweep.results.store import RunFolder
 
 
@@ -48,10 +48,12 @@ def _event(github: GitHub, merge: Run, source_run_id: int | None, folder: RunFol
         raise InfersweepError(f"run {merge.id} holds no valid result, so nothing is published")
     source = _source(github, merge, Manifest.load(folder.path).reuse, source_run_id)
     payload = {"source-run-id": str(source), "merge-run-id": str(merge.id)}
-    agentic = {planned.fingerprint for planned in folder.plan().points if planned.point.kind is Kind.AGENTIC}
+    agentic = {planned.fingerprint for planned in folder.plan().points if is_replay(planned.point)}
     if not agentic:
         return "ingest-results", payload
-    if lacking := agentic - {record.fingerprint for record in (load(folder.rows_file).records if held[0] else ())}:
+    if lacking := agentic - {
+        each.provenance.fingerprint for each in (load(folder.rows_file).summaries if held[0] else ())
+    }:
         raise InfersweepError(f"run {merge.id} lacks {count(len(lacking), 'agentic point')}; re-run its failed jobs")
     return "ingest-agentic-results", payload | {"database-target": "production"}
 

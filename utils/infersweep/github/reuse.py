@@ -14,7 +14,7 @@ from infersweep.github.api import GitHub, Pull
 from infersweep.github.approval import COMMAND, find_approval, find_source
 from infersweep.github.archives import fetch
 from infersweep.github.manifest import Reuse, SourceRun
-from infersweep.results.aggregate import is_reusable
+from infersweep.results.reuse import why_not_reusable
 from infersweep.results.store import RunFolder
 
 
@@ -27,14 +27,10 @@ def _merged_pull(github: GitHub, sha: str) -> Pull:
     return pulls[0]
 
 
-def _objection(planned: PlannedPoint, result: Result | None) -> str | None:
+def _objection(planned: PlannedPoint, result: Result | None) -> str:
     if result is None:
         return "the source run has no result with the same fingerprint (new or changed since, or never finished)"
-    if not (planned.reusable and result.planned.reusable):
-        return "the fingerprint could not cover every file that the launch uses"
-    if not result.valid:
-        return "the source run's result is invalid"
-    return None if is_reusable(result) else "the source run's replay was fast or short"
+    return "; ".join(why_not_reusable(result, planned, across_runs=True))
 
 
 def _take(source: SourceRun, offered: Mapping[tuple[str, int], Result], plan: Plan) -> tuple[Reuse, list[Result]]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from infersweep.core.job import Job, Plan
 from infersweep.core.messages import count
-from infersweep.core.point import Kind
 from infersweep.github import actions
 from infersweep.github.manifest import Manifest, Reuse
 from infersweep.report.document import Block, Grid, Heading, Items, as_markdown, figure, shortened
@@ -33,7 +32,7 @@ def _configs(jobs: Sequence[Job]) -> list[Block]:
     boots = Counter((job.first.config_key, job.first.runner) for job in jobs)
     points, evals = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for point in (planned.point for job in jobs for planned in job.points):
-        (evals if point.kind is Kind.EVAL else points)[point.config_key, point.runner] += 1
+        (evals if point.is_eval else points)[point.config_key, point.runner] += 1
     configs = dict.fromkeys([*boots, *points, *evals])
     rows = [[*config, str(boots[config]), str(points[config]), str(evals[config])] for config in configs]
     more = [f"and {count(len(rows) - _MOST_CONFIGS, 'more config')}"] if len(rows) > _MOST_CONFIGS else []

@@ -6,27 +6,29 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from infersweep.core.children import Child
 from infersweep.core.errors import InfersweepError
+from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
 from infersweep.core.launch import Launch
 from infersweep.core.repository import Repository
 from infersweep.core.result import Environment, Reason
 from infersweep.engines.failures import FailureCause, causes_of
+from infersweep.formats.power_logs import NodeLog
 from infersweep.launch.fleet import Fleet
-from infersweep.launch.labels import Found
+from infersweep.launch.labels import FoundLabels
 
 
 class Cancelled(BaseException):
-    """`Site.cancel` was set. Like KeyboardInterrupt, it passes `except Exception` and runs every `finally`."""
+    """`BootContext.cancel` was set. Like KeyboardInterrupt, it passes `except Exception` and runs every `finally`."""
 
 
 @dataclass(frozen=True)
-class Site:
+class BootContext:
     """What the executor gives a launcher for one boot."""
 
     folder: Path  # absolute, and the job's own; logs and telemetry go here
@@ -51,7 +53,7 @@ class Site:
         """Wait for a step of a boot, and return its output. One that fails or is late refuses the job."""
         with child:
             if self.wait_for(child, timeout_s) != 0:
-                raise InfersweepError(f"{what} {child.obituary()}")
+                raise InfersweepError(f"{what} {child.exit_summary()}")
         return child.output()
 
     @contextmanager
@@ -67,27 +69,13 @@ class Site:
             yield
 
 
-@dataclass(frozen=True)
-class NodeTelemetry:
-    """The file that `python -m infersweep.gpu.sampler` is writing for the job's GPUs on one node."""
-
-    host: str
-    path: Path
-    role: str = "agg"  # or "prefill" or "decode"; a node that serves both has a sampler for each
-
-
-@dataclass(frozen=True)
-class Telemetry:
-    nodes: tuple[NodeTelemetry, ...] = ()
-
-
 class Running(ABC):
     """A deployment that was started."""
 
     url: str = ""  # where requests go, such as http://127.0.0.1:8888; known once it is ready
     worker_url: str | None = None  # of the one worker behind a router
     api_key: str | None = ""  # the job's own, or "" for none; None is the user's, for the user's server
-    telemetry: Telemetry = Telemetry()
+    telemetry: Sequence[NodeLog] = ()
 
     @property
     def engine_url(self) -> str:
@@ -121,7 +109,7 @@ class Launcher(ABC):
         """
 
     @abstractmethod
-    def boot(self, job: Job, context: Site) -> AbstractContextManager[Running]:
+    def boot(self, job: Job, context: BootContext) -> AbstractContextManager[Running]:
         """Start the servers without waiting for them. Leaving the block stops all that was started.
 
         What is known to be wrong beforehand (a busy GPU, a missing image) raises InfersweepError.
@@ -130,9 +118,9 @@ class Launcher(ABC):
     def survey(self, job: Job, cancel: threading.Event) -> None:  # noqa: B027 (most have nothing to wait for)
         """Learn, without a boot, what can be known of the nodes only after a wait in a queue."""
 
-    def found(self, job: Job, gpus: tuple[str, ...] | None = None) -> Found:
+    def found(self, job: Job, gpus: tuple[str, ...] | None = None) -> FoundLabels:
         """Return what is known of the GPUs and the model that the job would meet. `gpus` is as a boot's."""
-        return Found()
+        return FoundLabels()
 
     def launch_for(self, job: Job) -> Launch | None:
         """Return the job's own launch, unless this launcher starts the servers from another description."""
@@ -154,7 +142,7 @@ def launch_of(job: Job) -> Launch:
 
 
 @dataclass(frozen=True)
-class Delegate:
+class ExternalLauncher:
     """A fleet whose own program both launches a job and measures it. The sweep reads the files that it leaves."""
 
     fleet: Any  # of the kind that it names
@@ -162,3 +150,11 @@ class Delegate:
 
     def environment(self, job: Job) -> Environment:
         return Environment(fleet=self.fleet.name)
+
+
+def launch_here(job: Job, endpoint: str | None) -> Launch | None:
+    """Fill in a job's launch for this machine. Of an endpoint we know only how to talk to it."""
+    launch, what = job.launch, job.deployment
+    if endpoint:
+        return replace(launch or Launch(what.framework, what.image, what.model, ()), servers=(), context_length=None)
+    return launch and replace(launch, servers=tuple(s.filled({"CACHE": str(cache_dir())}) for s in launch.servers))

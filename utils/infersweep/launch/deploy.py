@@ -4,26 +4,109 @@ import secrets
 import signal
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 from pathlib import Path
 from typing import Protocol
 
-from infersweep.core.children import Child
+from infersweep.core.children import Child, wait_until
 from infersweep.core.files import write_atomic
+from infersweep.core.http import HttpResponse, fetch
 from infersweep.core.launch import Launch
 from infersweep.core.names import safe_name
 from infersweep.core.result import Reason
 from infersweep.core.secrets import remember
 from infersweep.engines.failures import WORKER_DIED, failure_reason, find_cause
+from infersweep.formats.power_logs import NodeLog
 from infersweep.gpu.telemetry import is_sampling
 from infersweep.launch.artifacts import pack_logs
-from infersweep.launch.base import NodeTelemetry, Running, Site, Telemetry
-from infersweep.launch.health import HealthCheck, internal_roles
+from infersweep.launch.base import BootContext, Running
 from infersweep.launch.layout import Node, PlacedServer, Placement, place
 from infersweep.launch.node import LOOPBACK
+
+_RANKS_TIMEOUT_S = 10
+# Dynamo names a decode worker's component after its engine. Others, such as a router, have a `generate` endpoint too.
+_DYNAMO_ROLES = {"prefill": "prefill", "decode": "decode", "backend": "decode", "tensorrt_llm": "decode"}
+_OTHER_SHAPE = (LookupError, TypeError, AttributeError)  # of an answer, as from a router that is still starting
+
+
+def ask(url: str, api_key: str = "") -> HttpResponse:
+    return fetch(url, api_key=api_key)
+
+
+def internal_roles(launch: Launch) -> set[str]:
+    """Return the roles to which we send no request, neither for their health nor for their metrics."""
+    behind_dynamo = launch.workers if launch.registry == "dynamo" else []
+    return {server.role for server in launch.servers if server.service or server in behind_dynamo}
+
+
+@dataclass(frozen=True)
+class HealthCheck:
+    launch: Launch
+    frontend: PlacedServer  # takes the requests
+    workers: Sequence[PlacedServer]  # behind it
+    api_key: str = field(default="", repr=False)
+
+    def not_ready(self) -> str | None:
+        """Say what the deployment still lacks; None once it serves."""
+        if self.launch.registry == "dynamo":
+            return self._missing_workers(self._dynamo_workers()) or self._missing_model()
+        if self.launch.registry == "sglang-router":  # it was told its workers, and may count one that is still loading
+            return self._missing_workers(self._router_workers()) or self._unhealthy(self.workers)
+        return self._unhealthy([*self.workers, self.frontend])
+
+    def unseen_ranks(self) -> Reason | None:
+        """Refuse a router that takes a worker for one rank: it would spread each session over all their caches."""
+        if self.launch.ranks_per_worker == 1:
+            return None
+        wanted = self.launch.ranks_per_worker * len(self.workers)
+        if wait_until(lambda: self._router_workers().total() >= wanted, _RANKS_TIMEOUT_S):
+            return None
+        listed = self._router_workers().total()
+        seen = f"the router knows {listed} of {wanted} DP ranks, so it cannot keep a session on one"
+        return Reason("launch_refused", f"{seen}; use an image whose router and engine agree, or remove `router`")
+
+    def _get(self, server: PlacedServer, path: str) -> HttpResponse:
+        return fetch(server.url + path, api_key=self.api_key)
+
+    def _unhealthy(self, servers: Sequence[PlacedServer]) -> str | None:
+        for server in servers:
+            if (response := self._get(server, self.launch.health_path)).status != HTTPStatus.OK:
+                return f"{server.url}{self.launch.health_path} gives {response}"
+        return None
+
+    def _dynamo_workers(self) -> Counter[str]:
+        with suppress(*_OTHER_SHAPE):
+            instances = self._get(self.frontend, "/health").json()["instances"]
+            components = (each.get("component") for each in instances if each.get("endpoint") == "generate")
+            return Counter(_DYNAMO_ROLES[component] for component in components if component in _DYNAMO_ROLES)
+        return Counter()
+
+    def _router_workers(self) -> Counter[str]:
+        with suppress(*_OTHER_SHAPE, ValueError):
+            stats = Counter(self._get(self.frontend, "/workers").json()["stats"])
+            decode = int(stats["decode_count"] + stats["regular_count"])
+            return Counter(prefill=int(stats["prefill_count"]), decode=decode)
+        return Counter()
+
+    def _missing_workers(self, listed: Counter[str]) -> str | None:
+        """Compare a router's workers with the plan's. One that serves whole requests counts as a decode worker."""
+        planned = Counter("prefill" if worker.server.role == "prefill" else "decode" for worker in self.workers)
+        counts = (f"{listed[role]} of {wanted} {role}" for role, wanted in planned.items())
+        return None if listed >= planned else f"the router has {' and '.join(counts)} workers"
+
+    def _missing_model(self) -> str | None:
+        """Ask for the model, since Dynamo lists a worker some time before it has loaded the tokenizer."""
+        if (response := self._get(self.frontend, "/v1/models")).status == HTTPStatus.NOT_FOUND:
+            return None  # a frontend without this route has no more to tell
+        with suppress(*_OTHER_SHAPE):
+            if any(model["id"] == self.launch.served_model for model in response.json()["data"]):
+                return None
+        return f"the router does not serve {self.launch.served_model}"
+
 
 _SAMPLER_START_S = 60
 Started = Sequence[tuple[PlacedServer, Child]]
@@ -106,7 +189,12 @@ class Servers(Running):
     """The processes of one deployment, whichever launcher's nodes they run on. `stack` stops them."""
 
     def __init__(
-        self, launch: Launch, processes: Sequence[PlacedServer], nodes: NodeGroup, context: Site, stack: ExitStack
+        self,
+        launch: Launch,
+        processes: Sequence[PlacedServer],
+        nodes: NodeGroup,
+        context: BootContext,
+        stack: ExitStack,
     ) -> None:
         self._launch, self._processes, self._nodes = launch, processes, nodes
         self._context, self._stack = context, stack
@@ -119,7 +207,7 @@ class Servers(Running):
         self.api_key: str = _new_key(processes)
         self._health = HealthCheck(launch, self._frontend, workers, self.api_key)
         self._children: dict[str, Child] = {}  # by name
-        self._samplers: dict[NodeTelemetry, Child] = {}
+        self._samplers: dict[NodeLog, Child] = {}
         self._sampling_deadline = 0.0
         self._failure: Reason | None = None
         self._clean_bytes: dict[Path, int] = {}  # how much of each log is known to hold no fatal error
@@ -132,7 +220,7 @@ class Servers(Running):
             self._failure = self._wait(self._deaf_service, self._services[-1])
         if not self._failure:
             self._start([each for each in self._processes if not each.server.service])
-            self.telemetry = Telemetry(tuple(self._samplers))
+            self.telemetry = tuple(self._samplers)
             self._sampling_deadline = time.monotonic() + _SAMPLER_START_S
 
     def ask_all_to_stop(self) -> None:
@@ -175,7 +263,7 @@ class Servers(Running):
             stem = safe_name(f"gpu_metrics_{host}_{role}") if len(groups) > 1 else "gpu_metrics"
             out = folder / f"{stem}.csv"
             if sampler := self._nodes.start_sampler(node, gpus, out, folder / "sampler.log"):
-                self._samplers[NodeTelemetry(host, out, role)] = self._stack.enter_context(sampler)
+                self._samplers[NodeLog(host, out, role)] = self._stack.enter_context(sampler)
 
     def _start(self, processes: Sequence[PlacedServer]) -> None:
         for process in processes:
@@ -232,11 +320,15 @@ class Servers(Running):
     def _reason(self, code: str, seen: str, child: Child) -> Reason:
         """Explain a child's state. The cause may be in the log of another server, which this one depended on."""
         logs = self._logs(first=[child])
-        return failure_reason(code, self._context.causes, logs, f"{seen} {child.state()}", f"{seen} {child.obituary()}")
+        return failure_reason(
+            code, self._context.causes, logs, f"{seen} {child.state()}", f"{seen} {child.exit_summary()}"
+        )
 
 
 @contextmanager
-def deploy(launch: Launch, placements: Sequence[Placement], nodes: NodeGroup, context: Site) -> Iterator[Running]:
+def deploy(
+    launch: Launch, placements: Sequence[Placement], nodes: NodeGroup, context: BootContext
+) -> Iterator[Running]:
     """Start a launch's servers on these nodes. Leaving the block stops them."""
     processes = place(placements, nodes.nodes, context.folder / "launch", internal_roles(launch))
     with ExitStack() as stack:

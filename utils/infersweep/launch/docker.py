@@ -21,7 +21,7 @@ from infersweep.core.launch import Launch
 from infersweep.core.leases import leased, unique_name
 from infersweep.core.messages import count, say
 from infersweep.core.repository import Repository
-from infersweep.launch.base import Running, Site, launch_of
+from infersweep.launch.base import BootContext, Running, launch_of
 from infersweep.launch.deploy import Started, deploy
 from infersweep.launch.fleet import Mount, Prerequisite, docker_name, split_secrets
 from infersweep.launch.host import HostFleet, HostLauncher, LocalNode
@@ -120,7 +120,7 @@ def _run_argv(
 
 
 def _allowed_limits(image: str, lease: str) -> list[str]:
-    """Return the --ulimit options that the daemon grants. Only trying tells, and it refuses a container for any other."""
+    """Return the --ulimit options that the daemon grants. Only trying tells, and any other stops a container."""
 
     def options(limits: Sequence[str]) -> list[str]:
         return [word for limit in limits for word in ("--ulimit", limit)]
@@ -226,7 +226,7 @@ class DockerLauncher(HostLauncher):
         children.require_program("docker", f"fleet {self.fleet.name} needs it")
         return _image_id(job.deployment.image) or None
 
-    def _prepare(self, job: Job, context: Site) -> None:
+    def _prepare(self, job: Job, context: BootContext) -> None:
         """Refuse what would fail only after minutes, and fetch the image."""
         children.require_program("docker", f"fleet {self.fleet.name} needs it")
         if storage := _image_store():
@@ -253,7 +253,7 @@ class DockerLauncher(HostLauncher):
         """Run it in the image with one GPU, without which vLLM cannot even print its help."""
         gpus = self.gpus_for(job)
         with TemporaryDirectory() as folder, leased(CONTAINER_LEASE, unique_name(), remove_containers) as lease:
-            self._prepare(job, Site(Path(folder), self.fleet.name))
+            self._prepare(job, BootContext(Path(folder), self.fleet.name))
             options = [
                 *_SERVING,
                 *self._containers(job, LocalNode(gpus.devices if gpus else ()), lease).gpu_options([0]),
@@ -265,7 +265,7 @@ class DockerLauncher(HostLauncher):
         return done.stdout + done.stderr
 
     @contextmanager
-    def boot(self, job: Job, context: Site) -> Iterator[Running]:
+    def boot(self, job: Job, context: BootContext) -> Iterator[Running]:
         launch = launch_of(job)
         self._prepare(job, context)
         host = LocalNode(self.idle_devices(job, context))

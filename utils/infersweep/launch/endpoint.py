@@ -10,15 +10,14 @@ from itertools import pairwise
 
 import psutil
 
-from infersweep.core.api_key import KEY_ADVICE, users_key
-from infersweep.core.http import HttpResponse, ServerUrl, fetch
+from infersweep.core.http import KEY_ADVICE, HttpResponse, ServerUrl, fetch, users_key
 from infersweep.core.job import Job
 from infersweep.core.launch import Launch
 from infersweep.core.result import Environment, Reason
 from infersweep.core.secrets import redact
 from infersweep.core.stored import digest
-from infersweep.launch.base import Launcher, Running, Site
-from infersweep.launch.labels import Found, require_labels
+from infersweep.launch.base import BootContext, Launcher, Running
+from infersweep.launch.labels import FoundLabels, require_labels
 from infersweep.launch.node import listener_at
 
 _ALIAS_FLAG = re.compile(r"--served[-_]model[-_]name|--alias")
@@ -124,23 +123,23 @@ class EndpointLauncher(Launcher):
         served = self.served_model(job)
         return Environment("endpoint", engine_version=self._version(), endpoint=self.url, served_model=served)
 
-    def found(self, job: Job, gpus: tuple[str, ...] | None = None) -> Found:
+    def found(self, job: Job, gpus: tuple[str, ...] | None = None) -> FoundLabels:
         ours, listed = self._served(job)
-        return Found(self.url, other_models=[] if ours else list(dict.fromkeys(each.model for each in listed)))
+        return FoundLabels(self.url, other_models=[] if ours else list(dict.fromkeys(each.model for each in listed)))
 
     def launch_for(self, job: Job) -> Launch | None:
         """Return the launch with the model's name as the server knows it, for requests to carry."""
         ours = self._served(job)[0]
         return replace(job.launch, served_model=ours.name) if job.launch and ours else job.launch
 
-    def boot(self, job: Job, context: Site) -> AbstractContextManager[Running]:
+    def boot(self, job: Job, context: BootContext) -> AbstractContextManager[Running]:
         return nullcontext(_Endpoint(self, job, context))
 
 
 class _Endpoint(Running):
     api_key = None
 
-    def __init__(self, server: EndpointLauncher, job: Job, context: Site) -> None:
+    def __init__(self, server: EndpointLauncher, job: Job, context: BootContext) -> None:
         self.server, self.job, self.context, self.url = server, job, context, server.url
         self._process: psutil.Process | None = None
         self._served: str | None = None

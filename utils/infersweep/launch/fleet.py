@@ -22,7 +22,7 @@ from infersweep.gpu.devices import Gpus
 from infersweep.launch.layout import PlacedServer
 
 if TYPE_CHECKING:
-    from infersweep.launch.base import Delegate, Launcher
+    from infersweep.launch.base import ExternalLauncher, Launcher
 
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@#+-]*")
 
@@ -78,7 +78,7 @@ class Fleet:
     prerequisites: ClassVar[tuple[Prerequisite, ...]] = ()
     removers: ClassVar[Mapping[str, Remover]] = {}  # by the kind of lease that its launchers take
 
-    def launcher(self, job: Job, repository: Repository) -> "Launcher | Delegate":
+    def launcher(self, job: Job, repository: Repository) -> "Launcher | ExternalLauncher":
         raise NotImplementedError
 
     def own_prerequisites(self) -> tuple[Prerequisite, ...]:

@@ -14,7 +14,7 @@ from infersweep.core.point import Point, fleet_of
 from infersweep.core.repository import Repository
 from infersweep.core.schema import key_of, load_schema, read_checked, schema_faults, structure
 from infersweep.core.yamlfile import Document, parse_yaml
-from infersweep.launch.base import Delegate, Launcher
+from infersweep.launch.base import ExternalLauncher, Launcher
 from infersweep.launch.fleet import Fleet
 
 _THIS_HOST = "local"
@@ -88,7 +88,9 @@ def require_chosen_fleet(job: Job, repository: Repository, runner_name: str | No
         )
 
 
-def launcher_for(job: Job, repository: Repository, fleet: str | None, runner_name: str | None) -> Launcher | Delegate:
+def launcher_for(
+    job: Job, repository: Repository, fleet: str | None, runner_name: str | None
+) -> Launcher | ExternalLauncher:
     return find_fleet(repository, fleet, runner_name).launcher(job, repository)
 
 

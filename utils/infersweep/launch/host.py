@@ -18,10 +18,10 @@ from infersweep.core.result import Environment
 from infersweep.gpu.devices import Device, Gpus, NoDriverError, require_gpus
 from infersweep.gpu.idle import require_idle, require_no_unwatched_gpu
 from infersweep.gpu.sampler import sampler_argv
-from infersweep.launch.base import Launcher, Site, launch_of
+from infersweep.launch.base import BootContext, Launcher, launch_of
 from infersweep.launch.fleet import Fleet
 from infersweep.launch.inputs import cpu_name, model_revision
-from infersweep.launch.labels import CPU, NO_IMAGE, Found
+from infersweep.launch.labels import CPU, NO_IMAGE, FoundLabels
 from infersweep.launch.layout import Node, PlacedServer, Placement, placements_of
 from infersweep.launch.node import LOOPBACK, free_port
 
@@ -105,11 +105,11 @@ class HostLauncher(Launcher):
     def placements(self, job: Job) -> list[Placement]:
         return placements_of(launch_of(job), max(1, _gpus_needed(job)))
 
-    def found(self, job: Job, gpus: tuple[str, ...] | None = None) -> Found:
+    def found(self, job: Job, gpus: tuple[str, ...] | None = None) -> FoundLabels:
         why = f"none: fleet {self.fleet.name} says `vendor: none`" if self.on_cpu(job) else f"none: {self._driver}"
-        return Found(gpus=[device.name for device in self._devices(job, gpus)], why_no_gpu=why)
+        return FoundLabels(gpus=[device.name for device in self._devices(job, gpus)], why_no_gpu=why)
 
-    def idle_devices(self, job: Job, context: Site) -> tuple[Device, ...]:
+    def idle_devices(self, job: Job, context: BootContext) -> tuple[Device, ...]:
         """Return the job's GPUs, once nobody else is on them."""
         if not self.on_cpu(job) and isinstance(self._driver, NoDriverError):
             require_no_unwatched_gpu(self.fleet.vendor, self._driver)

@@ -27,7 +27,7 @@ from infersweep.core.named_files import (
 from infersweep.core.result import NOT_INSTALLED, PROGRAM, WRITTEN
 from infersweep.core.secrets import holds_secret, without_secrets
 from infersweep.core.stored import digest
-from infersweep.launch.base import Delegate, Launcher
+from infersweep.launch.base import ExternalLauncher, Launcher
 from infersweep.launch.fleet import Fleet, Mount
 
 _SAMPLE_BYTES = 1 << 16
@@ -163,10 +163,10 @@ def _program_files(server: Server, env: Mapping[str, str]) -> Iterator[Path]:
     yield Path(found)
 
 
-class Inputs:
+class JobInputs:
     """What a job reads. It is made before the boot, so that a file edited meanwhile counts as the engine read it."""
 
-    def __init__(self, job: Job, launcher: Launcher | Delegate, root: Path, traces: str | None = None) -> None:
+    def __init__(self, job: Job, launcher: Launcher | ExternalLauncher, root: Path, traces: str | None = None) -> None:
         """`traces` is the revision of those that a replay downloads."""
         self._root = root.absolute()
         fleet: Fleet | None = launcher.fleet

@@ -16,7 +16,7 @@ _RELABEL = "`infersweep run --relabel` measures what is there, and names that in
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundLabels:
     """The GPUs and the models that a job would meet. What is not known is not judged."""
 
     where: str = "this host"
@@ -33,7 +33,7 @@ class Found:
         return [] if types == {named} else sorted(types)
 
 
-def relabelled(point: Point, found: Found) -> Point:
+def relabelled(point: Point, found: FoundLabels) -> Point:
     """Give a point the names of what was found, as far as one name is true of all of it."""
     hardware, deployment = found.other_hardware(point.runner), point.deployment
     if len(hardware) == 1 and (found.gpus or deployment.gpus == 1):  # figures are divided by the number of GPUs
@@ -46,7 +46,7 @@ def relabelled(point: Point, found: Found) -> Point:
     return point
 
 
-def require_labels(job: Job, found: Found) -> None:
+def require_labels(job: Job, found: FoundLabels) -> None:
     """Refuse a job whose rows would name other GPUs, or another model, than it would measure."""
     point = job.first
     if found.other_hardware(point.runner):

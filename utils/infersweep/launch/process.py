@@ -17,7 +17,7 @@ from infersweep.core.point import hardware_of
 from infersweep.core.repository import Repository
 from infersweep.core.yamlfile import Document
 from infersweep.gpu.devices import Gpus
-from infersweep.launch.base import Running, Site, launch_of
+from infersweep.launch.base import BootContext, Running, launch_of
 from infersweep.launch.deploy import Started, deploy
 from infersweep.launch.fleet import Fleet, faults_without_containers
 from infersweep.launch.host import HostFleet, HostLauncher, LocalNode
@@ -58,7 +58,7 @@ class ProcessLauncher(HostLauncher):
         return done.stdout + done.stderr
 
     @contextmanager
-    def boot(self, job: Job, context: Site) -> Iterator[Running]:
+    def boot(self, job: Job, context: BootContext) -> Iterator[Running]:
         launch = launch_of(job)
         for server in launch.servers:
             advice = f"install {launch.engine} on this host, or choose a fleet that runs its image with --fleet"

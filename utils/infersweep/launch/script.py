@@ -18,19 +18,21 @@ from infersweep.core.job import Job
 from infersweep.core.leases import leased
 from infersweep.core.messages import warn
 from infersweep.core.names import safe_name
-from infersweep.core.point import Kind, MultiNode, hardware_of
+from infersweep.core.point import EVAL, hardware_of
 from infersweep.core.repository import Repository
 from infersweep.core.result import Reason
 from infersweep.core.secrets import without_secrets
 from infersweep.core.stored import digest
+from infersweep.core.workloads import Agentic
 from infersweep.engines.failures import failure_reason
+from infersweep.formats.artifacts import result_filename
+from infersweep.formats.script_env import TOPOLOGY_VARIABLES, needs_modal, script_variables
 from infersweep.gpu.devices import detect
 from infersweep.gpu.idle import require_idle
 from infersweep.launch.artifacts import LOG_ARCHIVE, copy_file, is_log, is_plain_file
-from infersweep.launch.base import Delegate, Site
+from infersweep.launch.base import BootContext, ExternalLauncher
 from infersweep.launch.docker import labelling_docker
 from infersweep.launch.fleet import Fleet, Prerequisite
-from infersweep.launch.script_env import TOPOLOGY_VARIABLES, needs_modal, result_filename, script_variables
 from infersweep.launch.slurm_commands import JOB_LEASE, SLURM_CREDENTIAL, cancel_jobs, queued
 
 PRODUCER_STAMP = "power-producer-sha.txt"
@@ -39,7 +41,7 @@ _RESULT_DIR = ("server.log", "benchmark.log", "gpu_metrics*", "*_command.txt", "
 _REPLAY_FILES = ("aiperf_artifacts/**/*", "metrics_plots.png", "workload_distribution_*")
 _EVAL_FILES = ("meta_env.json", "results_[0-9]*.json", "samples_*.jsonl")
 _SWEBENCH_FILES = ("agent_preds.json", "predictions.jsonl", "swebench_report_*.json", "*.traj*")
-_OF_KIND = {Kind.EVAL: _EVAL_FILES + _SWEBENCH_FILES, Kind.AGENTIC: tuple(f"results/{name}" for name in _REPLAY_FILES)}
+_OF_KIND = {EVAL: _EVAL_FILES + _SWEBENCH_FILES, Agentic.kind: tuple(f"results/{name}" for name in _REPLAY_FILES)}
 # InferenceX uploads these too, but anybody may save a file under such a name.
 _COMMON_NAMES = ("results/*.log", "results/*_config.json")
 _COMMON_EVAL_NAMES = ("results*.json", "sample*.jsonl")
@@ -55,8 +57,8 @@ class _Checkout:
     """The files that one run of a script wrote or changed in the checkout, under its fixed names."""
 
     def __init__(self, root: Path, job: Job, name: str) -> None:
-        self._root, result, evaluates = root, f"{escape(name)}*.json", job.kind is Kind.EVAL
-        self._own = (result, *_LOGS, *(f"results/{name}" for name in _RESULT_DIR), *_OF_KIND.get(job.kind, ()))
+        self._root, result, evaluates = root, f"{escape(name)}*.json", job.is_eval
+        self._own = (result, *_LOGS, *(f"results/{name}" for name in _RESULT_DIR), *_OF_KIND.get(job.first.kind, ()))
         self._patterns = (*self._own, *_COMMON_NAMES, *(_COMMON_EVAL_NAMES if evaluates else ()))
         self._result_pattern = "results*.json" if evaluates else result
         self._before = self._stamps(self._patterns)
@@ -100,7 +102,7 @@ def _runner_variables(job: Job, script: Path) -> dict[str, str]:
     """Return the runner's own environment, with those of its secrets that the contract or the script asks for."""
     text = script.read_text(errors="replace")
     asked = [name for line in _PASS_ENV.findall(text) for name in re.findall(r"\w+", line)]
-    on_modal = needs_modal(job) or (job.kind is Kind.EVAL and os.environ.get("EVAL_FRAMEWORK") == "swebench")
+    on_modal = needs_modal(job) or (job.is_eval and os.environ.get("EVAL_FRAMEWORK") == "swebench")
     env = without_secrets(os.environ, [*_SECRETS, *asked, *(_MODAL_SECRETS if on_modal else ())])
     for name in sorted(os.environ.keys() - env.keys() - set(_MODAL_SECRETS)):
         if re.search(rf"\b{re.escape(name)}\b", text):
@@ -109,7 +111,7 @@ def _runner_variables(job: Job, script: Path) -> dict[str, str]:
 
 
 def _require_idle_host(job: Job) -> None:
-    uses_this_host = not isinstance(job.deployment.topology, MultiNode) and hardware_of(job.first.runner) != "cpu"
+    uses_this_host = not job.deployment.topology.multi_node and hardware_of(job.first.runner) != "cpu"
     if uses_this_host and (gpus := detect()):
         require_idle(gpus.devices[: job.deployment.gpus])
 
@@ -119,7 +121,7 @@ class ScriptRun:
     script: Path
     child: Child
     checkout: _Checkout
-    context: Site
+    context: BootContext
 
     def wait(self, timeout_s: float) -> bool:
         """Wait for the script, and say whether it succeeded within the time."""
@@ -131,7 +133,7 @@ class ScriptRun:
     def failure(self, code: str) -> Callable[[], Reason]:
         """Note its state now, and return a function that adds the cause, once the logs are in the boot's folder."""
         folder, name = self.context.folder, self.script.name
-        state, exit_summary = f"{name} {self.child.state()}", f"{name} {self.child.obituary()}"
+        state, exit_summary = f"{name} {self.child.state()}", f"{name} {self.child.exit_summary()}"
 
         def reason() -> Reason:
             logs = [folder / "server.log", *sorted(folder.glob("results/*.log")), self.child.log]
@@ -145,7 +147,9 @@ class ScriptRun:
 
 
 @contextmanager
-def started_script(job: Job, script: Path, root: Path, context: Site, require_power: bool) -> Iterator[ScriptRun]:
+def started_script(
+    job: Job, script: Path, root: Path, context: BootContext, require_power: bool
+) -> Iterator[ScriptRun]:
     """Start a script, one at a time in a checkout. Leaving the block stops it, and collects its files."""
     children.require_program("bash")
     text, log = script.read_bytes(), context.folder / "script.log"
@@ -168,8 +172,8 @@ def started_script(job: Job, script: Path, root: Path, context: Site, require_po
 class ScriptFleet(Fleet):
     prerequisites = (Prerequisite("script", ("bash", "-c", "echo bash $BASH_VERSION")),)
 
-    def launcher(self, job: Job, repository: Repository) -> Delegate:
-        return Delegate(self, repository)
+    def launcher(self, job: Job, repository: Repository) -> ExternalLauncher:
+        return ExternalLauncher(self, repository)
 
 
 FLEET = ScriptFleet

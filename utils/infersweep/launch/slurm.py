@@ -30,11 +30,11 @@ from infersweep.formats.srt_slurm import SrtSlurmSettings, recipe_faults
 from infersweep.gpu import sampler
 from infersweep.gpu.devices import Gpus
 from infersweep.launch import probe
-from infersweep.launch.base import Delegate, Launcher, Running, Site, launch_of
+from infersweep.launch.base import BootContext, ExternalLauncher, Launcher, Running, launch_of
 from infersweep.launch.deploy import Started, deploy
 from infersweep.launch.fleet import Fleet, Mount, Prerequisite, docker_name, faults_without_containers, split_secrets
 from infersweep.launch.inputs import engine_version, files_identity, model_revision
-from infersweep.launch.labels import NO_IMAGE, Found, require_labels
+from infersweep.launch.labels import NO_IMAGE, FoundLabels, require_labels
 from infersweep.launch.layout import Node, PlacedServer, Placement, gpus_by_node, placements_of, ports_by_node
 from infersweep.launch.node import LOOPBACK, is_this_host, mark_from_now
 from infersweep.launch.slurm_commands import (
@@ -90,7 +90,7 @@ class SlurmFleet(Fleet):
     def last_probe(self) -> _LastProbe:
         return _LastProbe()
 
-    def launcher(self, job: Job, repository: Repository) -> Launcher | Delegate:
+    def launcher(self, job: Job, repository: Repository) -> Launcher | ExternalLauncher:
         if self.srt_slurm and job.first.config_file:
             from infersweep.launch.srt_slurm import srt_slurm_launcher
 
@@ -157,7 +157,7 @@ def _uri(image: str) -> str:
     return f"docker://{first}{'#' if is_registry else slash}{rest}"
 
 
-def _import(fleet: SlurmFleet, image: str, out: Path, context: Site) -> None:
+def _import(fleet: SlurmFleet, image: str, out: Path, context: BootContext) -> None:
     argv = ["enroot", "import", "--output", str(out), _uri(image)]
     with ExitStack() as stack:
         if fleet.enroot and fleet.enroot.import_on == "node":
@@ -169,7 +169,7 @@ def _import(fleet: SlurmFleet, image: str, out: Path, context: Site) -> None:
         context.complete(f"the image {image} is missing: enroot import", importing, _IMPORT_TIMEOUT_S)
 
 
-def import_image(fleet: SlurmFleet, image: str, context: Site) -> Path:
+def import_image(fleet: SlurmFleet, image: str, context: BootContext) -> Path:
     """Return the image's file, imported once however many runs want it, before any GPU is allocated."""
     assert fleet.enroot
     path = image_file(fleet.enroot, image)
@@ -308,14 +308,14 @@ class SlurmLauncher(Launcher):
         hardware = partition_hardware(self._slurm)
         return Environment(self.fleet.name, hardware, driver, version, revision, image=image, gpu=gpu)
 
-    def found(self, job: Job, gpus: tuple[str, ...] | None = None) -> Found:
+    def found(self, job: Job, gpus: tuple[str, ...] | None = None) -> FoundLabels:
         if not self._reports:
-            return Found()
+            return FoundLabels()
         blind = [node for node in self._reports if node.why_no_gpu][:1]
         where = f"node {', '.join(node.name for node in blind or self._reports)}"
         if blind:
-            return Found(where, (), blind[0].why_no_gpu)
-        return Found(where, [name for node in self._reports for name in node.gpus])
+            return FoundLabels(where, (), blind[0].why_no_gpu)
+        return FoundLabels(where, [name for node in self._reports for name in node.gpus])
 
     def survey(self, job: Job, cancel: threading.Event) -> None:
         """Take one node as a job takes it, which the site is known to allow, probe it, and give it back at once."""
@@ -323,7 +323,7 @@ class SlurmLauncher(Launcher):
             if not (known := self._last_probe.reports):
                 require_slurm(*SLURM_PROGRAMS)
                 say(f"asking a node of {self.fleet.name} for its GPUs and its driver")
-                context, slurm = Site(Path(folder), self.fleet.name, cancel=cancel), self._slurm
+                context, slurm = BootContext(Path(folder), self.fleet.name, cancel=cancel), self._slurm
                 short = replace(slurm, time_limit_min=min(slurm.time_limit_min, _PROBE_JOB_MIN))
                 with allocate(short, 1, self._gpus_to_allocate([1]), 1, context) as allocation:
                     known = self._probe(
@@ -334,13 +334,13 @@ class SlurmLauncher(Launcher):
     def _remember(self, nodes: Sequence[probe.NodeReport]) -> None:
         self._reports = self._last_probe.reports = nodes
 
-    def _prepare(self, job: Job, context: Site) -> Path | None:
+    def _prepare(self, job: Job, context: BootContext) -> Path | None:
         require_slurm(*SLURM_PROGRAMS)
         self.fleet.prepare_model_cache()
         return import_image(self.fleet, job.deployment.image, context) if self.fleet.enroot else None
 
     def _probe_requests(
-        self, launch: Launch, placements: Sequence[Placement], context: Site
+        self, launch: Launch, placements: Sequence[Placement], context: BootContext
     ) -> Iterator[probe.ProbeRequest]:
         for node, (gpus, port_count) in enumerate(
             zip(gpus_by_node(placements), ports_by_node(placements), strict=True)
@@ -351,7 +351,7 @@ class SlurmLauncher(Launcher):
             yield probe.ProbeRequest(str(context.folder), vendor, interface, gpus, shares, port_count, shared_gb)
 
     def _probe(
-        self, allocation: Allocation, asked: Iterable[probe.ProbeRequest], context: Site
+        self, allocation: Allocation, asked: Iterable[probe.ProbeRequest], context: BootContext
     ) -> list[probe.NodeReport]:
         requests = dict(zip(allocation.nodes, map(asdict, asked), strict=False))
         argv = [*allocation.srun(list(requests)), *_probe_argv(self._slurm, json.dumps(requests))]
@@ -388,7 +388,7 @@ class SlurmLauncher(Launcher):
         return self._slurm.gpus_per_node if self._slurm.exclusive else max(by_node)
 
     @contextmanager
-    def boot(self, job: Job, context: Site) -> Iterator[Running]:
+    def boot(self, job: Job, context: BootContext) -> Iterator[Running]:
         launch = launch_of(job)
         placements = placements_of(launch, self._slurm.gpus_per_node)
         image = self._prepare(job, context)

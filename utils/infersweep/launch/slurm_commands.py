@@ -16,7 +16,7 @@ from infersweep.core.job import WRAP_UP_MIN
 from infersweep.core.leases import leased, unique_name
 from infersweep.core.messages import count, say
 from infersweep.core.secrets import without_secrets
-from infersweep.launch.base import Site
+from infersweep.launch.base import BootContext
 
 JOB_LEASE = "slurm-job"
 SLURM_CREDENTIAL = "SLURM_JWT"
@@ -137,7 +137,7 @@ def _whole_nodes(slurm: SlurmSettings) -> list[str]:
 
 
 @contextmanager
-def allocate(slurm: SlurmSettings, nodes: int, gpus: int, tasks: int, context: Site) -> Iterator[Allocation]:
+def allocate(slurm: SlurmSettings, nodes: int, gpus: int, tasks: int, context: BootContext) -> Iterator[Allocation]:
     """Wait in the queue for nodes with this many GPUs and tasks each. Leaving the block empties them."""
     gres = (f"--gres=gpu:{gpus}",) if gpus else ()
     size = [f"--nodes={nodes}", f"--ntasks-per-node={tasks}", *gres, *_whole_nodes(slurm)]
@@ -159,11 +159,11 @@ def _node_names(node_list: str, wanted: int) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _granted(salloc: Child, context: Site) -> tuple[str, str]:
+def _granted(salloc: Child, context: BootContext) -> tuple[str, str]:
     announced = False
     while not (held := _HELD.search(output := salloc.output())):
         if salloc.poll() is not None:
-            raise InfersweepError(f"Slurm gave no allocation: salloc {salloc.obituary()}")
+            raise InfersweepError(f"Slurm gave no allocation: salloc {salloc.exit_summary()}")
         if not announced and (pending := re.search(r"Pending job allocation (\d+)", output)):
             say(f"waiting in Slurm's queue as job {pending[1]}")
             announced = True

@@ -9,22 +9,24 @@ from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import expand_path, write_atomic
+from infersweep.core.git import Git
 from infersweep.core.job import Job
 from infersweep.core.launch import Launch
 from infersweep.core.leases import leased, unique_name
 from infersweep.core.messages import plain, say, warn
-from infersweep.core.point import FixedLength, Kind, MultiNode
+from infersweep.core.point import MultiNode
 from infersweep.core.repository import Repository
 from infersweep.core.result import Environment, Reason
 from infersweep.core.secrets import redact
+from infersweep.core.workloads import FixedLength
 from infersweep.engines.failures import failure_reason
 from infersweep.engines.servers import require_supported_settings
+from infersweep.formats.script_env import free_form_settings
 from infersweep.formats.srt_slurm import ClusterFile, SrtRecipe, SrtSlurmSettings, recipe_for, recipe_text
 from infersweep.launch.artifacts import copy_tree, pack_logs
-from infersweep.launch.base import Delegate, Launcher, Running, Site
+from infersweep.launch.base import BootContext, ExternalLauncher, Launcher, Running
 from infersweep.launch.fleet import Mount
 from infersweep.launch.script import PRODUCER_STAMP
-from infersweep.launch.script_env import free_form_settings
 from infersweep.launch.slurm import SlurmFleet, image_identity, import_image
 from infersweep.launch.slurm_commands import (
     JOB_LEASE,
@@ -35,7 +37,6 @@ from infersweep.launch.slurm_commands import (
     require_slurm,
     slurm_child,
 )
-from infersweep.plan.git import Git
 
 _SUBMIT_TIMEOUT_S = 600
 _MAX_POLL_S = 10.0
@@ -63,7 +64,7 @@ def pinned_srtctl(fleet: SlurmFleet) -> Path:
     return program
 
 
-def _cluster_file(fleet: SlurmFleet, job: Job, recipe: SrtRecipe, context: Site) -> ClusterFile:
+def _cluster_file(fleet: SlurmFleet, job: Job, recipe: SrtRecipe, context: BootContext) -> ClusterFile:
     srt, slurm = _srt(fleet), fleet.slurm
     images = srt.containers | {recipe.container: job.deployment.image}
     hours, minutes = divmod(slurm.time_limit_min, 60)
@@ -82,7 +83,7 @@ def _cluster_file(fleet: SlurmFleet, job: Job, recipe: SrtRecipe, context: Site)
 
 def _uses_its_client(job: Job) -> bool:
     """Whether srt-slurm measures the job as well. Otherwise it only serves, for our own client."""
-    return job.kind is Kind.THROUGHPUT
+    return isinstance(job.first.workload, FixedLength) and not job.is_eval
 
 
 @dataclass
@@ -92,7 +93,7 @@ class SrtJob(Running):
     name: str
     job_id: str
     logs: Path
-    context: Site
+    context: BootContext
     started: float | None = None  # when it left the queue for its nodes
     _submitted: float = field(default_factory=time.monotonic)
     _answered: float = field(default_factory=time.monotonic)
@@ -136,7 +137,7 @@ class SrtJob(Running):
         """Explain why it ended. The workers' own logs hold the cause more often than srt-slurm's does."""
         tail = redact("\n".join(self._log_text().splitlines()[-40:]))
         ended = f"srt-slurm's job {self.job_id} ended"
-        words = f"{ended}; its last lines follow (all in {self.log})\n{tail}" if tail else f"{ended}, and wrote no log"
+        words = f"{ended}; its log is {self.log}\n{tail}" if tail else f"{ended}, and wrote no log"
         logs = [*sorted(self.logs.glob("*.out")), self.log]
         return failure_reason(code, self.context.causes, dict.fromkeys(logs, 0), ended, words)
 
@@ -154,7 +155,7 @@ class SrtJob(Running):
         return failure
 
 
-def _apply(job: Job, fleet: SlurmFleet, recipe: SrtRecipe, program: Path, name: str, context: Site) -> SrtJob:
+def _apply(job: Job, fleet: SlurmFleet, recipe: SrtRecipe, program: Path, name: str, context: BootContext) -> SrtJob:
     """Submit the recipe as a Slurm job of this name."""
     folder = context.folder / "launch"
     cluster_file, recipe_file = folder / "srtslurm.yaml", folder / "recipe.yaml"
@@ -173,13 +174,13 @@ def _apply(job: Job, fleet: SlurmFleet, recipe: SrtRecipe, program: Path, name: 
     argv = [str(program), "apply", "-f", str(recipe_file), "--tags", f"infersweep,{fleet.name}"]
     applying = slurm_child(argv, context.folder / "srtctl.log", free_form_settings(job) | env, folder, fleet.pass_env)
     if not (found := re.search(r"\bJob (\d+)", plain(context.complete("srtctl", applying, _SUBMIT_TIMEOUT_S)))):
-        raise InfersweepError(f"srtctl named no job: it {applying.obituary()}")
+        raise InfersweepError(f"srtctl named no job: it {applying.exit_summary()}")
     say(f"srt-slurm runs {job.id} as job {found[1]}")
     return SrtJob(name, found[1], expand_path(_srt(fleet).checkout) / "outputs" / found[1] / "logs", context)
 
 
 @contextmanager
-def submit(job: Job, fleet: SlurmFleet, repository: Repository, context: Site) -> Iterator[SrtJob]:
+def submit(job: Job, fleet: SlurmFleet, repository: Repository, context: BootContext) -> Iterator[SrtJob]:
     """Submit a job. Leaving the block cancels it, and brings its logs to LOGS/ in the boot's folder."""
     assert isinstance(job.deployment.topology, MultiNode)
     require_supported_settings(job.deployment.topology)
@@ -214,11 +215,11 @@ class SrtSlurmLauncher(Launcher):
     def launch_for(self, job: Job) -> Launch:
         srt, what, workload = _srt(self.fleet), job.deployment, job.first.workload
         served = recipe_for(job.first, self._repository, srt).served_model(srt.model_paths)
-        context = workload.max_model_len if isinstance(workload, FixedLength) else None
+        context = workload.max_model_len
         return Launch(what.framework, what.image, served, (), context_length=context, prefix_cache=not context)
 
     @contextmanager
-    def boot(self, job: Job, context: Site) -> Iterator[Running]:
+    def boot(self, job: Job, context: BootContext) -> Iterator[Running]:
         with submit(job, self.fleet, self._repository, context) as submitted:
             try:
                 yield submitted
@@ -226,5 +227,5 @@ class SrtSlurmLauncher(Launcher):
                 submitted.copy_files()  # we may be killed before it has left the queue
 
 
-def srt_slurm_launcher(fleet: SlurmFleet, job: Job, repository: Repository) -> Launcher | Delegate:
-    return Delegate(fleet, repository) if _uses_its_client(job) else SrtSlurmLauncher(fleet, repository)
+def srt_slurm_launcher(fleet: SlurmFleet, job: Job, repository: Repository) -> Launcher | ExternalLauncher:
+    return ExternalLauncher(fleet, repository) if _uses_its_client(job) else SrtSlurmLauncher(fleet, repository)

@@ -1,13 +1,18 @@
-"""The load generator's public face."""
+"""The load generator in one call: a whole benchmark, or one completion."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from infersweep.core.errors import UsageError
-from infersweep.core.job import LoadSettings
+from infersweep.core.launch import Dialect
+from infersweep.core.load import LoadSettings
 from infersweep.loadgen.benchmark import Benchmark
-from infersweep.loadgen.settings import RandomPrompts, Settings
+from infersweep.loadgen.client import Client, StreamRequest
+from infersweep.loadgen.endpoint import Endpoint
+from infersweep.loadgen.request_queue import request_body
+from infersweep.loadgen.request_record import RequestRecord
+from infersweep.loadgen.settings import BenchmarkSettings, RandomPrompts
 
 
 def benchmark_endpoint(
@@ -36,7 +41,7 @@ def benchmark_endpoint(
     method = LoadSettings()
     if num_prompts is None and conc is None:
         raise UsageError("give num_prompts, conc or both")
-    settings = Settings(
+    settings = BenchmarkSettings(
         model,
         RandomPrompts(isl, osl, method.range_ratio),
         requests=method.requests(conc or 0) if num_prompts is None else num_prompts,
@@ -49,3 +54,18 @@ def benchmark_endpoint(
         seed=seed,
     )
     return Benchmark(settings).run(url)
+
+
+def greedy_body(model: str, prompt: str | Sequence[Mapping[str, str]], max_tokens: int, dialect: Dialect) -> bytes:
+    """Make the request for a text, or for messages, that may end before `max_tokens`."""
+    refused = {name: None for name, value in dialect.fixed_length_body.items() if value is None}
+    return request_body(model, {"prompt" if isinstance(prompt, str) else "messages": prompt}, max_tokens, refused)
+
+
+def complete(endpoint: Endpoint, body: bytes, idle_timeout_s: float, cancelled: Callable[[], bool]) -> RequestRecord:
+    """Send one request, and keep its text."""
+    records: list[RequestRecord] = []
+    with Client(endpoint, idle_timeout_s, keep_text=True) as client:
+        client.send(StreamRequest(body), records.append)
+        client.run(cancelled)
+    return records[0]

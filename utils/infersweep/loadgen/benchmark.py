@@ -4,40 +4,41 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from http import HTTPStatus
 
 import numpy as np
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import warn
-from infersweep.loadgen.counters import Counters, scrape
+from infersweep.core.progress import Watch
+from infersweep.formats.fields import Json
 from infersweep.loadgen.endpoint import ROUTES, Endpoint
 from infersweep.loadgen.host import choose_workers, require_room, reserve_connections
 from infersweep.loadgen.overlap import Overlap, Shared
+from infersweep.loadgen.prometheus import Scraper
 from infersweep.loadgen.prompt_file import FileSource
 from infersweep.loadgen.prompts import RandomSource
-from infersweep.loadgen.raw import BenchmarkRun, raw_result
-from infersweep.loadgen.settings import FilePrompts, RandomPrompts, Settings
+from infersweep.loadgen.request_queue import RequestQueue, request_body
+from infersweep.loadgen.result import BenchmarkRun, result_of
+from infersweep.loadgen.settings import BenchmarkSettings, FilePrompts, RandomPrompts
 from infersweep.loadgen.tokenizer import load_tokenizer
-from infersweep.loadgen.wire import Spool, request_body
-from infersweep.loadgen.workers import Delivery, DeliveryPlan, deliver
+from infersweep.loadgen.workers import LoadPlan, LoadRun, deliver
 
 _ASSUMED_TOKENS_A_SECOND = 100  # of one stream, to guess how many an open loop will have
 _PROFILER_TIMEOUT_S = 1800  # stopping one writes out its trace
-Watch = Callable[[int, int], bool]  # told the requests ended and in all; False says that the server is gone
 
 
 @dataclass(frozen=True)
 class _Prepared:
-    warmup: Spool
-    measured: Spool
+    warmup: RequestQueue
+    measured: RequestQueue
     shared: Shared | None
 
 
 class Benchmark:
-    """Making one refuses what this host cannot do."""
+    """One fixed-length benchmark. Making one refuses what this host cannot do."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: BenchmarkSettings) -> None:
         self._settings = settings
         self._prepared: _Prepared | None = None
         self._preparing = threading.Lock()
@@ -59,14 +60,14 @@ class Benchmark:
         watch: Watch = lambda _done, _total: True,
         engine_url: str | None = None,
         api_key: str | None = None,
-    ) -> dict[str, Any]:
-        """The raw result. The requests are freed afterwards. `engine_url` has the metrics, where `url` is a router."""
+    ) -> Json:
+        """Measure, and return the raw result. `engine_url` has the metrics, where `url` is a router."""
         settings = self._settings
         endpoint = Endpoint.parse(url, settings.path or ROUTES[settings.route], settings.dialect.keep_alive, api_key)
         endpoint.resolve()
         prepared = self.prepare()
         try:
-            return raw_result(self._measure(endpoint, endpoint.beside(engine_url), prepared, watch))
+            return result_of(self._measure(endpoint, endpoint.beside(engine_url), prepared, watch))
         finally:
             prepared.warmup.close()
             prepared.measured.close()
@@ -79,15 +80,15 @@ class Benchmark:
         self._capacity(count)
         forcing = settings.dialect.fixed_length_body if settings.force_length else {}
         model, extra = settings.served_model or settings.model, {**forcing, **settings.extra_body}
-        warmup, measured = Spool(settings.force_length), Spool(settings.force_length)
+        warmup, measured = RequestQueue(settings.force_length), RequestQueue(settings.force_length)
         overlap = Overlap()
-        for spool, size in ((measured, count), (warmup, settings.warmups)):
-            for prompt in source.prompts(size, warmup=spool is warmup):
-                spool.append(
+        for queue, size in ((measured, count), (warmup, settings.warmups)):
+            for prompt in source.prompts(size, warmup=queue is warmup):
+                queue.append(
                     request_body(model, prompt.fields, prompt.max_tokens, extra), prompt.tokens, prompt.max_tokens
                 )
                 if isinstance(source, FileSource):
-                    overlap.add(prompt.fields, warmup=spool is warmup)
+                    overlap.add(prompt.fields, warmup=queue is warmup)
         shared = overlap.shared() if isinstance(source, FileSource) else Shared(source.shared_tokens)
         return _Prepared(warmup, measured, None if "tools" in extra else shared)  # tools go before every prompt
 
@@ -96,24 +97,23 @@ class Benchmark:
         total = warmups + len(prepared.measured)
         warmup = self._deliver(endpoint, prepared.warmup, lambda done: watch(done, total)) if warmups else None
         alive = watch(warmups, total) and not (warmup and warmup.cancelled)
-        before = scrape(engine, settings.dialect.metrics_path if alive else None)
-        if settings.profile and endpoint.ask("POST", "/start_profile", _PROFILER_TIMEOUT_S) is None:
+        scraper = Scraper(engine, settings.dialect.metrics_path if alive else None)
+        if settings.profile and not _profiler_obeys(endpoint, "/start_profile"):
             raise InfersweepError(f"{endpoint.url}: POST /start_profile failed; start the engine with its profiler on")
         try:
-            delivery = (
+            load_run = (
                 self._deliver(endpoint, prepared.measured, lambda done: watch(warmups + done, total))
                 if alive
-                else Delivery.of_nothing(len(prepared.measured))
+                else LoadRun.of_nothing(len(prepared.measured))
             )
         finally:
-            if settings.profile and endpoint.ask("POST", "/stop_profile", _PROFILER_TIMEOUT_S) is None:
+            if settings.profile and not _profiler_obeys(endpoint, "/stop_profile"):
                 warn(f"{endpoint.url}: POST /stop_profile failed, so the trace may be missing")
         watch(total, total)
-        after = scrape(engine, settings.dialect.metrics_path if before and not delivery.cancelled else None)
+        if not load_run.cancelled:
+            scraper.scrape()
         lengths = prepared.measured.input_lens, prepared.measured.max_tokens
-        return BenchmarkRun(
-            settings, *lengths, prepared.shared, warmup, delivery, Counters(before, after), self._counter()
-        )
+        return BenchmarkRun(settings, *lengths, prepared.shared, warmup, load_run, scraper, self._counter())
 
     def _counter(self) -> Callable[[str], int] | None:
         """Counts tokens, where the tokenizer was named or the prompts needed it."""
@@ -123,12 +123,12 @@ class Benchmark:
             return load_tokenizer(settings.tokenizer or settings.model).count
         return None
 
-    def _deliver(self, endpoint: Endpoint, spool: Spool, watch: Callable[[int], bool]) -> Delivery:
+    def _deliver(self, endpoint: Endpoint, queue: RequestQueue, watch: Callable[[int], bool]) -> LoadRun:
         settings = self._settings
-        workers, slots = self._capacity(len(spool))
+        workers, slots = self._capacity(len(queue))
         connections = min(slots, math.ceil(settings.rate)) if settings.open_loop else slots
-        arrivals = _arrivals_s(settings, len(spool)) if settings.open_loop else None
-        load = DeliveryPlan(endpoint, spool, arrivals, slots, connections, settings.idle_timeout_s, settings.detailed)
+        arrivals = _arrivals_s(settings, len(queue)) if settings.open_loop else None
+        load = LoadPlan(endpoint, queue, arrivals, slots, connections, settings.idle_timeout_s, settings.detailed)
         return deliver(load, workers, watch)
 
     def _capacity(self, requests: int) -> tuple[int, int]:
@@ -144,8 +144,12 @@ class Benchmark:
         return workers, slots
 
 
-def _arrivals_s(settings: Settings, count: int) -> list[float]:
-    """Gaps are gamma-distributed: a burstiness of 1 is Poisson, less is burstier, and infinity is even.
+def _profiler_obeys(endpoint: Endpoint, path: str) -> bool:
+    return endpoint.fetch("POST", path, _PROFILER_TIMEOUT_S).status == HTTPStatus.OK
+
+
+def _arrivals_s(settings: BenchmarkSettings, count: int) -> list[float]:
+    """Draw when each request is due, with gaps from Gamma(shape = burstiness): 1 is Poisson, and infinity is even.
 
     They are scaled to give exactly the rate asked for, which a short run would otherwise miss by chance.
     """

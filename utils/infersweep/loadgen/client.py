@@ -14,10 +14,12 @@ from dataclasses import dataclass
 from functools import partial
 from time import monotonic, thread_time
 
+from infersweep.core.http import without_key
 from infersweep.loadgen.connection import (
     READ_BYTES,
     STAMP_BYTES,
     Connection,
+    Pool,
     Tls,
     arrival_times,
     own_stamp,
@@ -25,9 +27,8 @@ from infersweep.loadgen.connection import (
 )
 from infersweep.loadgen.endpoint import Endpoint
 from infersweep.loadgen.loop import LONGEST_WAIT_S, WRITABLE, Loop, Timer
-from infersweep.loadgen.outcome import Cause, Outcome
-from infersweep.loadgen.pool import Pool
 from infersweep.loadgen.reply import Reply
+from infersweep.loadgen.request_record import Cause, RequestRecord
 
 _TICK_S = 0.1
 _CONNECT_S = 10  # for connections opened ahead of the clock
@@ -40,24 +41,24 @@ _MID_STREAM = (b"\n\n\r\n", b"\r\n\r\n\r\n")  # the end of an event and of its c
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class StreamRequest:
     body: bytes
     max_tokens: int = 0
     forced: bool = False  # a reply of fewer tokens has failed
-    index: int = 0  # comes back in the Outcome
+    index: int = 0  # comes back in its record
     headers: bytes = b""  # whole lines, besides those of every request
     keep_text: bool = False
 
 
 @dataclass(slots=True)
 class Exchange:
-    request: Request
+    request: StreamRequest
     reply: Reply
-    on_end: Callable[[Outcome], object]
+    on_end: Callable[[RequestRecord], object]
 
 
 @dataclass
-class Effort:
+class ClientStats:
     """The client's account of itself."""
 
     busy_s: float = 0.0  # not waiting for the server
@@ -73,7 +74,7 @@ class Client:
     """Use it as a context manager: `connect`, then `send` or `call_at`, then `run`."""
 
     def __init__(self, endpoint: Endpoint, idle_timeout_s: float, keep_text: bool = False) -> None:
-        self.effort = Effort()
+        self.stats = ClientStats()
         self.in_flight = 0
         self.stopped = False
         self._endpoint, self._idle_timeout_s, self._keep_text = endpoint, idle_timeout_s, keep_text
@@ -93,7 +94,7 @@ class Client:
             connection.socket.close()
         self._loop.close()
 
-    def connect(self, count: int, cancelled: Callable[[], bool] = bool) -> None:
+    def connect(self, count: int, cancelled: Callable[[], bool] = lambda: False) -> None:
         """Open connections ahead of the clock. One that fails is left for a request to find and report."""
         try:
             self._pool.idle.extend(self._pool.open() for _ in range(count))
@@ -103,9 +104,11 @@ class Client:
         while monotonic() < deadline and not all(each.ready for each in self._pool.idle) and not cancelled():
             self._serve(monotonic() + _TICK_S)
 
-    def send(self, request: Request, on_end: Callable[[Outcome], object]) -> None:
+    def send(self, request: StreamRequest, on_end: Callable[[RequestRecord], object]) -> None:
         """Start a request now. `on_end` is called once, from `run`, whatever becomes of it."""
-        reply = Reply(Outcome(request.index), request.max_tokens, request.forced, self._keep_text or request.keep_text)
+        reply = Reply(
+            RequestRecord(request.index), request.max_tokens, request.forced, self._keep_text or request.keep_text
+        )
         self.in_flight += 1
         self._transmit(Exchange(request, reply, on_end), self._pool.idle.popleft() if self._pool.idle else None)
 
@@ -117,7 +120,7 @@ class Client:
         """Make `run` return. Requests in flight end as abandoned."""
         self.stopped = True
 
-    def run(self, cancelled: Callable[[], bool] = bool) -> None:
+    def run(self, cancelled: Callable[[], bool] = lambda: False) -> None:
         """Serve until no request or timer is left. `cancelled` is asked ten times a second, and must not block."""
         collecting, began, waited_s, cpu_s = gc.isenabled(), monotonic(), self._loop.waited_s, thread_time()
         gc.disable()  # a full collection stops everything for tens of milliseconds
@@ -126,9 +129,9 @@ class Client:
         finally:
             if collecting:
                 gc.enable()
-        self.effort.busy_s += monotonic() - began - (self._loop.waited_s - waited_s)
-        self.effort.cpu_s += thread_time() - cpu_s
-        self.effort.connections = self._pool.opened
+        self.stats.busy_s += monotonic() - began - (self._loop.waited_s - waited_s)
+        self.stats.cpu_s += thread_time() - cpu_s
+        self.stats.connections = self._pool.opened
         for connection in list(self._pool.by_fd.values()):
             self._give_up(connection, Cause.ABANDONED, "the run ended first")
 
@@ -140,10 +143,10 @@ class Client:
             loop.run_timers()
             before, now = now, monotonic()
             if now - before > 3 * LONGEST_WAIT_S:
-                self.effort.away_s += now - before
+                self.stats.away_s += now - before
             if now >= ticked + _TICK_S:
                 ticked = now
-                if self.effort.unstamped_reads < self.effort.reads / 2:
+                if self.stats.unstamped_reads < self.stats.reads / 2:
                     loop.pace(self.in_flight)
                 self._clock_offset = wall_clock_offset()
                 self._drop_stalled(now)
@@ -174,7 +177,7 @@ class Client:
                 connection.backlog += data, stamps[0][2]
             else:
                 connection.backlog += data, own_stamp()
-                self.effort.unstamped_reads += bool(data)
+                self.stats.unstamped_reads += bool(data)
             if connection.room is None or not data.endswith(_MID_STREAM):
                 self._pressing[connection] = None
                 if len(connection.backlog) == 2 * _READS_TO_FIRST_TEXT:  # reading more ahead would starve the decoding
@@ -196,13 +199,13 @@ class Client:
             self._feed(exchange.reply, pieces, stamps, now)
         if exchange and exchange.reply.ended:
             reply = exchange.reply
-            self._pool.release(connection, reply.reusable and not closed, reply.outcome.status == 200, reply.heard_at)
+            self._pool.release(connection, reply.reusable and not closed, reply.record.status == 200, reply.heard_at)
             self._deliver(exchange, reply.heard_at)
         elif closed or connection.error or (not exchange and any(pieces)):
             self._lose(connection, connection.why_lost())
         elif exchange:
-            self._loop.hurry(connection.fd, not exchange.reply.outcome.first_text)
-            if exchange.reply.outcome.first_text and exchange.reply.chunked and not connection.tls:
+            self._loop.hurry(connection.fd, not exchange.reply.record.first_text)
+            if exchange.reply.record.first_text and exchange.reply.chunked and not connection.tls:
                 connection.room = _BACKLOG_BYTES * (32 + connection.fd % 32) // 32
 
     def _unseal(self, connection: Connection, tls: Tls, pieces: list[bytes]) -> list[bytes]:
@@ -217,12 +220,12 @@ class Client:
 
     def _feed(self, reply: Reply, pieces: list[bytes], stamps: list[bytes], now: float) -> None:
         times = arrival_times(stamps, self._clock_offset, reply.heard_at, now)
-        awaited = reply.outcome.first_text is None
+        awaited = reply.record.first_text is None
         reply.feed(pieces, times)
-        self.effort.reads += len(pieces) - pieces.count(b"")
-        self.effort.unstamped_reads += times.count(now)
-        if awaited and reply.outcome.first_text:
-            reply.outcome.read_lag_s = now - reply.outcome.first_text
+        self.stats.reads += len(pieces) - pieces.count(b"")
+        self.stats.unstamped_reads += times.count(now)
+        if awaited and reply.record.first_text:
+            reply.record.read_lag_s = now - reply.record.first_text
 
     def _transmit(self, exchange: Exchange, connection: Connection | None) -> None:
         """A failure is reported from the loop, so that refused requests do not recurse through their driver."""
@@ -248,8 +251,8 @@ class Client:
 
     def _recover(self, exchange: Exchange, lost: Connection | None, why: str) -> None:
         """Only what the server never read is sent again, and its clock runs on."""
-        if lost and not exchange.reply.began and self._pool.was_closing(lost, exchange.reply.outcome.sent):
-            self.effort.resent += 1
+        if lost and not exchange.reply.began and self._pool.was_closing(lost, exchange.reply.record.sent):
+            self.stats.resent += 1
             self._transmit(exchange, None)
         else:
             exchange.reply.hang_up(why)
@@ -275,7 +278,7 @@ class Client:
             self._deliver(exchange, monotonic())
 
     def _deliver(self, exchange: Exchange, at: float) -> None:
-        outcome = exchange.reply.conclude()
-        outcome.ended, outcome.error = at, self._endpoint.without_key(outcome.error)
+        record = exchange.reply.conclude()
+        record.ended, record.error = at, without_key(record.error, self._endpoint.api_key)
         self.in_flight -= 1
-        exchange.on_end(outcome)
+        exchange.on_end(record)

@@ -1,13 +1,12 @@
 """Where requests go, and what precedes each body on the wire."""
 
 import socket
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
-from infersweep.core.api_key import users_key
-from infersweep.core.errors import InfersweepError, UsageError
-from infersweep.core.secrets import BLANK
+from infersweep.core.errors import InfersweepError
+from infersweep.core.http import HttpResponse, ServerUrl, fetch, users_key
 from infersweep.core.version import __version__
 
 ROUTES = {"completions": "/v1/completions", "chat": "/v1/chat/completions"}
@@ -26,22 +25,13 @@ class Endpoint:
 
     @classmethod
     def parse(cls, url: str, path: str, keep_alive: bool = True, api_key: str | None = None) -> "Endpoint":
-        """The route `path` of the server at `url`. With no `api_key` it gets the user's, where that is safe."""
-        try:
-            parts = urlsplit(url if "://" in url else f"http://{url}")
-            host = (parts.hostname or "").encode("idna").decode()
-            port = parts.port or (443 if parts.scheme == "https" else 80)
-        except ValueError as error:
-            raise UsageError(f"the server's URL is malformed ({error}); write it like http://127.0.0.1:8000") from None
-        if parts.username or parts.password or parts.query:
-            raise UsageError("the server's URL may hold no user, password or query; put a key in OPENAI_API_KEY")
-        if parts.scheme not in ("http", "https") or not host:
-            raise UsageError(f'"{url}" is no HTTP address; write it like http://127.0.0.1:8000')
+        """Make the route `path` of the server at `url`. With no `api_key` it gets the user's, where that is safe."""
+        server = ServerUrl.parse(url)
         api_key = users_key(url) if api_key is None else api_key
-        root, path = (quote("/" + each.strip("/"), safe="/%?=&:").rstrip("/") for each in (parts.path, path))
+        root, path = (quote("/" + each.strip("/"), safe="/%?=&:").rstrip("/") for each in (server.path, path))
         if path.startswith("/v1/"):  # OpenAI's own clients take a base URL that ends in /v1
             root = root.removesuffix(path).removesuffix("/v1")
-        return cls(parts.scheme == "https", host, port, root, path, keep_alive, api_key)
+        return cls(server.scheme == "https", server.host, server.port, root, path, keep_alive, api_key)
 
     def beside(self, url: str | None) -> "Endpoint":
         """The same route of the server at `url`, where there is another."""
@@ -58,7 +48,10 @@ class Endpoint:
 
     def head(self) -> bytes:
         """A request's head, up to the value of its Content-Length."""
-        headers = self._headers() | {"Content-Type": "application/json", "Accept": "text/event-stream"}
+        headers = {"Host": self.authority, "User-Agent": f"infersweep/{__version__}"}
+        if self.api_key:
+            headers["Authorization"] = f"Bearer {self.api_key}"
+        headers |= {"Content-Type": "application/json", "Accept": "text/event-stream"}
         headers["Accept-Encoding"] = "identity"  # or a proxy is free to compress the stream
         if not self.keep_alive:
             headers["Connection"] = "close"
@@ -77,27 +70,10 @@ class Endpoint:
         addresses = [(family, address) for family, _, _, _, address in found]
         return next((each for each in addresses if len(addresses) == 1 or _accepts(*each)), addresses[0])
 
-    def ask(self, method: str, path: str, timeout_s: float = _SIDE_TIMEOUT_S) -> str | None:
-        """The body of a plain request to another route of the server; None unless it answers 200."""
-        from http.client import HTTPConnection, HTTPException, HTTPSConnection
-
-        connection = (HTTPSConnection if self.tls else HTTPConnection)(self.host, self.port, timeout=timeout_s)
-        try:
-            connection.request(method, self.root + path, headers=self._headers())
-            response = connection.getresponse()
-            return response.read().decode(errors="replace") if response.status == 200 else None
-        except (OSError, HTTPException):
-            return None
-        finally:
-            connection.close()
-
-    def without_key(self, text: str) -> str:
-        """Servers quote a key that they refuse. A very short one, such as EMPTY, is a placeholder."""
-        return text.replace(self.api_key, BLANK) if len(self.api_key) >= len(BLANK) else text
-
-    def _headers(self) -> dict[str, str]:
-        key = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
-        return {"Host": self.authority, "User-Agent": f"infersweep/{__version__}", **key}
+    def fetch(self, method: str, path: str, timeout_s: float = _SIDE_TIMEOUT_S) -> HttpResponse:
+        """Send a plain request to another route of the server."""
+        url = replace(self, path=path).url
+        return fetch(url, method=method, api_key=self.api_key, timeout_s=timeout_s)
 
 
 def _accepts(family: int, address: Any) -> bool:

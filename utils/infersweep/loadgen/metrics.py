@@ -1,4 +1,4 @@
-"""From outcomes to figures. `docs/metrics.md` defines each; a figure that was not observed is left out."""
+"""From requests' records to figures. `docs/metrics.md` defines each; a figure that was not observed is left out."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,24 +7,26 @@ from typing import Any
 
 import numpy as np
 
+from infersweep.core.metrics import LATENCIES
 from infersweep.core.secrets import redact
 from infersweep.core.stats import summarize
-from infersweep.loadgen.outcome import Outcome
-from infersweep.loadgen.settings import LATENCIES
-from infersweep.loadgen.workers import Delivery
+from infersweep.formats.fields import Json
+from infersweep.formats.raw_result import RequestDetails, RequestStatistics
+from infersweep.loadgen.request_record import RequestRecord
+from infersweep.loadgen.workers import LoadRun
 
 
-def latency_s(outcome: Outcome, name: str) -> float | None:
-    """An outcome's `<name>_s`, with TPOT corrected."""
-    value: float | None = getattr(outcome, "corrected_tpot_s" if name == "tpot" else f"{name}_s")
+def latency_s(record: RequestRecord, name: str) -> float | None:
+    """A record's `<name>_s`, with TPOT corrected."""
+    value: float | None = getattr(record, "corrected_tpot_s" if name == "tpot" else f"{name}_s")
     return value
 
 
-def latencies_s(outcomes: Sequence[Outcome], name: str) -> Any:
+def latencies_s(records: Sequence[RequestRecord], name: str) -> Any:
     """The observed values of `itl`, or of a request's own latency."""
     if name == "itl":
-        return np.frombuffer(b"".join([outcome.gaps_s for outcome in outcomes]))
-    return [value for outcome in outcomes if (value := latency_s(outcome, name)) is not None]
+        return np.frombuffer(b"".join([record.gaps_s for record in records]))
+    return [value for record in records if (value := latency_s(record, name)) is not None]
 
 
 def summary_ms(values_s: Any, percentiles: Iterable[float]) -> dict[str, float]:
@@ -32,62 +34,48 @@ def summary_ms(values_s: Any, percentiles: Iterable[float]) -> dict[str, float]:
     return {statistic: 1000 * value for statistic, value in summary.items()}
 
 
-def meets(outcome: Outcome, slos_ms: Mapping[str, float]) -> bool:
-    """A reply of one token has no TPOT to miss. Any other latency that was not observed misses its limit."""
-    held = (name for name in slos_ms if name != "tpot" or outcome.output_tokens != 1)
-    pairs = ((latency_s(outcome, name), slos_ms[name]) for name in held)
-    return outcome.ok and all(value_s is not None and 1000 * value_s <= limit_ms for value_s, limit_ms in pairs)
+def meets(record: RequestRecord, slos_ms: Mapping[str, float]) -> bool:
+    """Whether a request meets every limit. One of a single token has no TPOT to miss; else unobserved is missed."""
+    held = (name for name in slos_ms if name != "tpot" or record.output_tokens != 1)
+    pairs = ((latency_s(record, name), slos_ms[name]) for name in held)
+    return record.ok and all(value_s is not None and 1000 * value_s <= limit_ms for value_s, limit_ms in pairs)
 
 
 def statistics(
-    outcomes: Sequence[Outcome],
+    records: Sequence[RequestRecord],
     input_lens: Sequence[int | None],
     duration_s: float,
     percentiles: Sequence[float],
     latencies: Sequence[str] = LATENCIES,
     slos_ms: Mapping[str, float] | None = None,
-) -> dict[str, Any]:
-    """The figures of InferenceX's raw result, in its order."""
-    good = [outcome for outcome in outcomes if outcome.ok]
-    inputs = [
-        outcome.prompt_tokens if ours is None else ours for ours, outcome in zip(input_lens, outcomes, strict=True)
-    ]
-    tokens_in = _total([count for count, outcome in zip(inputs, outcomes, strict=True) if outcome.ok])
-    tokens_out = _total([outcome.output_tokens for outcome in good])
-    figures = observed(
+) -> RequestStatistics:
+    """Count tokens and summarize latencies, over the requests that completed."""
+    good = [record for record in records if record.ok]
+    inputs = [record.prompt_tokens if ours is None else ours for ours, record in zip(input_lens, records, strict=True)]
+    return RequestStatistics(
+        duration_s,
         completed=len(good),
-        total_input_tokens=tokens_in,
-        total_output_tokens=tokens_out,
-        request_throughput=len(good) / duration_s,
-    )
-    # The colon is InferenceX's slip, and programs that read its files know the key that way.
-    figures["request_goodput:"] = sum(meets(each, slos_ms) for each in good) / duration_s if slos_ms else None
-    figures |= observed(
-        request_goodput=figures["request_goodput:"],
-        output_throughput=None if tokens_out is None else tokens_out / duration_s,
-        total_token_throughput=None
-        if tokens_in is None or tokens_out is None
-        else (tokens_in + tokens_out) / duration_s,
+        within_slos=sum(meets(each, slos_ms) for each in good) if slos_ms else None,
+        input_tokens=_total([count for count, record in zip(inputs, records, strict=True) if record.ok]),
+        output_tokens=_total([record.output_tokens for record in good]),
         input_lens=inputs,
-        output_lens=[outcome.output_tokens if outcome.ok else 0 for outcome in outcomes],
+        output_lens=[record.output_tokens if record.ok else 0 for record in records],
+        latencies_ms={
+            name: summary_ms(latencies_s(good, name), percentiles) for name in LATENCIES if name in latencies
+        },
     )
-    for name in (name for name in LATENCIES if name in latencies):
-        summary = summary_ms(latencies_s(good, name), percentiles)
-        figures |= {f"{statistic}_{name}_ms": value for statistic, value in summary.items()}
-    return figures
 
 
-def details(outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    """Each request's own figures, in seconds."""
-    return {
-        "ttfts": [outcome.ttft_s for outcome in outcomes],
-        "itls": [outcome.gaps_s.tolist() for outcome in outcomes],
-        "generated_texts": [(outcome.text or "").encode(errors="replace").decode() for outcome in outcomes],
-        "errors": [redact(outcome.error) for outcome in outcomes],
-    }
+def details(records: Sequence[RequestRecord]) -> RequestDetails:
+    return RequestDetails(
+        ttfts=[record.ttft_s for record in records],
+        itls=[record.gaps_s.tolist() for record in records],
+        generated_texts=[(record.text or "").encode(errors="replace").decode() for record in records],
+        errors=[redact(record.error) for record in records],
+    )
 
 
-def observed(**figures: Any) -> dict[str, Any]:
+def observed(**figures: object) -> Json:
     return {name: value for name, value in figures.items() if value is not None}
 
 
@@ -97,7 +85,7 @@ def _total(counts: list[int | None]) -> int | None:
 
 
 @dataclass(frozen=True)
-class Requests:
+class RequestTally:
     planned: int
     completed: int
     failed: int
@@ -105,12 +93,12 @@ class Requests:
     first_errors: dict[str, str]  # one message for each cause
 
     @classmethod
-    def of(cls, outcomes: Sequence[Outcome]) -> "Requests":
-        failed = [outcome for outcome in outcomes if outcome.cause]
-        by_cause = dict(Counter(str(outcome.cause) for outcome in failed).most_common())
-        errors = {str(outcome.cause): outcome.error for outcome in reversed(failed)}
+    def of(cls, records: Sequence[RequestRecord]) -> "RequestTally":
+        failed = [record for record in records if record.cause]
+        by_cause = dict(Counter(str(record.cause) for record in failed).most_common())
+        errors = {str(record.cause): record.error for record in reversed(failed)}
         first_errors = {cause: redact(errors[cause]) for cause in by_cause}
-        return cls(len(outcomes), len(outcomes) - len(failed), len(failed), by_cause, first_errors)
+        return cls(len(records), len(records) - len(failed), len(failed), by_cause, first_errors)
 
 
 @dataclass(frozen=True)
@@ -138,16 +126,16 @@ class ClientReport:
     resent: int
 
     @classmethod
-    def of(cls, delivery: Delivery) -> "ClientReport":
-        outcomes, efforts = delivery.outcomes, delivery.efforts
-        sent, ended, lag, queue = np.array([(o.sent, o.ended, o.send_lag_s, o.queue_s) for o in outcomes]).T
+    def of(cls, load_run: LoadRun) -> "ClientReport":
+        records, client_stats = load_run.records, load_run.client_stats
+        sent, ended, lag, queue = np.array([(o.sent, o.ended, o.send_lag_s, o.queue_s) for o in records]).T
         in_flight_s = float((ended - sent).sum())
-        gaps = latencies_s(outcomes, "itl")
-        read_lags = latencies_s(outcomes, "read_lag")
-        reads = sum(effort.reads for effort in efforts)
+        gaps = latencies_s(records, "itl")
+        read_lags = latencies_s(records, "read_lag")
+        reads = sum(stats.reads for stats in client_stats)
         return cls(
-            workers=len(efforts),
-            mean_concurrency=in_flight_s / delivery.duration_s,
+            workers=len(client_stats),
+            mean_concurrency=in_flight_s / load_run.duration_s,
             peak_concurrency=_peak(sent, ended),
             achieved_rate=(len(sent) - 1) / float(np.ptp(sent)) if np.ptp(sent) else None,
             mean_send_lag_ms=1000 * float(lag.mean()),
@@ -156,15 +144,15 @@ class ClientReport:
             mean_queue_ms=1000 * float(queue.mean()),
             queue_share=_share(float(queue.sum()), in_flight_s + float(queue.sum())),
             merged_share=_share(len(gaps) - int(np.count_nonzero(gaps)), len(gaps)),
-            first_merged_share=_share(sum(o.gaps_s[0] == 0 for o in outcomes if o.gaps_s), len(outcomes)),
+            first_merged_share=_share(sum(o.gaps_s[0] == 0 for o in records if o.gaps_s), len(records)),
             mean_gap_ms=1000 * float(gaps.mean()) if len(gaps) else None,
             mean_read_lag_ms=1000 * sum(read_lags) / len(read_lags) if read_lags else None,
-            kernel_stamped_share=_share(max(0, reads - sum(effort.unstamped_reads for effort in efforts)), reads),
-            busy_share=min(1.0, max(effort.busy_s for effort in efforts) / delivery.duration_s),
-            away_share=min(1.0, max(effort.away_s for effort in efforts) / delivery.duration_s),
-            cpu_s=sum(effort.cpu_s for effort in efforts),
-            connections=sum(effort.connections for effort in efforts),
-            resent=sum(effort.resent for effort in efforts),
+            kernel_stamped_share=_share(max(0, reads - sum(stats.unstamped_reads for stats in client_stats)), reads),
+            busy_share=min(1.0, max(stats.busy_s for stats in client_stats) / load_run.duration_s),
+            away_share=min(1.0, max(stats.away_s for stats in client_stats) / load_run.duration_s),
+            cpu_s=sum(stats.cpu_s for stats in client_stats),
+            connections=sum(stats.connections for stats in client_stats),
+            resent=sum(stats.resent for stats in client_stats),
         )
 
 

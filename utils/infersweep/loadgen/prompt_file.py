@@ -13,7 +13,7 @@ from infersweep.core.errors import Fault, InputError, refuse
 from infersweep.core.files import read_jsonl
 from infersweep.core.messages import warn
 from infersweep.loadgen.prompts import Prompt, user_turn
-from infersweep.loadgen.settings import FilePrompts, Settings
+from infersweep.loadgen.settings import BenchmarkSettings, FilePrompts
 from infersweep.loadgen.tokenizer import Tokenizer, load_tokenizer
 
 _LENGTH_KEYS = (
@@ -31,7 +31,7 @@ _TELLING_CHARACTERS = 16
 
 
 class FileSource:
-    def __init__(self, settings: Settings, file: FilePrompts) -> None:
+    def __init__(self, settings: BenchmarkSettings, file: FilePrompts) -> None:
         self._settings, self._file = settings, file
         self.lines = self._check()
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.stored import digest
-from infersweep.loadgen.settings import RandomPrompts, Settings
+from infersweep.loadgen.settings import BenchmarkSettings, RandomPrompts
 from infersweep.loadgen.text import TextMaker
 from infersweep.loadgen.tokenizer import Tokenizer, load_tokenizer
 
@@ -31,7 +31,7 @@ def user_turn(text: str) -> list[dict[str, Any]]:
 
 
 class RandomSource:
-    def __init__(self, settings: Settings, shape: RandomPrompts) -> None:
+    def __init__(self, settings: BenchmarkSettings, shape: RandomPrompts) -> None:
         self._settings, self._shape = settings, shape
         # We write the text of a completion, and the engine adds to it. On the chat route it adds only the template.
         self._sends_text = settings.route == "completions" and settings.prompt_format == "text"

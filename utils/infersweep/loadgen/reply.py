@@ -12,9 +12,8 @@ from orjson import JSONDecodeError, loads
 
 from infersweep.core import limits
 from infersweep.core.stats import finite
-from infersweep.loadgen.mould import Mould, cut_into_chunks
-from infersweep.loadgen.outcome import Cause, Outcome
-from infersweep.loadgen.sse import EventDecoder, EventTooLargeError
+from infersweep.loadgen.request_record import Cause, RequestRecord
+from infersweep.loadgen.stream import ChunkTemplate, EventDecoder, EventTooLargeError, cut_into_chunks
 
 _EXCERPT_BYTES = 4096
 _MOST_FRAMING_BYTES = limits.MIB  # of a head or a trailer, which the HTTP parser would gather without end
@@ -25,21 +24,23 @@ _FAILED_FINISHES = ("error", "abort")
 
 
 class Reply:
-    """Fed the bytes of a response with their arrival times, it fills in an Outcome. No bytes make it raise.
+    """Fed the bytes of a response with their arrival times, it fills in a RequestRecord. No bytes make it raise.
 
     The `on_*` methods are the HTTP parser's callbacks.
     """
 
-    def __init__(self, outcome: Outcome, max_tokens: int = 0, forced: bool = False, keep_text: bool = False) -> None:
-        self.outcome = outcome
+    def __init__(
+        self, record: RequestRecord, max_tokens: int = 0, forced: bool = False, keep_text: bool = False
+    ) -> None:
+        self.record = record
         self.ended = False  # nothing more can be read
         self.reusable = False  # the connection may carry another request
-        self.heard_at = self.event_at = outcome.sent
+        self.heard_at = self.event_at = record.sent
         self.began = False
         self._max_tokens, self._forced = max_tokens, forced
         self._parser = HttpResponseParser(self)
         self._decoder = EventDecoder()
-        self._mould: Mould | None = None
+        self._template: ChunkTemplate | None = None
         self._plain: tuple[bytes, str] | None = None  # the last piece of body, if it said nothing but some text
         self.chunked = self._sized = False
         self._framing_bytes = 0  # since the last piece of body
@@ -54,18 +55,18 @@ class Reply:
     @property
     def decided(self) -> bool:
         """The stream has said its last word, though the response may not have ended."""
-        return self._done or not self.outcome.ok
+        return self._done or not self.record.ok
 
     def start_clock(self) -> None:
-        if not self.outcome.sent:
-            self.outcome.started = self.outcome.sent = self.heard_at = self.event_at = monotonic()
+        if not self.record.sent:
+            self.record.started = self.record.sent = self.heard_at = self.event_at = monotonic()
 
     def feed(self, reads: list[bytes], times: list[float]) -> None:
         """Take what was read from the connection, and when each read arrived."""
-        reads, times = cut_into_chunks(reads, times, self._mould)
+        reads, times = cut_into_chunks(reads, times, self._template)
         place = 0
         while place < len(reads) and not self.ended:
-            if self._mould and (texts := self._mould.leading_texts(reads[place:])):
+            if self._template and (texts := self._template.leading_texts(reads[place:])):
                 self._on_later_texts(texts, times[place : place + len(texts)])
                 place += len(texts)
             if place < len(reads) and reads[place]:
@@ -74,7 +75,7 @@ class Reply:
             place += 1
         if self._framing_bytes > _MOST_FRAMING_BYTES:
             self._refuse(f"the response has over {_MOST_FRAMING_BYTES // limits.MIB} MiB of headers")
-        if self._max_tokens and len(self.outcome.gaps_s) > _MOST_CHUNKS_A_TOKEN * self._max_tokens + _SPARE_CHUNKS:
+        if self._max_tokens and len(self.record.gaps_s) > _MOST_CHUNKS_A_TOKEN * self._max_tokens + _SPARE_CHUNKS:
             self._refuse(f"the stream runs on far past its limit of {self._max_tokens} tokens")
 
     def _refuse(self, why: str) -> None:
@@ -83,7 +84,7 @@ class Reply:
         self.ended, self.reusable = True, False
 
     def _parse(self, data: bytes) -> None:
-        self._mould, self._plain = None, None
+        self._template, self._plain = None, None
         self._framing_bytes += len(data)
         try:
             self._parser.feed_data(data)
@@ -95,11 +96,11 @@ class Reply:
             self.ended, self.reusable = True, False
         self.ended |= self._done and not (self.chunked or self._sized)  # else only a hang-up would end it
         if self._plain and self.chunked and data.endswith(self._plain[0] + b"\r\n"):  # we stand between chunks
-            self._mould = Mould.of(*self._plain)
+            self._template = ChunkTemplate.of(*self._plain)
 
     def hang_up(self, why: str) -> None:
         """The connection closed or broke."""
-        if self.outcome.status is None:
+        if self.record.status is None:
             self._fail(Cause.CONNECTION, why)
         elif (self.chunked or self._sized) and not self._done:
             self._fail(Cause.CUT_STREAM, f"{why} in mid-stream")
@@ -108,20 +109,20 @@ class Reply:
         if not self._done:
             self._fail(cause, why)
 
-    def conclude(self) -> Outcome:
+    def conclude(self) -> RequestRecord:
         """Judge the reply as a whole."""
         del self._parser  # it refers back to us, and the garbage collector is off under load
-        outcome = self.outcome
-        if outcome.cause is Cause.HTTP_STATUS:
-            outcome.error = f"HTTP {outcome.status}: {_server_message(self._excerpt or b'')}".removesuffix(": ")
+        record = self.record
+        if record.cause is Cause.HTTP_STATUS:
+            record.error = f"HTTP {record.status}: {_server_message(self._excerpt or b'')}".removesuffix(": ")
         elif self._excerpt and not self._excerpt.lstrip().startswith((b":", b"data")):
             self._fail(Cause.MALFORMED_STREAM, f"not an event stream: {_quote(self._excerpt)}")
         elif not self._done and self._finish_reason is None:
             self._fail(Cause.CUT_STREAM, "the stream ended with neither a finish reason nor [DONE]")
         self._judge_length()
         self._place_tokens()
-        outcome.text = None if self._texts is None else "".join(self._texts)
-        return outcome
+        record.text = None if self._texts is None else "".join(self._texts)
+        return record
 
     def on_message_begin(self) -> None:
         self.began = True
@@ -132,25 +133,25 @@ class Reply:
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
-        if status >= 200 and self.outcome.status is None:  # a 1xx is followed by the real response
-            self.outcome.status, self.outcome.responded = status, self.heard_at
+        if status >= 200 and self.record.status is None:  # a 1xx is followed by the real response
+            self.record.status, self.record.responded = status, self.heard_at
             if status != 200:
                 self._fail(Cause.HTTP_STATUS, "")
 
     def on_message_complete(self) -> None:
-        if self.outcome.status is not None:
+        if self.record.status is not None:
             self.ended, self.reusable = True, self._parser.should_keep_alive()
 
     def on_body(self, piece: bytes) -> None:
         if self._excerpt is not None:
             self._excerpt = (self._excerpt + piece)[:_EXCERPT_BYTES]
         self._plain, self._framing_bytes = None, 0
-        if self._done or self.outcome.cause:
+        if self._done or self.record.cause:
             return
         whole = self._decoder.between_events
         try:
             events = self._decoder.feed(piece)
-            self.outcome.repacked |= self.chunked and len(events) >= _REPACKED_EVENTS
+            self.record.repacked |= self.chunked and len(events) >= _REPACKED_EVENTS
             for kind, data in events:
                 text = self._on_event(kind, data)
                 self._plain = (piece, text) if text and whole else None
@@ -194,7 +195,7 @@ class Reply:
         if self._finish_reason and not text:  # some gateways send their usage with an empty choice
             return text
         self._finish_reason = finish or self._finish_reason
-        if self.outcome.first_text is not None and (text or not finish):
+        if self.record.first_text is not None and (text or not finish):
             self._on_later_texts([text], [self.heard_at])
         elif text:
             self._on_first_text(text, event)
@@ -204,16 +205,16 @@ class Reply:
         return text
 
     def _on_first_text(self, text: str, event: dict[str, Any]) -> None:
-        self.outcome.first_text = self._last_chunk_at = self.heard_at
-        self.outcome.first_tokens = _count((event.get("usage") or {}).get("completion_tokens")) or None
-        self.outcome.model = sys.intern(model[:200]) if isinstance(model := event.get("model"), str) else None
+        self.record.first_text = self._last_chunk_at = self.heard_at
+        self.record.first_tokens = _count((event.get("usage") or {}).get("completion_tokens")) or None
+        self.record.model = sys.intern(model[:200]) if isinstance(model := event.get("model"), str) else None
         self._first_characters = self._characters = len(text)
         if self._texts is not None:
             self._texts.append(text)
 
     def _on_later_texts(self, texts: list[str], times: list[float]) -> None:
         """A text is empty where its token was part of a character, or a special one."""
-        self.outcome.gaps_s.extend(map(sub, times, [self._last_chunk_at, *times]))
+        self.record.gaps_s.extend(map(sub, times, [self._last_chunk_at, *times]))
         self._last_chunk_at = self.event_at = self.heard_at = times[-1]
         self._characters += sum(map(len, texts))
         self._later_empty_chunks += texts.count("")
@@ -221,49 +222,49 @@ class Reply:
             self._texts += texts
 
     def _on_usage(self, usage: dict[str, Any]) -> None:
-        outcome = self.outcome
+        record = self.record
         if (tokens := _count(usage.get("completion_tokens"))) is not None:
-            outcome.output_tokens = tokens
+            record.output_tokens = tokens
         if (tokens := _count(usage.get("prompt_tokens"))) is not None:
-            outcome.prompt_tokens = tokens
+            record.prompt_tokens = tokens
         if (tokens := _count((usage.get("prompt_tokens_details") or {}).get("cached_tokens"))) is not None:
-            outcome.cached_tokens = tokens
+            record.cached_tokens = tokens
 
     def _judge_length(self) -> None:
-        tokens = self.outcome.output_tokens
-        if tokens == 0 or (self.outcome.first_text is None and self._silent_chunk_at is None):
+        tokens = self.record.output_tokens
+        if tokens == 0 or (self.record.first_text is None and self._silent_chunk_at is None):
             self._fail(Cause.SHORT_OUTPUT, "the stream held no token")
         elif tokens is not None and tokens < self._max_tokens and (self._forced or self._finish_reason == "length"):
             self._fail(Cause.SHORT_OUTPUT, f"{tokens} of {self._max_tokens} tokens (finish: {self._finish_reason})")
 
     def _place_tokens(self) -> None:
         """Work out when the last token came, and how many came with the first text."""
-        outcome, tokens = self.outcome, self.outcome.output_tokens
-        if outcome.first_text is None:
-            outcome.last_token = self._silent_chunk_at
+        record, tokens = self.record, self.record.output_tokens
+        if record.first_text is None:
+            record.last_token = self._silent_chunk_at
             return
-        later_chunks = len(outcome.gaps_s)
+        later_chunks = len(record.gaps_s)
         chunks = self._leading_chunks + 1 + later_chunks
-        outcome.empty_chunks = self._leading_chunks + self._later_empty_chunks
-        outcome.text_chunks = chunks - outcome.empty_chunks
+        record.empty_chunks = self._leading_chunks + self._later_empty_chunks
+        record.text_chunks = chunks - record.empty_chunks
         # Some engines close with an empty chunk of its own; in others that chunk carries the last token.
         unplaced = tokens is not None and tokens > chunks
-        outcome.last_token = max(self._last_chunk_at, unplaced * (self._silent_chunk_at or 0))
+        record.last_token = max(self._last_chunk_at, (self._silent_chunk_at or 0) if unplaced else 0)
         if not tokens:
             return
-        if outcome.first_tokens is None:
+        if record.first_tokens is None:
             first = self._leading_chunks + 1
-            if tokens > chunks + (outcome.last_token > self._last_chunk_at):
+            if tokens > chunks + (record.last_token > self._last_chunk_at):
                 # Where most tokens have no text, as those of random weights may not, characters count nothing.
                 share = self._first_characters / self._characters if self._characters >= tokens else first / chunks
-                first, outcome.first_tokens_estimated = round(tokens * share), True
-            outcome.first_tokens = max(1, min(first, tokens - later_chunks))
-        if (merged := outcome.chunks_with_first) < later_chunks:
-            outcome.first_tokens += max(0, tokens - outcome.first_tokens) * merged // later_chunks
+                first, record.first_tokens_estimated = round(tokens * share), True
+            record.first_tokens = max(1, min(first, tokens - later_chunks))
+        if (merged := record.chunks_with_first) < later_chunks:
+            record.first_tokens += max(0, tokens - record.first_tokens) * merged // later_chunks
 
     def _fail(self, cause: Cause, error: str) -> None:
-        if self.outcome.ok:
-            self.outcome.cause, self.outcome.error = cause, error
+        if self.record.ok:
+            self.record.cause, self.record.error = cause, error
 
 
 def _delta_text(delta: dict[str, Any] | None) -> str:

@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from infersweep.core.errors import UsageError, suggestion
-from infersweep.core.job import LoadSettings
 from infersweep.core.launch import Dialect
+from infersweep.core.load import LoadSettings
+from infersweep.core.metrics import LATENCIES, PERCENTILES, REQUEST_LATENCIES
 
-LATENCIES = ("ttft", "tpot", "itl", "e2el")
-PERCENTILES = (75, 90, 95, 99, 99.9)
-SLO_METRICS = ("ttft", "tpot", "e2el")
 _MOST_REQUESTS = 10_000_000
 _MOST_TOKENS = 100_000_000
 
@@ -37,7 +35,7 @@ class FilePrompts:
 
 
 @dataclass(frozen=True)
-class Settings:
+class BenchmarkSettings:
     model: str
     prompts: RandomPrompts | FilePrompts
     requests: int | None  # None is all of a file's
@@ -112,7 +110,7 @@ class Settings:
             ("route", [self.route], ("completions", "chat")),
             ("prompt format", [self.prompt_format], ("text", "ids")),
             ("latency", self.latencies, LATENCIES),
-            ("goodput metric", self.slos_ms, SLO_METRICS),
+            ("goodput metric", self.slos_ms, REQUEST_LATENCIES),
         ]
         unknown = ((what, name, known) for what, names, known in choices for name in names if name not in known)
         return [f'unknown {what} "{name}": {suggestion(name, known)}' for what, name, known in unknown]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from statistics import median
 
 from infersweep.core.result import Reason
-from infersweep.loadgen.outcome import Outcome
+from infersweep.loadgen.request_record import RequestRecord
 
 _WRONG_SHARE = 0.05
 _UNBACKED_REPLIES = 0.25  # of those whose text was kept
@@ -19,7 +19,7 @@ _MERGES_WHEN_READ_AGAIN = re.compile(r"(\S{1,8}?|\s)\1{2,}|\ufffd")
 _SHORTEST_DEGENERATE = 8
 
 
-def long_outputs(good: Sequence[Outcome], max_tokens: Sequence[int]) -> Reason | None:
+def long_outputs(good: Sequence[RequestRecord], max_tokens: Sequence[int]) -> Reason | None:
     """Some servers count the token that ends a reply, so each may have one more."""
     pairs = [(each.output_tokens or 0, max_tokens[each.index]) for each in good]
     over = [tokens - limit - 1 for tokens, limit in pairs if tokens > limit + 1]
@@ -29,7 +29,7 @@ def long_outputs(good: Sequence[Outcome], max_tokens: Sequence[int]) -> Reason |
     return Reason("outputs_too_long", f"{seen}; check that it honours the request's limit, and how it counts")
 
 
-def undercounted(good: Sequence[Outcome]) -> Reason | None:
+def undercounted(good: Sequence[RequestRecord]) -> Reason | None:
     """A chunk with text holds a token, but for the few that a reasoning or tool parser splits."""
     pairs = [(each.text_chunks, each.output_tokens) for each in good if each.output_tokens]
     chunks, tokens = (sum(pair[side] for pair in pairs) for side in (0, 1))
@@ -39,7 +39,7 @@ def undercounted(good: Sequence[Outcome]) -> Reason | None:
     return Reason("usage_mismatch", f"{seen}; check the server, and any gateway that cuts its stream up")
 
 
-def overcounted(good: Sequence[Outcome], count: Callable[[str], int] | None = None) -> Reason | None:
+def overcounted(good: Sequence[RequestRecord], count: Callable[[str], int] | None = None) -> Reason | None:
     """Judges the replies whose text was kept. `count` is the tokenizer's, where there is one."""
     kept = [each for each in good if each.text is not None and each.output_tokens]
     unbacked = [each for each in kept if _is_unbacked(each, count)]
@@ -53,7 +53,7 @@ def overcounted(good: Sequence[Outcome], count: Callable[[str], int] | None = No
     return Reason("usage_mismatch", f"{seen}; check the server, and any gateway that rewrites its stream")
 
 
-def _is_unbacked(reply: Outcome, count: Callable[[str], int] | None) -> bool:
+def _is_unbacked(reply: RequestRecord, count: Callable[[str], int] | None) -> bool:
     text, tokens, chunks = reply.text or "", (reply.output_tokens or 0) - 2, reply.text_chunks
     if reply.empty_chunks or not chunks:  # tokens without text are coming, and nobody can count those
         return False
@@ -69,7 +69,7 @@ def _is_unbacked(reply: Outcome, count: Callable[[str], int] | None) -> bool:
     return tokens > factor * steps * shown
 
 
-def _steps(reply: Outcome) -> float:
+def _steps(reply: RequestRecord) -> float:
     """The chunks that the reply's time has room for: some servers say nothing while they make special tokens."""
     span_s = (reply.last_token or 0) - (reply.first_text or 0)
     if gaps_s := [gap_s for gap_s in reply.gaps_s if gap_s]:
@@ -77,7 +77,7 @@ def _steps(reply: Outcome) -> float:
     return float("inf") if span_s else reply.text_chunks
 
 
-def degenerate(good: Sequence[Outcome]) -> Reason | None:
+def degenerate(good: Sequence[RequestRecord]) -> Reason | None:
     """Logits that are NaN pick token 0, which is "!" in the common vocabularies."""
     texts = [each.text for each in good if each.text is not None]
     broken = sum(len(text) >= _SHORTEST_DEGENERATE and text.count("!") > 0.9 * len(text) for text in texts)

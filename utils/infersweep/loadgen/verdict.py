@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
 
-from infersweep.core.api_key import KEY_ADVICE
 from infersweep.core.result import Reason
-from infersweep.core.stats import exceeds_share
-from infersweep.loadgen.counters import Counters
-from infersweep.loadgen.metrics import ClientReport, Requests
-from infersweep.loadgen.outcome import Outcome
+from infersweep.core.validity import failed_requests
+from infersweep.loadgen.metrics import ClientReport, RequestTally
 from infersweep.loadgen.overlap import Shared
-from infersweep.loadgen.settings import RandomPrompts, Settings
+from infersweep.loadgen.prometheus import Scraper
+from infersweep.loadgen.request_record import RequestRecord
+from infersweep.loadgen.settings import BenchmarkSettings, RandomPrompts
 
 _PROMPT_TOLERANCE, _PROMPT_SLACK_TOKENS = 0.10, 32
 _SMALLEST_KV_BLOCK, _LARGEST_KV_BLOCK = 16, 128  # tokens
@@ -44,29 +43,29 @@ class Tokens:
 
     @classmethod
     def of(
-        cls, outcomes: Sequence[Outcome], input_lens: Sequence[int | None], counters: Counters, disaggregated: bool
+        cls, records: Sequence[RequestRecord], input_lens: Sequence[int | None], scraper: Scraper, disaggregated: bool
     ) -> "Tokens":
-        good = [(ours, each) for ours, each in zip(input_lens, outcomes, strict=True) if each.ok]
+        good = [(ours, each) for ours, each in zip(input_lens, records, strict=True) if each.ok]
         counted = [(ours, each.prompt_tokens) for ours, each in good if each.prompt_tokens is not None]
         theirs = sum(count for _, count in counted)
         cached = [each.cached_tokens for _, each in good if each.cached_tokens is not None]
         if disaggregated and 2 * sum(_reports_transfer(each) for _, each in good) > len(cached):
             cached = []
-        share = sum(cached) / theirs if cached and theirs else counters.cached_share
+        share = sum(cached) / theirs if cached and theirs else scraper.cached_share
         return cls(
             without_usage=sum(each.output_tokens is None for _, each in good),
             our_prompt_mean=_mean([ours for ours, _ in counted]),
             server_prompt_mean=_mean([count for _, count in counted]),
             cached_share=share,
             cached_source=None if share is None else "usage" if cached and theirs else "metrics",
-            acceptance_length=counters.acceptance_length,
+            acceptance_length=scraper.acceptance_length,
         )
 
 
-def _reports_transfer(outcome: Outcome) -> bool:
+def _reports_transfer(record: RequestRecord) -> bool:
     """vLLM's decode worker reports as cached the KV that it was sent: all of the prompt, or its whole blocks."""
-    cached = outcome.cached_tokens or 0
-    rest = (outcome.prompt_tokens or 0) - cached
+    cached = record.cached_tokens or 0
+    rest = (record.prompt_tokens or 0) - cached
     return cached > 0 and rest <= (1 if cached % _SMALLEST_KV_BLOCK else _LARGEST_KV_BLOCK)
 
 
@@ -74,22 +73,11 @@ def _mean(counts: Sequence[int | None]) -> float | None:
     return sum(count or 0 for count in counts) / len(counts) if counts and None not in counts else None
 
 
-def failures(requests: Requests, most_share: float) -> Reason | None:
-    if requests.completed and not exceeds_share(requests.failed, requests.planned, most_share):
-        return None
-    causes = "; ".join(f"{n} {cause} ({requests.first_errors[cause]})" for cause, n in requests.by_cause.items())
-    advice = f"; {KEY_ADVICE}" if "(HTTP 401" in causes else ""
-    return Reason("requests_failed", f"{requests.failed} of {requests.planned} requests failed: {causes}{advice}")
+def failures(requests: RequestTally, most_share: float) -> Reason | None:
+    return failed_requests(requests.completed, requests.by_cause, most_share, requests.first_errors)
 
 
-def missing_usage(tokens: Tokens, requests: Requests) -> Reason | None:
-    if not tokens.without_usage:
-        return None
-    seen = f"{tokens.without_usage} of {requests.completed} replies had no usage, so their tokens cannot be counted"
-    return Reason("usage_missing", f"{seen}; the server must honour stream_options.include_usage")
-
-
-def prompt_mismatch(tokens: Tokens, settings: Settings) -> Reason | None:
+def prompt_mismatch(tokens: Tokens, settings: BenchmarkSettings) -> Reason | None:
     ours, theirs = tokens.our_prompt_mean, tokens.server_prompt_mean
     if ours is None or theirs is None:
         return None
@@ -104,7 +92,7 @@ def prompt_mismatch(tokens: Tokens, settings: Settings) -> Reason | None:
     )
 
 
-def unasked_cache_hits(tokens: Tokens, settings: Settings, shared: Shared | None) -> Reason | None:
+def unasked_cache_hits(tokens: Tokens, settings: BenchmarkSettings, shared: Shared | None) -> Reason | None:
     if settings.prefix_cache or shared is None or tokens.cached_share is None:
         return None
     ours = tokens.our_prompt_mean or shared.fewest_tokens
@@ -122,15 +110,15 @@ def unasked_cache_hits(tokens: Tokens, settings: Settings, shared: Shared | None
     return Reason("prefix_cache_hits", f"{seen}, where the prompts share {rightly:.0%}; {advice}")
 
 
-def _template_tokens(settings: Settings) -> int:
+def _template_tokens(settings: BenchmarkSettings) -> int:
     return _SERVER_TEMPLATE_TOKENS if settings.route == "chat" else 0
 
 
-def _uncounted_template_tokens(settings: Settings) -> int:
+def _uncounted_template_tokens(settings: BenchmarkSettings) -> int:
     return 0 if settings.chat_template else _template_tokens(settings)
 
 
-def buffered_streams(good: Sequence[Outcome]) -> Reason | None:
+def buffered_streams(good: Sequence[RequestRecord]) -> Reason | None:
     buffered = sum((_came_at_once(each) and _was_held_back(each)) or _came_in_batches(each) for each in good)
     if 2 * buffered <= len(good):
         return None
@@ -138,24 +126,24 @@ def buffered_streams(good: Sequence[Outcome]) -> Reason | None:
     return Reason("stream_buffered", f"{seen}; turn off response buffering in the router or proxy")
 
 
-def _came_at_once(outcome: Outcome) -> bool:
+def _came_at_once(record: RequestRecord) -> bool:
     """Many chunks in one burst, after a wait in which they could all have been generated."""
-    gaps_s, ttft_s = outcome.gaps_s, outcome.ttft_s or 0
+    gaps_s, ttft_s = record.gaps_s, record.ttft_s or 0
     if len(gaps_s) < _BUFFERED_CHUNKS or ttft_s < max(_BUFFERED_S, _FASTEST_TOKEN_S * len(gaps_s)):
         return False
     return sum(gaps_s) < _INSTANT_SHARE * ttft_s and gaps_s.count(0) >= len(gaps_s) / 2
 
 
-def _was_held_back(outcome: Outcome) -> bool:
+def _was_held_back(record: RequestRecord) -> bool:
     """Most proxies hold back the response's head too. After an early head, a short wait may be a fast server's."""
-    since_head_s = (outcome.first_text or 0) - (outcome.responded or 0)
-    with_head = since_head_s < _INSTANT_SHARE * (outcome.ttft_s or 0)
-    return with_head or outcome.repacked or since_head_s > _BUFFERED_AFTER_HEAD_S
+    since_head_s = (record.first_text or 0) - (record.responded or 0)
+    with_head = since_head_s < _INSTANT_SHARE * (record.ttft_s or 0)
+    return with_head or record.repacked or since_head_s > _BUFFERED_AFTER_HEAD_S
 
 
-def _came_in_batches(outcome: Outcome) -> bool:
+def _came_in_batches(record: RequestRecord) -> bool:
     """At the pace of the rest, the first text waited long for its batch to fill; and it was no single hiccup."""
-    gaps_s, merged = outcome.gaps_s, outcome.chunks_with_first
+    gaps_s, merged = record.gaps_s, record.chunks_with_first
     if not _BATCH_CHUNKS <= merged + 1 <= len(gaps_s):
         return False
     held_s = merged * sum(gaps_s) / (len(gaps_s) - merged)
@@ -187,11 +175,11 @@ def client_limit(client: ClientReport, duration_s: float) -> Reason | None:
     return Reason("client_limited", f"{seen}; {advice}")
 
 
-def tolerated_failures(requests: Requests, most_share: float) -> Reason | None:
+def tolerated_failures(requests: RequestTally, most_share: float) -> Reason | None:
     return None if failures(requests, most_share) else failures(requests, 0)
 
 
-def warmup_failures(warmup: Requests) -> Reason | None:
+def warmup_failures(warmup: RequestTally) -> Reason | None:
     failed = failures(warmup, 0)
     return failed and Reason("warmup_failed", f"in the warm-up, {failed.detail}")
 
@@ -203,14 +191,14 @@ def merged_chunks(client: ClientReport) -> Reason | None:
     return Reason("chunks_merged", seen)
 
 
-def missing_text(good: Sequence[Outcome]) -> Reason | None:
+def missing_text(good: Sequence[RequestRecord]) -> Reason | None:
     textless = sum(each.first_text is None for each in good)
     if textless <= _LOST_SHARE * len(good):
         return None
     return Reason("text_missing", f"{textless} of {len(good)} replies held no text, so they have no TTFT or TPOT")
 
 
-def untemplated_speculation(settings: Settings, tokens: Tokens) -> Reason | None:
+def untemplated_speculation(settings: BenchmarkSettings, tokens: Tokens) -> Reason | None:
     templated = settings.chat_template or settings.route == "chat"
     speculative = settings.speculative or tokens.acceptance_length
     if templated or not speculative or not isinstance(settings.prompts, RandomPrompts):

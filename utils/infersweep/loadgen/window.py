@@ -16,7 +16,7 @@ import numpy as np
 from infersweep.core.messages import count
 from infersweep.core.result import Reason
 from infersweep.loadgen.metrics import latency_s
-from infersweep.loadgen.outcome import Cause, Outcome
+from infersweep.loadgen.request_record import Cause, RequestRecord
 
 _LOST_SHARE = 0.05
 _STALLED_FACTOR = 10  # times what is usual
@@ -29,18 +29,18 @@ _TOGETHER_S = 0.1
 _Span = tuple[float, float]
 
 
-def stalled(outcomes: Sequence[Outcome], duration_s: float, slots: int | None, leeway: float = 1) -> Reason | None:
+def stalled(records: Sequence[RequestRecord], duration_s: float, slots: int | None, leeway: float = 1) -> Reason | None:
     """Time in which only stalled requests were in flight. One that is preempted or queued while others flow costs none.
 
     `slots` is None in an open loop, whose window only stretches after its last request has left.
     `leeway` is for requests that differ by more than their lengths, as in a replay's cache hits.
     """
-    if not (stalls := list(_stalls(outcomes, leeway))):
+    if not (stalls := list(_stalls(records, leeway))):
         return None
     late = {id(each) for each, _ in stalls}
-    working = [(each.sent, each.ended) for each in outcomes if id(each) not in late]
+    working = [(each.sent, each.ended) for each in records if id(each) not in late]
     working += [span for each, (start, end) in stalls for span in ((each.sent, start), (end, each.ended))]
-    since = -math.inf if slots else max(each.sent for each in outcomes)
+    since = -math.inf if slots else max(each.sent for each in records)
     lost_s = _covered_s(working + [span for _, span in stalls], since) - _covered_s(working, since)
     idle_slots_s = [end - start for each, (start, end) in stalls if not each.ok]
     if slots:
@@ -51,9 +51,9 @@ def stalled(outcomes: Sequence[Outcome], duration_s: float, slots: int | None, l
     return Reason("window_stalled", f"{seen}; see the server's log, and warm it up if it compiles on first use")
 
 
-def _stalls(outcomes: Sequence[Outcome], leeway: float) -> Iterator[tuple[Outcome, _Span]]:
+def _stalls(records: Sequence[RequestRecord], leeway: float) -> Iterator[tuple[RequestRecord, _Span]]:
     """Requests that failed later than any other ended, fell silent or trickled, and when they did."""
-    if not (good := [each for each in outcomes if each.ok]):
+    if not (good := [each for each in records if each.ok]):
         return
     took_s, silences = [each.ended - each.sent for each in good], list(map(_longest_silence, good))
     usual_s, longest_s = median(took_s), max(took_s)
@@ -67,21 +67,21 @@ def _stalls(outcomes: Sequence[Outcome], leeway: float) -> Iterator[tuple[Outcom
             yield each, (began + usual_s * longer, each.ended)
         elif end - start > silence_s * longer:
             yield each, (start, end)
-    for each in outcomes:
+    for each in records:
         if not each.ok and each.sent + longest_s < each.ended:
             yield each, (each.sent + longest_s, each.ended)
 
 
-def _longest_silence(outcome: Outcome) -> _Span:
-    if outcome.first_text is None:
-        return outcome.sent, outcome.ended
-    later = outcome.first_text + np.cumsum(outcome.gaps_s)
-    moments = np.concatenate([[outcome.sent, outcome.first_text], later, [outcome.ended]])
+def _longest_silence(record: RequestRecord) -> _Span:
+    if record.first_text is None:
+        return record.sent, record.ended
+    later = record.first_text + np.cumsum(record.gaps_s)
+    moments = np.concatenate([[record.sent, record.first_text], later, [record.ended]])
     place = int(np.diff(moments).argmax())
     return float(moments[place]), float(moments[place + 1])
 
 
-def _usual_lengths(good: Sequence[Outcome]) -> tuple[float, float]:
+def _usual_lengths(good: Sequence[RequestRecord]) -> tuple[float, float]:
     return median(each.prompt_tokens or 1 for each in good), median(each.output_tokens or 1 for each in good)
 
 
@@ -101,7 +101,7 @@ def underfilled(requests: int, slots: int, mean_concurrency: float) -> Reason | 
     return Reason("window_too_short", f"{seen}; send a multiple of {slots:,}, or at least {3 * slots:,}")
 
 
-def drifted(good: Sequence[Outcome], slots: int) -> Reason | None:
+def drifted(good: Sequence[RequestRecord], slots: int) -> Reason | None:
     """Of a closed loop, without its opening burst and its drain, which are rightly slower and faster."""
     steady = sorted(good, key=lambda each: each.sent)[slots:-slots]
     if (number := min(_PARTS, len(steady) // max(slots, _FEWEST_IN_A_PART))) < 2:
@@ -122,26 +122,26 @@ def drifted(good: Sequence[Outcome], slots: int) -> Reason | None:
     return None
 
 
-def replaced(outcomes: Sequence[Outcome], restarted: bool = False) -> Reason | None:
+def replaced(records: Sequence[RequestRecord], restarted: bool = False) -> Reason | None:
     """`restarted` is what the server's own metrics say."""
-    good = [each for each in outcomes if each.ok]
+    good = [each for each in records if each.ok]
     models = sorted({each.model for each in good if each.model})
     if len(models) > 1:
         seen = f"replies came from the models {', '.join(models[:3])}"
     elif restarted:
         seen = "the server's process started during the point"
-    elif good and _went_away([each for each in outcomes if _lost_its_server(each)], good):
+    elif good and _went_away([each for each in records if _lost_its_server(each)], good):
         seen = "the server went away during the point, and later one answered again"
     else:
         return None
     return Reason("server_changed", f"{seen}, so the figures blend two servers; measure again")
 
 
-def _lost_its_server(outcome: Outcome) -> bool:
-    return outcome.cause in (Cause.CONNECTION, Cause.CUT_STREAM) or outcome.status == HTTPStatus.BAD_GATEWAY
+def _lost_its_server(record: RequestRecord) -> bool:
+    return record.cause in (Cause.CONNECTION, Cause.CUT_STREAM) or record.status == HTTPStatus.BAD_GATEWAY
 
 
-def _went_away(lost: Sequence[Outcome], good: Sequence[Outcome]) -> bool:
+def _went_away(lost: Sequence[RequestRecord], good: Sequence[RequestRecord]) -> bool:
     """Nobody listened, or several requests broke off together and none went on."""
     sent, ended = np.array([(each.sent, each.ended) for each in good]).T
     lost = sorted((each for each in lost if ended.min() < each.ended < sent.max()), key=lambda each: each.ended)

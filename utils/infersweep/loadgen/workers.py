@@ -1,4 +1,4 @@
-"""Delivering a load, from this process or from several that share one queue and one clock."""
+"""Sending a load on schedule, from this process or from several that share one queue and one clock."""
 
 import os
 import pickle
@@ -6,29 +6,98 @@ import select
 import subprocess
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from time import monotonic
 from typing import IO, Any
 
 from infersweep.core.errors import InfersweepError
-from infersweep.loadgen.client import Client, Effort
+from infersweep.loadgen.client import Client, ClientStats
 from infersweep.loadgen.connection import wall_clock_offset
 from infersweep.loadgen.endpoint import Endpoint
-from infersweep.loadgen.outcome import Cause, Outcome
-from infersweep.loadgen.schedule import Schedule
-from infersweep.loadgen.wire import Spool, scratch_file
+from infersweep.loadgen.request_queue import RequestQueue, scratch_file
+from infersweep.loadgen.request_record import Cause, RequestRecord
+
+_FEWEST_STALLS_OF_A_HANG = 4
+
+
+class Schedule:
+    """Drives a client. A request leaves when it is due and a slot is free; in a closed loop all are due at once.
+
+    `take` gives the number of the next request. Processes that share it share one queue.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        queue: RequestQueue,
+        arrivals_s: Sequence[float] | None,
+        take: Callable[[], int],
+        on_end: Callable[[RequestRecord], object],
+    ) -> None:
+        self._client, self._spool, self._arrivals_s, self._take, self._on_end = client, queue, arrivals_s, take, on_end
+        self._began = 0.0
+        self._free_since: deque[float] = deque()  # one entry a free slot
+        self._waiting = False  # for the next request to be due
+        self._stalls = self._peak = 0
+        self._ramped_up: bool | None = None  # whether the opening wave had all left before any of it ended
+
+    def start(self, at: float, slots: int) -> None:
+        self._began = at
+        self._free_since.extend([at] * slots)
+        self._waiting = True
+        self._client.call_at(at, self._resume)
+
+    def _resume(self) -> None:
+        self._waiting = False
+        self._advance()
+
+    def _advance(self) -> None:
+        if self._waiting or not self._free_since or (index := self._take()) >= len(self._spool):
+            return
+        due = self._began + (self._arrivals_s[index] if self._arrivals_s else 0)
+        if due > monotonic():
+            self._waiting = True
+            self._client.call_at(due, partial(self._send, index, due))
+        else:
+            self._send(index, due)
+
+    def _send(self, index: int, due: float) -> None:
+        self._client.send(self._spool[index], partial(self._ended, due, self._free_since.popleft()))
+        self._peak = max(self._peak, self._client.in_flight)
+        self._waiting = bool(self._free_since)
+        if self._waiting:
+            self._client.call_at(0, self._resume)
+
+    def _ended(self, due: float, free_since: float, record: RequestRecord) -> None:
+        if self._ramped_up is None:
+            self._ramped_up = not self._waiting
+        record.send_lag_s = record.sent - max(due, free_since)
+        if self._arrivals_s:
+            record.started, record.queue_s = due, max(0, free_since - due)
+        elif self._ramped_up and free_since == self._began:
+            record.send_lag_s = 0  # a wave can only leave one request at a time
+        self._on_end(record)
+        self._stalls = self._stalls + 1 if record.cause is Cause.STALL else 0
+        if self._stalls >= max(_FEWEST_STALLS_OF_A_HANG, 2 * self._peak):
+            self._client.stop()  # the server hangs, and each further wave would cost a whole idle timeout
+        if not self._client.stopped:
+            self._free_since.append(record.ended)
+            self._advance()
+
 
 _WATCH_S = 0.5
 _HEAD_START_S = 0.02  # for every worker to hear when to begin
-_Share = tuple[list[Outcome], Effort]
+_Share = tuple[list[RequestRecord], ClientStats]
 
 
 @dataclass(frozen=True)
-class DeliveryPlan:
+class LoadPlan:
     endpoint: Endpoint
-    spool: Spool
+    queue: RequestQueue
     arrivals_s: Sequence[float] | None  # None is a closed loop
     slots: int  # the most requests in flight
     connections: int  # opened before the clock starts
@@ -37,29 +106,29 @@ class DeliveryPlan:
 
 
 @dataclass(frozen=True)
-class Delivery:
-    outcomes: list[Outcome]  # one a request, in order
-    efforts: list[Effort]  # one a worker
+class LoadRun:
+    records: list[RequestRecord]  # one a request, in order
+    client_stats: list[ClientStats]  # one a worker
     began: float
     began_unix: float
     duration_s: float
     cancelled: bool
 
     @classmethod
-    def of(cls, shares: Sequence[_Share], requests: int, began: float, cancelled: bool) -> "Delivery":
-        known = {outcome.index: outcome for outcomes, _ in shares for outcome in outcomes}
-        end = max((outcome.ended for outcome in known.values()), default=began + 1e-6)
-        outcomes = [
-            known.get(index) or Outcome(index, end, end, end, cause=Cause.ABANDONED, error="never sent")
+    def of(cls, shares: Sequence[_Share], requests: int, began: float, cancelled: bool) -> "LoadRun":
+        known = {record.index: record for records, _ in shares for record in records}
+        end = max((record.ended for record in known.values()), default=began + 1e-6)
+        records = [
+            known.get(index) or RequestRecord(index, end, end, end, cause=Cause.ABANDONED, error="never sent")
             for index in range(requests)
         ]
-        efforts = [effort for _, effort in shares]
-        return cls(outcomes, efforts, began, began + wall_clock_offset(), end - began, cancelled)
+        client_stats = [stats for _, stats in shares]
+        return cls(records, client_stats, began, began + wall_clock_offset(), end - began, cancelled)
 
     @classmethod
-    def of_nothing(cls, requests: int) -> "Delivery":
+    def of_nothing(cls, requests: int) -> "LoadRun":
         """A load that was cancelled before it began."""
-        return cls.of([([], Effort())], requests, monotonic(), cancelled=True)
+        return cls.of([([], ClientStats())], requests, monotonic(), cancelled=True)
 
 
 @dataclass(frozen=True)
@@ -77,10 +146,10 @@ class _Counter:
 
 
 @dataclass(frozen=True)
-class _Shift:
+class _WorkerGroup:
     """The work of all workers."""
 
-    load: DeliveryPlan
+    load: LoadPlan
     workers: int
     taken: _Counter = field(default_factory=_Counter)
     ended: _Counter = field(default_factory=_Counter)
@@ -90,14 +159,14 @@ class _Shift:
     def counters(self) -> list[int]:
         return [self.taken.fd, self.ended.fd, self.cancels.fd]
 
-    def work(self, worker: int, ready: Callable[[], float], orphaned: Callable[[], bool] = bool) -> _Share:
+    def work(self, worker: int, ready: Callable[[], float], orphaned: Callable[[], bool] = lambda: False) -> _Share:
         """Do one worker's share. `ready` is called once it is connected, and gives the time to begin."""
         load = self.load
         slots, connections = (len(range(worker, total, self.workers)) for total in (load.slots, load.connections))
-        outcomes: list[Outcome] = []
+        records: list[RequestRecord] = []
 
-        def record(outcome: Outcome) -> None:
-            outcomes.append(outcome)
+        def note(record: RequestRecord) -> None:
+            records.append(record)
             self.ended.add()
 
         def cancelled() -> bool:
@@ -105,22 +174,22 @@ class _Shift:
 
         with Client(load.endpoint, load.idle_timeout_s, load.keep_text) as client:
             client.connect(connections, cancelled)
-            Schedule(client, load.spool, load.arrivals_s, self.taken.add, record).start(ready(), slots)
+            Schedule(client, load.queue, load.arrivals_s, self.taken.add, note).start(ready(), slots)
             client.run(cancelled)
-        return outcomes, client.effort
+        return records, client.stats
 
 
-def deliver(load: DeliveryPlan, workers: int, watch: Callable[[int], bool]) -> Delivery:
+def deliver(load: LoadPlan, workers: int, watch: Callable[[int], bool]) -> LoadRun:
     """Send the whole load. `watch` is told how many requests have ended, and cancels the rest by returning False."""
-    shift = _Shift(load, max(1, min(workers, load.slots)))
+    group = _WorkerGroup(load, max(1, min(workers, load.slots)))
     # Other threads would contend for the interpreter, and the one loop that has it to itself is the main thread's.
-    alone = shift.workers == 1 and threading.current_thread() is threading.main_thread()
+    alone = group.workers == 1 and threading.current_thread() is threading.main_thread()
     try:
-        with watching(lambda: watch(shift.ended.value()), shift.cancels.add):
-            began, shares = _work_here(shift) if alone else _work_in_children(shift)
-        return Delivery.of(shares, len(load.spool), began, cancelled=shift.cancels.value() > 0)
+        with watching(lambda: watch(group.ended.value()), group.cancels.add):
+            began, shares = _work_here(group) if alone else _work_in_children(group)
+        return LoadRun.of(shares, len(load.queue), began, cancelled=group.cancels.value() > 0)
     finally:
-        for fd in shift.counters:
+        for fd in group.counters:
             os.close(fd)
 
 
@@ -150,38 +219,38 @@ def watching(look: Callable[[], bool], cancel: Callable[[], object]) -> Iterator
         raise errors[0]
 
 
-def _work_here(shift: _Shift) -> tuple[float, list[_Share]]:
+def _work_here(group: _WorkerGroup) -> tuple[float, list[_Share]]:
     began: list[float] = []
 
     def ready() -> float:
         began.append(monotonic())
         return began[0]
 
-    share = shift.work(0, ready)
+    share = group.work(0, ready)
     return began[0], [share]
 
 
-def _work_in_children(shift: _Shift) -> tuple[float, list[_Share]]:
+def _work_in_children(group: _WorkerGroup) -> tuple[float, list[_Share]]:
     with ExitStack() as stack:
-        children = [stack.enter_context(_child(shift)) for _ in range(shift.workers)]
+        children = [stack.enter_context(_child(group)) for _ in range(group.workers)]
         for worker, child in enumerate(children):
-            _tell(child.stdin, (shift, worker))
+            _send(child.stdin, (group, worker))
         for child in children:
-            _hear(child)
+            _receive(child)
         began = monotonic() + _HEAD_START_S
         for child in children:
-            _tell(child.stdin, began)
-        return began, [_hear(child) for child in children]
+            _send(child.stdin, began)
+        return began, [_receive(child) for child in children]
 
 
 @contextmanager
-def _child(shift: _Shift) -> Iterator["subprocess.Popen[bytes]"]:
+def _child(group: _WorkerGroup) -> Iterator["subprocess.Popen[bytes]"]:
     code = f"import sys; sys.path[:] = {list(map(str, sys.path))}; from {__name__} import serve; serve()"
     with subprocess.Popen(
         [sys.executable, "-c", code],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        pass_fds=[shift.load.spool.fd, *shift.counters],
+        pass_fds=[group.load.queue.fd, *group.counters],
         process_group=0,  # Ctrl-C is for the parent
     ) as child:
         try:
@@ -190,14 +259,14 @@ def _child(shift: _Shift) -> Iterator["subprocess.Popen[bytes]"]:
             child.kill()
 
 
-def _tell(pipe: IO[bytes] | None, message: object) -> None:
+def _send(pipe: IO[bytes] | None, message: object) -> None:
     assert pipe is not None
     with suppress(BrokenPipeError):  # the listener is gone, which its silence will show
         pipe.write(pickle.dumps(message))
         pipe.flush()
 
 
-def _hear(child: "subprocess.Popen[bytes]") -> Any:
+def _receive(child: "subprocess.Popen[bytes]") -> Any:
     assert child.stdout is not None
     try:
         message = pickle.load(child.stdout)
@@ -213,11 +282,11 @@ def serve() -> None:
     orders, reports = sys.stdin.buffer, sys.stdout.buffer
 
     def ready() -> float:
-        _tell(reports, "ready")
+        _send(reports, "ready")
         return float(pickle.load(orders))
 
     try:
-        shift, worker = pickle.load(orders)
-        _tell(reports, shift.work(worker, ready, lambda: bool(select.select([orders], [], [], 0)[0])))
+        group, worker = pickle.load(orders)
+        _send(reports, group.work(worker, ready, lambda: bool(select.select([orders], [], [], 0)[0])))
     except (InfersweepError, OSError, EOFError) as error:
-        _tell(reports, error)
+        _send(reports, error)

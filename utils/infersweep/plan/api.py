@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from infersweep.core.errors import UsageError
+from infersweep.formats.matrix_row import RowFields
 from infersweep.plan.matrix import expand
 from infersweep.plan.selection import Selection
 
@@ -14,7 +14,7 @@ def expand_configs(
     *config_files: str | os.PathLike[str],
     runner_config: str | os.PathLike[str] | None = None,
     config_keys: str | Iterable[str] = (),
-) -> list[dict[str, Any]]:
+) -> list[RowFields]:
     """The rows that `infersweep matrix` prints for these master files: all, or those of `config_keys` (globs too).
 
     `runner_config` is by default the runners.yaml beside the first file. A faulty file raises InfersweepError.

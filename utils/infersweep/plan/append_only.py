@@ -4,10 +4,18 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from infersweep.core.errors import Fault, InputError
-from infersweep.plan.changelog_requests import Request, selected_scenarios
+from infersweep.formats.matrix_row import (
+    MatrixRow,
+    RowFields,
+    concs_of,
+    curve_of,
+    is_agentic,
+    is_multinode,
+    workload_in,
+)
+from infersweep.plan.changelog_requests import ChangelogRequest, selected_scenarios
 from infersweep.plan.configs import Config, Masters
 from infersweep.plan.labels import Mode
-from infersweep.plan.rows import Expanded, Row, concs_of, curve_of, is_agentic, is_multinode
 
 _ADVICE = "undo that, or remove append-only to measure the whole config"
 
@@ -28,7 +36,7 @@ def _change_beyond(selected: set[str], before: Config | None, now: Config | None
     return None
 
 
-def scope_faults(requests: Sequence[Request], mode: Mode, before: Masters, now: Masters) -> Iterator[Fault]:
+def scope_faults(requests: Sequence[ChangelogRequest], mode: Mode, before: Masters, now: Masters) -> Iterator[Fault]:
     first = next(request for request in requests if request.entry.get("append-only"))
     if mode.all_evals or mode.evals_only:
         yield first.fault("an append-only entry runs no evals; remove the all-evals and evals-only labels or flags")
@@ -41,20 +49,20 @@ def scope_faults(requests: Sequence[Request], mode: Mode, before: Masters, now: 
             yield first.fault(f'this entry is append-only, but config "{key}" {what}; {_ADVICE}')
 
 
-def _series_of(row: Row) -> Hashable:
+def _series_of(row: RowFields) -> Hashable:
     """What the dashboard draws as one line."""
     names = ["model", "model-prefix", "precision", "framework", "runner"]
-    names += [] if is_agentic(row) else ["isl", "osl", "spec-decoding"]
+    load = None if is_agentic(row) else (workload_in(row), row["spec-decoding"])
     hardware = [row.get(role, {}).get("hardware") for role in ("prefill", "decode")]
-    return *(row[name] for name in names), row.get("disagg", False), row.get("kv-offloading"), *hardware
+    return *(row[name] for name in names), load, row.get("disagg", False), row.get("kv-offloading"), *hardware
 
 
-def _points(each: Expanded) -> list[tuple[str, int]]:
+def _points(each: MatrixRow) -> list[tuple[str, int]]:
     curve = curve_of(each.row)
     return [(curve, conc) for conc in dict.fromkeys(concs_of(each.row))]
 
 
-def _refusal(before: Sequence[Expanded], now: Sequence[Expanded], added: Sequence[Expanded]) -> str | None:
+def _refusal(before: Sequence[MatrixRow], now: Sequence[MatrixRow], added: Sequence[MatrixRow]) -> str | None:
     if not before:
         return "its configs had no points to add to; remove append-only"
     current = {point for each in now for point in _points(each)}
@@ -69,7 +77,7 @@ def _refusal(before: Sequence[Expanded], now: Sequence[Expanded], added: Sequenc
     return None if added else "its configs have no new point; add a concurrency or a search-space entry"
 
 
-def new_points(request: Request, before: Sequence[Expanded], now: Sequence[Expanded]) -> list[Expanded]:
+def new_points(request: ChangelogRequest, before: Sequence[MatrixRow], now: Sequence[MatrixRow]) -> list[MatrixRow]:
     """The rows of `now`, cut down to the points that `before` lacks."""
     known = {point for each in before for point in _points(each)}
     added = []

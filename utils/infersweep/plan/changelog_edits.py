@@ -8,6 +8,7 @@ import yaml
 
 from infersweep.core.errors import InfersweepError, InputError, refuse
 from infersweep.core.files import write_atomic
+from infersweep.core.git import Git
 from infersweep.plan.changelog import (
     CHANGELOG_FILE,
     PLACEHOLDER,
@@ -15,7 +16,9 @@ from infersweep.plan.changelog import (
     Changelog,
     ChangelogEntry,
     PullRequest,
+    at_revision,
     change_between,
+    change_since,
     is_canonical,
     is_placeholder,
     link_of,
@@ -23,8 +26,6 @@ from infersweep.plan.changelog import (
     substance,
 )
 from infersweep.plan.changelog_layout import appended_to, laid_out, layout_faults, new_entries, relinked
-from infersweep.plan.changelog_versions import at_revision, change_since
-from infersweep.plan.git import Git
 
 
 def _scalar(value: object) -> str:

@@ -12,7 +12,7 @@ from infersweep.plan.selection import SCENARIO_TYPES
 
 
 @dataclass(frozen=True)
-class Request:
+class ChangelogRequest:
     document: Document
     index: int
     keys: list[str]
@@ -40,7 +40,7 @@ def no_match(pattern: str, masters: Masters) -> str:
     return f'no config matches "{pattern}"; {suggestion(pattern, masters.configs)}'
 
 
-def requests_of(change: Change, masters: Masters) -> list[Request]:
+def requests_of(change: Change, masters: Masters) -> list[ChangelogRequest]:
     document = change.head.document
     requests, faults = [], []
     for index in change.appended:
@@ -49,12 +49,12 @@ def requests_of(change: Change, masters: Masters) -> list[Request]:
             if not (found := matching_keys(pattern, masters.configs)):
                 faults.append(document.fault([index, "config-keys", position], no_match(pattern, masters)))
             keys += found
-        requests.append(Request(document, index, list(dict.fromkeys(keys))))
+        requests.append(ChangelogRequest(document, index, list(dict.fromkeys(keys))))
     refuse(faults)
     return requests
 
 
-def selected_scenarios(requests: Iterable[Request]) -> dict[str, set[str]]:
+def selected_scenarios(requests: Iterable[ChangelogRequest]) -> dict[str, set[str]]:
     selected: dict[str, set[str]] = {}
     for request in requests:
         for key in request.keys:

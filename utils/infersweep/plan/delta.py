@@ -8,18 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core.errors import refuse
-from infersweep.core.point import FixedLength
+from infersweep.core.git import Git
 from infersweep.core.repository import Repository
 from infersweep.core.stored import digest
+from infersweep.formats.matrix_row import MatrixRow, RowFields, is_agentic, is_multinode, recipe_of, workload_in
 from infersweep.plan import append_only
-from infersweep.plan.changelog import CHANGELOG_FILE, ENTRY_DEFAULTS, Change
-from infersweep.plan.changelog_requests import Request, requests_of
-from infersweep.plan.changelog_versions import change_since
+from infersweep.plan.changelog import CHANGELOG_FILE, ENTRY_DEFAULTS, Change, change_since
+from infersweep.plan.changelog_requests import ChangelogRequest, requests_of
 from infersweep.plan.configs import Masters, masters_in
-from infersweep.plan.git import Git
 from infersweep.plan.labels import FULL_SWEEP, Mode
 from infersweep.plan.matrix import expand_configs, trim
-from infersweep.plan.rows import Expanded, Row, is_agentic, is_multinode, recipe_of
 from infersweep.plan.selection import Evals, Selection
 
 _EVAL_LISTS = {  # by (multi-node, agentic)
@@ -32,25 +30,25 @@ _EVAL_LISTS = {  # by (multi-node, agentic)
 
 @dataclass(frozen=True)
 class Delta:
-    throughput: list[Expanded]
-    evals: list[Expanded]
+    throughput: list[MatrixRow]
+    evals: list[MatrixRow]
     metadata: dict[str, Any]  # changelog_metadata
 
     @property
-    def expanded(self) -> list[Expanded]:
+    def expanded(self) -> list[MatrixRow]:
         return self.throughput + self.evals
 
     def as_json(self) -> dict[str, Any]:
         plan: dict[str, Any] = {"single_node": {}, "multi_node": {}} | {name: [] for name in _EVAL_LISTS.values()}
         for row in (_with_defaults(each.row) for each in self.throughput):
-            bucket = "agentic" if is_agentic(row) else str(FixedLength(row["isl"], row["osl"]))
+            bucket = "agentic" if is_agentic(row) else str(workload_in(row))
             plan["multi_node" if is_multinode(row) else "single_node"].setdefault(bucket, []).append(row)
         for row in (_with_defaults(each.row) for each in self.evals):
             plan[_EVAL_LISTS[is_multinode(row), is_agentic(row)]].append(row)
         return plan | {"changelog_metadata": self.metadata}
 
 
-def _with_defaults(row: Row) -> Row:
+def _with_defaults(row: RowFields) -> RowFields:
     row = dict(row)
     if not is_agentic(row):
         row.setdefault("eval-only", False)
@@ -59,7 +57,7 @@ def _with_defaults(row: Row) -> Row:
     return row | {role: {"additional-settings": []} | row[role] for role in ("prefill", "decode") if role in row}
 
 
-def _batches(request: Request, handled: set[tuple[str, str]]) -> dict[tuple[str, ...], list[str]]:
+def _batches(request: ChangelogRequest, handled: set[tuple[str, str]]) -> dict[tuple[str, ...], list[str]]:
     """A request's keys, grouped by the scenario types that no earlier request has covered for them."""
     batches = defaultdict(list)
     for key in request.keys:
@@ -69,11 +67,11 @@ def _batches(request: Request, handled: set[tuple[str, str]]) -> dict[tuple[str,
     return batches
 
 
-def _rows(masters: Masters, keys: Sequence[str], types: tuple[str, ...], evals: Evals) -> list[Expanded]:
+def _rows(masters: Masters, keys: Sequence[str], types: tuple[str, ...], evals: Evals) -> list[MatrixRow]:
     return expand_configs(masters, (masters.configs[key] for key in keys), Selection(scenario_types=types, evals=evals))
 
 
-def _throughput(requests: Sequence[Request], masters: Masters, before: Masters | None) -> Iterator[Expanded]:
+def _throughput(requests: Sequence[ChangelogRequest], masters: Masters, before: Masters | None) -> Iterator[MatrixRow]:
     handled: set[tuple[str, str]] = set()
     for request in requests:
         if request.entry.get("evals-only") or request.entry.get("all-evals"):
@@ -83,7 +81,7 @@ def _throughput(requests: Sequence[Request], masters: Masters, before: Masters |
             yield from append_only.new_points(request, _rows(before, keys, types, Evals.NONE), rows) if before else rows
 
 
-def _evals(requests: Sequence[Request], masters: Masters, all_evals: bool) -> Iterator[Expanded]:
+def _evals(requests: Sequence[ChangelogRequest], masters: Masters, all_evals: bool) -> Iterator[MatrixRow]:
     handled: set[tuple[str, str]] = set()
     for request in requests:
         evals = Evals.ALL if all_evals or request.entry.get("all-evals") else Evals.ONLY
@@ -117,7 +115,7 @@ class Revision:
         return masters_in(Repository(self.git.root))
 
     @cached_property
-    def requests(self) -> list[Request]:
+    def requests(self) -> list[ChangelogRequest]:
         return requests_of(self.change, self.masters) if self.change.appended else []
 
     def delta(self, mode: Mode) -> Delta:

@@ -4,8 +4,16 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from infersweep.core.point import NAMED_LENGTHS
-from infersweep.plan.rows import Expanded, Row, concs_of, curve_of, is_agentic, is_multinode
+from infersweep.core.workloads import NAMED_LENGTHS
+from infersweep.formats.matrix_row import (
+    MatrixRow,
+    RowFields,
+    concs_of,
+    curve_of,
+    is_agentic,
+    is_multinode,
+    workload_in,
+)
 from infersweep.plan.selection import Evals
 
 _LOWEST_EVAL_CONC = 16
@@ -16,21 +24,21 @@ WHY_NO_EVAL = (
 _EVAL_ONLY = {"run-eval": True, "eval-only": True}
 
 
-def _group_of(row: Row) -> Hashable:
+def _group_of(row: RowFields) -> Hashable:
     if is_multinode(row):
         return curve_of(row)
     names = ["model", "runner", "framework", "precision", *(() if is_agentic(row) else ("spec-decoding", "dp-attn"))]
     return tuple(row[name] for name in names)
 
 
-def _is_candidate(row: Row) -> bool:
+def _is_candidate(row: RowFields) -> bool:
     if is_agentic(row) and not is_multinode(row):
         return True
-    right_length = is_agentic(row) or (row["isl"], row["osl"]) == NAMED_LENGTHS["8k1k"]
+    right_length = is_agentic(row) or workload_in(row).lengths == NAMED_LENGTHS["8k1k"]
     return right_length and max(concs_of(row)) >= _LOWEST_EVAL_CONC
 
 
-def _chosen(rows: Sequence[Row]) -> Iterator[tuple[int, Row]]:
+def _chosen(rows: Sequence[RowFields]) -> Iterator[tuple[int, RowFields]]:
     """The index of each chosen row, and the fields that it gains."""
     groups: dict[Hashable, dict[int, int]] = defaultdict(dict)
     for index, row in enumerate(rows):
@@ -47,8 +55,8 @@ def _chosen(rows: Sequence[Row]) -> Iterator[tuple[int, Row]]:
             yield from ((index, {}) for index, conc in tops.items() if conc in (concs[-1], concs[len(concs) // 2]))
 
 
-def _all_evals(expanded: Iterable[Expanded]) -> Iterator[Expanded]:
-    groups: dict[Hashable, list[Expanded]] = defaultdict(list)
+def _all_evals(expanded: Iterable[MatrixRow]) -> Iterator[MatrixRow]:
+    groups: dict[Hashable, list[MatrixRow]] = defaultdict(list)
     for index, each in enumerate(expanded):
         groups[curve_of(each.row) if is_multinode(each.row) else index].append(each)
     for group in groups.values():
@@ -60,7 +68,7 @@ def _all_evals(expanded: Iterable[Expanded]) -> Iterator[Expanded]:
         yield first.with_fields(_EVAL_ONLY)
 
 
-def mark_evals(expanded: list[Expanded], mode: Evals) -> list[Expanded]:
+def mark_evals(expanded: list[MatrixRow], mode: Evals) -> list[MatrixRow]:
     if mode is Evals.NONE:
         return expanded
     if mode is Evals.ALL:

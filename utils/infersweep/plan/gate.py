@@ -8,23 +8,22 @@ from infersweep.core.errors import InfersweepError, refuse
 from infersweep.core.point import Point
 from infersweep.core.repository import Repository
 from infersweep.engines.catalog import Catalog
+from infersweep.formats.matrix_row import points_of
 from infersweep.plan.changelog import CHANGELOG_FILE, PullRequest
 from infersweep.plan.changelog_layout import layout_faults
 from infersweep.plan.changelog_requests import selected_scenarios
 from infersweep.plan.configs import Config, Masters, masters_in
 from infersweep.plan.delta import Delta, Revision
-from infersweep.plan.fingerprint import fingerprint
+from infersweep.plan.fingerprint import InputFiles, fingerprint
 from infersweep.plan.labels import FULL_SWEEP, Mode
 from infersweep.plan.matrix import expand_configs
-from infersweep.plan.points import points_of
-from infersweep.plan.reach import Reach
 from infersweep.plan.selection import SCENARIO_TYPES, Evals, Selection
 
 _LAUNCH_FOLDERS = ("benchmarks", "engines", "runners")
 
 
 @dataclass(frozen=True)
-class Checked:
+class GateReport:
     delta: Delta
     warnings: list[str]
 
@@ -36,7 +35,7 @@ def check_changelog(
     mode: Mode = FULL_SWEEP,
     changelog_file: Path = CHANGELOG_FILE,
     pull: PullRequest | None = None,
-) -> Checked:
+) -> GateReport:
     """Refuses whatever would stop the sweep or the merge. A `head_ref` of None is the work tree."""
     revision = Revision.of(root, base_ref, head_ref, changelog_file)
     refuse(layout_faults(revision.change, pull))
@@ -44,14 +43,14 @@ def check_changelog(
     warnings = list(_unswept_changes(revision))
     if revision.requests and not delta.expanded:
         warnings.append(str(revision.requests[0].fault("the new entries ask for no point; check their options")))
-    return Checked(delta, warnings)
+    return GateReport(delta, warnings)
 
 
 class _Fingerprints:
     """Of one version of a repository."""
 
     def __init__(self, root: Path) -> None:
-        self._catalog, self._reach = Catalog.load(Repository(root)), Reach(Repository(root), fleet=None)
+        self._catalog, self._reach = Catalog.load(Repository(root)), InputFiles(Repository(root), fleet=None)
 
     def of(self, point: Point) -> str:
         rendered = self._catalog.render(point)

@@ -49,7 +49,7 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Decision:
+class SweepDecision:
     reason: str
     check: bool  # run the changelog gate
     cancel: bool  # stop the pull request's running sweep
@@ -77,30 +77,36 @@ def mode_of(labels: Collection[str]) -> Mode | None:
     return with_modifiers(PRIMARY[primaries[0]], labels) if primaries else None
 
 
-def decide(event: Event) -> Decision:
+def decide(event: Event) -> SweepDecision:
     if event.name == "push":
-        return Decision("a push to main sweeps its new entries in full", check=False, cancel=False, mode=FULL_SWEEP)
+        return SweepDecision(
+            "a push to main sweeps its new entries in full", check=False, cancel=False, mode=FULL_SWEEP
+        )
     if event.action == "closed":
-        return Decision("the pull request is closed", check=False, cancel=True)
+        return SweepDecision("the pull request is closed", check=False, cancel=True)
     if event.action in ("labeled", "unlabeled") and event.label not in (*PRIMARY, *MODIFIERS):
-        return Decision(f'the label "{event.label}" does not change the sweep', check=False, cancel=False)
+        return SweepDecision(f'the label "{event.label}" does not change the sweep', check=False, cancel=False)
     if event.draft or event.action == "converted_to_draft":
-        return Decision("the pull request is a draft", check=False, cancel=True)
+        return SweepDecision("the pull request is a draft", check=False, cancel=True)
     try:
         return _decide_ready(event, mode_of(event.labels))
     except InfersweepError as error:
-        return Decision(str(error), check=True, cancel=True, refused=True)
+        return SweepDecision(str(error), check=True, cancel=True, refused=True)
 
 
-def _decide_ready(event: Event, mode: Mode | None) -> Decision:
+def _decide_ready(event: Event, mode: Mode | None) -> SweepDecision:
     # A push that starts no sweep of its own leaves the one in flight alone: its results may still be reused.
     pushed = event.action == "synchronize"
     if pushed and mode and mode.reusable and event.reuse_approved:
-        return Decision("an earlier sweep is approved for reuse; add the label anew to sweep", check=True, cancel=False)
+        return SweepDecision(
+            "an earlier sweep is approved for reuse; add the label anew to sweep", check=True, cancel=False
+        )
     if SKIP_MARK in event.head_message:
-        return Decision(f"the head commit says {SKIP_MARK}", check=True, cancel=not (pushed and mode))
+        return SweepDecision(f"the head commit says {SKIP_MARK}", check=True, cancel=not (pushed and mode))
     if event.fork:
-        return Decision("a fork is swept only once someone with write access labels it", check=True, cancel=True)
+        return SweepDecision("a fork is swept only once someone with write access labels it", check=True, cancel=True)
     if mode is None:
-        return Decision(f"no label asks for a sweep; add one of {', '.join(PRIMARY)}", check=True, cancel=True)
-    return Decision(f"the label {primary_labels(event.labels)[0]} asks for a sweep", check=True, cancel=True, mode=mode)
+        return SweepDecision(f"no label asks for a sweep; add one of {', '.join(PRIMARY)}", check=True, cancel=True)
+    return SweepDecision(
+        f"the label {primary_labels(event.labels)[0]} asks for a sweep", check=True, cancel=True, mode=mode
+    )

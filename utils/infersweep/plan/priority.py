@@ -11,7 +11,7 @@ from typing import Any
 from infersweep.core import limits
 from infersweep.core.errors import InfersweepError, suggestion
 from infersweep.core.schema import read_checked
-from infersweep.plan.rows import Row, is_multinode
+from infersweep.formats.matrix_row import RowFields, is_multinode
 from infersweep.plan.selection import AGENTIC
 
 _EXACT_TABLES = ("precision", "spec-decoding")
@@ -55,7 +55,7 @@ class Queue:
     def _counts(self, name: str) -> bool:
         return self.criteria is None or name in self.criteria
 
-    def _row_adjustments(self, row: Row) -> Iterator[float]:
+    def _row_adjustments(self, row: RowFields) -> Iterator[float]:
         traits = {
             "multi-node": is_multinode(row),
             "agentic": row.get("scenario-type") == AGENTIC,
@@ -72,7 +72,7 @@ class Queue:
                 matches = _starts if name == "framework-prefix" else str.__eq__
                 yield next((points for key, points in table.items() if matches(value, key)), 0)
 
-    def score(self, row: Row) -> str:
+    def score(self, row: RowFields) -> str:
         terms = [self.policy["base-score"], self._table("event").get(self.event_name, 0), *self._row_adjustments(row)]
         if self._applies("checklist-complete"):
             terms.append(self._rule("checklist-complete")["adjustment"])
@@ -81,11 +81,11 @@ class Queue:
         with localcontext(rounding=ROUND_HALF_UP):
             return f"{sum(Decimal(str(term)) for term in terms):.3f}"
 
-    def fields(self, row: Row, path: str) -> Row:
+    def fields(self, row: RowFields, path: str) -> RowFields:
         """What a row gains. Its path in the document tells equal rows apart."""
         text = json.dumps(row, sort_keys=True, separators=(",", ":"))
         token = hashlib.sha256(f"{self.namespace}:{path}:{text}".encode(errors="replace"))
-        gained: Row = {"priority": self.score(row), "queue-token": token.hexdigest()[:32]}
+        gained: RowFields = {"priority": self.score(row), "queue-token": token.hexdigest()[:32]}
         if self.pr_number is not None and self._rule("skip-queue").get("name") in self.labels:
             gained["skip-queue-pr"] = self.pr_number
         return gained

@@ -1,70 +1,58 @@
-"""Rows, InferenceX's wire format for what to run: how an entry becomes them, and how they are compared."""
+"""How a search-space entry becomes matrix rows: its concurrencies, and the fields that they share."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
 
 from infersweep.core.errors import InputError
 from infersweep.core.limits import MIB
-from infersweep.core.point import FixedLength, Parallelism
+from infersweep.core.workloads import Agentic
 from infersweep.core.yamlfile import Document
+from infersweep.formats.matrix_row import (
+    RowFields,
+    is_agentic,
+    is_multinode,
+    parallelism_of,
+    workload_in,
+    workload_row_fields,
+)
 from infersweep.plan.configs import Entry
-from infersweep.plan.selection import AGENTIC
+from infersweep.plan.selection import AGENTIC, Selection
 
-Row = dict[str, Any]
 
-_AGENTIC_DURATION_S = 3600
+def _ladder(start: int, end: int, step: int) -> list[int]:
+    values = []
+    while start < end:
+        values.append(start)
+        start *= step
+    return [*values, end]
+
+
+def written_concs(entry: Entry, step: int = 2) -> list[int]:
+    fields = entry.fields
+    return list(fields.get("conc-list") or _ladder(fields["conc-start"], fields["conc-end"], step))
+
+
+def selected_concs(entry: Entry, selection: Selection) -> list[int]:
+    """`--min-conc` and `--max-conc` act in InferenceX's three ways, by the kind of entry."""
+    low, high, fields = selection.min_conc, selection.max_conc, entry.fields
+    values = [
+        conc
+        for conc in written_concs(entry, selection.step_size)
+        if (low is None or conc >= low) and (not selection.concs or conc in selection.concs)
+    ]
+    within = [conc for conc in values if high is None or conc <= high]
+    if entry.scenario_type == AGENTIC or (low is None and high is None):
+        return within
+    if not values or any(bound is not None and bound <= 0 for bound in (low, high)):
+        return []
+    if entry.multinode or "conc-list" in fields:
+        return within or [high or 0]
+    end = fields["conc-end"]
+    return _ladder(max(fields["conc-start"], low or 0), min(end, high or end), selection.step_size)
+
+
 _MOST_DRAM_MIB = 2_861_022  # 3 TB: InferenceX's cap, which keeps nodes with more memory comparable
 _SIZE_DEFAULTS = {"pp": 1, "dcp-size": 1, "pcp-size": 1}
-_EVAL_FIELDS = ("run-eval", "eval-only", "eval-conc", "eval-all-concs")
-
-
-@dataclass(frozen=True)
-class Expanded:
-    """A row, with what the wire format does not say about it."""
-
-    row: Row
-    config_key: str
-    max_conc: int  # the top of its entry's ladder, before any filter or trim
-
-    def with_fields(self, fields: Row) -> "Expanded":
-        return replace(self, row=self.row | fields)
-
-
-def is_multinode(row: Row) -> bool:
-    return "prefill" in row
-
-
-def is_agentic(row: Row) -> bool:
-    return "scenario-type" in row
-
-
-def concs_of(row: Row) -> list[int]:
-    return list(row["conc"]) if is_multinode(row) else [row["conc"]]
-
-
-def recipe_of(row: Row) -> Row:
-    """A row apart from its concurrency, which InferenceX calls its recipe."""
-    return {name: value for name, value in row.items() if name not in ("conc", "exp-name")}
-
-
-def curve_of(row: Row) -> str:
-    """A key that is equal for rows that differ only in concurrency and eval marks."""
-    return json.dumps({name: v for name, v in recipe_of(row).items() if name not in _EVAL_FIELDS}, sort_keys=True)
-
-
-def parallelism_of(sizes: Row) -> Parallelism:
-    """Of a single-node row, a worker, or an entry as written."""
-    return Parallelism(
-        tp=sizes["tp"],
-        pp=sizes.get("pp", 1),
-        ep=sizes.get("ep") or 1,
-        dcp=sizes.get("dcp-size", 1),
-        pcp=sizes.get("pcp-size", 1),
-        dp_attention=bool(sizes.get("dp-attn")),
-    )
 
 
 def dram_budget_gb(entry: Entry, runners: Document) -> int:
@@ -85,11 +73,11 @@ def dram_budget_gb(entry: Entry, runners: Document) -> int:
     return int(min(node["available-cpu-dram-mib"], _MOST_DRAM_MIB) * MIB * share // 10**9)
 
 
-def _present(names: Iterable[str], fields: Row) -> Row:
+def _present(names: Iterable[str], fields: RowFields) -> RowFields:
     return {name: fields[name] for name in names if name in fields}
 
 
-def _deployment_fields(entry: Entry) -> Row:
+def _deployment_fields(entry: Entry) -> RowFields:
     config, fields = entry.config.fields, entry.fields
     row = _present(("image", "model", "model-prefix", "precision", "framework", "runner"), config)
     if entry.multinode:
@@ -103,24 +91,23 @@ def _deployment_fields(entry: Entry) -> Row:
     return row | _present(("router", "kv-p2p-transfer"), config | fields)
 
 
-def row_template(entry: Entry, runners: Document) -> Row:
+def row_template(entry: Entry, runners: Document) -> RowFields:
     """What all rows of an entry share."""
     row = _deployment_fields(entry)
     if entry.scenario_type == AGENTIC:
         row |= {"kv-offloading": "none"} | _present(("kv-offloading", "kv-offload-backend"), entry.fields)
         row["total-cpu-dram-gb"] = dram_budget_gb(entry, runners)
-        return row | {"duration": _AGENTIC_DURATION_S, "scenario-type": AGENTIC}
-    lengths = FixedLength(entry.block["isl"], entry.block["osl"])
-    row |= {"isl": lengths.isl, "osl": lengths.osl, "max-model-len": lengths.max_model_len}
-    return row | {"exp-name": f"{row['model-prefix']}_{lengths}", "run-eval": False}
+        return row | {"duration": Agentic.duration_s, "scenario-type": AGENTIC}
+    workload = workload_in(entry.block, entry.scenario_type)
+    return row | workload_row_fields(workload) | {"exp-name": f"{row['model-prefix']}_{workload}", "run-eval": False}
 
 
-def _worker_name(worker: Row) -> str:
+def _worker_name(worker: RowFields) -> str:
     ep = f"ep{worker['ep']}" if worker["ep"] != 1 else ""
     return f"{worker['num-worker']}x{worker['tp']}{ep}{'dpa' if worker['dp-attn'] else ''}"
 
 
-def _agentic_name(row: Row, conc: int) -> str:
+def _agentic_name(row: RowFields, conc: int) -> str:
     offload = f"_kvdram-{row['kv-offload-backend']['name']}" if row["kv-offloading"] == "dram" else ""
     if is_multinode(row):
         workers = f"p{_worker_name(row['prefill'])}_d{_worker_name(row['decode'])}"
@@ -129,8 +116,8 @@ def _agentic_name(row: Row, conc: int) -> str:
     return f"{row['model-prefix']}_tp{row['tp']}_conc{conc}{offload or '_kvnone'}{spec}"
 
 
-def rows_from(template: Row, concs: Sequence[int], runners: Sequence[str]) -> Iterator[Row]:
-    def row(runner: str, conc: int, written: int | list[int]) -> Row:
+def rows_from(template: RowFields, concs: Sequence[int], runners: Sequence[str]) -> Iterator[RowFields]:
+    def row(runner: str, conc: int, written: int | list[int]) -> RowFields:
         name = _agentic_name(template, conc) if is_agentic(template) else template["exp-name"]
         return template | {"runner": runner, "conc": written, "exp-name": name}
 

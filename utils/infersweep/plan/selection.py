@@ -5,12 +5,12 @@ from enum import StrEnum
 from pathlib import Path
 
 from infersweep.core.errors import UsageError, suggestion
-from infersweep.core.point import NAMED_LENGTHS
 from infersweep.core.repository import Repository
+from infersweep.core.workloads import NAMED_LENGTHS, WORKLOADS, Agentic, FixedLength
 
-FIXED = "fixed-seq-len"
-AGENTIC = "agentic-coding"
-SCENARIO_TYPES = (FIXED, AGENTIC)
+FIXED = FixedLength.scenario
+AGENTIC = Agentic.scenario
+SCENARIO_TYPES = tuple(WORKLOADS)
 
 
 class Evals(StrEnum):

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 
-from infersweep.core.job import LoadSettings
 from infersweep.core.launch import Launch
+from infersweep.core.load import LoadSettings
 from infersweep.core.point import Point, hardware_of
 from infersweep.core.result import Result
 from infersweep.projection.conversion import anchors_of_results, query_of_point
 from infersweep.projection.gpus import find_gpu
 from infersweep.projection.machines import Machines
 from infersweep.projection.projector import project
-from infersweep.projection.question import Projection
 from infersweep.projection.store import AnchorStore
+from infersweep.projection.types import Projection
 
 __all__ = ["Projection", "machines_seen_in", "project_points"]
 

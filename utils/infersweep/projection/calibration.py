@@ -1,8 +1,21 @@
-"""Setting the roofline by anchors: a Gaussian process whose mean is the roofline and whose kernel is its slopes.
+"""Calibrating the roofline by anchors, with a Gaussian process whose mean is the roofline.
 
-Each factor has a value for the whole regime, plus smaller departures that only some points share (those of one layout,
-of one length, of near concurrencies). Anchors so correct the points that are like them most. Many independent
-problems are solved at once: every array's first axis runs over them, and the next over their points.
+For a point x, with y its log TPOT or log TTFT, f the roofline and t the logarithms of the roofline's factors:
+
+    y(x) = f(x; t + sum over scopes s of d[s](x)) + e
+
+    t        ~ Normal(prior, V[regime])                  one value for the whole regime
+    d[s](x)  ~ GP(0, roughness * V[s] * kernel[s](x, x'))  departures that only alike points share
+    e        ~ Student's t, as Normal(0, roughness * noise * spikiness)
+
+f is linearised around t, with slopes J, so that the anchors have the covariance
+
+    K = J V[regime] J' + roughness * (sum over s of kernel[s] * J V[s] J' + noise * spikiness * I)
+
+and with the weights w = K^-1 (y - f + J (t - prior)), a Gauss-Newton step is t = prior + V[regime] J' w. Anchors so
+correct most the points that are like them: those of one layout, of one length, of near concurrencies.
+
+Many independent problems are solved at once: every array's first axis runs over them, and the next over their points.
 """
 
 from dataclasses import dataclass
@@ -35,12 +48,17 @@ _NUDGE = 1e-4
 _GROUPS = np.split(np.arange(len(FACTORS)), [FACTORS.index(name) for name in ("step_overhead", "prefill", "capacity")])
 _LEVEL, _CAPACITY = FACTORS.index("level"), FACTORS.index("capacity")
 _USUAL_LEVEL_ERROR = 0.5
-_NOISE_FREEDOM = 2.0  # of a Student's t: real ladders have spikes
-_ROUGHNESS_FREEDOM = 3.0
+_NOISE_DOF = 2.0  # of a Student's t: real ladders have spikes
+_ROUGHNESS_DOF = 3.0
 _MISSING_VARIANCE = 1e8
+# The kernels' length scales: in doublings of concurrency, and in steps between layouts.
+_NEAR_CONC_SCALE, _CONC_SCALE, _LAYOUT_SCALE = 1.5, 1 / 3, 3
+# A point has queued if its log TTFT is this far beyond the others' excess, and under this share of it is decoding.
+_QUEUED_LOG_EXCESS, _QUEUED_DECODING_SHARE = 1, 0.92
+_MAX_LOG_CAPACITY = 1.2  # a queue that implies a capacity further from the arithmetic has another cause
 
 
-class Sites(NamedTuple):
+class PointArrays(NamedTuple):
     """Points as arrays. Layouts and builds are numbered, so that equal ones have equal numbers."""
 
     terms: Array  # the last axis runs over the fields of Terms
@@ -53,17 +71,17 @@ class Sites(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Spread:
+class Hyperparameters:
     """Variances of logarithms: of each factor in each scope, and of one measurement of TPOT and of TTFT."""
 
     scopes: Array
     noise: Array
 
 
-def evaluate(sites: Sites, log_factors: Array) -> tuple[Array, Array]:
-    """All log TPOTs followed by all log TTFTs, and their slopes by each factor."""
+def evaluate(points: PointArrays, log_factors: Array) -> tuple[Array, Array]:
+    """Compute all log TPOTs followed by all log TTFTs, and their slopes by each factor."""
     # Problems go on the last axis here: NumPy is slow along a short one, and most problems have few points.
-    terms = Terms(*np.ascontiguousarray(sites.terms.T))
+    terms = Terms(*np.ascontiguousarray(points.terms.T))
     factors = np.ascontiguousarray((_START * np.exp(log_factors)).T)
     values = np.concatenate(log_latencies(terms, Factors(*factors)))
     nudged = np.empty((len(FACTORS), *values.shape))
@@ -76,7 +94,12 @@ def evaluate(sites: Sites, log_factors: Array) -> tuple[Array, Array]:
     return values.T, np.ascontiguousarray(((nudged - values) / _NUDGE).T)
 
 
-def likeness(first: Sites, second: Sites) -> list[Array]:
+def _matern(distance: Array) -> Array:
+    """The Matern 3/2 kernel."""
+    return (1 + distance) * np.exp(-distance)
+
+
+def kernel(first: PointArrays, second: PointArrays) -> list[Array]:
     """For each scope, how far two points share its departure: from 0 to 1."""
 
     def gap(ours: Array, theirs: Array) -> Array:
@@ -87,17 +110,17 @@ def likeness(first: Sites, second: Sites) -> list[Array]:
     prompt = np.exp(-gap(np.log(a.isl), np.log(b.isl)))
     lengths = prompt * np.exp(-gap(np.log(a.osl), np.log(b.osl)))
     doublings = gap(np.log2(a.conc), np.log2(b.conc))
-    near_conc, conc = (1 + doublings / 1.5) * np.exp(-doublings / 1.5), np.exp(-3 * doublings)
+    near_conc, conc = _matern(doublings / _NEAR_CONC_SCALE), np.exp(-doublings / _CONC_SCALE)
     layout_steps = gap(a.hops, b.hops) + gap(a.expert_parallel, b.expert_parallel) + gap(a.dp_attention, b.dp_attention)
     ladder = layout * lengths * build
     by_conc = [near_conc, conc, layout * near_conc, layout * conc, ladder * near_conc, layout * lengths * conc]
     return [
         np.ones_like(prompt),
-        np.exp(-layout_steps / 3),
-        layout * 1.0,
+        np.exp(-layout_steps / _LAYOUT_SCALE),
+        layout.astype(float),
         prompt,
         lengths,
-        build * 1.0,
+        build.astype(float),
         ladder,
         *by_conc,
     ]
@@ -115,65 +138,77 @@ def _covariance(first: Array, second: Array, variances: Array, alike: list[Array
 class Calibration:
     """The factors of some regimes, given their anchors. `observed` is laid out as by `evaluate`; NaN is absent."""
 
-    def __init__(self, sites: Sites, observed: Array, prior: Array, spread: Spread, doubt: Array | float = 1) -> None:
-        """`doubt` multiplies the variance of each problem's factors, where its model or GPU is a stand-in."""
-        self.sites, self.prior, self.spread = sites, prior, spread
+    def __init__(
+        self,
+        points: PointArrays,
+        observed: Array,
+        prior: Array,
+        spread: Hyperparameters,
+        prior_scale: Array | float = 1,
+    ) -> None:
+        """`prior_scale` multiplies the variance of each problem's factors, where its model or GPU is a stand-in."""
+        self.points, self.prior, self.spread = points, prior, spread
         self.present = ~np.isnan(observed)
         self.observed = np.nan_to_num(observed)
-        self.alike = likeness(sites, sites)
+        self.alike = kernel(points, points)
         self.log_factors = prior.copy()
-        self.doubt = np.ones_like(prior) * np.reshape(doubt, (-1, 1))
+        self.prior_scale = np.ones_like(prior) * np.reshape(prior_scale, (-1, 1))
         self.spikiness = np.ones_like(observed)  # of each measurement: how many times the usual noise it has
         self.roughness = np.ones((len(observed), 2))  # of each regime's TPOT and TTFT: departures over the usual ones
-        self.level_freedom = np.zeros_like(prior)
+        self.level_variance = np.zeros_like(prior)
         if observed.size:
             self._start_from_anchors()
 
     def _start_from_anchors(self) -> None:
-        """A far level must not bend the shape, and no slope leads to a queue where the roofline sees none."""
-        terms = self.sites.named
+        """Choose where the steps start.
+
+        A far level must not bend the shape, and no slope leads to a queue where the roofline sees none.
+        """
+        terms = self.points.named
         ideal = log_latencies(terms, Factors(*(_START * np.exp(self.prior)).T[..., None]))
         tpot_excess, ttft_excess = np.split(self.observed - np.concatenate(ideal, axis=1), 2, axis=1)
         level = np.abs(np.median(tpot_excess, axis=1))
-        self.level_freedom[:, _LEVEL] = np.maximum(level - _USUAL_LEVEL_ERROR / self.doubt[:, _LEVEL], 0) ** 2
+        self.level_variance[:, _LEVEL] = np.maximum(level - _USUAL_LEVEL_ERROR / self.prior_scale[:, _LEVEL], 0) ** 2
         tpot, ttft = np.split(np.exp(self.observed) * self.present, 2, axis=1)
         decoding = terms.osl * tpot / (terms.osl * tpot + ttft)
-        queued = (ttft_excess - ttft_excess.min(axis=1, keepdims=True) > 1) & (decoding < 0.92)
+        queued = (ttft_excess - ttft_excess.min(axis=1, keepdims=True) > _QUEUED_LOG_EXCESS) & (
+            decoding < _QUEUED_DECODING_SHARE
+        )
         room = np.where(queued, np.log(decoding * terms.conc / terms.workers / terms.capacity), -np.inf).max(axis=1)
-        self.log_factors[:, _CAPACITY] = np.where(np.abs(room) < 1.2, room, self.prior[:, _CAPACITY])
+        self.log_factors[:, _CAPACITY] = np.where(np.abs(room) < _MAX_LOG_CAPACITY, room, self.prior[:, _CAPACITY])
 
     @property
     def _regime_variance(self) -> Array:
-        variance: Array = self.spread.scopes[0] * self.doubt + self.level_freedom
+        variance: Array = self.spread.scopes[0] * self.prior_scale + self.level_variance
         return variance[:, None]
 
     def solve(self) -> None:
         """Linearise at the present factors, and weigh the anchors."""
-        points = self.sites.layout.shape[1]
-        values, self.slopes = evaluate(self.sites, self.log_factors)
+        size = self.points.layout.shape[1]
+        values, self.slopes = evaluate(self.points, self.log_factors)
         self.misfit = self.observed - values + (self.slopes @ (self.log_factors - self.prior)[..., None])[..., 0]
-        scale = np.repeat(self.roughness, points, axis=1)
+        scale = np.repeat(self.roughness, size, axis=1)
         self.rough_slopes = self.slopes * np.sqrt(scale)[..., None]
-        self.noise = scale * np.repeat(self.spread.noise, points) * self.spikiness
+        self.noise = scale * np.repeat(self.spread.noise, size) * self.spikiness
         self.departures = _covariance(self.rough_slopes, self.rough_slopes, self.spread.scopes[1:], self.alike[1:])
-        self.departures += self.noise[..., None] * np.eye(2 * points)
+        self.departures += self.noise[..., None] * np.eye(2 * size)
         total = self.departures + (self.slopes * self._regime_variance) @ self.slopes.swapaxes(1, 2)
-        self.precision = np.linalg.inv(total + (_MISSING_VARIANCE * ~self.present)[..., None] * np.eye(2 * points))
+        self.precision = np.linalg.inv(total + (_MISSING_VARIANCE * ~self.present)[..., None] * np.eye(2 * size))
         self.weights = (self.precision @ self.misfit[..., None])[..., 0]
 
     def improve(self) -> None:
-        """One Gauss-Newton step, and one step towards each measurement's and each regime's own noise."""
+        """Take one Gauss-Newton step, and one EM step towards each measurement's and each regime's own noise."""
         best = self.prior + (self._regime_variance * (self.weights[:, None] @ self.slopes))[:, 0]
         move = best - self.log_factors
         self.log_factors += move / np.maximum(np.abs(move).max(axis=1, keepdims=True), 1)
         # The error of each measurement, squared and as expected, in units of the usual noise.
         own = np.einsum("gii->gi", self.precision)
         squared = self.spikiness * (1 + self.noise * (self.weights**2 - own))
-        self.spikiness = (_NOISE_FREEDOM + squared) / (_NOISE_FREEDOM + 1)
+        self.spikiness = (_NOISE_DOF + squared) / (_NOISE_DOF + 1)
         seen = self.weights * (self.departures @ self.weights[..., None])[..., 0]
         expected = (self.precision * self.departures).sum(axis=2)
         seen, expected = (np.maximum(each.reshape(len(each), 2, -1).sum(axis=2), 0) for each in (seen, expected))
-        self.roughness = (_ROUGHNESS_FREEDOM + self.roughness * seen) / (_ROUGHNESS_FREEDOM + expected)
+        self.roughness = (_ROUGHNESS_DOF + self.roughness * seen) / (_ROUGHNESS_DOF + expected)
 
     def settle(self) -> "Calibration":
         for _ in range(_ROUNDS):
@@ -191,19 +226,19 @@ class Calibration:
     def log_evidence(self) -> Array:
         """How likely the anchors are under each problem's prior, up to a constant."""
         fit = (np.linalg.slogdet(self.precision)[1] - (self.weights * self.misfit).sum(axis=1)) / 2
-        evidence: Array = fit - _ROUGHNESS_FREEDOM / 2 * (np.log(self.roughness) + 1 / self.roughness).sum(axis=1)
+        evidence: Array = fit - _ROUGHNESS_DOF / 2 * (np.log(self.roughness) + 1 / self.roughness).sum(axis=1)
         return evidence
 
-    def predict(self, targets: Sites) -> tuple[Array, Array, Array]:
-        """Log latencies at other points, laid out as `evaluate`'s values, with their variances and slopes."""
-        points, scopes = targets.layout.shape[1], self.spread.scopes
+    def predict(self, targets: PointArrays) -> tuple[Array, Array, Array]:
+        """Predict log latencies at other points, laid out as `evaluate`'s values, with their variances and slopes."""
+        size, scopes = targets.layout.shape[1], self.spread.scopes
         values, slopes = evaluate(targets, self.log_factors)
-        scale = np.repeat(self.roughness, points, axis=1)
+        scale = np.repeat(self.roughness, size, axis=1)
         rough = slopes * np.sqrt(scale)[..., None]
-        cross = _covariance(rough, self.rough_slopes, scopes[1:], likeness(targets, self.sites)[1:])
+        cross = _covariance(rough, self.rough_slopes, scopes[1:], kernel(targets, self.points)[1:])
         cross += (slopes * self._regime_variance) @ self.slopes.swapaxes(1, 2)
         correction = cross @ self.weights[..., None] - slopes @ (self.log_factors - self.prior)[..., None]
         before = (slopes**2 * self._regime_variance).sum(axis=2) + rough**2 @ scopes[1:].sum(axis=0)
-        noise = scale * np.repeat(self.spread.noise, points)
+        noise = scale * np.repeat(self.spread.noise, size)
         after = np.maximum(before - ((cross @ self.precision) * cross).sum(axis=2), 0)
         return values + correction[..., 0], after + noise, slopes

@@ -8,14 +8,42 @@ from typing import Any
 
 import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from infersweep.core.files import read_json, write_atomic
-from infersweep.projection.calibration import FACTORS, SCOPES, Spread
-from infersweep.projection.forest import Forest
+from infersweep.projection.calibration import FACTORS, SCOPES, Hyperparameters
 from infersweep.projection.gpus import bits_of
 from infersweep.projection.models import model_key
-from infersweep.projection.question import Regime
 from infersweep.projection.roofline import Array, Machine
+from infersweep.projection.types import Regime
+
+LEAF = -1
+
+
+@dataclass(frozen=True)
+class Forest:
+    """The nodes of all trees, depth first, so that a node's left child follows it."""
+
+    roots: NDArray[np.int64]
+    feature: NDArray[np.int64]  # or LEAF
+    value: Array  # a threshold, or a leaf's prediction
+    right: NDArray[np.int64]  # how many nodes further the right child is
+
+    def predict(self, features: Array) -> Array:
+        rows = np.arange(len(features))[:, None]
+        nodes = np.tile(self.roots, (len(features), 1))
+        while (inner := self.feature[nodes] != LEAF).any():
+            nodes += inner * np.where(features[rows, self.feature[nodes]] <= self.value[nodes], 1, self.right[nodes])
+        mean: Array = self.value[nodes].mean(axis=1)
+        return mean
+
+    def as_json(self) -> dict[str, list[float]]:
+        return {name: values.tolist() for name, values in vars(self).items()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, list[float]]) -> "Forest":
+        return cls(**{name: np.array(values) for name, values in stored.items()})
+
 
 CONSTANTS_FILE = Path(__file__).with_name("constants.json")
 _GENERATIONS = {"h": "hopper", "b": "blackwell", "m": "instinct"}
@@ -31,9 +59,9 @@ def traits_of(regime: Regime, machine: Machine) -> tuple[str, ...]:
         f"gpu:{_GENERATIONS.get(machine.gpu.name.lstrip('g')[:1], '')}",
         f"bits:{bits_of(machine.precision)}",
         "ffn:moe" if shape.is_moe else "ffn:dense",
-        *["attention:mla"] * shape.mla,
-        *["serving:speculative"] * regime.speculates,
-        *["serving:disaggregated"] * regime.disaggregated,
+        "attention:mla" if shape.mla else "attention:",
+        "serving:speculative" if regime.speculates else "serving:",
+        "serving:disaggregated" if regime.disaggregated else "serving:",
         *(f"model:{model_key(name)}" for name in regime.models[:1]),
     ]
     return tuple(trait for trait in traits if not trait.endswith(":"))
@@ -42,7 +70,7 @@ def traits_of(regime: Regime, machine: Machine) -> tuple[str, ...]:
 @dataclass(frozen=True)
 class Constants:
     shifts: Mapping[str, Array]  # of the factors' logarithms, by trait
-    spread: Spread
+    spread: Hyperparameters
     forests: Mapping[str, Forest] = field(default_factory=dict)  # by kind of step
     # By kind of step: the half-width of an 80% interval of TPOT, TTFT and throughput, in standard deviations.
     widths: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)
@@ -80,7 +108,7 @@ def load_constants(path: Path = CONSTANTS_FILE) -> Constants:
     scopes = np.array([vector(stored["deviations"][scope]) for scope in SCOPES])
     return Constants(
         shifts={trait: vector(shift) for trait, shift in stored["shifts"].items()},
-        spread=Spread(scopes**2, np.array([stored["noise"]["tpot"], stored["noise"]["ttft"]]) ** 2),
+        spread=Hyperparameters(scopes**2, np.array([stored["noise"]["tpot"], stored["noise"]["ttft"]]) ** 2),
         forests={step: Forest.from_json(forest) for step, forest in stored["forests"].items()},
         widths={step: tuple(widths) for step, widths in stored["widths"].items()},
     )

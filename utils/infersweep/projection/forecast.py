@@ -9,11 +9,11 @@ import numpy as np
 
 from infersweep.projection.constants import Constants
 from infersweep.projection.machines import Candidates, Machines
-from infersweep.projection.question import Anchor, Query
 from infersweep.projection.roofline import Array
 from infersweep.projection.solver import Problem, Solution, solve
-from infersweep.projection.steps import Reach, Step
-from infersweep.projection.store import AnchorStore, Pool
+from infersweep.projection.steps import LadderSpans, Step
+from infersweep.projection.store import AnchorPool, AnchorStore
+from infersweep.projection.types import Anchor, Query
 
 _WHOLE_POOL = 128  # anchors; solving costs the cube of their number
 _PART_OF_POOL = 48
@@ -24,7 +24,7 @@ class Forecast:
     """The numbers for one query, before they are put into words."""
 
     query: Query
-    pool: Pool
+    pool: AnchorPool
     candidates: Candidates
     nearest: Sequence[Anchor] = ()
     step: Step = Step.NONE
@@ -46,7 +46,7 @@ def _remoteness(query: Query, anchor: Query) -> float:
 def _batches(forecasts: Sequence[Forecast]) -> Iterator[tuple[Sequence[Anchor], list[Forecast]]]:
     """The queries that share their anchors. Of a large pool, each neighbourhood takes the part around it."""
     groups: dict[object, list[Forecast]] = defaultdict(list)
-    contents: dict[Pool, int] = {}
+    contents: dict[AnchorPool, int] = {}
     distinct: dict[frozenset[int], int] = {}
     for each in forecasts:
         pool, query = each.pool, each.query
@@ -80,7 +80,7 @@ def _blend(solutions: Sequence[Solution]) -> Solution:
 
 
 def _fill(group: Sequence[Forecast], anchors: Sequence[Anchor], solution: Solution) -> None:
-    reach = Reach(anchors)
+    reach = LadderSpans(anchors)
     ratios = np.stack([np.exp(solution.log_tput_ratio), solution.capacity_factor], axis=1)
     table = np.hstack([np.exp(solution.log_latencies), np.sqrt(solution.variances), ratios]).tolist()
     for each, row, nearest, features in zip(group, table, solution.nearest.tolist(), solution.features, strict=True):
@@ -107,7 +107,9 @@ def forecast(queries: Sequence[Query], store: AnchorStore, machines: Machines, c
     forecasts = [Forecast(query, store.pool_for(query), machines.of(query.regime)) for query in queries]
     batches = list(_batches(forecasts))
     problems = [
-        Problem(group[0].query.regime, machine, group[0].candidates.doubt, anchors, [each.query for each in group])
+        Problem(
+            group[0].query.regime, machine, group[0].candidates.prior_scale, anchors, [each.query for each in group]
+        )
         for anchors, group in batches
         for machine in group[0].candidates.machines
     ]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from infersweep.projection.gpus import Gpu, find_gpu
 from infersweep.projection.models import same_model, shape_or_reason
-from infersweep.projection.question import Regime
 from infersweep.projection.roofline import Machine
 from infersweep.projection.shapes import ModelShape, shape_from_config
+from infersweep.projection.types import Regime
 
 _USUAL = {"num_hidden_layers": 56, "num_attention_heads": 48, "num_key_value_heads": 8, "vocab_size": 150_000}
 _MLA = {"kv_lora_rank": 512, "q_lora_rank": 1536, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
@@ -39,7 +39,7 @@ class Candidates:
         return bool(self.shape and self.gpu)
 
     @property
-    def doubt(self) -> float:
+    def prior_scale(self) -> float:
         return _STAND_IN_DOUBT ** ((not self.shape) + (not self.gpu))
 
 

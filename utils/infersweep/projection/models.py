@@ -110,11 +110,6 @@ def shape_or_reason(*names: str) -> ModelShape | str:
         return str(error)
 
 
-def find_shape(*names: str) -> ModelShape | None:
-    found = shape_or_reason(*names)
-    return found if isinstance(found, ModelShape) else None
-
-
 def find_config(*names: str) -> dict[str, Any]:
     """Empty where there is none to read."""
     try:

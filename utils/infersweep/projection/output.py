@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from infersweep.core.files import read_json
 from infersweep.core.job import PlannedPoint
 from infersweep.core.stats import interactivity
-from infersweep.core.stored import FORMAT_VERSION
+from infersweep.core.summary import MEAN_LENGTH_SHARE, ProjectionBasis
 from infersweep.core.tables import Row, Table, read_table, row_of_values
-from infersweep.projection.question import Estimate, Projection, Query
-from infersweep.results.reading.flat import FIGURE_COLUMNS, has_figures
-from infersweep.results.reading.metrics import MEAN_LENGTH_SHARE
-from infersweep.results.rows import identity_fields
+from infersweep.formats.agg_row import projected_row
+from infersweep.formats.fields import Json
+from infersweep.formats.results_csv import FIGURE_COLUMNS, has_figures
+from infersweep.projection.types import Estimate, Projection, Query
 
 _ESTIMATES = ("mean_tpot_ms", "mean_ttft_ms", "tput_per_gpu", "output_tput_per_gpu")
 ANSWER_COLUMNS = (
@@ -60,8 +59,8 @@ def _in_seconds(estimate: Estimate) -> Estimate:
     return Estimate(value / 1000, low and low / 1000, high and high / 1000)
 
 
-def projected_row(planned: PlannedPoint, query: Query, projection: Projection) -> dict[str, Any] | None:
-    """None where there are no figures."""
+def row_of_projection(planned: PlannedPoint, query: Query, projection: Projection) -> Json | None:
+    """Make a projected point's row; None where there are no figures."""
     tpot, ttft, tput = projection.tpot_ms, projection.ttft_ms, projection.tput_per_gpu
     if not (tpot and ttft and tput and projection.output_tput_per_gpu):
         return None
@@ -75,17 +74,8 @@ def projected_row(planned: PlannedPoint, query: Query, projection: Projection) -
     figures = {name: estimate.value for name, estimate in estimates.items()}
     figures[f"{statistic}_intvty"] = interactivity(tpot.value / 1000)
     figures[f"{statistic}_e2el"] = request_seconds(query, tpot.value, ttft.value)
-    ours = {
-        "format_version": FORMAT_VERSION,
-        "projected": True,
-        "valid": True,
-        "config_key": planned.point.config_key,
-        "load": planned.load.shape,
-        "step": projection.step,
-        "anchors": list(projection.anchors),
-        "extrapolates": list(projection.extrapolates),
-        "notes": list(projection.notes),
-        "kv_fits": projection.kv_fits,
-        "intervals": {name: [low, high] for name, (_, low, high) in estimates.items() if low},
-    }
-    return identity_fields(planned.point) | figures | {"infersweep": ours}
+    intervals = {name: [low, high] for name, (_, low, high) in estimates.items() if low}
+    basis = ProjectionBasis(
+        projection.step, projection.anchors, projection.extrapolates, projection.notes, projection.kv_fits, intervals
+    )
+    return projected_row(planned, figures, basis)

@@ -8,10 +8,10 @@ from infersweep.projection.constants import Constants, load_constants
 from infersweep.projection.forecast import Forecast, forecast
 from infersweep.projection.machines import Machines
 from infersweep.projection.memory import MemoryFit, legal_tp_sizes
-from infersweep.projection.question import Estimate, Projection, Query
 from infersweep.projection.roofline import fit_of, held_tokens
 from infersweep.projection.steps import Step, extrapolations, too_far
 from infersweep.projection.store import AnchorStore, implied_tput_per_gpu
+from infersweep.projection.types import Estimate, Projection, Query
 
 _ANY_WIDTH = (1.0, 1.0, 1.0)
 _WIDEST_LOG = 5.0

@@ -8,12 +8,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from infersweep.core.errors import InputError
-from infersweep.core.job import LoadSettings
 from infersweep.core.launch import Launch
+from infersweep.core.load import LoadSettings
 from infersweep.core.yamlfile import parse_yaml
-from infersweep.projection.question import Regime
+from infersweep.projection.types import Regime
 
-Settings = tuple[tuple[str, str], ...]  # flags, variables and options files alike, as `kv-cache-config.dtype`, `fp8`
+LaunchSettings = tuple[
+    tuple[str, str], ...
+]  # flags, variables and options files alike, as `kv-cache-config.dtype`, `fp8`
 
 LAUNCH_AXES = {
     "kv_dtype": r"kv-cache-dtype|kv-cache-config\.dtype|cache-type-[kv]|ct[kv]",
@@ -56,7 +58,7 @@ def _settings_of_words(words: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 @lru_cache(maxsize=1024)
-def settings_of_command(command: str) -> Settings | None:
+def settings_of_command(command: str) -> LaunchSettings | None:
     """None where the command does not tell all: it is absent, or keeps options in a file that we lack."""
     try:
         settings = tuple(_settings_of_words(shlex.split(command)))
@@ -65,7 +67,7 @@ def settings_of_command(command: str) -> Settings | None:
     return settings if command and not any(name in _OPTIONS_FILES for name, _ in settings) else None
 
 
-def settings_of_launch(launch: Launch | None) -> Settings | None:
+def settings_of_launch(launch: Launch | None) -> LaunchSettings | None:
     if not launch or not launch.servers:
         return None
     settings: list[tuple[str, str]] = []
@@ -79,7 +81,7 @@ def settings_of_launch(launch: Launch | None) -> Settings | None:
     return tuple(settings)
 
 
-def _matching(settings: Settings, pattern: str | re.Pattern[str]) -> list[tuple[str, str]]:
+def _matching(settings: LaunchSettings, pattern: str | re.Pattern[str]) -> list[tuple[str, str]]:
     return sorted({(name, value) for name, value in settings if re.fullmatch(pattern, name)})
 
 
@@ -89,7 +91,7 @@ def _spelled(settings: Iterable[tuple[str, str]], bare: bool) -> str:
     return " ".join(dict.fromkeys(chosen)) or "default"
 
 
-def _speculation(label: str | None, settings: Settings) -> dict[str, str | None]:
+def _speculation(label: str | None, settings: LaunchSettings) -> dict[str, str | None]:
     """The launch outranks a label of none: rows are published with MTP on and no label."""
     on = ("method", "mtp") in settings or any(value not in _OFF for _, value in _matching(settings, _SPECULATION))
     if not on:
@@ -99,7 +101,7 @@ def _speculation(label: str | None, settings: Settings) -> dict[str, str | None]
 
 
 @lru_cache(maxsize=1024)
-def with_launch(regime: Regime, settings: Settings | None) -> Regime:
+def with_launch(regime: Regime, settings: LaunchSettings | None) -> Regime:
     """The regime with the axes that only its launch tells."""
     if settings is None:
         return regime
@@ -107,7 +109,7 @@ def with_launch(regime: Regime, settings: Settings | None) -> Regime:
     return regime._replace(**axes, **_speculation(regime.speculation, settings))  # type: ignore[arg-type]
 
 
-def has_dummy_weights(settings: Settings | None) -> bool:
+def has_dummy_weights(settings: LaunchSettings | None) -> bool:
     return any(pair in (("load-format", "dummy"), ("load-dummy", "true")) for pair in settings or ())
 
 

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infersweep.core.point import Parallelism
+from infersweep.core.summary import MEAN_LENGTH_SHARE
 from infersweep.projection import memory
 from infersweep.projection.gpus import Gpu, bits_of
-from infersweep.projection.question import Layout, Regime
 from infersweep.projection.shapes import ModelShape
-from infersweep.results.reading.metrics import MEAN_LENGTH_SHARE
+from infersweep.projection.types import Layout, Regime
 
 Array: TypeAlias = NDArray[np.float64]
 UNBOUNDED = 1e9

@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import NormalDist
 
+from infersweep.projection.backtest import figures_of
 from infersweep.projection.constants import Constants
 from infersweep.projection.machines import Machines
 from infersweep.projection.projector import project
-from infersweep.projection.question import Anchor, Estimate, Projection, Query, Rejection
-from infersweep.projection.scoring import figures_of
 from infersweep.projection.store import AnchorStore
+from infersweep.projection.types import Anchor, Estimate, Projection, Query, Rejection
 from infersweep.results.frontier import pareto
 
 ANCHOR_GPUS = 4
@@ -19,6 +19,7 @@ _ANCHOR_ATTEMPTS = 2  # layouts; after that the regime is measured in full
 _FRONTIER_FINALISTS = 3
 _WORTH_KNOWING = 1.03  # a gain in throughput
 _WORTH_A_BOOT, _WORTH_A_POINT = 0.4, 0.05  # chances of such a gain
+_WORTH_A_FIRST_BOOT = 0.02  # while no measured point keeps the limit
 _DEVIATION_WITHOUT_INTERVAL = 0.25
 _INTERVAL_DEVIATIONS = NormalDist().inv_cdf(0.9)
 
@@ -30,7 +31,7 @@ def _chance_below(estimate: Estimate, bound: float) -> float:
 
 
 @dataclass
-class Search:
+class SweepSearch:
     """Points are known by their index in `queries`. The `spare` ones may be measured as anchors, and never win."""
 
     queries: Sequence[Query]
@@ -96,8 +97,8 @@ class Search:
         """
         query = self.queries[ladder[0]]
         gpus, too_small = query.layout.gpus, all(self.projections[index].kv_fits is False for index in ladder)
-        promise = max((self._figures(index)[1] for index in self._within_limit(ladder)), default=0)
-        return too_small, max(gpus, ANCHOR_GPUS), -promise, -gpus, -min(len(ladder), 3), -query.isl / query.osl
+        best_tput = max((self._figures(index)[1] for index in self._within_limit(ladder)), default=0)
+        return too_small, max(gpus, ANCHOR_GPUS), -best_tput, -gpus, -min(len(ladder), 3), -query.isl / query.osl
 
     def _rivals(self) -> list[list[int]]:
         """The points of each curve. Launches may differ within one."""
@@ -148,7 +149,7 @@ class Search:
             tpot, tput = self.projections[index].tpot_ms, self.projections[index].tput_per_gpu
             if tpot and tput and index not in self.measured:
                 chances[index] = min(_chance_below(tpot, limit), 1 - _chance_below(tput, _WORTH_KNOWING * best))
-        if not chances or max(chances.values()) < (_WORTH_A_BOOT if best else 0.02):
+        if not chances or max(chances.values()) < (_WORTH_A_BOOT if best else _WORTH_A_FIRST_BOOT):
             return []
         floor = min(_WORTH_A_POINT, max(chances.values()))
         hopeful = [index for index, chance in chances.items() if chance >= floor]

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from infersweep.projection.calibration import FACTORS, Calibration, Sites
+from infersweep.projection.calibration import FACTORS, Calibration, PointArrays
 from infersweep.projection.constants import Constants, traits_of
-from infersweep.projection.question import Anchor, Query, Regime
 from infersweep.projection.roofline import Array, Machine, Terms, terms_of
 from infersweep.projection.store import implied_tput_per_gpu
+from infersweep.projection.types import Anchor, Query, Regime
 
 Indexes = NDArray[np.intp]
 NAMED_ANCHORS = 3
@@ -32,7 +32,7 @@ _TRAITS = ("engine:vllm", "engine:sglang", "engine:trt", "ffn:moe", "attention:m
 class Problem:
     regime: Regime
     machine: Machine
-    doubt: float
+    prior_scale: float
     anchors: Sequence[Anchor]  # the freshest first
     targets: Sequence[Query]
 
@@ -49,7 +49,9 @@ class Solution(NamedTuple):
     features: Array  # for a forest; the first is the step's direction
 
 
-def sites_of(machines: Sequence[Machine], groups: Sequence[Sequence[Query]], numbers: dict[Hashable, int]) -> Sites:
+def arrays_of(
+    machines: Sequence[Machine], groups: Sequence[Sequence[Query]], numbers: dict[Hashable, int]
+) -> PointArrays:
     """Groups of equal length. `numbers` keeps the number that each layout and build was given."""
     rows = [
         (
@@ -63,21 +65,21 @@ def sites_of(machines: Sequence[Machine], groups: Sequence[Sequence[Query]], num
         for query in queries
     ]
     table = np.array(rows, dtype=float).reshape(len(groups), len(groups[0]), len(Terms._fields) + 2)
-    return Sites(table[..., :-2], table[..., -2], table[..., -1])
+    return PointArrays(table[..., :-2], table[..., -2], table[..., -1])
 
 
 def calibration_of(problems: Sequence[Problem], constants: Constants, numbers: dict[Hashable, int]) -> Calibration:
     """Of problems with equally many anchors; it is yet to be settled."""
-    sites = sites_of([p.machine for p in problems], [[anchor.at for anchor in p.anchors] for p in problems], numbers)
-    sites.terms[..., _MEDIAN] = [[anchor.statistic == "median" for anchor in p.anchors] for p in problems]
+    points = arrays_of([p.machine for p in problems], [[anchor.at for anchor in p.anchors] for p in problems], numbers)
+    points.terms[..., _MEDIAN] = [[anchor.statistic == "median" for anchor in p.anchors] for p in problems]
     latencies = [[a.tpot_ms for a in p.anchors] + [a.ttft_ms or np.nan for a in p.anchors] for p in problems]
     traits = [traits_of(p.regime, p.machine) for p in problems]
     priors = {each: constants.prior(each) for each in set(traits)}
-    prior, doubt = np.array([priors[each] for each in traits]), np.array([p.doubt for p in problems])
-    return Calibration(sites, np.log(latencies), prior, constants.spread, doubt)
+    prior, prior_scale = np.array([priors[each] for each in traits]), np.array([p.prior_scale for p in problems])
+    return Calibration(points, np.log(latencies), prior, constants.spread, prior_scale)
 
 
-def _distances(targets: Sites, anchors: Sites) -> Array:
+def _distances(targets: PointArrays, anchors: PointArrays) -> Array:
     """Roughly in doublings of concurrency. Any anchor on a target's own ladder is nearer than all others."""
     ours, theirs = targets.named, anchors.named
 
@@ -95,9 +97,9 @@ def _distances(targets: Sites, anchors: Sites) -> Array:
 
 def _log_tput_ratios(problems: Sequence[Problem], calibration: Calibration) -> Array:
     """NaN for an anchor without a throughput. One without a TTFT is held against the fitted TTFT."""
-    ratios = np.full(calibration.sites.layout.shape, np.nan)
+    ratios = np.full(calibration.points.layout.shape, np.nan)
     if any(anchor.tput_per_gpu for problem in problems for anchor in problem.anchors):
-        fitted = np.exp(np.split(calibration.predict(calibration.sites)[0], 2, axis=1)[1]).tolist()
+        fitted = np.exp(np.split(calibration.predict(calibration.points)[0], 2, axis=1)[1]).tolist()
         for row, problem in enumerate(problems):
             for column, a in enumerate(problem.anchors):
                 implied = implied_tput_per_gpu(a.at, a.ttft_ms or fitted[row][column], a.tpot_ms)
@@ -106,13 +108,13 @@ def _log_tput_ratios(problems: Sequence[Problem], calibration: Calibration) -> A
     return logarithms
 
 
-def _features(calibration: Calibration, targets: Sites, nearest: Indexes, values: Array, slopes: Array) -> Array:
+def _features(calibration: Calibration, targets: PointArrays, nearest: Indexes, values: Array, slopes: Array) -> Array:
     """A step and its reverse get the same features, but for the direction."""
 
     def at_anchor(of_anchors: Array) -> Array:
         return np.asarray(of_anchors[np.arange(len(nearest))[:, None], nearest])
 
-    ours, theirs = targets.named, Terms(*map(at_anchor, calibration.sites.named))
+    ours, theirs = targets.named, Terms(*map(at_anchor, calibration.points.named))
     tpot, ttft = np.split(values, 2, axis=1)
     anchor_tpot, anchor_ttft = map(at_anchor, np.split(calibration.observed, 2, axis=1))
     anchor_ttft = np.where(at_anchor(np.split(calibration.present, 2, axis=1)[1] * 1.0), anchor_ttft, ttft)
@@ -137,18 +139,18 @@ def _by_target(values: Array) -> Array:
     return np.stack(np.split(values, 2, axis=1), axis=-1)
 
 
-def _predict(calibration: Calibration, targets: Sites, ratios: Array, evidence: Array) -> Solution:
+def _predict(calibration: Calibration, targets: PointArrays, ratios: Array, evidence: Array) -> Solution:
     blank = np.zeros(targets.layout.shape)
     whole = blank + evidence[:, None], blank + calibration.capacity_factors[:, None]
     if not ratios.size:
         values, variances, _ = calibration.predict(targets)
         none = np.zeros((*blank.shape, 0))
         return Solution(_by_target(values), _by_target(variances), *whole, blank, none.astype(np.intp), none)
-    distances = _distances(targets, calibration.sites)
+    distances = _distances(targets, calibration.points)
     order = np.argsort(distances, axis=2)[..., :NAMED_ANCHORS]
     # A target is taken to run the software of its nearest anchor, and to be summed up by the same statistic.
-    targets.build[:] = np.take_along_axis(calibration.sites.build, order[..., 0], axis=1)
-    targets.terms[..., _MEDIAN] = np.take_along_axis(calibration.sites.terms[..., _MEDIAN], order[..., 0], axis=1)
+    targets.build[:] = np.take_along_axis(calibration.points.build, order[..., 0], axis=1)
+    targets.terms[..., _MEDIAN] = np.take_along_axis(calibration.points.terms[..., _MEDIAN], order[..., 0], axis=1)
     values, variances, slopes = calibration.predict(targets)
     ratio = _nearby_mean(ratios, distances)
     features = _features(calibration, targets, order[..., 0], values, slopes)
@@ -163,7 +165,7 @@ def _solve_stack(problems: Sequence[Problem], constants: Constants) -> Iterator[
     padded = [[*p.targets, *[p.targets[0]] * (longest - len(p.targets))] for p in problems]
     parts = []
     for start in range(0, longest, _TARGETS_AT_ONCE):
-        targets = sites_of(machines, [queries[start : start + _TARGETS_AT_ONCE] for queries in padded], numbers)
+        targets = arrays_of(machines, [queries[start : start + _TARGETS_AT_ONCE] for queries in padded], numbers)
         parts.append(_predict(calibration, targets, ratios, evidence))
     whole = Solution(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
     if whole.features.size:

@@ -7,7 +7,7 @@ from datetime import date
 from enum import StrEnum
 
 from infersweep.projection.gpus import Gpu
-from infersweep.projection.question import Anchor, Query
+from infersweep.projection.types import Anchor, Query
 
 LONG_CONTEXT_TOKENS = 65_536
 _USUAL_NODE_GPUS = 8
@@ -34,7 +34,7 @@ class Step(StrEnum):
         return self in (Step.REPEAT, Step.RERUN)
 
 
-class Reach:
+class LadderSpans:
     """The concurrencies that a pool's ladders span."""
 
     def __init__(self, anchors: Sequence[Anchor]) -> None:

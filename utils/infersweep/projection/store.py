@@ -9,10 +9,10 @@ from datetime import date
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import warn
+from infersweep.core.summary import closed_loop_tput
 from infersweep.projection.models import same_model
-from infersweep.projection.question import Anchor, Build, Query, Regime, Rejection
 from infersweep.projection.regime import difference
-from infersweep.results.reading.metrics import closed_loop_tput
+from infersweep.projection.types import Anchor, Build, Query, Regime, Rejection
 
 _ALLOWED_FALL = 0.15
 _REJECTIONS_SHOWN = 30
@@ -82,7 +82,7 @@ def _staleness(measured: Build, asked: Build) -> tuple[bool, int]:
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
+class AnchorPool:
     """The anchors that some queries stand on, one for each spot, the freshest first."""
 
     anchors: tuple[Anchor, ...]
@@ -97,7 +97,7 @@ class AnchorStore:
     def __init__(self, anchors: Iterable[Anchor], rejections: Iterable[Rejection] = ()) -> None:
         self.rejections = list(rejections)
         self._shelves: dict[str, dict[_Shelf, list[Anchor]]] = defaultdict(lambda: defaultdict(list))
-        self._pools: dict[object, Pool] = {}
+        self._pools: dict[object, AnchorPool] = {}
         for ladder in ladders_of(anchors, self.rejections):
             first = ladder[0]
             if fault := curve_fault(ladder):
@@ -127,7 +127,7 @@ class AnchorStore:
             why = "see the warnings above" if self.rejections else "they hold no measured point of fixed lengths"
             raise InfersweepError(f"none of the anchors can be used ({why}); mend them, or leave out --anchors")
 
-    def pool_for(self, query: Query) -> Pool:
+    def pool_for(self, query: Query) -> AnchorPool:
         key = query.case, query.regime, query.build
         if key not in self._pools:
             self._pools[key] = self._pool(*key)
@@ -142,24 +142,26 @@ class AnchorStore:
                     related[shelf] += anchors
         return related
 
-    def _pool(self, case: str, regime: Regime, build: Build) -> Pool:
+    def _pool(self, case: str, regime: Regime, build: Build) -> AnchorPool:
         related = self._related(case, regime)
         rejected = (self._rejected.get(visible, {}).items() for visible in dict.fromkeys([case, ""]))
         ours = [why for items in rejected for theirs, why in items if _may_be_same(regime, theirs, exactly=True)]
         notes = [f"rejected anchor {why}" for why in ours[:1]]
         if not related:
             where = f' in case "{case}"' if case else " outside the cases" if any(self._shelves) else ""
-            return Pool((), (*notes, f"no anchor of this model and engine{where}; measure one"))
+            return AnchorPool((), (*notes, f"no anchor of this model and engine{where}; measure one"))
         best = min(related, key=lambda shelf: _rank(regime, shelf))
         mismatched, unverified = difference(regime, best[0])
         if mismatched:
-            return Pool((), (*notes, f"the nearest anchor differs in {_spoken(mismatched)}; measure a new anchor"))
+            return AnchorPool(
+                (), (*notes, f"the nearest anchor differs in {_spoken(mismatched)}; measure a new anchor")
+            )
         # One model may go by several names, which are then several shelves.
         peers = [a for shelf, anchors in related.items() if _same_but_for_names(shelf, best) for a in anchors]
         notes += [f"unverified: {_spoken(unverified)}"] * bool(unverified)
         notes += ["the anchors ran with dummy weights, which flatter MoE decoding"] * best[1]
         notes += ["the anchors ran offline, not served"] * best[2]
-        return Pool(_freshest(peers, build), tuple(notes))
+        return AnchorPool(_freshest(peers, build), tuple(notes))
 
 
 def _freshest(anchors: Iterable[Anchor], asked: Build) -> tuple[Anchor, ...]:

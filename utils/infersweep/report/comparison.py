@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from infersweep.core.messages import count
 from infersweep.core.stored import FORMAT_VERSION
+from infersweep.core.summary import Summary
 from infersweep.report.document import Block, Grid, Heading, Items, percent, shortened
 from infersweep.results.compare import CRITERIA, Comparison, MetricChange, PointComparison, Shift
 from infersweep.results.frontier_change import FrontierComparison
-from infersweep.results.reading.records import Record
 from infersweep.results.significance import ChangeVerdict, RelativeChange
 
 _TITLES = {"throughput": "tok/s/GPU", "interactivity": "tok/s/user", "ttft": "TTFT"}
@@ -40,31 +39,33 @@ def _interval(change: RelativeChange) -> str:
 def _line(point: PointComparison) -> list[str]:
     lead = point.lead
     findings = [point.findings.get(measure.name) for measure in CRITERIA]
-    changes = ["*" * (each is lead) + percent(each.change.change) if each else "" for each in findings]
+    changes = [("*" if each is lead else "") + percent(each.change.change) if each else "" for each in findings]
     interval = _interval(lead.change) if lead else ""
     other = f"*{percent(lead.change.change)} {lead.metric}" if lead and lead not in findings else ""
-    return [point.identity.setup, str(point.identity.conc), *changes, other, interval, point.verdict]
+    return [point.key.setup, str(point.key.conc), *changes, other, interval, point.verdict]
 
 
-def _settings(record: Record) -> str:
-    return ", ".join(f"{name} {text}" for name, text in record.settings.items())
+def _settings(summary: Summary) -> str:
+    return ", ".join(f"{name} {text}" for name, text in summary.settings.items())
 
 
 def _point_tables(points: Sequence[PointComparison], most: int | None) -> list[Block]:
     """With a bound on length, the worse points are the last to go."""
     ranked = sorted(points, key=lambda point: list(ChangeVerdict).index(point.verdict))
     kept = ranked if most is None else ranked[:most]
-    crowded = Counter(point.identity for point in points)
+    crowded = Counter(point.key for point in points)
     tables: dict[str, list[PointComparison]] = {}
     for point in kept:
-        record = point.after.record
-        config = ", ".join(filter(None, (record.config_key, _settings(record) * (crowded[point.identity] > 1))))
-        title = f"{point.identity.series} ({config})" if config else str(point.identity.series)
+        summary = point.after.summary
+        config = ", ".join(
+            filter(None, (summary.provenance.config_key, _settings(summary) if crowded[point.key] > 1 else ""))
+        )
+        title = f"{point.key.series} ({config})" if config else str(point.key.series)
         tables.setdefault(title, []).append(point)
     header = ("layout", "conc", *_TITLES.values(), "other", "95% interval*", "verdict")
     blocks: list[Block] = []
     for title, members in tables.items():
-        lines = [_line(point) for point in sorted(members, key=lambda point: point.identity)]
+        lines = [_line(point) for point in sorted(members, key=lambda point: point.key)]
         blocks += [Heading(title), Grid(header, lines).without_empty_columns()]
     if left := Counter(point.verdict for point in ranked[len(kept) :]):
         blocks.append(f"Not listed: {', '.join(f'{number:,} {verdict}' for verdict, number in left.items())}.")
@@ -74,7 +75,7 @@ def _point_tables(points: Sequence[PointComparison], most: int | None) -> list[B
 def _shift_table(shifts: Sequence[Shift], most: int | None) -> list[Block]:
     rows = [
         (
-            *(str(each.series), str(each.points), _TITLES[each.measure.name]),
+            *(str(each.series), str(each.points), _TITLES[each.criterion.name]),
             *(percent(each.change.change), _interval(each.change), each.verdict),
         )
         for each in sorted(
@@ -82,7 +83,7 @@ def _shift_table(shifts: Sequence[Shift], most: int | None) -> list[Block]:
         )[:most]
     ]
     grid = Grid(("series", "points", "figure", "change", "95% interval", "verdict"), rows)
-    left = [f"Not listed: {len(shifts) - len(rows):,} series."] * (len(shifts) > len(rows))
+    left = [f"Not listed: {len(shifts) - len(rows):,} series."] if len(shifts) > len(rows) else []
     return [Heading("Series whose points moved together, each too little to tell alone"), grid, *left] if rows else []
 
 
@@ -95,7 +96,7 @@ def _frontier_table(frontiers: Sequence[FrontierComparison], most: int | None) -
         for each in sorted(frontiers, key=lambda each: each.change.change)[:most]
     ]
     header = ("series", "tok/s/user", "mean", "95% interval", "worst")
-    left = [f"Not listed: {count(len(frontiers) - len(rows), 'frontier')}."] * (len(frontiers) > len(rows))
+    left = [f"Not listed: {count(len(frontiers) - len(rows), 'frontier')}."] if len(frontiers) > len(rows) else []
     return [Heading("Frontiers: throughput per GPU at equal interactivity"), Grid(header, rows), *left] if rows else []
 
 
@@ -103,8 +104,8 @@ def _listed(title: str, lines: Sequence[str], most: int | None) -> list[Block]:
     return [Heading(f"{title} ({len(lines):,})"), Items(shortened(lines, most))] if lines else []
 
 
-def _alone(record: Record) -> str:
-    return f"{record.identity} {_settings(record)}{'' if record.valid else ' (invalid)'}"
+def _alone(summary: Summary) -> str:
+    return f"{summary.key} {_settings(summary)}{'' if summary.valid else ' (invalid)'}"
 
 
 def _method(comparison: Comparison) -> list[Block]:
@@ -115,13 +116,14 @@ def _method(comparison: Comparison) -> list[Block]:
         f"Intervals come from {' and '.join(sources)}. Better or worse takes a change of {comparison.tolerance:.1%} or"
         " more, and larger than chance would give among this many points."
     )
-    advice = " More repeats (run --repeats) narrow the intervals." * bool(comparison.counts[ChangeVerdict.CANNOT_TELL])
-    return [text + advice] if bases else []
+    if comparison.counts[ChangeVerdict.CANNOT_TELL]:
+        text += " More repeats (run --repeats) narrow the intervals."
+    return [text] if bases else []
 
 
 def comparison_blocks(comparison: Comparison, most: int | None = None) -> list[Block]:
     """`most` bounds the length of each list."""
-    broken = [f"{each.identity}: {'; '.join(each.reasons).splitlines()[0][:200]}" for each in comparison.broken]
+    broken = [f"{each.key}: {'; '.join(map(str, each.reasons)).splitlines()[0][:200]}" for each in comparison.broken]
     shorter = most and most // 4
     return [
         _headline(comparison),
@@ -136,39 +138,39 @@ def comparison_blocks(comparison: Comparison, most: int | None = None) -> list[B
     ]
 
 
-def _change_json(change: RelativeChange) -> dict[str, Any]:
+def _change_json(change: RelativeChange) -> dict[str, object]:
     return {"change": change.change, "interval": [change.low, change.high]}
 
 
-def _finding_json(finding: MetricChange) -> dict[str, Any]:
+def _finding_json(finding: MetricChange) -> dict[str, object]:
     return {
         **{"metric": finding.metric, "before": finding.before, "after": finding.after, **_change_json(finding.change)},
         **{"p_value": finding.change.p_value, "basis": finding.basis, "verdict": finding.verdict},
     }
 
 
-def _shift_json(shift: Shift) -> dict[str, Any]:
-    moved = {"measure": shift.measure.name, "points": shift.points, **_change_json(shift.change)}
+def _shift_json(shift: Shift) -> dict[str, object]:
+    moved = {"measure": shift.criterion.name, "points": shift.points, **_change_json(shift.change)}
     return {**shift.series._asdict(), **moved, "verdict": shift.verdict}
 
 
-def _point_json(point: PointComparison) -> dict[str, Any]:
+def _point_json(point: PointComparison) -> dict[str, object]:
     return {
-        **point.identity._asdict(),
-        "config_key": point.after.record.config_key,
-        "images": [point.before.record.image, point.after.record.image],
+        **point.key._asdict(),
+        "config_key": point.after.summary.provenance.config_key,
+        "images": [point.before.summary.provenance.image, point.after.summary.provenance.image],
         "verdict": point.verdict,
         **{name: _finding_json(finding) for name, finding in point.findings.items()},
     }
 
 
-def _frontier_json(frontier: FrontierComparison) -> dict[str, Any]:
+def _frontier_json(frontier: FrontierComparison) -> dict[str, object]:
     steps = [dict(zip(("interactivity", "before", "after"), step, strict=True)) for step in frontier.steps]
     change = _change_json(frontier.change)
     return {**frontier.series._asdict(), "statistic": frontier.statistic, **change, "steps": steps}
 
 
-def comparison_json(comparison: Comparison) -> dict[str, Any]:
+def comparison_json(comparison: Comparison) -> dict[str, object]:
     return {
         "format_version": FORMAT_VERSION,
         "regressed": comparison.regressed,
@@ -179,9 +181,9 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
         "tolerance": comparison.tolerance,
         "caveats": comparison.caveats,
         "points": list(map(_point_json, comparison.points)),
-        "broken": [{**each.identity._asdict(), "reasons": each.reasons} for each in comparison.broken],
+        "broken": [{**each.key._asdict(), "reasons": list(map(str, each.reasons))} for each in comparison.broken],
         "shifts": list(map(_shift_json, comparison.shifts)),
         "frontiers": list(map(_frontier_json, comparison.frontiers)),
-        "only_before": [record.identity._asdict() for record in comparison.only_before],
-        "only_after": [{**record.identity._asdict(), "valid": record.valid} for record in comparison.only_after],
+        "only_before": [summary.key._asdict() for summary in comparison.only_before],
+        "only_after": [{**summary.key._asdict(), "valid": summary.valid} for summary in comparison.only_after],
     }

@@ -4,13 +4,11 @@ from collections.abc import Callable, Sequence
 
 from infersweep.core.messages import count
 from infersweep.core.secrets import redact
+from infersweep.core.summary import ResultSet
 from infersweep.report import listing
 from infersweep.report.comparison import comparison_blocks
-from infersweep.report.document import Block, Grid, as_markdown, escape
+from infersweep.report.document import Block, Grid, as_markdown
 from infersweep.results.compare import Comparison
-from infersweep.results.reading.sources import Loaded
-
-__all__ = ["comparison_markdown", "escape", "results_markdown", "table"]
 
 # A comment holds 65,536 characters, and has both parts.
 DEFAULT_LENGTH = 28_000
@@ -24,17 +22,17 @@ def _fitted(blocks: Callable[[int], list[Block]], length: int) -> str:
     return text if len(text) <= length else text[:length].rpartition("\n")[0]
 
 
-def results_markdown(loaded: Loaded, length: int = DEFAULT_LENGTH) -> str:
+def results_markdown(loaded: ResultSet, length: int = DEFAULT_LENGTH) -> str:
     """What is missing or invalid, the warnings, the curves and the eval scores, in at most `length` characters."""
-    records = sorted((record for record in loaded.records if record.valid), key=lambda record: record.identity)
+    summaries = sorted((summary for summary in loaded.summaries if summary.valid), key=lambda summary: summary.key)
     scores = sorted(loaded.scores, key=lambda score: score.passed is not False)
 
     def blocks(most: int) -> list[Block]:
-        unlisted = ((len(records) - most, "point"), (len(scores) - most, "eval score"))
+        unlisted = ((len(summaries) - most, "point"), (len(scores) - most, "eval score"))
         return [
-            *listing.gaps(loaded.gaps, most // 4),
-            *listing.warnings(records, scores, most // 4),
-            *listing.curves(records[:most], listing.View()),
+            *listing.shortfalls(loaded.missing_or_invalid, most // 4),
+            *listing.warnings(summaries, scores, most // 4),
+            *listing.curves(summaries[:most], listing.View()),
             *listing.scores(scores[:most]),
             *(f"Not listed: {count(left, noun)}; report.html has them all." for left, noun in unlisted if left > 0),
         ]

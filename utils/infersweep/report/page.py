@@ -1,20 +1,141 @@
 """Results as one HTML file that needs no network."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
+import orjson
 from jinja2 import Environment, StrictUndefined
 
 from infersweep.core.files import write_atomic
 from infersweep.core.messages import count, plain
+from infersweep.core.metrics import METRICS, STATISTICS
+from infersweep.core.point_key import Series
+from infersweep.core.result import Result
+from infersweep.core.secrets import redact
+from infersweep.core.summary import EvalScore, Provenance, ResultSet, Summary
 from infersweep.core.version import __version__
+from infersweep.formats.fields import encode
 from infersweep.report.listing import warning_lines
-from infersweep.report.payload import payload
-from infersweep.report.public import public_text
-from infersweep.results.reading.points import latest
-from infersweep.results.reading.sources import Loaded, load
+from infersweep.results.loading import load
+from infersweep.results.points import latest
+from infersweep.results.trends import trends
+
+# A point has its throughputs apart, since they may be estimates.
+_METRICS = [each for each in METRICS.values() if not (each.group == "throughput" and each.top_level)]
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.6g}")
+
+
+def _facts(summary: Summary) -> dict[str, str]:
+    """What the details of a point list, by label."""
+    of = summary.provenance
+    facts = {"Checkpoint": of.checkpoint, "Image": of.image, "Config": of.config_key, "Runner": of.runner}
+    facts["Power"] = summary.power_problem
+    for name, value in (of.environment.facts if of.environment else {}).items():
+        if value and name != "endpoint":  # which names a host
+            facts[name.replace("_", " ").capitalize()] = value
+    if of.shared_host:
+        facts["Host"] = "shared with other jobs"
+    if basis := summary.projection:
+        notes = {"Anchors": basis.anchors, "Extrapolates along": basis.extrapolates, "Notes": basis.notes}
+        facts |= {label: "; ".join(texts) for label, texts in notes.items()}
+    point = summary.key
+    return {label: text for label, text in facts.items() if text not in ("", point.model, point.hardware)}
+
+
+def _context(summary: Summary, public: Callable[[str], str]) -> dict[str, object]:
+    return {
+        **summary.key.series._asdict(),
+        "layout": summary.key.setup,
+        "gpus": summary.key.gpus,
+        "verdict": summary.verdict,
+        "command": public(summary.provenance.command),
+        "facts": {label: public(text) for label, text in _facts(summary).items()},
+        "changelog": [{"description": entry.description, "link": entry.link} for entry in summary.provenance.changelog],
+    }
+
+
+def _requests(summary: Summary) -> str:
+    if not (requests := summary.requests):
+        return ""
+    return f"{requests.completed}{'' if requests.planned is None else f' of {requests.planned}'} completed"
+
+
+def _spread(summary: Summary) -> Mapping[str, list[float | None]]:
+    """Each figure in every repeat; for a projection, the ends of its interval."""
+    if summary.projection:
+        return summary.projection.intervals
+    return {name: list(map(_rounded, values)) for name, values in summary.repeats.items() if len(values) > 1}
+
+
+def _point(summary: Summary, metrics: Sequence[str], public: Callable[[str], str]) -> dict[str, object]:
+    point = {
+        "conc": summary.key.conc,
+        "tput": _rounded(summary.throughput),
+        "outputTput": _rounded(summary.output_throughput),
+        "estimated": bool(summary.estimated_tput_per_gpu),
+        "figures": [_rounded(summary.metrics.get(name)) for name in metrics],
+        "date": summary.date,
+        "requests": _requests(summary),
+        "spread": _spread(summary),
+        "extra": {name: public(text) for name, text in (summary.settings | summary.extra).items()},
+        "warnings": [public(str(warning)) for warning in summary.warnings],
+    }
+    return {name: value for name, value in point.items() if value or name == "figures"}
+
+
+def _score(score: EvalScore) -> dict[str, object]:
+    point = score.key
+    return {
+        **point.series._asdict(),
+        **{"layout": point.setup, "conc": point.conc, "task": score.task, "percent": score.percent},
+        **{"score": score.score, "gate": score.gate},
+    }
+
+
+def _trends(summaries: Sequence[Summary]) -> list[list[tuple[int, float | None, bool]]]:
+    """For each point that was measured more than once: each run's place among the points, its change, if a step."""
+    places = {id(summary): place for place, summary in enumerate(summaries)}
+    return [
+        [(places[id(sample.summary)], _rounded(sample.change), sample.is_step) for sample in trend.samples]
+        for trend in trends(summaries)
+        if trend.samples[0].summary.date != trend.samples[-1].summary.date
+    ]
+
+
+def payload(loaded: ResultSet, prices: Mapping[str, float], public: Callable[[str], str]) -> str:
+    """JSON that is safe inside a script element."""
+    summaries = [summary for summary in loaded.summaries if summary.valid]
+    present = {name for summary in summaries for name in summary.metrics}
+    metrics = [metric.name for metric in _METRICS if metric.name in present]
+    newest = set(map(id, latest(summaries)))
+    contexts: dict[bytes, int] = {}
+    points = [
+        _point(summary, metrics, public)
+        | {"context": contexts.setdefault(encode(_context(summary, public)), len(contexts))}
+        | ({} if id(summary) in newest else {"superseded": True})
+        for summary in summaries
+    ]
+    data = {
+        "seriesFields": Series._fields,
+        "statistics": STATISTICS,
+        "metrics": metrics,
+        "metricTable": [asdict(METRICS[name]) | {"scale": METRICS[name].unit_scale} for name in metrics],
+        "contexts": [orjson.Fragment(context) for context in contexts],
+        "points": points,
+        "scores": list(map(_score, loaded.scores)),
+        "trends": _trends(summaries),
+        "prices": dict(prices),
+    }
+    return orjson.dumps(data).decode().replace("<", "\\u003c")
+
 
 _SCRIPTS = ("text.js", "data.js", "charts.js", "overlays.js", "details.js", "tables.js", "controls.js", "main.js")
 _MOST_NAMES = 3
@@ -28,34 +149,34 @@ def _names(values: set[str], noun: str) -> str:
     return ", ".join(sorted(values)) if len(values) <= _MOST_NAMES else count(len(values), noun)
 
 
-def _title(loaded: Loaded) -> str:
-    points = [each.identity for found in (loaded.records, loaded.shortfalls, loaded.scores) for each in found]
+def _title(loaded: ResultSet) -> str:
+    points = [each.key for found in (loaded.summaries, loaded.shortfalls, loaded.scores) for each in found]
     if not points:
         return "No results"
     hardware = _names({point.hardware.upper() for point in points}, "GPU type")
     return f"{_names({point.model for point in points}, 'model')} on {hardware}"
 
 
-def _period(loaded: Loaded) -> str:
-    days = sorted({record.date[:10] for record in loaded.records} - {""})
+def _period(loaded: ResultSet) -> str:
+    days = sorted({summary.day for summary in loaded.summaries} - {""})
     return " to ".join(dict.fromkeys(days[:1] + days[-1:]))
 
 
-def render(loaded: Loaded, prices: Mapping[str, float] | None = None, title: str | None = None) -> str:
+def render(loaded: ResultSet, prices: Mapping[str, float] | None = None, title: str | None = None) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     public = public_text(loaded)
     environment.filters |= {"count": count, "clean": lambda text: plain(public(text))}
-    gaps = loaded.gaps
+    gaps = loaded.missing_or_invalid
     return environment.from_string(_asset("page.html")).render(
         title=title or _title(loaded),
         period=_period(loaded),
-        measured=sum(record.measured for record in loaded.records),
-        projected=sum(record.projected and record.valid for record in loaded.records),
+        measured=sum(summary.measured for summary in loaded.summaries),
+        projected=sum(summary.projected and summary.valid for summary in loaded.summaries),
         gaps=gaps,
         gap_counts=Counter(gap.kind for gap in gaps),
-        scores=sorted(loaded.scores, key=lambda score: (score.passed is not False, score.identity, score.task)),
+        scores=sorted(loaded.scores, key=lambda score: (score.passed is not False, score.key, score.task)),
         caveats=loaded.caveats,
-        warnings=warning_lines(latest(loaded.records), loaded.scores),
+        warnings=warning_lines(latest(loaded.summaries), loaded.scores),
         version=__version__,
         style=_asset("page.css"),
         chart_licence=_asset("vendor/chart.LICENSE.md"),
@@ -75,3 +196,28 @@ def write_report(
 ) -> None:
     """`prices` are those of a GPU-hour, by hardware."""
     write_atomic(out, render(load(*inputs), prices, title))
+
+
+_HOME = re.compile(r"(?<![\w.:/])/(home|Users)/[^\s/'\"]+(?![^\s'\"])")
+# All but the last part of a path from the root. The routes of an API are no path.
+_FOLDERS = re.compile(r"(?:(?<![\w.:/$}~…-])|(?<=:)(?!//))/(?!v1/)(?:[^\s/:'\"]+/)+(?=[^\s/'\"])")
+_URL_HOST = re.compile(r"://(?:[^/@]*@)?([^/:]+)")
+
+
+def _hosts(loaded: ResultSet) -> set[str]:
+    sources: list[Provenance | Result] = [*(summary.provenance for summary in loaded.summaries), *loaded.results]
+    endpoints = {each.environment.endpoint or "" for each in sources if each.environment}
+    hosts = {each.host for each in sources} | {found[1] for each in endpoints if (found := _URL_HOST.search(each))}
+    return hosts - {"", "localhost", "127.0.0.1"} - {summary.key.hardware for summary in loaded.summaries}
+
+
+def public_text(loaded: ResultSet) -> Callable[[str], str]:
+    """Make a function that takes hosts and folders out of any text of these results. A page is passed around."""
+    hosts = "|".join(map(re.escape, sorted(_hosts(loaded), key=len, reverse=True)))
+
+    @cache
+    def public(text: str) -> str:
+        text = _FOLDERS.sub("…/", _HOME.sub("~", redact(text)))
+        return re.sub(rf"(?<![\w-])({hosts})(?![\w-])", "HOST", text) if hosts else text
+
+    return public

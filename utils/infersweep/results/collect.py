@@ -12,27 +12,30 @@ from infersweep.core.errors import Fault, InfersweepError, InputError, UsageErro
 from infersweep.core.files import read_json, write_json
 from infersweep.core.job import Plan
 from infersweep.core.messages import count, warn
-from infersweep.core.names import RUN_STATS_FILE
 from infersweep.core.outputs import refuse_to_replace
 from infersweep.core.repository import Repository
-from infersweep.core.result import Result
-from infersweep.results.aggregate import Row, Shortfall, aggregate, objections, shortfalls
-from infersweep.results.artifacts import ALL_ROWS_FILE, Artifacts
-from infersweep.results.evals.folder import META_FILE
-from infersweep.results.evals.gate import Thresholds
-from infersweep.results.evals.rows import eval_rows, rows_of_folder
-from infersweep.results.reading.records import Record, record_of
-from infersweep.results.reading.sources import of_rows
-from infersweep.results.run_stats import Clusters, JobRecord, run_stats
+from infersweep.core.result import Measurement, Result
+from infersweep.core.summary import Shortfall, Summary
+from infersweep.formats.agg_row import read_passed_on, row_hash, row_of
+from infersweep.formats.artifacts import ALL_ROWS_FILE, RUN_STATS_FILE, jobs_behind
+from infersweep.formats.eval_folder import META_FILE
+from infersweep.formats.eval_result import Thresholds
+from infersweep.formats.eval_row import eval_rows, newest_attempts, rows_of_folder
+from infersweep.formats.fields import Json
+from infersweep.formats.result_file import read_result
+from infersweep.formats.row_files import all_rows, collected_rows, read_rows
+from infersweep.formats.run_stats import Clusters, JobRecord, is_run_stats, run_stats
+from infersweep.results.discover import Artifacts
 from infersweep.results.store import RunFolder, point_stem
+from infersweep.results.summaries import aggregate, objections, shortfalls
 
 
 @dataclass
 class Collected:
     plan: Plan | None = None
-    rows: list[Row] = field(default_factory=list)
-    eval_rows: list[Row] = field(default_factory=list)
-    results: dict[Path, Result] = field(default_factory=dict)  # those that count, by file, without their raw part
+    rows: list[Json] = field(default_factory=list)
+    eval_rows: list[Json] = field(default_factory=list)
+    results: dict[Path, Result] = field(default_factory=dict)  # those that count, by file, with their verdicts alone
     jobs: list[JobRecord] = field(default_factory=list)
     shortfalls: list[Shortfall] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)  # files that could not be read, and rows that are invalid
@@ -52,52 +55,40 @@ class Collected:
     def refuse_to_lose(self, out: Path) -> None:
         """Only an earlier collection is replaced, and only by one that has all its points, with as many repeats."""
         folder, now = RunFolder(out), cache(lambda: _measurements([*self.rows, *self.eval_rows], out))
-        refuse_to_replace(out / RUN_STATS_FILE, "a collection's job counts", _is_run_stats)
+        refuse_to_replace(out / RUN_STATS_FILE, "a collection's job counts", lambda path: is_run_stats(read_json(path)))
         for path in (folder.rows_file, folder.eval_rows_file, out / ALL_ROWS_FILE):
             refuse_to_replace(path, "an earlier collection", self._is_earlier)
-            if path.is_file() and path.stat().st_size and (lost := _measurements(_rows_in(path), path) - now()):
+            if path.is_file() and path.stat().st_size and (lost := _measurements(collected_rows(path), path) - now()):
                 what = f"{count(lost.total(), 'measurement')} that these artifacts lack"
                 raise UsageError(f"{path} has {what}; choose another --out, or remove the file")
 
     def _is_earlier(self, path: Path) -> bool:
         """A run's own rows have the same name, but no sibling with all rows. Writing them again loses nothing."""
-        earlier = of_rows(_rows_in(path), str(path))
+        earlier = read_rows(collected_rows(path), str(path))
         if (path.parent / ALL_ROWS_FILE).is_file():
             return True
-        now = of_rows([*self.rows, *self.eval_rows])
-        same = {row.key for row in earlier.records} <= {row.key for row in now.records}
+        now = read_rows([*self.rows, *self.eval_rows])
+        same = {*map(row_hash, earlier.summaries)} <= {*map(row_hash, now.summaries)}
         return same and {*map(repr, earlier.scores)} <= {*map(repr, now.scores)}
 
     def write(self, out: Path, clusters: Clusters) -> None:
-        """A dashboard takes each element of a `results_*` artifact for a benchmark, so there an eval is nested."""
         folder = RunFolder(out)
         if self.rows:
             write_json(folder.rows_file, self.rows)
         if self.eval_rows:
             write_json(folder.eval_rows_file, self.eval_rows)
         if self.rows or self.eval_rows:
-            write_json(out / ALL_ROWS_FILE, [*self.rows, *({"eval": row} for row in self.eval_rows)])
+            write_json(out / ALL_ROWS_FILE, all_rows(self.rows, self.eval_rows))
         write_json(out / RUN_STATS_FILE, run_stats(self.jobs, clusters))
 
 
-def _rows_in(path: Path) -> list[Row]:
-    content = read_json(path)
-    rows = content if isinstance(content, list) else [content]
-    return [row.get("eval", row) if isinstance(row, dict) else row for row in rows]
-
-
-def _measurements(rows: Iterable[Row], origin: Path) -> Counter[object]:
+def _measurements(rows: Iterable[Json], origin: Path) -> Counter[object]:
     """How many valid repeats each point has."""
-    loaded = of_rows(rows, str(origin))
-    found = Counter[object]((score.identity, score.task) for score in loaded.scores if score.score is not None)
-    for record in (record for record in loaded.records if record.valid):
-        found[record.identity, record.config_key] += len(record.repeats("tput_per_gpu")) or 1
+    loaded = read_rows(rows, str(origin))
+    found = Counter[object]((score.key, score.task) for score in loaded.scores if score.score is not None)
+    for summary in (summary for summary in loaded.summaries if summary.valid):
+        found[summary.key, summary.provenance.config_key] += len(summary.values("tput_per_gpu")) or 1
     return found
-
-
-def _is_run_stats(path: Path) -> bool:
-    stats = read_json(path)
-    return isinstance(stats, dict) and all(isinstance(each, dict) and "n_success" in each for each in stats.values())
 
 
 def require_none(problems: Sequence[object]) -> None:
@@ -121,7 +112,7 @@ def _best_copies(collected: Collected, files: Iterable[Path], require_power: boo
     copies = []
     for path in files:
         with collected.tolerating():
-            copies.append((path, stored.load(path, "result", Result)))
+            copies.append((path, read_result(path)))
     copies.sort(key=lambda copy: (not objections(copy[1], require_power), copy[1].valid, copy[1].finished_at))
     return dict({result.key: (path, result) for path, result in copies}.values())
 
@@ -134,9 +125,11 @@ def _add_results(collected: Collected, found: Artifacts, require_power: bool) ->
         best = _best_copies(collected, found.results.get(point, ()), require_power)
         collected.rows += aggregate(best.values())
         collected.eval_rows += eval_rows(best.values())
-        collected.results |= {path: replace(result, raw=None, launch=None) for path, result in best.items()}
+        for path, result in best.items():
+            verdict = Measurement(result.reasons, short=result.measurement.short)
+            collected.results[path] = replace(result, measurement=verdict, launch=None)
     results = collected.results.values()
-    unplanned = [Shortfall(result.planned, result.repeat, result.reasons) for result in results if not result.valid]
+    unplanned = [Shortfall.of(result.planned, result.reasons, result.repeat) for result in results if not result.valid]
     collected.shortfalls = shortfalls(plan, results, require_power) if plan else unplanned
 
 
@@ -152,50 +145,47 @@ def _add_scores(collected: Collected, folders: Sequence[Path]) -> None:
     for folder in folders:
         with collected.tolerating():
             job = stored.digest(read_json(folder / META_FILE))
-            attempts += [((job, row["conc"], row["task"]), row) for row in rows_of_folder(folder, thresholds)]
-    # A retry on another machine has another artifact name. lm-eval puts the time into its file's name.
-    newest = dict(sorted(attempts, key=lambda attempt: Path(attempt[1]["source"]).name))
+            attempts += [(job, row) for row in rows_of_folder(folder, thresholds)]
+    newest = newest_attempts(attempts)  # a retry on another machine has another artifact name
     _warn_of_retries(len(attempts) - len(newest), "eval row")
-    collected.eval_rows += [row for point, row in attempts if newest[point] is row]
+    collected.eval_rows += newest
 
 
-def _record(row: object, path: Path) -> Record:
-    """Rows are passed on as they are, so the figure that every reader of them divides or rounds must be a number."""
-    if not isinstance(row, dict):
-        raise InputError(Fault(path, None, f"holds {str(row)[:40]!r} where a result row should be"))
-    record = record_of(row, str(path))
-    if "tput_per_gpu" in row and "tput_per_gpu" not in record.metrics and record.valid:
-        raise InputError(Fault(path, None, f"tput_per_gpu is {str(row['tput_per_gpu'])[:40]!r}, which is no number"))
-    return record
-
-
-def records_in(collected: Collected, files: Iterable[Path]) -> Iterator[Record]:
+def summaries_in(collected: Collected, files: Iterable[Path]) -> Iterator[Summary]:
     for path in files:
         with collected.tolerating():
             content = read_json(path)
             for row in content if isinstance(content, list) else [content]:
                 with collected.tolerating():
-                    yield _record(row, path)
+                    yield read_passed_on(row, str(path))
 
 
 def _add_rows(collected: Collected, files: Iterable[Path]) -> None:
     """Rows without stored results, as InferenceX's are. A retry on another machine has another artifact name."""
     have = {result.planned.fingerprint for result in collected.results.values()}
-    best: dict[object, Record] = {}
+    best: dict[object, Summary] = {}
     retried = 0
-    for record in records_in(collected, files):
-        if record.fingerprint in have:
+    for summary in summaries_in(collected, files):
+        if summary.provenance.fingerprint in have:
             continue
-        recipe = str(record.row.get("recipe_fingerprint"))
-        point = record.fingerprint or (record.identity, record.variant, record.image, recipe)
-        if (other := best.setdefault(point, record)) is not record:
-            retried += other.row != record.row
-            best[point] = max(record, other, key=lambda each: (each.valid, each.date))
+        point = summary.provenance.fingerprint or (
+            summary.key,
+            summary.variant,
+            summary.provenance.image,
+            summary.provenance.recipe_fingerprint,
+        )
+        if (other := best.setdefault(point, summary)) is not summary:
+            retried += other.source != summary.source
+            best[point] = max(summary, other, key=lambda each: (each.valid, each.date))
     _warn_of_retries(retried, "row")
-    collected.rows += [record.row for record in best.values() if record.valid]
-    settled = {record.fingerprint for record in best.values() if record.valid}
-    collected.shortfalls = [each for each in collected.shortfalls if each.planned.fingerprint not in settled]
-    collected.faults += [Fault(each.origin, None, "; ".join(each.reasons)) for each in best.values() if not each.valid]
+    collected.rows += [row_of(summary) for summary in best.values() if summary.valid]
+    settled = {summary.provenance.fingerprint for summary in best.values() if summary.valid}
+    collected.shortfalls = [each for each in collected.shortfalls if each.fingerprint not in settled]
+    collected.faults += [
+        Fault(each.provenance.origin, None, "; ".join(map(str, each.reasons)))
+        for each in best.values()
+        if not each.valid
+    ]
 
 
 def collect(found: Artifacts, require_power: bool = False) -> Collected:
@@ -209,5 +199,5 @@ def collect(found: Artifacts, require_power: bool = False) -> Collected:
     for path in found.job_records:
         with collected.tolerating():
             collected.jobs.append(stored.load(path, "job-record", JobRecord))
-    collected.jobs = collected.jobs or found.jobs_by_name()
+    collected.jobs = collected.jobs or jobs_behind(found.names)
     return collected

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from statistics import fmean, geometric_mean
 from typing import Literal
 
+from infersweep.core.load import value_text
 from infersweep.core.messages import count
+from infersweep.core.point_key import PointKey, Series
+from infersweep.core.summary import ResultSet, Shortfall, Summary, differing
+from infersweep.formats.agg_row import row_hash
 from infersweep.results import significance
 from infersweep.results.frontier_change import FrontierComparison, NoisyPoint, compare_frontiers
 from infersweep.results.matching import Pair, Side, comparable, match
-from infersweep.results.reading.conditions import differing, spoken, value_text
-from infersweep.results.reading.identity import Identity, Series
-from infersweep.results.reading.points import group, in_time_order
-from infersweep.results.reading.records import Record
-from infersweep.results.reading.sources import Loaded
+from infersweep.results.points import group, in_time_order
 from infersweep.results.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, ChangeVerdict, Noise, RelativeChange
 
 Basis = Literal["repeats", "history", "scatter", "noise floor"]
@@ -64,8 +64,8 @@ class PointComparison:
     findings: dict[str, MetricChange] = field(default_factory=dict)  # by the measure's name
 
     @property
-    def identity(self) -> Identity:
-        return self.after.record.identity
+    def key(self) -> PointKey:
+        return self.after.summary.key
 
     @property
     def lead(self) -> MetricChange | None:
@@ -90,19 +90,11 @@ class PointComparison:
 
 
 @dataclass(frozen=True)
-class Broken:
-    """A point that was valid, and now is invalid or was planned and is missing."""
-
-    identity: Identity
-    reasons: tuple[str, ...]
-
-
-@dataclass(frozen=True)
 class Shift:
     """A series whose matched points moved together in one measure, each too little to prove it alone."""
 
     series: Series
-    measure: Criterion
+    criterion: Criterion
     points: int
     change: RelativeChange
     verdict: ChangeVerdict
@@ -113,9 +105,9 @@ class Comparison:
     noise: float
     tolerance: float
     points: list[PointComparison] = field(default_factory=list)
-    broken: list[Broken] = field(default_factory=list)
-    only_before: list[Record] = field(default_factory=list)
-    only_after: list[Record] = field(default_factory=list)  # also those that were invalid before, or still are
+    broken: list[Shortfall] = field(default_factory=list)  # valid before; now invalid, or planned and missing
+    only_before: list[Summary] = field(default_factory=list)
+    only_after: list[Summary] = field(default_factory=list)  # also those that were invalid before, or still are
     shifts: list[Shift] = field(default_factory=list)
     frontiers: list[FrontierComparison] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # why points were not compared, or may not be alike
@@ -143,8 +135,8 @@ class Comparison:
 
 
 @dataclass
-class _Runs:
-    """One measure of one point, on its way to a finding."""
+class _Samples:
+    """One criterion's values of one point, before and after."""
 
     point: PointComparison
     metric: str
@@ -159,148 +151,165 @@ class _Runs:
 
     def error(self, floor: Noise) -> Noise:
         noise = self.noise or floor
-        return Noise(noise.variance * (1 / len(self.before) + 1 / len(self.after)), noise.freedom)
+        return Noise(noise.variance * (1 / len(self.before) + 1 / len(self.after)), noise.dof)
 
 
-def _trial(point: PointComparison, measure: Criterion) -> _Runs | None:
-    """On the statistic that both sides have, with the most repeats."""
-    trials = [_Runs(point, name, point.before.values(name), point.after.values(name)) for name in measure.metrics]
-    usable = [trial for trial in trials if trial.before and trial.after]
-    return max(usable, key=lambda trial: len(trial.before) + len(trial.after), default=None)
+def _samples(point: PointComparison, criterion: Criterion) -> _Samples | None:
+    """Take the statistic that both sides have, with the most repeats."""
+    measured = [
+        _Samples(point, name, point.before.values(name), point.after.values(name)) for name in criterion.metrics
+    ]
+    usable = [samples for samples in measured if samples.before and samples.after]
+    return max(usable, key=lambda samples: len(samples.before) + len(samples.after), default=None)
 
 
-def _past_noise(trial: _Runs, history: dict[Identity, list[Record]], floor: Noise) -> Noise | None:
-    before, after = trial.point.before, trial.point.after
-    past = comparable(history.get(trial.point.identity.as_planned, ()), after.record)
+def _past_noise(samples: _Samples, history: dict[PointKey, list[Summary]], floor: Noise) -> Noise | None:
+    before, after = samples.point.before, samples.point.after
+    past = comparable(history.get(samples.point.key.as_planned, ()), after.summary)
     known = [*past, *before.earlier, *before.runs]
     if len(known) < 2:
         return None
-    judged = {record.key for record in after.runs}
-    # Where several configs share the identity, only this one's runs tell its noise.
-    own = {r.key: r for r in known if r.config_key in ("", before.record.config_key) or not before.record.config_key}
-    runs = in_time_order(record for key, record in own.items() if key not in judged)
-    values = [run.metrics[trial.metric] for run in runs if trial.metric in run.metrics]
+    judged = {row_hash(summary) for summary in after.runs}
+    # Where several configs share the key, only this one's runs tell its noise.
+    config = before.summary.provenance.config_key
+    own = {row_hash(run): run for run in known if not config or run.provenance.config_key in ("", config)}
+    runs = in_time_order(run for hashed, run in own.items() if hashed not in judged)
+    values = [run.metrics[samples.metric] for run in runs if samples.metric in run.metrics]
     return significance.history_noise(values, floor.share)
 
 
-def _share_noise(trials: list[_Runs], noises: Iterable[Noise | None], basis: Basis) -> None:
-    informed = [(trial, noise) for trial, noise in zip(trials, noises, strict=True) if noise]
+def _share_noise(measured: list[_Samples], noises: Iterable[Noise | None], basis: Basis) -> None:
+    informed = [(samples, noise) for samples, noise in zip(measured, noises, strict=True) if noise]
     # One lone difference says less about noise than the floor does.
-    if sum(noise.freedom for _, noise in informed) > 1:
-        for (trial, _), noise in zip(informed, significance.moderated([n for _, n in informed]), strict=True):
-            trial.noise, trial.basis = noise, basis
+    if sum(noise.dof for _, noise in informed) > 1:
+        for (samples, _), noise in zip(informed, significance.moderated([n for _, n in informed]), strict=True):
+            samples.noise, samples.basis = noise, basis
 
 
-def _settle_noise(trials: list[_Runs], history: dict[Identity, list[Record]], floor: Noise, stated: bool) -> None:
-    """From repeats, else from history, else the floor, which a sweep's own scatter raises unless it was stated."""
-    _share_noise(trials, (significance.repeat_noise(trial.before, trial.after) for trial in trials), "repeats")
-    rest = [trial for trial in trials if not trial.noise]
-    _share_noise(rest, (_past_noise(trial, history, floor) for trial in rest), "history")
-    rest = [trial for trial in rest if not trial.noise]
-    scatter = significance.scatter_noise([trial.shift for trial in rest])
-    for trial in rest if scatter and not stated and scatter.variance > floor.variance else ():
-        trial.noise, trial.basis = scatter, "scatter"
+def _settle_noise(measured: list[_Samples], history: dict[PointKey, list[Summary]], floor: Noise, stated: bool) -> None:
+    """Take each point's noise from repeats, else from history, else from the floor.
+
+    A sweep's own scatter raises the floor, unless that was stated.
+    """
+    _share_noise(
+        measured, (significance.repeat_noise(samples.before, samples.after) for samples in measured), "repeats"
+    )
+    rest = [samples for samples in measured if not samples.noise]
+    _share_noise(rest, (_past_noise(samples, history, floor) for samples in rest), "history")
+    rest = [samples for samples in rest if not samples.noise]
+    scatter = significance.scatter_noise([samples.shift for samples in rest])
+    if scatter and not stated and scatter.variance > floor.variance:
+        for samples in rest:
+            samples.noise, samples.basis = scatter, "scatter"
 
 
-def _is_breach(finding: MetricChange, record: Record) -> bool:
+def _is_breach(finding: MetricChange, summary: Summary) -> bool:
     """Whether a guard's figure rose by more than noise, and by enough that a request waits noticeably longer."""
-    tokens = (record.osl or math.inf) if finding.metric.endswith("tpot") else 1
+    tokens = (summary.osl or math.inf) if finding.metric.endswith("tpot") else 1
     return finding.verdict is ChangeVerdict.WORSE and (finding.after - finding.before) * tokens >= _LEAST_TAIL_RISE_S
 
 
-def _judge(comparison: Comparison, measure: Criterion, history: dict[Identity, list[Record]], stated: bool) -> None:
-    trials = [trial for point in comparison.points if (trial := _trial(point, measure))]
-    floor = Noise((comparison.noise * measure.looseness) ** 2)
-    _settle_noise(trials, history, floor, stated)
-    changes = [significance.combined(trial.shift, [trial.error(floor)]) for trial in trials]
-    stands = significance.holm([change.p_value for change in changes], measure.risk)
-    for trial, change, certain in zip(trials, changes, stands, strict=True):
-        verdict = change.verdict(comparison.tolerance * measure.looseness, measure.higher_is_better, certain=certain)
-        before, after = geometric_mean(trial.before), geometric_mean(trial.after)
-        noises = (trial.noise or floor, trial.error(floor))
-        finding = MetricChange(trial.metric, before, after, change, *noises, trial.basis, verdict)
-        if measure not in GUARDS or _is_breach(finding, trial.point.after.record):
-            trial.point.findings[measure.name] = finding
+def _judge(comparison: Comparison, criterion: Criterion, history: dict[PointKey, list[Summary]], stated: bool) -> None:
+    measured = [samples for point in comparison.points if (samples := _samples(point, criterion))]
+    floor = Noise((comparison.noise * criterion.looseness) ** 2)
+    _settle_noise(measured, history, floor, stated)
+    changes = [significance.combined(samples.shift, [samples.error(floor)]) for samples in measured]
+    stands = significance.holm([change.p_value for change in changes], criterion.risk)
+    for samples, change, certain in zip(measured, changes, stands, strict=True):
+        verdict = change.verdict(
+            comparison.tolerance * criterion.looseness, criterion.higher_is_better, certain=certain
+        )
+        before, after = geometric_mean(samples.before), geometric_mean(samples.after)
+        noises = (samples.noise or floor, samples.error(floor))
+        finding = MetricChange(samples.metric, before, after, change, *noises, samples.basis, verdict)
+        if criterion not in GUARDS or _is_breach(finding, samples.point.after.summary):
+            samples.point.findings[criterion.name] = finding
 
 
 def _mean_change(findings: Sequence[MetricChange], less: float = 0) -> RelativeChange:
-    """With `less`, that much is first taken off the size of the change."""
+    """Average the findings' changes. `less` is first taken off the size of the mean."""
     shift = fmean(math.log(each.after / each.before) for each in findings)
-    parts = [Noise(each.error.variance / len(findings) ** 2, each.error.freedom) for each in findings]
+    parts = [Noise(each.error.variance / len(findings) ** 2, each.error.dof) for each in findings]
     return significance.combined(math.copysign(max(abs(shift) - less, 0), shift), parts)
 
 
-def _shifts(comparison: Comparison, measure: Criterion) -> list[Shift]:
-    """A series' points share a day and a machine, so only a move that is surely beyond the tolerance counts."""
+def _shifts(comparison: Comparison, criterion: Criterion) -> list[Shift]:
+    """Find the series that moved as a whole.
+
+    Their points share a day and a machine, so only a move that is surely beyond the tolerance counts.
+    """
     ladders = defaultdict(list)
     for point in comparison.points:
-        if finding := point.findings.get(measure.name):
-            ladders[point.identity.series].append(finding)
-    tolerance = comparison.tolerance * measure.looseness
+        if finding := point.findings.get(criterion.name):
+            ladders[point.key.series].append(finding)
+    tolerance = comparison.tolerance * criterion.looseness
     excess = [_mean_change(findings, less=tolerance).p_value for findings in ladders.values()]
     found = []
     for (series, findings), stands in zip(ladders.items(), significance.holm(excess, _SHIFT_RISK), strict=True):
         change = _mean_change(findings)
-        verdict = ChangeVerdict.BETTER if (change.change > 0) == measure.higher_is_better else ChangeVerdict.WORSE
+        verdict = ChangeVerdict.BETTER if (change.change > 0) == criterion.higher_is_better else ChangeVerdict.WORSE
         if stands and all(finding.verdict is not verdict for finding in findings):
-            found.append(Shift(series, measure, len(findings), change, verdict))
+            found.append(Shift(series, criterion, len(findings), change, verdict))
     return found
 
 
 def _compare_frontiers(comparison: Comparison, pairs: Sequence[Pair]) -> list[FrontierComparison]:
     judged = {id(side): point.findings for point in comparison.points for side in (point.before, point.after)}
 
-    def noise_of(side: Side, measure: Criterion) -> Noise:
-        finding = judged.get(id(side), {}).get(measure.name)
+    def noise_of(side: Side, criterion: Criterion) -> Noise:
+        finding = judged.get(id(side), {}).get(criterion.name)
         return finding.noise if finding else Noise(comparison.noise**2)
 
     def with_noise(sides: Iterable[Side | None]) -> list[NoisyPoint]:
-        valid = (side for side in sides if side and side.record.measured)
+        valid = (side for side in sides if side and side.summary.measured)
         return [NoisyPoint(side, noise_of(side, INTERACTIVITY), noise_of(side, THROUGHPUT)) for side in valid]
 
     return compare_frontiers(with_noise(old for old, _ in pairs), with_noise(new for _, new in pairs))
 
 
 def _another(name: str, before: float | str, after: float | str) -> str:
-    return f"another {spoken(name)} ({value_text(name, before)} before, {value_text(name, after)} now)"
+    return f"another {name.replace('_', ' ')} ({value_text(name, before)} before, {value_text(name, after)} now)"
 
 
-def _doubts(before: Record, after: Record) -> Iterator[str]:
+def _unsure_matches(before: Summary, after: Summary) -> Iterator[str]:
     """What else may have changed, besides the software, between two rows that were matched."""
     settings = after.settings
-    for name, text in before.settings.items() if settings else ():
+    for name, text in before.settings.items():
         if settings.get(name, text) != text:
             yield f"with {_another(name, text, settings[name])}"
-    known = ["request_rate" in record.conditions for record in (before, after)]
+    known = [summary.load.request_rate is not None for summary in (before, after)]
+    fingerprint = after.provenance.fingerprint
     # Two rows of one fingerprint have one load. So do two of a harness that has no way to state another.
-    same = before.fingerprint == after.fingerprint and (bool(after.fingerprint) or not any(known))
-    if not (all(known) or same or after.identity.is_replay):
+    same = before.provenance.fingerprint == fingerprint and (bool(fingerprint) or not any(known))
+    if not (all(known) or same or after.key.is_replay):
         yield "whose load is unknown on a side (request rate, prefix len), and is taken to be the same"
 
 
-def _obstacles(before: Record, after: Record) -> Iterator[str]:
-    """Why two rows of one identity were not matched."""
+def _mismatches(before: Summary, after: Summary) -> Iterator[str]:
+    """Why two rows of one key were not matched."""
     for name in differing(before.conditions, after.conditions):
         yield f"not compared, with {_another(name, before.conditions[name], after.conditions[name])}"
 
 
-def _disjoint_fields(before: Sequence[Record], after: Sequence[Record]) -> Iterator[str]:
-    """The parts of an identity in which the sides have no value in common."""
-    sides = [[each.identity.bare._asdict() | dict(each.variant) for each in side] for side in (before, after)]
-    for name in sides[0][0] if before and after else ():
+def _disjoint_fields(before: Sequence[Summary], after: Sequence[Summary]) -> Iterator[str]:
+    """The parts of a key in which the sides have no value in common."""
+    if not (before and after):
+        return
+    sides = [[each.key.bare._asdict() | dict(each.variant) for each in side] for side in (before, after)]
+    for name in sides[0][0]:
         old, new = ({str(fields.get(name, "")) for fields in side} for side in sides)
         if not old & new and name not in ("runner", "checkpoint"):
             yield f"The sides have {_another(name, *(', '.join(sorted(side)[:4]) or 'none' for side in (old, new)))}"
 
 
-def _caveats(comparison: Comparison, before: Sequence[Record]) -> list[str]:
-    by_identity = group(before, lambda record: record.identity.bare) if comparison.only_after else {}
-    found = Counter(text for each in comparison.points for text in _doubts(each.before.record, each.after.record))
+def _caveats(comparison: Comparison, before: Sequence[Summary]) -> list[str]:
+    by_key = group(before, lambda summary: summary.key.bare) if comparison.only_after else {}
+    found = Counter(
+        text for each in comparison.points for text in _unsure_matches(each.before.summary, each.after.summary)
+    )
     found.update("with no figure that both sides have" for point in comparison.points if not point.findings)
-    for record in comparison.only_after:
-        found.update(
-            sorted({text for old in by_identity.get(record.identity.bare, ()) for text in _obstacles(old, record)})
-        )
+    for summary in comparison.only_after:
+        found.update(sorted({text for old in by_key.get(summary.key.bare, ()) for text in _mismatches(old, summary)}))
     caveats = [f"{count(number, 'point')} {text}" for text, number in found.items()]
     if not (comparison.counts or caveats):
         caveats += _disjoint_fields(comparison.only_before, comparison.only_after)
@@ -308,33 +317,36 @@ def _caveats(comparison: Comparison, before: Sequence[Record]) -> list[str]:
 
 
 def compare(
-    before: Loaded,
-    after: Loaded,
-    history: Sequence[Record] = (),
+    before: ResultSet,
+    after: ResultSet,
+    history: Sequence[Summary] = (),
     *,
     noise: float | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
 ) -> Comparison:
-    """`noise` is the floor: one run's relative standard deviation where neither repeats nor history tell it."""
+    """Compare two sets of results.
+
+    `noise` is the floor: one run's relative standard deviation where neither repeats nor history tell it.
+    """
     comparison = Comparison(DEFAULT_NOISE if noise is None else noise, tolerance)
-    lost = {gap.identity: gap.reasons for gap in after.shortfalls if gap.kind != "incomplete" and not gap.is_eval}
+    lost = {each.key: each.reasons for each in after.shortfalls if each.kind != "incomplete" and not each.is_eval}
     baseline, undated = _baseline_rows(before, after)
-    pairs = match(baseline, after.records)
+    pairs = match(baseline, after.summaries)
     for old, new in pairs:
-        if old and old.record.valid and new and new.record.valid:
+        if old and old.summary.valid and new and new.summary.valid:
             comparison.points.append(PointComparison(old, new))
-        elif old and old.record.valid and (new or old.record.identity.as_planned in lost):
-            reasons = new.record.reasons if new else lost[old.record.identity.as_planned]
-            comparison.broken.append(Broken(old.record.identity, reasons))
+        elif old and old.summary.valid and (new or old.summary.key.as_planned in lost):
+            reasons = new.summary.reasons if new else lost[old.summary.key.as_planned]
+            comparison.broken.append(Shortfall(old.summary.key, "invalid", reasons))
         elif new:
-            comparison.only_after.append(new.record)
+            comparison.only_after.append(new.summary)
         elif old:
-            comparison.only_before.append(old.record)
-    past = group((record for record in history if record.measured), lambda record: record.identity.as_planned)
-    for measure in (*CRITERIA, *GUARDS):
-        _judge(comparison, measure, past, stated=noise is not None)
+            comparison.only_before.append(old.summary)
+    past = group((summary for summary in history if summary.measured), lambda summary: summary.key.as_planned)
+    for criterion in (*CRITERIA, *GUARDS):
+        _judge(comparison, criterion, past, stated=noise is not None)
     # One change often moves several measures. The first of them stands for it.
-    shifts = (shift for measure in reversed(CRITERIA) for shift in _shifts(comparison, measure))
+    shifts = (shift for criterion in reversed(CRITERIA) for shift in _shifts(comparison, criterion))
     comparison.shifts = list({(shift.series, shift.verdict): shift for shift in shifts}.values())
     comparison.frontiers = _compare_frontiers(comparison, pairs)
     comparison.caveats = _caveats(comparison, baseline)
@@ -344,11 +356,11 @@ def compare(
     return comparison
 
 
-def _baseline_rows(before: Loaded, after: Loaded) -> tuple[list[Record], int]:
-    """With the number of a history's undated rows, which may be of any age. The judged run is not its own baseline."""
+def _baseline_rows(before: ResultSet, after: ResultSet) -> tuple[list[Summary], int]:
+    """Choose the baseline, and count a history's undated rows, which may be of any age and are left out."""
     if not before.from_history:
-        return before.records, 0
-    judged = set() if after.from_history else {record.key for record in after.records}
-    others = [record for record in before.records if record.key not in judged]
-    dated = [record for record in others if record.date]
+        return before.summaries, 0
+    judged = set() if after.from_history else {row_hash(summary) for summary in after.summaries}
+    others = [summary for summary in before.summaries if row_hash(summary) not in judged]
+    dated = [summary for summary in others if summary.date]
     return dated, len(others) - len(dated)

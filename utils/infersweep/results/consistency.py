@@ -4,42 +4,55 @@ from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 
 from infersweep.core.errors import Fault
-from infersweep.core.names import EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT, RUN_STATS_ARTIFACT, RUN_STATS_FILE
 from infersweep.core.repository import Repository
-from infersweep.results.artifacts import find_artifacts, is_raw_eval
-from infersweep.results.collect import Collected, records_in
-from infersweep.results.evals.folder import META_FILE
-from infersweep.results.evals.gate import Thresholds
-from infersweep.results.evals.rows import rows_of_folder
-from infersweep.results.reading.records import Record
-from infersweep.results.reading.scores import Score, score_of
-from infersweep.results.reading.sources import load
+from infersweep.core.summary import EvalScore, Summary
+from infersweep.formats.artifacts import (
+    EVAL_ROWS_ARTIFACT,
+    REPLAY_FILES_PREFIX,
+    REPLAY_ROWS_PREFIX,
+    ROWS_ARTIFACT,
+    RUN_STATS_ARTIFACT,
+    RUN_STATS_FILE,
+    is_raw_eval,
+)
+from infersweep.formats.eval_folder import META_FILE
+from infersweep.formats.eval_result import Thresholds
+from infersweep.formats.eval_row import read_score, rows_of_folder
+from infersweep.results.collect import Collected, summaries_in
+from infersweep.results.discover import find_artifacts
+from infersweep.results.loading import load
 from infersweep.results.store import RunFolder, point_stem
 
-_REPLAY_FILES, _REPLAY_ROWS = "agentic_", "bmk_agentic_"
+_Row = Summary | EvalScore
 
-_Row = Record | Score
+
+def _fingerprint(row: _Row) -> str:
+    return row.fingerprint if isinstance(row, EvalScore) else row.provenance.fingerprint
 
 
 def _point(row: _Row) -> Hashable:
-    """An eval that was run again is one point, so its repeats are no fault."""
-    return (row.identity, row.task) if isinstance(row, Score) else (row.identity, row.variant, row.fingerprint)
+    """What makes two rows one point. An eval that was run again is one, so its repeats are no fault."""
+    return (row.key, row.task) if isinstance(row, EvalScore) else (row.key, row.variant, _fingerprint(row))
 
 
 def _name(row: _Row) -> str:
-    return f"{row.task} of {row.identity}" if isinstance(row, Score) else str(row.identity)
+    return f"{row.task} of {row.key}" if isinstance(row, EvalScore) else str(row.key)
 
 
-def _repeated(records: Iterable[Record]) -> Iterator[Fault]:
-    first: dict[Hashable, Record] = {}
-    for record in records:
-        if (other := first.setdefault(_point(record), record)) is not record:
-            seen = "twice" if other.origin == record.origin else f"as {other.origin} does"
-            yield Fault(record.origin, None, f"has {record.identity} {seen}; keep one of the rows")
+def _repeated(summaries: Iterable[Summary]) -> Iterator[Fault]:
+    first: dict[Hashable, Summary] = {}
+    for summary in summaries:
+        if (other := first.setdefault(_point(summary), summary)) is not summary:
+            seen = (
+                "twice"
+                if other.provenance.origin == summary.provenance.origin
+                else f"as {other.provenance.origin} does"
+            )
+            yield Fault(summary.provenance.origin, None, f"has {summary.key} {seen}; keep one of the rows")
 
 
 def _unpaired(folder: Path) -> Iterator[Fault]:
-    for prefix, other in ((_REPLAY_FILES, _REPLAY_ROWS), (_REPLAY_ROWS, _REPLAY_FILES)):
+    for prefix, other in ((REPLAY_FILES_PREFIX, REPLAY_ROWS_PREFIX), (REPLAY_ROWS_PREFIX, REPLAY_FILES_PREFIX)):
         for artifact in folder.glob(f"{prefix}*/"):
             if not (partner := folder / (other + artifact.name.removeprefix(prefix))).is_dir():
                 yield Fault(artifact, None, f"has no {partner.name} beside it; download that, or run the job again")
@@ -55,18 +68,18 @@ class _Download:
         self._scores_file = RunFolder(folder / EVAL_ROWS_ARTIFACT).eval_rows_file
 
     def faults(self) -> Iterator[Fault]:
-        merged = list(records_in(self._read, filter(Path.exists, [self._rows_file])))
-        replays = list(records_in(self._read, sorted(self._folder.glob(f"{_REPLAY_ROWS}*/**/*.json"))))
+        merged = list(summaries_in(self._read, filter(Path.exists, [self._rows_file])))
+        replays = list(summaries_in(self._read, sorted(self._folder.glob(f"{REPLAY_ROWS_PREFIX}*/**/*.json"))))
         scores = self._merged_scores()
         if not (merged or replays or scores):
-            wanted = f"{ROWS_ARTIFACT}, {EVAL_ROWS_ARTIFACT} or {_REPLAY_ROWS}*"
+            wanted = f"{ROWS_ARTIFACT}, {EVAL_ROWS_ARTIFACT} or {REPLAY_ROWS_PREFIX}*"
             yield Fault(self._folder, None, f"holds no row in {wanted}; give it a folder for each artifact of a run")
         yield from (*_repeated(merged), *_repeated(replays), *_unpaired(self._folder))
         if self._rows_file.exists():
-            yield from self._differences(self._rows_file, (row for row in merged if row.identity.is_replay), replays)
+            yield from self._differences(self._rows_file, (row for row in merged if row.key.is_replay), replays)
         yield from self._differences(self._scores_file, scores, self._raw_scores())
         run_stats = self._folder / RUN_STATS_ARTIFACT / RUN_STATS_FILE
-        if not (run_stats.is_file() or all(row.identity.is_replay for row in merged)):
+        if not (run_stats.is_file() or all(row.key.is_replay for row in merged)):
             yield Fault(run_stats, None, "is missing, and fixed-sequence rows need it; download it")
         yield from self._read.faults
 
@@ -75,16 +88,16 @@ class _Download:
         for point in left.keys() - listed.keys():
             yield Fault(file, None, f"lacks {_name(left[point])}, which a job's artifact has; collect the run again")
         for point in listed.keys() - left.keys():
-            if point_stem(listed[point].fingerprint) not in self._stored:
+            if point_stem(_fingerprint(listed[point])) not in self._stored:
                 yield Fault(file, None, f"has {_name(listed[point])}, which no job's artifact has; download them all")
 
-    def _merged_scores(self) -> list[Score]:
+    def _merged_scores(self) -> list[EvalScore]:
         with self._read.tolerating():
             if self._scores_file.exists():
                 return load(self._scores_file).scores
         return []
 
-    def _raw_scores(self) -> Iterator[Score]:
+    def _raw_scores(self) -> Iterator[EvalScore]:
         thresholds = Thresholds.of(Repository())
         for artifact in self._folder.glob("*/"):
             if not is_raw_eval(artifact.name):
@@ -93,7 +106,7 @@ class _Download:
                 self._read.faults.append(Fault(artifact, None, f"has no {META_FILE}; run its job again"))
                 continue
             with self._read.tolerating():
-                yield from (score_of(row, str(artifact)) for row in rows_of_folder(artifact, thresholds))
+                yield from (read_score(row, str(artifact)) for row in rows_of_folder(artifact, thresholds))
 
 
 def inconsistencies(folder: Path) -> list[Fault]:

@@ -2,12 +2,10 @@
 
 import math
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from infersweep.results.reading.identity import Series
-from infersweep.results.reading.records import Record
+from infersweep.core.summary import Summary
 
 T = TypeVar("T")
 Curve = Sequence[tuple[float, float]]  # (interactivity, throughput), by rising interactivity
@@ -24,15 +22,8 @@ def pareto(items: Iterable[T], key: Callable[[T], tuple[float, float]]) -> list[
     return front[::-1]
 
 
-def by_series(records: Iterable[Record]) -> dict[Series, list[Record]]:
-    groups = defaultdict(list)
-    for record in records:
-        groups[record.identity.series].append(record)
-    return dict(sorted(groups.items()))
-
-
-def frontier(records: Iterable[Record], statistic: str) -> Curve:
-    pairs = ((record.statistic("intvty", statistic), record.throughput) for record in records if record.measured)
+def frontier(summaries: Iterable[Summary], statistic: str) -> Curve:
+    pairs = ((summary.statistic("intvty", statistic), summary.throughput) for summary in summaries if summary.measured)
     return pareto([(x, y) for x, y in pairs if x and y], key=lambda pair: pair)
 
 

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, geometric_mean
 
+from infersweep.core.point_key import Series
+from infersweep.core.summary import differing
 from infersweep.results.frontier import pareto, throughput_at
 from infersweep.results.matching import Side
-from infersweep.results.reading.conditions import differing
-from infersweep.results.reading.identity import Series
+from infersweep.results.points import group
 from infersweep.results.significance import Noise, RelativeChange, combined
 
 _STEPS = 9
@@ -72,14 +73,14 @@ def _errors(corners: Sequence[_Corner], marks: Sequence[float]) -> list[Noise]:
             point = corners[place].point
             pulls[place] += weight * (point.throughput_noise.share + slope * point.interactivity_noise.share)
     return [
-        Noise((pull / len(marks)) ** 2 / corner.runs, corner.point.throughput_noise.freedom)
+        Noise((pull / len(marks)) ** 2 / corner.runs, corner.point.throughput_noise.dof)
         for corner, pull in zip(corners, pulls, strict=True)
     ]
 
 
 def _compare(series: Series, before: list[NoisyPoint], after: list[NoisyPoint]) -> FrontierComparison | None:
     """At interactivities spread evenly, on a log axis, over the range that both frontiers span."""
-    statistic = "median" if all("median_intvty" in each.side.record.metrics for each in before + after) else "mean"
+    statistic = "median" if all("median_intvty" in each.side.summary.metrics for each in before + after) else "mean"
     fronts = [_corners(points, statistic) for points in (before, after)]
     old, new = ([(corner.interactivity, corner.throughput) for corner in front] for front in fronts)
     if not (old and new) or (low := max(old[0][0], new[0][0])) >= (high := min(old[-1][0], new[-1][0])):
@@ -92,10 +93,7 @@ def _compare(series: Series, before: list[NoisyPoint], after: list[NoisyPoint]) 
 
 
 def _by_series(points: Sequence[NoisyPoint]) -> dict[Series, list[NoisyPoint]]:
-    members = defaultdict(list)
-    for point in points:
-        members[point.side.record.identity.series].append(point)
-    return members
+    return group(points, lambda point: point.side.summary.key.series)
 
 
 def compare_frontiers(before: Sequence[NoisyPoint], after: Sequence[NoisyPoint]) -> list[FrontierComparison]:
@@ -104,11 +102,11 @@ def compare_frontiers(before: Sequence[NoisyPoint], after: Sequence[NoisyPoint])
         baselines[series._replace(rig="")].append(points)
     found = []
     for series, new in sorted(_by_series(after).items()):
-        kinds = {tuple(point.side.record.conditions.items()) for point in new}
+        kinds = {tuple(point.side.summary.conditions.items()) for point in new}
         alike = [
             old
             for old in baselines[series._replace(rig="")]
-            if not any(differing(point.side.record.conditions, dict(kind)) for point in old for kind in kinds)
+            if not any(differing(point.side.summary.conditions, dict(kind)) for point in old for kind in kinds)
         ]
         if len(alike) == 1 and (compared := _compare(series, alike[0], new)):
             found.append(compared)

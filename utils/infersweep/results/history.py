@@ -16,11 +16,15 @@ from typing import Any
 from infersweep.core import stored
 from infersweep.core.errors import Fault, InputError, NewerFormatError
 from infersweep.core.files import parse_json
-from infersweep.core.job import LoadSettings
+from infersweep.core.load import LoadSettings
 from infersweep.core.messages import warn
 from infersweep.core.result import Result
-from infersweep.results.reading.points import reconcile
-from infersweep.results.reading.records import Record, encode, record_of, with_load
+from infersweep.core.summary import Summary
+from infersweep.formats.agg_row import lacks_load, read_row, row_hash, row_of, with_loads
+from infersweep.formats.extension import extended
+from infersweep.formats.fields import encode
+from infersweep.formats.result_file import result_in, result_json
+from infersweep.results.points import reconcile
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _APPLICATION_ID = int.from_bytes(b"ISWP")
@@ -98,9 +102,8 @@ def _transaction(path: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
         raise InputError(Fault(path, None, f"history cannot be used: {error}")) from None
 
 
-def _stored_row(record: Record, date: str | None) -> tuple[bytes, str]:
-    ours = {**record.ours, "recorded_at": date} if date and not record.date else record.ours
-    return record.key, encode({**record.row, "infersweep": ours}).decode()
+def _stored_row(summary: Summary, date: str | None) -> tuple[bytes, str]:
+    return row_hash(summary), encode(extended(row_of(summary, None if summary.date else date), {})).decode()
 
 
 @contextmanager
@@ -113,59 +116,60 @@ def _skipping_damage() -> Iterator[None]:
         warn(f"left out {error}")
 
 
-def _record(path: Path, number: int, text: str) -> Record:
+def _summary(path: Path, number: int, text: str) -> Summary:
     where = f"{path} row {number}"
     row = parse_json(text, where)
-    return record_of(row if isinstance(row, dict) else {}, where)
+    return read_row(row if isinstance(row, dict) else {}, where)
 
 
-def _earlier_keys(database: sqlite3.Connection, path: Path, records: Iterable[Record]) -> dict[bytes, bytes]:
-    """The keys under which rows of these records' days are stored, by the keys that they have now."""
-    days = sorted({str(record.ours.get("finished_at"))[:10] for record in records if record.date})
+def _earlier_keys(database: sqlite3.Connection, path: Path, summaries: Iterable[Summary]) -> dict[bytes, bytes]:
+    """The keys under which rows of these summaries' days are stored, by the keys that they have now."""
+    days = sorted({summary.provenance.finished_at[:10] for summary in summaries if summary.date})
+    if not days:
+        return {}
     keys = {}
-    for number, key, text in database.execute(_FIRST_RELEASE_ROWS, [json.dumps(days)]).fetchall() if days else ():
+    for number, key, text in database.execute(_FIRST_RELEASE_ROWS, [json.dumps(days)]).fetchall():
         with suppress(InputError):
-            keys[_record(path, number, text).key] = key
+            keys[row_hash(_summary(path, number, text))] = key
     return keys
 
 
 def _stored_result(result: Result) -> tuple[str, int, str, bool, bytes]:
-    plain = {"format": "infersweep-result", "format_version": stored.FORMAT_VERSION, **stored.to_plain(result)}
-    return *result.key, result.finished_at, result.valid, zlib.compress(encode(plain))
+    return *result.key, result.finished_at, result.valid, zlib.compress(encode(result_json(result)))
 
 
-def add(path: Path, records: Sequence[Record], results: Iterable[Result] = (), date: str | None = None) -> Added:
+def add(path: Path, summaries: Sequence[Summary], results: Iterable[Result] = (), date: str | None = None) -> Added:
     """Add rows, and the results behind them where those are at hand. `date` is for rows that carry none."""
     # Encoding comes before the lock is taken, so that other writers wait for the disk alone.
-    rows = [_stored_row(record, date) for record in records if not record.projected]
-    dates = [(date, record.key) for record in records if date and not record.date]
+    rows = [_stored_row(summary, date) for summary in summaries if not summary.projected]
+    dates = [(date, row_hash(summary)) for summary in summaries if date and not summary.date]
     whole_results = list(map(_stored_result, results))
     with _transaction(path, write=True) as database:
-        for statement in () if _has_schema(database, path) else _SCHEMA:
-            database.execute(statement)
+        if not _has_schema(database, path):
+            for statement in _SCHEMA:
+                database.execute(statement)
         before = database.execute("SELECT count(*) FROM rows").fetchone()[0]
-        earlier = _earlier_keys(database, path, records) if before else {}
+        earlier = _earlier_keys(database, path, summaries) if before else {}
         database.executemany(_INSERT_ROW, ((earlier.get(key, key), row) for key, row in rows))
         database.executemany(_SET_DATE, dates)
         database.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?)", whole_results)
         new = database.execute("SELECT count(*) FROM rows").fetchone()[0] - before
-    return Added(new, len(rows) - new, len(records) - len(rows))
+    return Added(new, len(rows) - new, len(summaries) - len(rows))
 
 
-def read_records(path: Path) -> list[Record]:
+def read_summaries(path: Path) -> list[Summary]:
     """Every row, in the order in which they were added."""
     with _transaction(path, write=False) as database:
         query = "SELECT id, row FROM rows ORDER BY id"
         rows = database.execute(query).fetchall() if _has_schema(database, path) else []
-    records = []
+    summaries = []
     for number, text in rows:
         with _skipping_damage():
-            records.append(_record(path, number, text))
-    if unstated := {record.fingerprint for record in records if record.lacks_load}:
-        loads = _loads(path, unstated)
-        records = [with_load(record, loads.get(record.fingerprint)) for record in records]
-    reconcile(records)
-    return records
+            summaries.append(_summary(path, number, text))
+    if unstated := {summary.provenance.fingerprint for summary in summaries if lacks_load(summary)}:
+        summaries = with_loads(summaries, _loads(path, unstated))
+    reconcile(summaries)
+    return summaries
 
 
 def _loads(path: Path, fingerprints: Iterable[str]) -> dict[str, LoadSettings]:
@@ -178,7 +182,7 @@ def _result(path: Path, packed: bytes) -> Result:
         text = zlib.decompress(packed).decode()
     except (zlib.error, UnicodeError) as error:
         raise InputError(Fault(path, None, f"holds a damaged result ({error})")) from None
-    return stored.restore(parse_json(text, path), path, "result", Result)
+    return result_in(parse_json(text, path), path)
 
 
 def _results(path: Path, query: str, arguments: Iterable[tuple[Any, ...]]) -> list[Result]:

@@ -1,98 +1,129 @@
-"""`infersweep process-result`: a raw result and its telemetry in the working directory to a row and an audit."""
+"""`infersweep process-result`: what another client left in the working directory, to a row and a power audit."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from infersweep.core.errors import InfersweepError, InputError
 from infersweep.core.files import read_json, write_json
+from infersweep.core.job import AGENTIC_MAX_FAILED_SHARE
 from infersweep.core.outputs import refuse_to_replace
-from infersweep.core.point import FixedLength, MultiNode, Point
-from infersweep.core.result import reasons_in
-from infersweep.results.power.audit import PowerAudit, audit_file, derived_name
-from infersweep.results.power.logs import audit_log, visible_numbers
-from infersweep.results.power.package import audit_package
-from infersweep.results.raw import read_raw, verdict_of
-from infersweep.results.reading.metrics import section
-from infersweep.results.rows import GpuCounts, fixed_row
-from infersweep.results.variables import Variables, described_point, result_filename
+from infersweep.core.point import Point, Topology
+from infersweep.core.result import Measurement
+from infersweep.formats.agg_row import is_processed_row, measured_row, read_row
+from infersweep.formats.dcgm.audit import audit_package
+from infersweep.formats.external_result import judged
+from infersweep.formats.fields import Json
+from infersweep.formats.power_audit import PowerAudit, audit_file, derived_name, is_audit
+from infersweep.formats.power_logs import audit_log, visible_numbers
+from infersweep.formats.raw_result import fixed_length_measurement, model_and_conc, read_raw
+from infersweep.formats.replay_result import is_window_json, read_replay, replay_measurement, window_json
+from infersweep.formats.script_env import (
+    VariableReader,
+    described_name,
+    described_point,
+    described_replay,
+    describes_a_replay,
+)
 
 # The second is where InferenceX mounts the checkout in a container.
 _LOG_PLACES = ("gpu_metrics.csv", "/workspace/gpu_metrics.csv")
+_WINDOW_FILE = "agentic_power_window.json"
 
 
 @dataclass(frozen=True)
 class Processed:
-    row: dict[str, Any]
+    point: Point
+    measurement: Measurement
+    audit: PowerAudit
     row_file: Path
-    power: PowerAudit
+
+    @property
+    def row(self) -> Json:
+        return measured_row(self.point, self.measurement, self.audit.power)
 
 
-def _earlier(path: Path, kind: str, keys: set[str]) -> dict[str, Any]:
-    """What we wrote there before, which has these keys. Any other file is refused."""
-
-    def is_own(_: Path) -> bool:
-        return isinstance(content := read_json(path), dict) and keys <= content.keys()
-
-    refuse_to_replace(path, f"{kind} by infersweep", is_own, option="RESULT_FILENAME")
-    return dict(read_json(path)) if path.is_file() and path.stat().st_size else {}
+def process(environ: Mapping[str, str]) -> Processed:
+    return _process_replay(environ) if describes_a_replay(environ) else _process_fixed_length(environ)
 
 
-def refuse_to_lose(row_file: Path, row: Mapping[str, Any], audit: Path, power: PowerAudit) -> None:
-    """A valid row gives way only to a valid one, and so do its power figures."""
-    earlier = _earlier(row_file, "a row", {"hw", "power_valid", "infersweep"})
-    _earlier(audit, "a power audit", {"power_valid", "benchmark_window", "infersweep"})
-    if section(earlier, "infersweep").get("valid") and (reasons := reasons_in(row["infersweep"])):
-        loss = f"a valid row, and this result is invalid ({'; '.join(map(str, reasons))})"
-    elif section(earlier, "infersweep").get("valid") and earlier["power_valid"] and not power.valid:
-        loss = f"power figures, and this result has none ({power.explanation})"
+def _refuse_other_file(path: Path, kind: str, is_own: Callable[[object], bool], option: str) -> None:
+    refuse_to_replace(path, kind, lambda _: is_own(read_json(path)), option=option)
+
+
+def _refuse_to_lose(done: Processed, audit_path: Path) -> None:
+    """Let a valid row give way only to a valid one, and its power figures only to others."""
+    path = done.row_file
+    _refuse_other_file(path, "a row by infersweep", is_processed_row, "RESULT_FILENAME")
+    _refuse_other_file(audit_path, "a power audit by infersweep", is_audit, "RESULT_FILENAME")
+    if not (path.is_file() and path.stat().st_size and (earlier := read_row(read_json(path), str(path))).valid):
+        return
+    if done.measurement.reasons:
+        loss = f"a valid row, and this result is invalid ({'; '.join(map(str, done.measurement.reasons))})"
+    elif "avg_power_w" in earlier.metrics and not done.audit.valid:
+        loss = f"power figures, and this result has none ({done.audit.explanation})"
     else:
         return
-    raise InfersweepError(f"{row_file} is kept: it holds {loss}; choose another RESULT_FILENAME, or remove the file")
+    raise InfersweepError(f"{path} is kept: it holds {loss}; choose another RESULT_FILENAME, or remove the file")
 
 
-def process_result(environ: Mapping[str, str]) -> Processed:
+def _process_fixed_length(environ: Mapping[str, str]) -> Processed:
     """Write `agg_<R>.json` and `power_validation_<R>.json`. The audit is written even where no row can be."""
-    variables = Variables(environ)
-    name, (point, gpus) = result_filename(variables), described_point(variables)
-    assert isinstance(point.workload, FixedLength)
+    variables = VariableReader(environ)
+    name, point = described_name(variables), described_point(variables)
     # Without the ratio, how short a reply may be is unknown.
-    shortest_reply = math.floor(point.workload.osl * variables.share("RANDOM_RANGE_RATIO", 0))
+    shortest_reply = math.floor(point.workload.lengths[1] * variables.share("RANDOM_RANGE_RATIO", 0))
     variables.refuse()
-    raw_file, row_file = Path(f"{name}.json"), Path(derived_name("agg_", name))
-    audit = audit_file(Path(), name)
+    raw_file, audit_path, topology = Path(f"{name}.json"), audit_file(Path(), name), point.deployment.topology
     try:
         raw = read_raw(raw_file)
     except InputError:
-        if not audit.exists():
-            _audit(None, point, gpus, environ).write(audit, raw_file.name)
+        if not audit_path.exists():
+            _audit(Measurement(), topology, environ).write(audit_path, raw_file.name)
         raise
-    power = _audit(raw, point, gpus, environ)
-    row = _row(raw, point, gpus, environ) | power.fields | {"infersweep": verdict_of(raw, shortest_reply)}
-    refuse_to_lose(row_file, row, audit, power)
+    model, conc = model_and_conc(raw)
+    point = replace(point, conc=conc, deployment=replace(point.deployment, model=model))
+    measurement = fixed_length_measurement(judged(raw, shortest_reply), topology)
+    done = Processed(point, measurement, _audit(measurement, topology, environ), Path(derived_name("agg_", name)))
+    _refuse_to_lose(done, audit_path)
     try:
-        write_json(row_file, row)
+        write_json(done.row_file, done.row)
     except InfersweepError as error:
-        power.add("aggregate_result_unwritable", str(error))
+        done.audit.add("aggregate_result_unwritable", str(error))
         raise
     finally:
-        power.write(audit, raw_file.name)
-    return Processed(row, row_file, power)
+        done.audit.write(audit_path, raw_file.name)
+    return done
 
 
-def _row(raw: Mapping[str, Any], point: Point, gpus: GpuCounts, environ: Mapping[str, str]) -> dict[str, Any]:
-    measured = replace(point, conc=raw["max_concurrency"], deployment=replace(point.deployment, model=raw["model_id"]))
-    transfer = environ.get("KV_P2P_TRANSFER")
-    return fixed_row(measured, raw, gpus) | ({"kv_p2p_transfer": transfer} if transfer else {})
-
-
-def _audit(raw: Mapping[str, Any] | None, point: Point, gpus: GpuCounts, environ: Mapping[str, str]) -> PowerAudit:
-    if isinstance(point.deployment.topology, MultiNode):
+def _audit(measurement: Measurement, topology: Topology, environ: Mapping[str, str]) -> PowerAudit:
+    if topology.multi_node:
         package = Path(environ.get("POWER_ARTIFACT_DIR") or "LOGS/power")
         result_root = Path(environ.get("POWER_RESULT_ROOT") or "LOGS")
-        return audit_package(raw, package, result_root, gpus, environ.get("POWER_PRODUCER_SHA"))
+        return audit_package(measurement, package, result_root, topology, environ.get("POWER_PRODUCER_SHA"))
     places = [Path(place) for place in (environ.get("GPU_METRICS_CSV"), *_LOG_PLACES) if place]
     log = next((place for place in places if place.exists()), places[0])
-    return audit_log(raw, log, gpus.total, own_gpus=visible_numbers(environ))
+    return audit_log(measurement, log, topology.gpus, own_gpus=visible_numbers(environ))
+
+
+def _process_replay(environ: Mapping[str, str]) -> Processed:
+    """Write `<R>.json` from what AIPerf left under RESULT_DIR, and beside that its power window and audit."""
+    variables = VariableReader(environ)
+    name, point = described_name(variables), described_replay(variables)
+    most_failed_share = variables.share("AIPERF_FAILED_REQUEST_THRESHOLD", AGENTIC_MAX_FAILED_SHARE)
+    variables.refuse()
+    results, gpus = Path(environ.get("RESULT_DIR") or "results"), point.deployment.gpus
+    raw = read_replay(results, point, most_failed_share)
+    measurement = replay_measurement(raw, gpus)
+    audit = audit_log(measurement, results / "gpu_metrics.csv", gpus, own_gpus=visible_numbers(environ))
+    if point.deployment.topology.multi_node:
+        audit.add("telemetry_file_missing", "one node's log cannot cover a deployment on several")
+    done = Processed(point, measurement, audit, Path(f"{name}.json"))
+    audit_path, window_file = results / "power_validation.json", results / _WINDOW_FILE
+    _refuse_to_lose(done, audit_path)
+    _refuse_other_file(window_file, "a replay's power window", is_window_json, "RESULT_DIR")
+    write_json(window_file, window_json(raw))
+    audit.write(audit_path, str(window_file))
+    write_json(done.row_file, done.row)
+    return done

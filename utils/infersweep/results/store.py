@@ -9,14 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infersweep.core import stored
-from infersweep.core.errors import Fault, InputError, NewerFormatError
+from infersweep.core.errors import InputError, NewerFormatError
 from infersweep.core.files import write_atomic
 from infersweep.core.job import Plan
 from infersweep.core.messages import warn
-from infersweep.core.names import safe_name
-from infersweep.core.point import Kind
+from infersweep.core.names import first_unused, safe_name
 from infersweep.core.result import Result
+from infersweep.formats.artifacts import EVAL_ROWS_FILE, ROWS_FILE
+from infersweep.formats.result_file import read_result, write_result
 
+PLAN_FILE = "plan.json"
+PROJECTED_FILE = "projected.json"
 _RESULT_NAME = re.compile(r"[0-9a-f]{16}-r\d+(-\d+)?\.json")
 
 
@@ -35,15 +38,15 @@ class RunFolder:
 
     @property
     def plan_file(self) -> Path:
-        return self.path / "plan.json"
+        return self.path / PLAN_FILE
 
     @property
     def rows_file(self) -> Path:
-        return self.path / "agg_bmk.json"
+        return self.path / ROWS_FILE
 
     @property
     def eval_rows_file(self) -> Path:
-        return self.path / "agg_eval_all.json"
+        return self.path / EVAL_ROWS_FILE
 
     @property
     def report_file(self) -> Path:
@@ -61,18 +64,11 @@ class RunFolder:
     def result_files(self) -> list[Path]:
         return sorted((self.path / "results").glob("*.json"))
 
-    def read_result(self, path: Path) -> Result:
-        result = stored.load(path, "result", Result)
-        needed = "total_token_throughput" if result.planned.point.kind is Kind.THROUGHPUT else None
-        if result.valid and (not result.raw or (needed and result.raw.get(needed) is None)):
-            raise InputError(Fault(path, None, "is damaged: it is marked valid, and holds no measurement"))
-        return result
-
     def _read_each(self, paths: Iterable[Path], damaged: Callable[[Path, InputError], None]) -> Iterator[Result]:
         """A damaged file costs only itself, and somebody else's file is none of our business."""
         for path in paths:
             try:
-                yield self.read_result(path)
+                yield read_result(path)
             except NewerFormatError:
                 raise
             except InputError as error:
@@ -113,10 +109,10 @@ class RunFolder:
         path = self._path_of(result)
         if path.exists():  # it stays in place until the new one is whole
             write_atomic(self._superseded(path), path.read_bytes())
-        stored.save(path, "result", result)
+        write_result(path, result)
 
     def add_superseded(self, result: Result) -> None:
-        stored.save(self._superseded(self._path_of(result)), "result", result)
+        write_result(self._superseded(self._path_of(result)), result)
 
     def set_aside(self, path: Path) -> None:
         target = self._superseded(path)
@@ -145,7 +141,3 @@ def new_run_folder() -> Path:
             path = first_unused(Path("results", f"{stamp}-{n}" if n > 1 else stamp) for n in itertools.count(1))
             path.mkdir()
             return path
-
-
-def first_unused(paths: Iterator[Path]) -> Path:
-    return next(path for path in paths if not path.exists())

@@ -1,34 +1,30 @@
 """What a run would launch, for people and as JSON. It needs no fleet, GPU or network."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from infersweep.core.job import Job, Plan, PlannedPoint
 from infersweep.core.launch import BLANK, Server
 from infersweep.core.messages import count
-from infersweep.core.point import FixedLength
 from infersweep.core.stored import to_plain
-from infersweep.results.rows import identity_fields
-from infersweep.sweep.here import launch_here
+from infersweep.formats.point_fields import point_fields
+from infersweep.launch.base import launch_here
 
 
-def _point(planned: PlannedPoint) -> dict[str, Any]:
+def _point(planned: PlannedPoint) -> dict[str, object]:
     point = planned.point
-    lengths = vars(point.workload) if isinstance(point.workload, FixedLength) else {}
     return {
         "runner": point.runner,
         "conc": point.conc,
         "kind": point.kind,
         "config_key": point.config_key,
-        **identity_fields(point),
-        **lengths,
+        **point_fields(point),
         "num_gpus": point.deployment.gpus,
         "load": to_plain(planned.load),
         "fingerprint": planned.fingerprint,
     }
 
 
-def _job(job: Job, endpoint: str | None) -> dict[str, Any]:
+def _job(job: Job, endpoint: str | None) -> dict[str, object]:
     launch = launch_here(job, endpoint)
     described = launch and to_plain(launch) | {"commands": [server.command for server in launch.servers]}
     return {
@@ -39,7 +35,7 @@ def _job(job: Job, endpoint: str | None) -> dict[str, Any]:
     }
 
 
-def as_json(plan: Plan, endpoint: str | None) -> dict[str, Any]:
+def as_json(plan: Plan, endpoint: str | None) -> dict[str, object]:
     return {"jobs": [_job(job, endpoint) for job in plan.jobs]}
 
 
@@ -54,7 +50,7 @@ def _server_lines(server: Server) -> Iterator[str]:
 
 def _job_lines(job: Job, endpoint: str | None) -> Iterator[str]:
     concs = ", ".join(str(planned.point.conc) for planned in job.points)
-    yield f"{job.id} on {job.first.runner}, {job.kind} at conc {concs}"
+    yield f"{job.id} on {job.first.runner}, {job.first.kind} at conc {concs}"
     if endpoint:
         yield f"  # nothing is started; the load goes to {endpoint}"
     elif launch := launch_here(job, None):

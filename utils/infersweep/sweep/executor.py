@@ -8,53 +8,55 @@ from pathlib import Path
 from infersweep.core.errors import StorageError
 from infersweep.core.files import sole_writer, write_json
 from infersweep.core.job import Plan
+from infersweep.core.progress import progress_for
 from infersweep.core.result import Result
+from infersweep.core.summary import Shortfall
+from infersweep.formats.eval_row import eval_rows
 from infersweep.launch.leftovers import remove_leftovers
-from infersweep.results.aggregate import Shortfall, aggregate, shortfalls
-from infersweep.results.evals.rows import eval_rows
 from infersweep.results.store import RunFolder
-from infersweep.sweep.claim import claim
-from infersweep.sweep.job_run import launcher_of, run_job
-from infersweep.sweep.ledger import Ledger
+from infersweep.results.summaries import aggregate, shortfalls
+from infersweep.sweep.job_executor import launcher_of, run_job
 from infersweep.sweep.options import RunOptions
-from infersweep.sweep.progress import progress_for
-from infersweep.sweep.session import Session
+from infersweep.sweep.recorder import RunContext
+from infersweep.sweep.run_state import RunState, claim
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     results: list[Result]  # of the plan's points, valid or not
     shortfalls: list[Shortfall]
 
 
-def execute(plan: Plan, out: Path, options: RunOptions) -> Outcome:
+def execute(plan: Plan, out: Path, options: RunOptions, cancel: threading.Event | None = None) -> RunOutcome:
+    """Measure what the folder lacks of the plan. Setting `cancel` stops the engine, and raises Cancelled."""
     folder, progress = RunFolder(out), progress_for(options.quiet)
     with sole_writer(out):
         whole = claim(folder, plan, options.resume)
-        ledger = Ledger(folder, plan, options, progress)
+        state = RunState(folder, plan, options, progress)
         try:
-            for leftover in () if options.endpoint else remove_leftovers():
-                progress.say(f"removed a leftover of a killed run: {leftover}")
-            _run_jobs(plan, Session(options, ledger, progress, threading.Event()))
+            if not options.endpoint:
+                for leftover in remove_leftovers():
+                    progress.say(f"removed a leftover of a killed run: {leftover}")
+            _run_jobs(plan, RunContext(options, state, progress, cancel or threading.Event()))
         except BaseException:
             with suppress(StorageError, OSError):  # on a full disk, the first failure is the one to report
-                _publish(folder, ledger.results_of(whole), options)
+                _publish(folder, state.results_of(whole), options)
             progress.say(f"the finished points are kept in {out}; --resume measures the rest")
             raise
-        _publish(folder, ledger.results_of(whole), options)
-    results = ledger.attempts_at(plan)
-    return Outcome(results, shortfalls(plan, results, options.require_power))
+        _publish(folder, state.results_of(whole), options)
+    results = state.attempts_at(plan)
+    return RunOutcome(results, shortfalls(plan, results, options.require_power))
 
 
-def _run_jobs(plan: Plan, session: Session) -> None:
-    if session.options.parallel:
+def _run_jobs(plan: Plan, run: RunContext) -> None:
+    if run.options.parallel:
         from infersweep.sweep.placement import run_side_by_side
 
-        jobs = [(job, launcher_of(job, session.options)) for job in plan.jobs]
-        run_side_by_side(jobs, lambda job, gpus: run_job(job, session, gpus), session.cancel)
+        jobs = [(job, launcher_of(job, run.options)) for job in plan.jobs]
+        run_side_by_side(jobs, lambda job, gpus: run_job(job, run, gpus), run.cancel)
     else:
         for job in plan.jobs:
-            run_job(job, session)
+            run_job(job, run)
 
 
 def _publish(folder: RunFolder, results: list[Result], options: RunOptions) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from infersweep.core.repository import Repository
 from infersweep.core.result import Result
-from infersweep.sweep.measurer import Measurer, Task
+from infersweep.workloads.measurer import Measurer, MeasurerTask
 
 
 @dataclass(frozen=True)
@@ -20,5 +20,5 @@ class RunOptions:
     parallel: bool = False
     quiet: bool = False
     report: bool = True
-    measurer: Callable[[Task], Measurer] | None = None  # replaces the choice by a point's kind
+    measurer: Callable[[MeasurerTask], Measurer] | None = None  # replaces the choice by a point's kind
     runner_name: str | None = field(default_factory=lambda: os.environ.get("RUNNER_NAME") or None)

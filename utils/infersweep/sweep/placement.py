@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from infersweep.core.job import Job
 from infersweep.gpu.devices import Device, detect
 from infersweep.gpu.idle import occupant
-from infersweep.launch.base import Delegate, Launcher
+from infersweep.launch.base import ExternalLauncher, Launcher
 
 Work = Callable[[Job, tuple[str, ...] | None], None]
 
@@ -22,8 +22,8 @@ class _Request:
     gpus: int | None  # of this host; None where a scheduler chooses, 0 for a job that must run alone
 
 
-def _request(job: Job, launcher: Launcher | Delegate, usable: int) -> _Request:
-    gpus = 0 if job.canary or isinstance(launcher, Delegate) else launcher.local_gpus(job)
+def _request(job: Job, launcher: Launcher | ExternalLauncher, usable: int) -> _Request:
+    gpus = 0 if job.canary or isinstance(launcher, ExternalLauncher) else launcher.local_gpus(job)
     return _Request(job, 0 if gpus and gpus > usable else gpus)  # alone, its launcher says what is lacking
 
 
@@ -61,7 +61,9 @@ class _Placer:
         return gpus is not None
 
 
-def run_side_by_side(jobs: Sequence[tuple[Job, Launcher | Delegate]], work: Work, cancel: threading.Event) -> None:
+def run_side_by_side(
+    jobs: Sequence[tuple[Job, Launcher | ExternalLauncher]], work: Work, cancel: threading.Event
+) -> None:
     """Call `work` with each job and the UUIDs of its GPUs, or with None for a job that has the host to itself.
 
     GPUs that somebody else is using are left out. An exception or Ctrl-C sets `cancel`, and waits for every job.

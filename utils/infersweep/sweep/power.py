@@ -2,61 +2,52 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from infersweep.core.point import Kind, MultiNode, Point
-from infersweep.core.result import Reason
+from infersweep.core.point import Point
+from infersweep.core.result import Measurement
+from infersweep.formats.point_fields import is_replay
+from infersweep.formats.power_audit import PowerAudit, audit_file
+from infersweep.formats.power_logs import NodeLog, audit_log, audit_nodes, visible_numbers
 from infersweep.gpu.energy import MAX_GAP_S, Trace
 from infersweep.gpu.telemetry import read_log
-from infersweep.launch.base import Telemetry
-from infersweep.results.power.audit import PowerAudit, audit_file, window_of
-from infersweep.results.power.logs import NodeLog, audit_log, audit_nodes, visible_numbers
-from infersweep.results.rows import GpuCounts
-
-__all__ = ["PowerAudit", "audit_left_files", "audit_power"]
 
 _POLL_S = 0.02
 _LONGEST_COUNTER_STEP_S = 0.5
 
 
-def audit_power(
-    point: Point, raw: Mapping[str, Any] | None, telemetry: Telemetry, folder: Path, name: str
-) -> PowerAudit:
+def audit_power(point: Point, measurement: Measurement, logs: Sequence[NodeLog], folder: Path, name: str) -> PowerAudit:
     """Wait until the samples cover the point's window, judge them, and write the audit file into the folder."""
-    gpus, paths = GpuCounts.of(point.deployment), [node.path for node in telemetry.nodes]
-    if paths and (window := window_of(raw)[0]):
-        _wait_for_samples(paths, window.end_time_unix)
-    if not paths:
-        audit = _unsampled(raw, gpus)
-    elif isinstance(point.deployment.topology, MultiNode) or len(paths) > 1:
-        audit = audit_nodes(raw, [NodeLog(node.host, node.role, node.path) for node in telemetry.nodes], gpus)
+    topology = point.deployment.topology
+    if logs and measurement.window:
+        _wait_for_samples([log.path for log in logs], measurement.window.end_unix)
+    if not logs:
+        audit = PowerAudit.begin("", measurement, topology.gpus)
+        why = "no GPU was sampled: the host has no GPU driver, or the server runs elsewhere"
+        audit.add("telemetry_file_missing", why)
+    elif topology.multi_node or len(logs) > 1:
+        audit = audit_nodes(measurement, logs, topology)
     else:
-        audit = audit_log(raw, paths[0], gpus.total, live=True)
+        audit = audit_log(measurement, logs[0].path, topology.gpus, live=True)
     return _filed(audit, folder, name)
 
 
 def audit_left_files(
-    point: Point, raw: Mapping[str, Any] | None, folder: Path, name: str, *, producer_sha: str | None = None
+    point: Point, measurement: Measurement, folder: Path, name: str, *, producer_sha: str | None = None
 ) -> PowerAudit:
     """Judge the folder's `gpu_metrics.csv`, or for several nodes the package under its `LOGS`."""
-    gpus = GpuCounts.of(point.deployment)
-    if isinstance(point.deployment.topology, MultiNode):
-        from infersweep.results.power.package import audit_package
+    topology = point.deployment.topology
+    if topology.multi_node:
+        from infersweep.formats.dcgm.audit import audit_package
 
-        return _filed(audit_package(raw, folder / "LOGS/power", folder / "LOGS", gpus, producer_sha), folder, name)
-    beside_replay = point.kind is Kind.AGENTIC and (folder / "results" / "gpu_metrics.csv").exists()
-    log = (folder / "results" if beside_replay else folder) / "gpu_metrics.csv"
-    audit = audit_log(raw, log, gpus.total, own_gpus=visible_numbers(os.environ))
+        audit = audit_package(measurement, folder / "LOGS/power", folder / "LOGS", topology, producer_sha)
+    else:
+        beside_replay = is_replay(point) and (folder / "results" / "gpu_metrics.csv").exists()
+        log = (folder / "results" if beside_replay else folder) / "gpu_metrics.csv"
+        audit = audit_log(measurement, log, topology.gpus, own_gpus=visible_numbers(os.environ))
     return _filed(audit, folder, name)
-
-
-def _unsampled(raw: Mapping[str, Any] | None, gpus: GpuCounts) -> PowerAudit:
-    window, findings = window_of(raw)
-    why = "no GPU was sampled: the host has no GPU driver, or the server runs elsewhere"
-    return PowerAudit("", window, [*findings, Reason("telemetry_file_missing", why)], gpus.total)
 
 
 def _filed(audit: PowerAudit, folder: Path, name: str) -> PowerAudit:
@@ -72,7 +63,7 @@ def _reaches(trace: Trace, end: float) -> bool:
 
 
 def _wait_for_samples(paths: Sequence[Path], end: float) -> None:
-    """Usually one sampling interval. A GPU that was silent too long for a valid window is not waited for."""
+    """Wait for a sample past `end`, usually one interval. A GPU that was silent too long is not waited for."""
     deadline = time.monotonic() + MAX_GAP_S
     for path in paths:
         while time.monotonic() < deadline:

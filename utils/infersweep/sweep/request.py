@@ -1,35 +1,40 @@
 """What `infersweep run` was asked, and the plan and options that follow from it."""
 
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from infersweep.core.errors import UsageError
+from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.job import Job, Plan
 from infersweep.core.messages import say, warn
-from infersweep.core.point import Kind, Point
+from infersweep.core.point import Point
 from infersweep.core.repository import Repository
 from infersweep.engines.recipes import Recipe
 from infersweep.evals.settings import parse_limit
+from infersweep.formats.matrix_row import points_of
+from infersweep.formats.point_fields import is_replay
+from infersweep.formats.power_audit import power_is_required
+from infersweep.launch.base import Launcher
 from infersweep.launch.endpoint import EndpointLauncher
 from infersweep.launch.fleets import find_fleet
+from infersweep.launch.labels import FoundLabels, relabelled
 from infersweep.plan.eval_marks import WHY_NO_EVAL
 from infersweep.plan.jobs import plan_jobs
 from infersweep.plan.matrix import expand
-from infersweep.plan.points import points_of
 from infersweep.plan.selection import Selection
-from infersweep.results.power.audit import power_is_required
+from infersweep.results.reuse import finished_in
+from infersweep.sweep.job_executor import launcher_of
 from infersweep.sweep.options import RunOptions
-from infersweep.sweep.relabel import points_as_found
-from infersweep.sweep.reuse import finished_in
 
 Planner = Callable[[Sequence[Point]], Sequence[Job]]
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     """The flags of `run` besides the selection."""
 
     out: Path | None = None
@@ -65,14 +70,14 @@ class Request:
             raise UsageError("--endpoint starts nothing, so it takes neither --fleet nor --parallel")
 
 
-def _eval_overrides(request: Request) -> dict[str, object]:
+def _eval_overrides(request: RunRequest) -> dict[str, object]:
     overrides: dict[str, object] = {"task": request.eval_task} if request.eval_task else {}
     if request.eval_limit:
         overrides["limit"] = parse_limit(request.eval_limit)
     return overrides
 
 
-def planner_for(selection: Selection, request: Request, repository: Repository) -> Planner:
+def planner_for(selection: Selection, request: RunRequest, repository: Repository) -> Planner:
     find_fleet(repository, request.fleet, None)  # an unknown or faulty one is refused once, not for each job
     overrides = {"evals": _eval_overrides(request), "agentic": {"traces": request.traces} if request.traces else {}}
     recipes = [Recipe.of({name: section}, "the command line") for name, section in overrides.items() if section]
@@ -86,14 +91,13 @@ def planner_for(selection: Selection, request: Request, repository: Repository) 
     )
 
 
-def plan_for(selection: Selection, request: Request, planner: Planner, repository: Repository) -> Plan:
+def plan_for(selection: Selection, request: RunRequest, planner: Planner, repository: Repository) -> Plan:
     if request.agentx_fast and request.duration_override:
         warn("--agentx-fast sets the time itself, so --duration-override is ignored")
     points = points_of(expand(selection), duration_s=request.duration_override, agentx_fast=request.agentx_fast)
-    kinds = {point.kind for point in points}
-    if (request.eval_task or request.eval_limit) and Kind.EVAL not in kinds:
+    if (request.eval_task or request.eval_limit) and not any(point.is_eval for point in points):
         warn(f"--eval-task and --eval-limit have no effect, since no eval is planned: {WHY_NO_EVAL}")
-    if request.traces and Kind.AGENTIC not in kinds:
+    if request.traces and not any(map(is_replay, points)):
         warn("--traces has no effect, since no agentic point is planned")
     plan = Plan(tuple(planner(points)), request.repeats)
     if request.relabel:
@@ -102,7 +106,7 @@ def plan_for(selection: Selection, request: Request, planner: Planner, repositor
     return plan
 
 
-def _options(request: Request, repository: Repository) -> RunOptions:
+def _options(request: RunRequest, repository: Repository) -> RunOptions:
     options = RunOptions(
         repository=repository,
         fleet=request.fleet,
@@ -116,10 +120,37 @@ def _options(request: Request, repository: Repository) -> RunOptions:
     return options
 
 
-def options_for(plan: Plan, request: Request, repository: Repository) -> RunOptions:
+def options_for(plan: Plan, request: RunRequest, repository: Repository) -> RunOptions:
     options = _options(request, repository)
     reuse = finished_in(request.reuse_from, plan) if request.reuse_from else []
     if reuse and options.endpoint and not EndpointLauncher(options.endpoint).process():
         say(f"nothing is reused: {options.endpoint} is no process of this host, so it may be another server by now")
         return options
     return replace(options, reuse=reuse)
+
+
+def _found(job: Job, options: RunOptions, may_queue: bool) -> FoundLabels:
+    with suppress(InfersweepError):  # such as too few GPUs, which the job's own turn will say
+        if isinstance(launcher := launcher_of(job, options), Launcher) and (job.launch or options.endpoint):
+            if may_queue:
+                launcher.survey(job, threading.Event())
+            return launcher.found(job)
+    return FoundLabels()
+
+
+def _renamed(old: Point, new: Point) -> Iterator[str]:
+    for was, now in ((old.runner, new.runner), (old.deployment.model, new.deployment.model)):
+        if was != now:
+            yield f"rows will say {now}, where the config says {was}"
+
+
+def points_as_found(plan: Plan, options: RunOptions, may_queue: bool) -> list[Point]:
+    """Give each point the names of what it will meet here, for `run --relabel`.
+
+    Recipes and fingerprints then follow the new names, as if the config had given them.
+    """
+    findings = ((job, _found(job, options, may_queue)) for job in plan.jobs)
+    pairs = [(each.point, relabelled(each.point, found)) for job, found in findings for each in job.points]
+    for message in dict.fromkeys(message for pair in pairs for message in _renamed(*pair)):
+        say(message)
+    return [new for _, new in pairs]

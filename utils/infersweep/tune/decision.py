@@ -3,24 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
-from typing import Any
 
 from infersweep.core.messages import count, warn
 from infersweep.core.point import Parallelism
 from infersweep.core.privacy import scrub
 from infersweep.core.stored import FORMAT_VERSION, to_plain
-from infersweep.tune.privacy import private_paths
+from infersweep.formats.fields import Json
 from infersweep.tune.search.budget import Spent
 from infersweep.tune.search.confirm import Contest, Status, Verdict, cv_pct, values_of
 from infersweep.tune.search.goal import THROUGHPUTS, Goal, percent
-from infersweep.tune.search.repeats import drift_in
-from infersweep.tune.search.trials import Stage, Trial
-from infersweep.tune.session import Ending, Findings, Recommendation, Session, TuningFolder
+from infersweep.tune.search.trials import Stage, Trial, drift_in
+from infersweep.tune.session import Ending, Findings, Recommendation, TuningFolder, TuningSession
+from infersweep.tune.task import private_paths
 
-Decision = dict[str, Any]
+DecisionJson = Json
 
 
-def decide(folder: TuningFolder) -> tuple[Decision, Ending | None]:
+def decide(folder: TuningFolder) -> tuple[DecisionJson, Ending | None]:
     """The ending is the stored one, as far as the trials' records bear it out."""
     session, ending, journal = folder.session(), folder.ending(), folder.journal()
     trials, lost = journal.trials, journal.lost(ending.trials if ending else 0)
@@ -54,7 +53,7 @@ def _without_one_run_claim(ending: Ending, trials: Sequence[Trial], metric: str)
     return replace(ending, verdict=Verdict(Status.INSUFFICIENT, reason, None, contests), recommendation=None)
 
 
-def _configuration(recommendation: Recommendation) -> dict[str, Any]:
+def _configuration(recommendation: Recommendation) -> Json:
     point, servers = recommendation.point, recommendation.servers
     layout = point.deployment.topology
     return {
@@ -71,7 +70,7 @@ def _configuration(recommendation: Recommendation) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class _Decider:
-    session: Session
+    session: TuningSession
     ending: Ending | None
     trials: Sequence[Trial]
 
@@ -91,7 +90,7 @@ class _Decider:
         first = self._findings.baseline.runs if self._findings.baseline else ()
         return next(won, None) or longest or first or [trial for trial in self.trials if trial.stage is Stage.BASELINE]
 
-    def decision(self, state: str) -> Decision:
+    def decision(self, state: str) -> DecisionJson:
         session, ending, metric = self.session, self.ending, self.session.task.objective.metric
         winner = next((contest for contest in self._contests if contest.won), None)
         baseline = self._median(self._baseline_runs, metric)
@@ -121,7 +120,7 @@ class _Decider:
             "environment": to_plain(session.environment),
         }
 
-    def _evidence(self) -> dict[str, Any]:
+    def _evidence(self) -> Json:
         findings, ending = self._findings, self.ending
         finalists = ending.finalists if ending else ()
         return {
@@ -141,7 +140,7 @@ class _Decider:
     def _median(runs: Sequence[Trial], metric: str) -> float | None:
         return median(values) if (values := values_of(runs, metric)) else None
 
-    def _contest(self, contest: Contest) -> dict[str, Any]:
+    def _contest(self, contest: Contest) -> Json:
         metric = self.session.task.objective.metric
         before, after = values_of(contest.baseline_runs, metric), values_of(contest.candidate_runs, metric)
         return {
@@ -156,7 +155,7 @@ class _Decider:
             "candidate_cv_pct": cv_pct(after),
         }
 
-    def _trial(self, trial: Trial) -> dict[str, Any]:
+    def _trial(self, trial: Trial) -> Json:
         goal, baseline, measured = Goal(self.session.task), self._findings.baseline, trial.measured
         rejection = goal.rejection(measured, baseline.reference if baseline else measured)
         comparable = baseline and not measured.failure and trial.stage in (Stage.SCREEN, Stage.COMBINE)

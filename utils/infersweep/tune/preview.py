@@ -1,26 +1,26 @@
 """What `tune doctor` and `tune plan` show. Neither starts a server."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import count, warn
 from infersweep.core.privacy import scrub
 from infersweep.core.stored import FORMAT_VERSION, to_plain
+from infersweep.formats.fields import Json
 from infersweep.projection.gpus import GIB
 from infersweep.report.document import Block, Code, Grid, Heading, Items
-from infersweep.tune.privacy import private_paths
-from infersweep.tune.rig.discovery import check_names, discover, read_options
-from infersweep.tune.rig.options import Option
-from infersweep.tune.rig.preflight import Preflight
-from infersweep.tune.rig.sizing import Sizing, sizing_of
-from infersweep.tune.rig.subject import Subject
 from infersweep.tune.search.budget import confirmation_reserve, exploring_seconds
 from infersweep.tune.search.critic import Critic
 from infersweep.tune.search.explore import screening_plan
 from infersweep.tune.search.space import Family, Setting, spell
+from infersweep.tune.task import private_paths
+from infersweep.tune.trial.discovery import check_names, discover, read_options
+from infersweep.tune.trial.options import HelpOption
+from infersweep.tune.trial.preflight import Preflight
+from infersweep.tune.trial.sizing import Sizing, sizing_of
+from infersweep.tune.trial.target import TuningTarget
 
-Data = dict[str, Any]
+Data = Json
 
 
 def _memory(sizing: Sizing) -> Data:
@@ -29,15 +29,15 @@ def _memory(sizing: Sizing) -> Data:
     return about | {"legal_tp_sizes": list(sizing.fits), "layouts": layouts}
 
 
-def examination(subject: Subject) -> Data:
-    checks, other = list(Preflight(subject, for_doctor=True).checks()), subject.task.hardware.compare_against_gpu
-    sizings = [sizing_of(subject), other and sizing_of(subject, other)]
+def examination(target: TuningTarget) -> Data:
+    checks, other = list(Preflight(target, for_doctor=True).checks()), target.task.hardware.compare_against_gpu
+    sizings = [sizing_of(target), other and sizing_of(target, other)]
     return {
         "format_version": FORMAT_VERSION,
-        "point": str(subject.point),
+        "point": str(target.planner.point),
         "ok": all(check.status != "fault" for check in checks),
         "checks": [to_plain(check) for check in checks],
-        "tokens_per_request": subject.task.workload.isl + subject.task.workload.osl,
+        "tokens_per_request": target.task.workload.isl + target.task.workload.osl,
         "memory": [_memory(sizing) for sizing in sizings if sizing],
     }
 
@@ -60,26 +60,27 @@ def examination_blocks(data: Data) -> Iterator[Block]:
         )
 
 
-def _options(subject: Subject) -> list[Option]:
+def _options(target: TuningTarget) -> list[HelpOption]:
     """A plan can be reviewed on a laptop, where the engine is not installed."""
     try:
-        return read_options(subject)
+        return read_options(target)
     except InfersweepError as error:
-        if "help" not in subject.tuning:
+        if "help" not in target.planner.tuning:
             raise
-        cause = scrub(str(error), private_paths(subject.task))
+        cause = scrub(str(error), private_paths(target.task))
         warn(f"the candidates are the engine file's, since no installed engine could be asked: {cause}")
-        entries = subject.tuning.get("parameters", {})
+        entries = target.planner.tuning.get("parameters", {})
         return [
-            Option((flag,), "values" in entry or flag in subject.task.search.values) for flag, entry in entries.items()
+            HelpOption((flag,), "values" in entry or flag in target.task.search.values)
+            for flag, entry in entries.items()
         ]
 
 
-def proposal(subject: Subject) -> Data:
-    check_names(subject)
-    task = subject.task
-    start = Setting({"conc": str(subject.point.conc)} if task.workload.conc_sweep_concs else {})
-    space = discover(subject, _options(subject), start, list(Family))
+def proposal(target: TuningTarget) -> Data:
+    check_names(target.planner)
+    task = target.task
+    start = Setting({"conc": str(target.planner.point.conc)} if task.workload.conc_sweep_concs else {})
+    space = discover(target, _options(target), start, list(Family))
     critic = Critic(task, space.parameters)
     candidates = [critic.review(setting).setting for setting in screening_plan(critic, ())]
     rungs = 0 if task.unconstrained else len(task.workload.conc_sweep_concs)
@@ -89,10 +90,10 @@ def proposal(subject: Subject) -> Data:
     screening = min(len(candidates), searching)
     return {
         "format_version": FORMAT_VERSION,
-        "point": str(subject.point),
+        "point": str(target.planner.point),
         "task": to_plain(task),
-        "baseline": _launch(subject, start),
-        "candidates": [{"setting": setting, **_launch(subject, start | setting)} for setting in candidates],
+        "baseline": _launch(target, start),
+        "candidates": [{"setting": setting, **_launch(target, start | setting)} for setting in candidates],
         "trials": {
             "baseline": before,
             "screening": screening,
@@ -104,9 +105,9 @@ def proposal(subject: Subject) -> Data:
     }
 
 
-def _launch(subject: Subject, setting: Setting) -> Data:
+def _launch(target: TuningTarget, setting: Setting) -> Data:
     try:
-        servers = subject.servers(setting)
+        servers = target.planner.servers(setting)
     except InfersweepError as error:
         return {"argv": [], "command": f"cannot be launched: {error}"}
     return {"argv": [list(each.argv) for each in servers], "command": "\n".join(each.command for each in servers)}

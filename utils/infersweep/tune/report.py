@@ -4,18 +4,19 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from infersweep.core.files import write_atomic, write_json
 from infersweep.core.messages import count, warn
+from infersweep.core.names import first_unused
+from infersweep.formats.fields import Json
 from infersweep.report.document import Block, Code, Grid, Heading, Items, as_markdown, figure
-from infersweep.results.store import first_unused
-from infersweep.tune.decision import Decision, decide
+from infersweep.tune.decision import DecisionJson, decide
 from infersweep.tune.search.budget import StopReason
 from infersweep.tune.search.space import spell
 from infersweep.tune.session import TuningFolder
 from infersweep.tune.winner import CLAIM
 
+_REMARKS = {"short_window": "short window", "reused": "from history"}
 _NOTABLE_DRIFT_PCT = 3
 _MORE_BUDGET = "Give it more: infersweep tune run --resume --out $OUT --yes, with a larger {}."
 _NEW_STRATEGY = "This space is spent. Try other values (search.values), a quality set for lossy flags, or a ladder."
@@ -37,7 +38,7 @@ _NEXT_STEPS = {
 }
 
 
-def publish(folder: TuningFolder, *, just_ended: bool = False) -> Decision:
+def publish(folder: TuningFolder, *, just_ended: bool = False) -> DecisionJson:
     """Rebuild decision.json, report.md and winner/ from the records. A session that has not ended keeps its files."""
     decision, ending = decide(folder)
     if ending:
@@ -74,7 +75,7 @@ def _write_winner(folder: TuningFolder, files: Mapping[str, str]) -> None:
             warn(f"{path} was changed, so it is left as it is; move it away and run `tune report` for the tuner's")
 
 
-def summary(decision: Decision) -> Iterator[Block]:
+def summary(decision: DecisionJson) -> Iterator[Block]:
     status = decision["recommendation_status"] if decision["state"] == "finished" else decision["state"]
     yield Heading(f"{decision['point']}: {status}")
     yield Items(list(_headlines(decision)))
@@ -89,7 +90,7 @@ def summary(decision: Decision) -> Iterator[Block]:
             yield Code(moe["command"])
 
 
-def full_report(decision: Decision) -> Iterator[Block]:
+def full_report(decision: DecisionJson) -> Iterator[Block]:
     yield from summary(decision)
     sections: dict[str, list[Block]] = {
         "Diagnosis": list(_diagnosis(decision)),
@@ -110,7 +111,7 @@ def _listed(items: list[str]) -> list[Block]:
     return [Items(items)] if items else []
 
 
-def _headlines(decision: Decision) -> Iterator[str]:
+def _headlines(decision: DecisionJson) -> Iterator[str]:
     spent, metric, baseline = decision["spent"], decision["objective"], decision["baseline_value"]
     if winner := next((contest for contest in decision["confirmation"] if contest["confirmed"]), None):
         gain, runs = winner["gain"], count(len(winner["candidate_values"]), "fresh run")
@@ -142,7 +143,7 @@ def _headlines(decision: Decision) -> Iterator[str]:
     yield from (f"Degraded: {note}" for note in decision["degraded"])
 
 
-def _diagnosis(decision: Decision) -> Iterator[Block]:
+def _diagnosis(decision: DecisionJson) -> Iterator[Block]:
     if findings := decision["diagnosis"]:
         yield Items([f"{each['bottleneck']}: {each['evidence']} ({', '.join(each['families'])})" for each in findings])
     if profile := decision["profile"]:
@@ -150,13 +151,13 @@ def _diagnosis(decision: Decision) -> Iterator[Block]:
         yield f"GPU time in the profile: {', '.join(f'{kind} {share:.0%}' for kind, share in shares)}."
 
 
-def _trials(decision: Decision) -> Iterator[Block]:
+def _trials(decision: DecisionJson) -> Iterator[Block]:
     least, trials = decision["task"]["objective"]["min_improvement_pct"], decision["trials"]
 
-    def row(trial: dict[str, Any]) -> list[str]:
+    def row(trial: Json) -> list[str]:
         judged = "" if trial["gain"] is None else "hypothesis" if trial["gain"] > least else "no gain"
         marks = ["rejected" if trial["rejection"] else judged]
-        marks += ["short window"] * trial["short_window"] + ["from history"] * trial["reused"]
+        marks += [text for name, text in _REMARKS.items() if trial[name]]
         value = figure(trial["metrics"].get(decision["objective"]) or None)
         gain = "" if trial["gain"] is None else f"{trial['gain']:+.1f}%"
         return [
@@ -174,7 +175,7 @@ def _trials(decision: Decision) -> Iterator[Block]:
     yield from _listed([f"Trial {each['number']}: {each['rejection']}" for each in trials if each["rejection"]])
 
 
-def _projections(decision: Decision) -> Iterator[str]:
+def _projections(decision: DecisionJson) -> Iterator[str]:
     named = [(spell(each["setting"]), each) for each in decision["projected"]]
     if other := decision["on_other_gpu"]:
         named.append((f"The recommendation on {decision['task']['hardware']['compare_against_gpu']}", other))
@@ -196,7 +197,7 @@ def _audit(audit: list[dict[str, str]]) -> Iterator[Block]:
         yield Grid(["parameter", "family", "status", "values or reason"], rows)
 
 
-def _risks(decision: Decision) -> Iterator[str]:
+def _risks(decision: DecisionJson) -> Iterator[str]:
     stack, search = decision["environment"], decision["task"]["search"]
     engine = f"{decision['task']['engine']['framework']} {stack['engine_version'] or '(version unknown)'}"
     where = f"{engine} on {stack['hardware'] or 'an external server'}"
@@ -209,7 +210,7 @@ def _risks(decision: Decision) -> Iterator[str]:
         yield "Correctness rests on a few greedy probes; run the evals before deploying."
 
 
-def _next_steps(decision: Decision) -> Iterator[str]:
+def _next_steps(decision: DecisionJson) -> Iterator[str]:
     if (configuration := decision["recommended_configuration"]) and configuration["files"]:
         yield "winner/ holds the recipe and the changelog entry for a pull request."
     if reason := decision["stop_reason"]:

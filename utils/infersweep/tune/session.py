@@ -4,7 +4,6 @@ import fcntl
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from infersweep.core import stored
 from infersweep.core.errors import InfersweepError, InputError, NewerFormatError
@@ -12,24 +11,24 @@ from infersweep.core.launch import Server
 from infersweep.core.messages import warn
 from infersweep.core.point import Point
 from infersweep.core.result import Environment, Result
+from infersweep.formats.fields import Json
 from infersweep.results.store import RunFolder
-from infersweep.tune.rig.diagnosis import Finding
-from infersweep.tune.rig.discovery import Audited
-from infersweep.tune.rig.forecast import Forecast
-from infersweep.tune.rig.logs import MoeConfigs
-from infersweep.tune.rig.profiles import Profile
-from infersweep.tune.rig.subject import QUANTIZED
+from infersweep.tune.search.acquisition import Finalist
 from infersweep.tune.search.baseline import Baseline
 from infersweep.tune.search.budget import StopReason
 from infersweep.tune.search.confirm import Verdict
 from infersweep.tune.search.critic import Review
-from infersweep.tune.search.outlook import Finalist
 from infersweep.tune.search.trials import Journal, Trial
 from infersweep.tune.task import TuneTask
+from infersweep.tune.trial.diagnosis import Finding, MoeConfigs
+from infersweep.tune.trial.discovery import AuditEntry
+from infersweep.tune.trial.forecast import SettingForecast
+from infersweep.tune.trial.planner import QUANTIZED
+from infersweep.tune.trial.profiles import Profile
 
 
 @dataclass(frozen=True)
-class Session:
+class TuningSession:
     id: str
     started_at: str  # ISO 8601, UTC
     task: TuneTask
@@ -45,7 +44,7 @@ class Session:
 class Recommendation:
     point: Point
     servers: tuple[Server, ...]
-    recipe: dict[str, Any]
+    recipe: Json
     files: dict[str, str]  # for a pull request, by their path in `winner/`
 
 
@@ -57,9 +56,9 @@ class Findings:
     diagnosis: list[Finding] = field(default_factory=list)
     profile: Profile | None = None
     moe_configs: MoeConfigs | None = None
-    audit: tuple[Audited, ...] = ()
-    forecasts: list[Forecast] = field(default_factory=list)
-    on_other_gpu: Forecast | None = None
+    audit: tuple[AuditEntry, ...] = ()
+    forecasts: list[SettingForecast] = field(default_factory=list)
+    on_other_gpu: SettingForecast | None = None
     notes: list[str] = field(default_factory=list)
     degraded: list[str] = field(default_factory=list)
 
@@ -126,13 +125,13 @@ class TuningFolder:
             return isinstance(error, BlockingIOError)
         return False
 
-    def session(self) -> Session:
+    def session(self) -> TuningSession:
         if not self.session_file.exists():
             log = f"; its log is {self.log_file}" if self.log_file.exists() else "; name the --out of a `tune run`"
             raise InfersweepError(f"{self.path} holds no tuning session (no session.json){log}")
-        return stored.load(self.session_file, "tuning-session", Session)
+        return stored.load(self.session_file, "tuning-session", TuningSession)
 
-    def save_session(self, session: Session) -> None:
+    def save_session(self, session: TuningSession) -> None:
         stored.save(self.session_file, "tuning-session", session)
 
     def ending(self) -> Ending | None:

@@ -1,6 +1,7 @@
 """A tuning task, resolved: the only source of workload values for a session. `docs/tuning.md` explains each field."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 
@@ -40,7 +41,7 @@ class Hardware:
 
 
 @dataclass(frozen=True)
-class Workload:
+class TaskWorkload:
     isl: int = 1024
     osl: int = 1024
     conc: int = 64
@@ -89,7 +90,7 @@ class Quality:
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchSettings:
     deployment_mode: Literal["online_latency", "offline_throughput"] = "online_latency"
     search_depth: Literal["thorough", "evidence_guided"] = "thorough"
     repetitions: int | None = None
@@ -119,11 +120,11 @@ class TuneTask:
     env: dict[str, str] = field(default_factory=dict)
     engine: EngineChoice = EngineChoice()
     hardware: Hardware = Hardware()
-    workload: Workload = field(default_factory=Workload)
+    workload: TaskWorkload = field(default_factory=TaskWorkload)
     slo: dict[str, float] = field(default_factory=dict)
     budget: Budget = Budget()
     scope: Scope = Scope()
-    search: Search = field(default_factory=Search)
+    search: SearchSettings = field(default_factory=SearchSettings)
 
     @property
     def unconstrained(self) -> bool:
@@ -139,3 +140,19 @@ class TuneTask:
     def least_trials(self) -> int:
         """What a baseline, one candidate and its confirmation take."""
         return 3 * self.repetitions
+
+
+def private_paths(task: TuneTask, weights: str | None = None, folder: Path | None = None) -> dict[str, str]:
+    """Each path with the shell variable that stands for it."""
+    model = task.model
+    named = {
+        "$HOME": str(Path.home()),
+        "$OUT": folder and str(folder.absolute()),
+        "$HISTORY": task.search.history,
+        "$QUALITY_SET": task.search.quality and task.search.quality.set,
+        "$TOKENIZER": model.tokenizer,
+        "$DRAFT_MODEL": model.draft_model,
+        "$WEIGHTS": weights,
+        "$MODEL": model.path,
+    }
+    return {path: name for name, path in named.items() if path and Path(path).is_absolute() and len(path) > 1}

@@ -11,24 +11,26 @@ import yaml
 
 from infersweep.core.errors import Fault, InfersweepError, UsageError, refuse, suggestion
 from infersweep.core.files import write_atomic
-from infersweep.core.point import Deployment, FixedLength, Kind, MultiNode, Parallelism, Point
+from infersweep.core.http import ServerUrl
+from infersweep.core.metrics import BY_COLUMN
+from infersweep.core.point import Deployment, MultiNode, Parallelism, Point
 from infersweep.core.repository import Repository
 from infersweep.core.schema import form_faults, secret_faults
 from infersweep.core.secrets import is_secret
 from infersweep.core.stored import from_plain, to_plain
+from infersweep.core.workloads import FixedLength
 from infersweep.core.yamlfile import Document, Location, read_yaml
 from infersweep.engines.layers import merged
+from infersweep.formats.fields import Json
+from infersweep.formats.matrix_row import points_of
 from infersweep.gpu.devices import detect
-from infersweep.launch.endpoint import EndpointLauncher
 from infersweep.plan.matrix import expand
-from infersweep.plan.points import points_of
 from infersweep.plan.selection import FIXED, Evals, Selection
 from infersweep.projection.gpus import CATALOGUE, find_gpu
-from infersweep.tune.search.goal import THROUGHPUTS
-from infersweep.tune.search.repeats import LEAST_REPEATS
+from infersweep.tune.search.trials import LEAST_REPEATS
 from infersweep.tune.task import TuneTask
 
-Data = dict[str, Any]
+Data = Json
 
 _DEFAULT_OBJECTIVE = {"objective": {"metric": "tput_per_gpu"}}
 _FLAGS = "the command line"
@@ -181,7 +183,7 @@ def _group(data: Data, name: str) -> Mapping[str, Any]:
 def _data_of(ladder: list[Point], asked: Data) -> Data:
     point = ladder[0]
     what, topology = point.deployment, point.deployment.topology
-    sizes = topology.prefill.parallelism if isinstance(topology, MultiNode) else topology
+    sizes = topology.roles[0].parallelism
     nodes = max(2, math.ceil(what.gpus / _NODE_GPUS)) if isinstance(topology, MultiNode) else 1
     workload: Data = {**vars(point.workload), "conc": max(each.conc for each in ladder)}
     if asked.get("slo") and "conc" not in _group(asked, "workload"):
@@ -207,15 +209,13 @@ def _point_of(task: TuneTask, config: Point | None) -> Point:
     what = replace(what, model=model.path, model_prefix=prefix, precision=model.precision)
     top = max(ladder[-1], config.max_conc if config else 0)
     runner, key = task.hardware.gpu_type or "cpu", config.config_key if config else ""
-    return Point(what, workload, ladder[-1], runner, Kind.THROUGHPUT, top, f"{prefix}_{workload}", key)
+    return Point(what, workload, ladder[-1], runner, top, f"{prefix}_{workload}", key)
 
 
 def _refuse_unsupported(task: TuneTask, multi_node_config: bool) -> None:
     engine = task.engine
     if engine.framework == "atom" and engine.nodes > 1:
         raise UsageError("atom serves on one node only; leave out --nodes")
-    if engine.framework == "xdit":
-        raise UsageError("diffusion engines cannot be tuned; choose an engine that serves text")
     if engine.nodes > 1 and not multi_node_config and not engine.external_url:
         raise UsageError("on several nodes, start from a multi-node config with --config-key, or set external_url")
     if task.scope.production:
@@ -224,14 +224,14 @@ def _refuse_unsupported(task: TuneTask, multi_node_config: bool) -> None:
 
 def _faults(task: TuneTask) -> Iterator[tuple[Location, str]]:
     objective, workload, search = task.objective, task.workload, task.search
-    natural = "maximize" if objective.metric in THROUGHPUTS else "minimize"
+    natural = "maximize" if BY_COLUMN[objective.metric].higher_is_better else "minimize"
     if objective.direction not in (None, natural):
         yield ("objective", "direction"), f"to {objective.direction} {objective.metric} finds the worst; say {natural}"
     if (limit := task.model.max_model_len) and limit < (
         needed := workload.isl + workload.osl + (workload.prefix_len or 0)
     ):
         yield ("model", "max_model_len"), f"max_model_len {limit} is below the {needed} tokens of a request; raise it"
-    if "goodput_per_gpu" in (objective.metric, *task.slo) and not workload.goodput:
+    if {"goodput_per_gpu", "request_goodput"} & {objective.metric, *task.slo} and not workload.goodput:
         yield ("workload",), "goodput needs the limits of a good request, such as `workload.goodput: {ttft_ms: 500}`"
     if task.model.quantize and not search.quality:
         yield ("model", "quantize"), "quantize needs a quality gate; name a set in search.quality.set"
@@ -249,9 +249,9 @@ def _faults(task: TuneTask) -> Iterator[tuple[Location, str]]:
 def _name_faults(task: TuneTask) -> Iterator[tuple[Location, str]]:
     if task.engine.external_url:
         try:
-            EndpointLauncher(task.engine.external_url)
+            ServerUrl.parse(task.engine.external_url, "the external URL")
         except UsageError as error:
-            yield ("engine", "external_url"), str(error).replace("--endpoint", "the external URL", 1)
+            yield ("engine", "external_url"), str(error)
     if (other := task.hardware.compare_against_gpu) and not find_gpu(other):
         yield ("hardware", "compare_against_gpu"), f'no GPU "{other}"; {suggestion(other, CATALOGUE)}'
     for name in task.env:

@@ -1,21 +1,22 @@
 """A confirmed winner as the files of a pull request. Together they are a small sweep repository."""
 
 from dataclasses import replace
-from typing import Any
 
 import yaml
 
 from infersweep.core.files import read_text
-from infersweep.core.point import FixedLength, Parallelism, Point, hardware_of
+from infersweep.core.point import Parallelism, Point, hardware_of
+from infersweep.core.workloads import FixedLength
 from infersweep.engines.layers import without_nulls
+from infersweep.formats.fields import Json
+from infersweep.formats.matrix_row import points_of
 from infersweep.plan.changelog_edits import entry_text
 from infersweep.plan.configs import masters_in
 from infersweep.plan.matrix import expand_configs
-from infersweep.plan.points import points_of
 from infersweep.plan.selection import Evals, Selection
-from infersweep.tune.rig.subject import Subject
 from infersweep.tune.search.confirm import Gain
 from infersweep.tune.search.space import Setting, spell
+from infersweep.tune.trial.planner import TrialPlanner
 
 CLAIM = "Tuned"  # the word that a winner's claim starts with
 
@@ -24,7 +25,7 @@ def _dump(data: object) -> str:
     return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=120)
 
 
-def _match(point: Point, lengths: FixedLength) -> dict[str, Any]:
+def _match(point: Point, lengths: FixedLength) -> Json:
     what = point.deployment
     sizes = {"tp": what.topology.tp, "ep": what.topology.ep} if isinstance(what.topology, Parallelism) else {}
     return {
@@ -40,11 +41,11 @@ def _match(point: Point, lengths: FixedLength) -> dict[str, Any]:
     }
 
 
-def _existing_config(subject: Subject, point: Point) -> dict[str, Any] | None:
+def _existing_config(planner: TrialPlanner, point: Point) -> Json | None:
     """The config that the task started from, if it has the winner's point or has several nodes."""
     if not point.config_key:
         return None
-    masters = masters_in(subject.repository)
+    masters = masters_in(planner.repository)
     config = masters.configs[point.config_key]
     points = points_of(expand_configs(masters, [config], Selection(evals=Evals.NONE)))
     wanted = point.deployment, point.workload, point.conc
@@ -52,7 +53,7 @@ def _existing_config(subject: Subject, point: Point) -> dict[str, Any] | None:
     return config.fields if has_it or config.fields["multinode"] else None
 
 
-def _new_config(point: Point, lengths: FixedLength, ladder: list[int]) -> dict[str, Any]:
+def _new_config(point: Point, lengths: FixedLength, ladder: list[int]) -> Json:
     what, sizes = point.deployment, point.deployment.topology
     assert isinstance(sizes, Parallelism)
     optional = {"ep": sizes.ep, "pp": sizes.pp, "dcp-size": sizes.dcp, "pcp-size": sizes.pcp}
@@ -77,10 +78,10 @@ def _new_config(point: Point, lengths: FixedLength, ladder: list[int]) -> dict[s
     }
 
 
-def winner_files(subject: Subject, setting: Setting, gain: Gain) -> dict[str, str]:
-    point, task, runners = subject.point_for(setting), subject.task, subject.repository.runners_file
+def winner_files(planner: TrialPlanner, setting: Setting, gain: Gain) -> dict[str, str]:
+    point, task, runners = planner.point_for(setting), planner.task, planner.repository.runners_file
     what, lengths = point.deployment, FixedLength(task.workload.isl, task.workload.osl)
-    if not (config := _existing_config(subject, point)):
+    if not (config := _existing_config(planner, point)):
         config = _new_config(point, lengths, task.workload.ladder)
         key = f"{what.model_prefix}-{what.precision}-{hardware_of(point.runner)}-{what.framework}-tuned"
         point = replace(point, config_key=key)
@@ -88,7 +89,7 @@ def winner_files(subject: Subject, setting: Setting, gain: Gain) -> dict[str, st
         f"{CLAIM} {lengths} at conc {point.conc} with {spell(setting)}: {task.objective.metric} {gain.median:+.1f}% "
         f"(95% interval {gain.low:+.1f}% to {gain.high:+.1f}%)"
     )
-    recipe = {"match": _match(point, lengths), "when": f"{{{{ conc == {point.conc} }}}}", **subject.recipe(setting)}
+    recipe = {"match": _match(point, lengths), "when": f"{{{{ conc == {point.conc} }}}}", **planner.recipe(setting)}
     if task.model.tokenizer and point.config_key != task.config_key:
         recipe["load"] = {"tokenizer": task.model.tokenizer}
     labels = {"labels": {point.runner: [f"{hardware_of(point.runner)}_0"]}}

@@ -7,25 +7,24 @@ from pathlib import Path
 
 from infersweep.core.errors import Fault, InfersweepError, InputError
 from infersweep.core.messages import count
-from infersweep.core.point import Kind, Point
+from infersweep.core.point import Point
 from infersweep.core.repository import Repository
 from infersweep.engines.catalog import Catalog, Rendered, catalog_faults
 from infersweep.engines.idle_recipes import idle_recipes
 from infersweep.engines.releases import UnknownFlag
-from infersweep.evals.settings import EvalSettings
 from infersweep.evals.task_files import task_faults, task_files_in
-from infersweep.evals.tasks import EvalTask
 from infersweep.evals.thresholds import idle_thresholds, read_thresholds
+from infersweep.formats.matrix_row import points_of
 from infersweep.launch.fleets import fleet_faults, point_faults
 from infersweep.plan.changelog import read_changelog
 from infersweep.plan.configs import Masters, inspect_masters
-from infersweep.plan.matrix import expand_configs
-from infersweep.plan.points import points_of
+from infersweep.plan.fingerprint import InputFiles
+from infersweep.plan.matrix import expand_configs, unlisted_runners
 from infersweep.plan.priority import read_policy
-from infersweep.plan.reach import Reach
 from infersweep.plan.rows import dram_budget_gb
 from infersweep.plan.selection import Evals, Selection
-from infersweep.plan.surprises import unlisted_runners
+from infersweep.results.points import group
+from infersweep.workloads.measurer import measurer_of
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def _render_all(catalog: Catalog, points: list[Point]) -> tuple[list[tuple[Point
     """Render each point and its eval, since a template may break on one alone. Keep the first fault at each place."""
     rendered: list[tuple[Point, Rendered]] = []
     faults: dict[Path | str, Fault] = {}
-    for point in [*points, *(replace(each, kind=Kind.EVAL) for each in points)]:
+    for point in [*points, *(replace(each, is_eval=True) for each in points)]:
         try:
             rendered.append((point, catalog.render(point)))
         except InputError as error:
@@ -93,11 +92,11 @@ def _and_others(keys: list[str]) -> str:
 
 
 def _unlaunchable(repository: Repository, masters: Masters, points: list[Point]) -> Iterator[str]:
-    catalog, reach = Catalog.load(repository), Reach(repository, None)
+    catalog, input_files = Catalog.load(repository), InputFiles(repository, None)
     keys_by_reason: dict[str, dict[str, None]] = defaultdict(dict)
     tops = {(point.config_key, point.deployment, point.workload): point for point in points}
     for point in tops.values():
-        launched_by_others = point.config_file or reach.may_run_on_script(point.runner)
+        launched_by_others = point.config_file or input_files.may_run_on_script(point.runner)
         if not launched_by_others and (reason := catalog.render(point).reason):
             keys_by_reason[reason][point.config_key] = None
     for reason, (first, *others) in keys_by_reason.items():
@@ -107,12 +106,14 @@ def _unlaunchable(repository: Repository, masters: Masters, points: list[Point])
 
 def _flag_findings(repository: Repository, masters: Masters, rendered: list[tuple[Point, Rendered]]) -> CheckReport:
     """Report each flag that an image's release lacks, once, at the recipe that sets it."""
-    catalog, reach = Catalog.load(repository), Reach(repository, None)
+    catalog, input_files = Catalog.load(repository), InputFiles(repository, None)
     keys_by_flag: dict[tuple[str | None, UnknownFlag], dict[str, None]] = defaultdict(dict)
     for point, each in rendered:
         if catalog.knows_release(point.deployment) and (launch := each.launch):
             for unknown in catalog.unknown_flags(launch):
-                if (source := catalog.source_of(point, unknown.flag)) or not reach.may_run_on_script(point.runner):
+                if (source := catalog.source_of(point, unknown.flag)) or not input_files.may_run_on_script(
+                    point.runner
+                ):
                     keys_by_flag[source, unknown][point.config_key] = None
     found = CheckReport([], [])
     for (source, unknown), (first, *others) in keys_by_flag.items():
@@ -125,38 +126,12 @@ def _flag_findings(repository: Repository, masters: Masters, rendered: list[tupl
     return found
 
 
-def _trace_faults(repository: Repository, points: list[Point]) -> list[Fault]:
-    """Check the local traces that recipes name. A data set is checked when a run has fetched it."""
-    catalog = Catalog.load(repository)
-    tops = {(point.config_key, point.deployment): point for point in points if point.kind is Kind.AGENTIC}
-    faults: list[Fault] = []
-    for point in tops.values():
-        if "traces" in (rendered := catalog.render(point)).load.agentic:
-            from infersweep.sweep.agentic import local_trace_faults
-
-            faults += local_trace_faults(repository, point, rendered)
+def _workload_faults(catalog: Catalog, repository: Repository, points: list[Point]) -> list[Fault]:
+    """Ask each measurer about its points, one of each ladder, and about their evals."""
+    tops = list({(point.config_key, point.deployment, point.workload): point for point in points}.values())
+    by_measurer = group([*tops, *(replace(top, is_eval=True) for top in tops)], measurer_of)
+    faults = (fault for measurer, own in by_measurer.items() for fault in measurer.faults(catalog, repository, own))
     return list(dict.fromkeys(faults))
-
-
-def _chosen_task_faults(repository: Repository, points: list[Point]) -> list[Fault]:
-    """Check the eval tasks and the local problems that recipes name."""
-    catalog = Catalog.load(repository)
-    if not (choosers := [recipe for recipe in catalog.recipes if "evals" in recipe.sections]):
-        return []
-    tops = {(point.config_key, point.deployment, point.workload): point for point in points}
-    faults: list[Fault] = []
-    seen = set()
-    for point in (replace(top, kind=Kind.EVAL) for top in tops.values()):
-        if (settings := EvalSettings.of(catalog.render(point).load)) not in seen:
-            seen.add(settings)
-            try:
-                EvalTask.find(settings, repository)
-            except InputError as error:
-                faults += error.faults
-            except InfersweepError as error:
-                matching = [recipe for recipe in catalog.recipes_of(point) if recipe in choosers]
-                faults.append(Fault(matching[-1].source, None, str(error)))
-    return faults
 
 
 def check_repository(repository: Repository) -> CheckReport:
@@ -181,7 +156,6 @@ def check_repository(repository: Repository) -> CheckReport:
     warnings = [*unlisted_runners(masters, configs), *_unlaunchable(repository, masters, points)]
     warnings += idle_recipes(catalog, rendered)
     warnings += idle_thresholds(repository, {point.deployment.model_prefix for point in points})
-    faults = point_faults(repository, points) + _trace_faults(repository, points)
-    faults += _chosen_task_faults(repository, points)
+    faults = point_faults(repository, points) + _workload_faults(catalog, repository, points)
     flags = _flag_findings(repository, masters, rendered)
     return CheckReport(faults + flags.faults, warnings + flags.warnings, len(configs), len(points))

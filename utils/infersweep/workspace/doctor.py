@@ -18,6 +18,7 @@ from infersweep.gpu.idle import occupant
 from infersweep.launch.fleet import Fleet, Prerequisite
 from infersweep.launch.fleets import find_fleet, fleet_class, fleet_faults, fleet_kinds, read_fleet
 from infersweep.launch.inputs import engine_version
+from infersweep.workloads.measurer import all_measurers
 
 _PROBE_TIMEOUT_S = 15
 _ENGINES = "Engines outside containers"
@@ -46,7 +47,7 @@ def examine(repository: Repository, fleet: str | None) -> list[HostCheck]:
         fleets = {name: read_fleet(name, path) for name, path in repository.fleet_files.items()} | {chosen.name: chosen}
         checks += [_fleet_check(each, each is chosen, launchers, gpus) for _, each in sorted(fleets.items())]
     checks += [_engine_check(engine) for _, engine in sorted(engines.items())]
-    checks.append(_evals_check())
+    checks += [_package_check(*needed) for measurer in all_measurers() for needed in measurer.needs.items()]
     return checks + [HostCheck("Files", "fault", False, str(fault), needed=True) for fault in faults + catalog_faults]
 
 
@@ -125,8 +126,6 @@ def _engine_check(engine: Engine) -> HostCheck:
     return HostCheck(_ENGINES, engine.name, bool(version), version or "its version command fails")
 
 
-def _evals_check() -> HostCheck:
-    found = importlib.util.find_spec("lm_eval") is not None
-    return HostCheck(
-        "Evals", "lm-eval", found, "installed" if found else "install infersweep[evals] to measure accuracy"
-    )
+def _package_check(package: str, advice: str) -> HostCheck:
+    found = importlib.util.find_spec(package.replace("-", "_")) is not None
+    return HostCheck("Evals", package, found, "installed" if found else advice)

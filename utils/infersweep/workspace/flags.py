@@ -6,10 +6,12 @@ from pathlib import Path
 
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.files import read_text
-from infersweep.core.job import Job, LoadSettings, PlannedPoint
+from infersweep.core.job import Job, PlannedPoint
 from infersweep.core.launch import Launch, Server
-from infersweep.core.point import Deployment, FixedLength, Kind, Parallelism, Point
+from infersweep.core.load import LoadSettings
+from infersweep.core.point import Deployment, Parallelism, Point
 from infersweep.core.repository import Repository
+from infersweep.core.workloads import FixedLength
 from infersweep.engines import parser_probe
 from infersweep.engines.catalog import Catalog
 from infersweep.engines.releases import AcceptedFlags, add_to_flag_list
@@ -33,7 +35,7 @@ def _launcher(repository: Repository, image: str | None, fleet_name: str | None)
 def _job(framework: str, image: str) -> Job:
     """Make a job with one GPU and no model, since a launcher runs a command where a job's engine would run."""
     what = Deployment(image, "none", "none", "none", framework, Parallelism())
-    point = Point(what, FixedLength(1, 1), 1, "local", Kind.THROUGHPUT, 1, "none")
+    point = Point(what, FixedLength(1, 1), 1, "local", 1, "none")
     launch = Launch(framework, image, what.model, (Server("server", (), gpus=1),))
     return Job("flags", launch, (PlannedPoint(point, LoadSettings(), ""),))
 

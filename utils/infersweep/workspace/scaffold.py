@@ -6,9 +6,9 @@ from pathlib import Path
 
 from infersweep.core.errors import Fault, InfersweepError, refuse
 from infersweep.core.files import write_atomic
+from infersweep.core.git import Git
 from infersweep.core.messages import warn
 from infersweep.core.repository import shipped_folder
-from infersweep.plan.git import Git
 from infersweep.workspace import pin
 
 _HERE = Path(__file__).parent

@@ -11,15 +11,15 @@ from time import monotonic
 from infersweep.loadgen.agentic.prompts import Play
 from infersweep.loadgen.agentic.sessions import Call
 from infersweep.loadgen.agentic.settings import ReplaySettings
-from infersweep.loadgen.client import Client, Request
+from infersweep.loadgen.client import Client, StreamRequest
 from infersweep.loadgen.loop import Timer
-from infersweep.loadgen.outcome import Cause, Outcome
+from infersweep.loadgen.request_record import Cause, RequestRecord
 
 _EARLIEST_START, _LATEST_START = 0.25, 0.75  # as shares of a session's calls
 _FEWEST_FAILURES_OF_A_LOST_RUN = 100
 _SHORTEST_HANG_S = 5
 
-Compose = Callable[[Play, int, int], Request]  # given a play, a call's number and the tokens to ask for
+Compose = Callable[[Play, int, int], StreamRequest]  # given a play, a call's number and the tokens to ask for
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,12 @@ class Place:
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class SentCall:
     """A call that was sent, and what became of it."""
 
     play: Play
     call: Call
-    outcome: Outcome
+    record: RequestRecord
 
 
 def _history(place: Place) -> list[int]:
@@ -63,7 +63,7 @@ class Warmup:
     """Each lane's calls in turn, for one token each and with no waiting. The first failure ends it."""
 
     def __init__(self, client: Client, compose: Compose) -> None:
-        self.turns: list[Turn] = []
+        self.turns: list[SentCall] = []
         self._client, self._compose = client, compose
 
     def start(self, lanes: list[deque[tuple[Play, int]]], timeout_s: float) -> None:
@@ -81,25 +81,25 @@ class Warmup:
         if not self._busy_lanes:
             self._client.stop()
 
-    def _ended(self, calls: deque[tuple[Play, int]], play: Play, number: int, outcome: Outcome) -> None:
-        self.turns.append(Turn(play, play.session.calls[number], outcome))
-        if not outcome.ok:
+    def _ended(self, calls: deque[tuple[Play, int]], play: Play, number: int, record: RequestRecord) -> None:
+        self.turns.append(SentCall(play, play.session.calls[number], record))
+        if not record.ok:
             self._client.stop()
         if not self._client.stopped:
             self._advance(calls)
 
 
-def froze(outcomes: Sequence[Outcome], grace_s: float) -> bool:
+def froze(records: Sequence[RequestRecord], grace_s: float) -> bool:
     """Whether a run ended with a reply half written, on a server that had long sent no token to anyone.
 
     The idle timeout is too long to show a hang in a run's last minutes. A prefill can hold up other replies, so the
     silence must far outlast the slowest one seen.
     """
-    interrupted = [each for each in outcomes if each.cause is Cause.ABANDONED and each.first_text]
+    interrupted = [each for each in records if each.cause is Cause.ABANDONED and each.first_text]
     if not interrupted:
         return False
-    silence_s = interrupted[0].ended - max(each.last_token or 0 for each in outcomes)
-    return silence_s > max(_SHORTEST_HANG_S, grace_s, 2 * max(each.ttft_s or 0 for each in outcomes))
+    silence_s = interrupted[0].ended - max(each.last_token or 0 for each in records)
+    return silence_s > max(_SHORTEST_HANG_S, grace_s, 2 * max(each.ttft_s or 0 for each in records))
 
 
 class _Tree:
@@ -142,7 +142,7 @@ class Lanes:
     """The measurement. A failed call is counted, and its session goes on."""
 
     def __init__(self, client: Client, compose: Compose, plays: Iterator[Play], settings: ReplaySettings) -> None:
-        self.turns: list[Turn] = []
+        self.turns: list[SentCall] = []
         self.hung = False
         self._client, self._compose, self._plays, self._settings = client, compose, plays, settings
         self._trees: list[_Tree] = []
@@ -172,9 +172,10 @@ class Lanes:
     def _limit_silence(self, now: float, cap_s: float) -> None:
         """With nothing in flight, all lanes skip ahead together, which keeps their calls' order and spacing."""
         excess_s = min(tree.next_due or now for tree in self._trees) - now - cap_s
-        for lane, tree in enumerate(self._trees if excess_s > 0 else ()):
-            tree.skip(excess_s)
-            self._rest(lane, now)
+        if excess_s > 0:
+            for lane, tree in enumerate(self._trees):
+                tree.skip(excess_s)
+                self._rest(lane, now)
 
     def _send(self, lane: int, due: float) -> None:
         if self._closed:
@@ -185,27 +186,27 @@ class Lanes:
         self._client.send(request, partial(self._ended, lane, number, due))
         self._rest(lane, due)
 
-    def _ended(self, lane: int, number: int, due: float, outcome: Outcome) -> None:
+    def _ended(self, lane: int, number: int, due: float, record: RequestRecord) -> None:
         tree, client = self._trees[lane], self._client
-        outcome.send_lag_s = outcome.sent - due
-        self.turns.append(Turn(tree.play, tree.play.session.calls[number], outcome))
-        if self._is_lost(outcome) or (self._closed and not client.in_flight):
+        record.send_lag_s = record.sent - due
+        self.turns.append(SentCall(tree.play, tree.play.session.calls[number], record))
+        if self._is_lost(record) or (self._closed and not client.in_flight):
             client.stop()
         if self._closed or client.stopped:
             return
-        tree.finish(number, outcome.ended)
-        self._rest(lane, outcome.ended)
+        tree.finish(number, record.ended)
+        self._rest(lane, record.ended)
         if not client.in_flight:
-            self._limit_silence(outcome.ended, self._settings.system_idle_cap_s)
+            self._limit_silence(record.ended, self._settings.system_idle_cap_s)
 
-    def _is_lost(self, outcome: Outcome) -> bool:
+    def _is_lost(self, record: RequestRecord) -> bool:
         """The rest of the hour is not spent on a server that hangs, or that fails most requests."""
-        if outcome.ok:
-            self._last_success = outcome.ended
+        if record.ok:
+            self._last_success = record.ended
             return False
         self._failures += 1
-        quiet_since = (outcome.ended + outcome.sent) / 2
-        self.hung |= outcome.cause is Cause.STALL and self._last_success < quiet_since
+        quiet_since = (record.ended + record.sent) / 2
+        self.hung |= record.cause is Cause.STALL and self._last_success < quiet_since
         hopeless = max(0.5, self._settings.max_failed_share) * len(self.turns)
         return self.hung or (self._failures >= _FEWEST_FAILURES_OF_A_LOST_RUN and self._failures > hopeless)
 

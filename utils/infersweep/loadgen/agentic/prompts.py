@@ -9,7 +9,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from infersweep.loadgen.agentic.sessions import Prompt, Session
+from infersweep.loadgen.agentic.sessions import CallPrompt, TraceSession
 from infersweep.loadgen.agentic.traces import LARGEST_BLOCK_TOKENS
 from infersweep.loadgen.text import random_words
 from infersweep.loadgen.tokenizer import Tokenizer
@@ -39,7 +39,7 @@ def corpus_of(tokenizer: Tokenizer) -> Corpus:
 class Play:
     """One playing of a session. Equal block ids give equal text, but for a marker that no other play has."""
 
-    def __init__(self, session: Session, number: int, corpus: Corpus, salt: str) -> None:
+    def __init__(self, session: TraceSession, number: int, corpus: Corpus, salt: str) -> None:
         self.session, self.number, self._corpus = session, number, corpus
         self._key = random.Random(f"{salt}/session/{session.name}").getrandbits(64)
         chance = random.Random(f"{salt}/play/{number}")
@@ -68,7 +68,7 @@ class Play:
         *blocks_of_tail, (last, _) = self._blocks(range(unnamed, unnamed + whole + 1))
         yield "user", blocks_of_tail + [(last, rest)] * bool(rest)
 
-    def _lineage(self, call: int) -> list[tuple[Prompt, int]]:
+    def _lineage(self, call: int) -> list[tuple[CallPrompt, int]]:
         """From the conversation's first prompt to the call's own, each with how many of its new blocks are used."""
         prompt = self.session.calls[call].prompt
         lineage = [(prompt, len(prompt.new_ids))]

@@ -2,37 +2,37 @@
 
 import random
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
 from time import monotonic
 
 from infersweep.core.launch import Dialect
+from infersweep.core.progress import Watch
 from infersweep.core.result import Reason
-from infersweep.loadgen.agentic.lanes import Lanes, Place, Turn, Warmup, froze, plan_warmup
+from infersweep.loadgen.agentic.lanes import Lanes, Place, SentCall, Warmup, froze, plan_warmup
 from infersweep.loadgen.agentic.prompts import Corpus, Play
-from infersweep.loadgen.agentic.scrapes import Scrapes, Span
-from infersweep.loadgen.agentic.sessions import Session
+from infersweep.loadgen.agentic.sessions import TraceSession
 from infersweep.loadgen.agentic.settings import ReplaySettings
-from infersweep.loadgen.agentic.verdict import Judge
-from infersweep.loadgen.client import Client, Request
+from infersweep.loadgen.agentic.verdict import ReplayJudge
+from infersweep.loadgen.client import Client, StreamRequest
 from infersweep.loadgen.connection import wall_clock_offset
 from infersweep.loadgen.endpoint import ROUTES, Endpoint
 from infersweep.loadgen.metrics import ClientReport
-from infersweep.loadgen.outcome import Cause
-from infersweep.loadgen.wire import request_body
-from infersweep.loadgen.workers import Delivery, watching
+from infersweep.loadgen.prometheus import ScrapedSeries, Scraper
+from infersweep.loadgen.request_queue import request_body
+from infersweep.loadgen.request_record import Cause
+from infersweep.loadgen.workers import LoadRun, watching
 
 _KEPT_TEXT_EVERY = 8  # replies, to hold the server's counts against
-Watch = Callable[[int, int], bool]  # told the seconds measured and in all; False says that the server is gone
 
 
 @dataclass
-class Replayed:
-    warmup: list[Turn] = field(default_factory=list)
-    measured: list[Turn] = field(default_factory=list)
+class ReplayRun:
+    warmup: list[SentCall] = field(default_factory=list)
+    measured: list[SentCall] = field(default_factory=list)
     unfinished: int = 0  # still running when the grace ended, and neither successes nor failures
-    spans: list[Span] = field(default_factory=list)
+    series: list[ScrapedSeries] = field(default_factory=list)
     client: ClientReport | None = None
     reasons: list[Reason] = field(default_factory=list)  # those that the requests' own figures would not show
     warnings: list[Reason] = field(default_factory=list)
@@ -40,7 +40,7 @@ class Replayed:
 
 @dataclass(frozen=True)
 class Replay:
-    sessions: Sequence[Session]
+    sessions: Sequence[TraceSession]
     corpus: Corpus
     settings: ReplaySettings
     lanes: int
@@ -50,13 +50,13 @@ class Replay:
     idle_timeout_s: float
     seed: int  # chooses the sessions' order and where lanes join them, alike for all points
     salt: str  # chooses the text, which no two points may share
-    judge: Judge
+    judge: ReplayJudge
     session_header: str | None = None
 
-    def run(self, url: str, watch: Watch, engine_url: str | None = None, api_key: str | None = None) -> Replayed:
+    def run(self, url: str, watch: Watch, engine_url: str | None = None, api_key: str | None = None) -> ReplayRun:
         """`engine_url` has the metrics, where `url` is a router."""
         endpoint = Endpoint.parse(url, ROUTES["chat"], self.dialect.keep_alive, api_key)
-        chance, replayed = random.Random(self.seed), Replayed()
+        chance, replayed = random.Random(self.seed), ReplayRun()
         order = cycle(chance.sample(self.sessions, len(self.sessions)))
         plays = (Play(session, number, self.corpus, self.salt) for number, session in enumerate(order))
         places = self._warm_up(endpoint, plays, chance, watch, replayed)
@@ -64,16 +64,16 @@ class Replay:
             self._measure(endpoint, endpoint.beside(engine_url), plays, places, watch, replayed)
         return replayed
 
-    def _compose(self, play: Play, call: int, max_tokens: int) -> Request:
+    def _compose(self, play: Play, call: int, max_tokens: int) -> StreamRequest:
         forcing = self.dialect.fixed_length_body
         body = request_body(self.served_model, {"messages": play.messages(call)}, max_tokens, forcing)
         # A subagent goes where its session does, whose prefix it may share.
         header = f"{self.session_header}: play-{play.number}\r\n" if self.session_header else ""
         sampled = not (play.number + call) % _KEPT_TEXT_EVERY
-        return Request(body, max_tokens, forced=bool(forcing), headers=header.encode(), keep_text=sampled)
+        return StreamRequest(body, max_tokens, forced=bool(forcing), headers=header.encode(), keep_text=sampled)
 
     def _warm_up(
-        self, endpoint: Endpoint, plays: Iterator[Play], chance: random.Random, watch: Watch, replayed: Replayed
+        self, endpoint: Endpoint, plays: Iterator[Play], chance: random.Random, watch: Watch, replayed: ReplayRun
     ) -> list[Place]:
         plans = [plan_warmup(plays, self.settings.warmups_per_lane, chance) for _ in range(self.lanes)]
         wanted, timeout_s = sum(len(calls) for calls, _ in plans), self.settings.warmup_timeout_s
@@ -83,12 +83,12 @@ class Replay:
             warmup = Warmup(client, self._compose)
             warmup.start([calls for calls, _ in plans], timeout_s)
             client.run(gone.is_set)
-        replayed.warmup = [turn for turn in warmup.turns if turn.outcome.cause is not Cause.ABANDONED]
-        if failed := next((turn for turn in replayed.warmup if not turn.outcome.ok), None):
+        replayed.warmup = [turn for turn in warmup.turns if turn.record.cause is not Cause.ABANDONED]
+        if failed := next((turn for turn in replayed.warmup if not turn.record.ok), None):
             session = failed.play.session
             place = f"{session.path.name}:{session.line}"
             where = f'a {failed.call.input_tokens:,}-token call of session "{session.name}" ({place})'
-            replayed.reasons.append(Reason("warmup_failed", f"{where} failed: {failed.outcome.error}"))
+            replayed.reasons.append(Reason("warmup_failed", f"{where} failed: {failed.record.error}"))
         elif len(replayed.warmup) < wanted:
             limit = "the server went away" if gone.is_set() else f"its limit of {timeout_s:g} s"
             seen = f"{len(replayed.warmup)} of {wanted} warm-up requests ended before {limit}"
@@ -102,12 +102,12 @@ class Replay:
         plays: Iterator[Play],
         places: list[Place],
         watch: Watch,
-        replayed: Replayed,
+        replayed: ReplayRun,
     ) -> None:
-        scrapes, gone, began = Scrapes(engine, self.dialect.metrics_path), threading.Event(), monotonic()
+        scraper, gone, began = Scraper(engine, self.dialect.metrics_path), threading.Event(), monotonic()
 
         def look() -> bool:
-            scrapes.look()
+            scraper.scrape()
             return watch(min(int(monotonic() - began), self.duration_s), self.duration_s)
 
         with Client(endpoint, self.idle_timeout_s) as client, watching(look, gone.set):
@@ -115,18 +115,16 @@ class Replay:
             lanes = Lanes(client, self._compose, plays, self.settings)
             lanes.start(places, self.duration_s)
             client.run(gone.is_set)
-        elapsed_s, outcomes = monotonic() - began, [turn.outcome for turn in lanes.turns]
-        scrapes.look()
-        replayed.measured = [turn for turn in lanes.turns if turn.outcome.cause is not Cause.ABANDONED]
-        replayed.unfinished, replayed.spans = len(lanes.turns) - len(replayed.measured), scrapes.spans
-        hung = lanes.hung or froze(outcomes, self.settings.grace_s)
+        elapsed_s, records = monotonic() - began, [turn.record for turn in lanes.turns]
+        scraper.scrape()
+        replayed.measured = [turn for turn in lanes.turns if turn.record.cause is not Cause.ABANDONED]
+        replayed.unfinished, replayed.series = len(lanes.turns) - len(replayed.measured), scraper.series
+        hung = lanes.hung or froze(records, self.settings.grace_s)
         replayed.reasons += self._early_end(elapsed_s, gone.is_set(), hung)
-        if outcomes:
-            delivery = Delivery(outcomes, [client.effort], began, began + wall_clock_offset(), elapsed_s, gone.is_set())
-            replayed.client = ClientReport.of(delivery)
-            replayed.reasons += filter(
-                None, self.judge.reasons(lanes.turns, delivery, replayed.client, scrapes.counters)
-            )
+        if records:
+            load_run = LoadRun(records, [client.stats], began, began + wall_clock_offset(), elapsed_s, gone.is_set())
+            replayed.client = ClientReport.of(load_run)
+            replayed.reasons += filter(None, self.judge.reasons(lanes.turns, load_run, replayed.client, scraper))
             replayed.warnings += filter(None, self.judge.warnings(lanes.turns))
 
     def _early_end(self, elapsed_s: float, gone: bool, hung: bool) -> Iterator[Reason]:

@@ -51,7 +51,7 @@ def _in_time_order(entries: Sequence[_Entry]) -> Sequence[_Entry]:
 
 
 @dataclass(frozen=True, slots=True)
-class Prompt:
+class CallPrompt:
     """The first `shared` blocks of an earlier prompt, then new whole blocks, then a tail that is shared with none."""
 
     base: int | None  # the call that brought the last of the shared blocks
@@ -68,7 +68,7 @@ class Call:
     turn: int  # among its agent's calls
     input_tokens: int
     output_tokens: int
-    prompt: Prompt
+    prompt: CallPrompt
     after: int | None  # the call from whose reply `think_s` runs; None is the session's start
     think_s: float
     needs: tuple[int, ...]  # `after`, and the last call of each subagent that it waits for
@@ -76,7 +76,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Session:
+class TraceSession:
     name: str
     path: Path = field(compare=False)
     line: int = field(compare=False)
@@ -141,11 +141,11 @@ class _PromptTree:
 
     def __init__(self, block_size: int) -> None:
         self._block_size = block_size
-        self._prompts: list[Prompt] = []
+        self._prompts: list[CallPrompt] = []
         self._whole_ids: list[array[int]] = []
         self._branches: dict[tuple[int | None, int, int], int] = {}
 
-    def add(self, call: Recorded, previous: int | None, reply_tokens: int) -> Prompt:
+    def add(self, call: Recorded, previous: int | None, reply_tokens: int) -> CallPrompt:
         """`previous` is the same agent's last call, and `reply_tokens` what it was answered."""
         ids = call.block_ids[: call.input_tokens // self._block_size]
         base, shared = self._longest_match(ids, previous)
@@ -155,7 +155,9 @@ class _PromptTree:
         lead_tokens = call.preamble_tokens if base is None else reply_tokens * self._user_has_spoken(base, shared)
         room = len(ids) - shared - (not tail_tokens)  # the user has the last word
         lead_blocks = max(0, min(-(-lead_tokens // self._block_size), room))
-        prompt = Prompt(base, shared, ids[shared:], "system" if base is None else "assistant", lead_blocks, tail_tokens)
+        prompt = CallPrompt(
+            base, shared, ids[shared:], "system" if base is None else "assistant", lead_blocks, tail_tokens
+        )
         self._prompts.append(prompt)
         self._whole_ids.append(ids)
         return prompt
@@ -175,7 +177,9 @@ class _PromptTree:
         return base, shared
 
 
-def session_of(name: str, path: Path, line: int, block_size: int, entries: Sequence[Recorded | Subagent]) -> Session:
+def session_of(
+    name: str, path: Path, line: int, block_size: int, entries: Sequence[Recorded | Subagent]
+) -> TraceSession:
     steps, tree = _steps(entries), _PromptTree(block_size)
     numbers = {step: number for number, step in enumerate(steps)}
     calls: list[Call] = []
@@ -189,4 +193,4 @@ def session_of(name: str, path: Path, line: int, block_size: int, entries: Seque
         calls.append(Call(step.agent, step.turn, *lengths, prompt, after, think_s, needs))
         for needed in needs:
             calls[needed].needed_by.append(number)
-    return Session(name, path, line, block_size, tuple(calls))
+    return TraceSession(name, path, line, block_size, tuple(calls))

@@ -6,7 +6,8 @@ from functools import cache
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.job import AGENTIC_MAX_FAILED_SHARE, LoadSettings
+from infersweep.core.job import AGENTIC_MAX_FAILED_SHARE
+from infersweep.core.load import LoadSettings
 from infersweep.core.stored import from_plain
 from infersweep.engines.engine import snake_keys
 

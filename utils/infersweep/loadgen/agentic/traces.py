@@ -11,7 +11,7 @@ from typing import Any
 from infersweep.core.errors import Fault, InputError, refuse, suggestion
 from infersweep.core.files import read_jsonl
 from infersweep.core.stats import finite
-from infersweep.loadgen.agentic.sessions import Recorded, Session, Subagent, session_of
+from infersweep.loadgen.agentic.sessions import Recorded, Subagent, TraceSession, session_of
 
 LARGEST_BLOCK_TOKENS = 1 << 16
 _MOST_TOKENS = 1 << 24
@@ -104,7 +104,7 @@ def _entry(data: object, place: str, preamble_tokens: int) -> Recorded | Subagen
     return Subagent(_as_name(data.get("agent_id") or place.rstrip(".")), start_s, calls)
 
 
-def _session(data: object, path: Path, line: int) -> Session:
+def _session(data: object, path: Path, line: int) -> TraceSession:
     fields = _Fields.of(data, "", _SESSION_KEYS)
     if type(fields.data.get("id")) not in (str, int):
         raise fields.wrong("id", "text or a whole number that names the session")
@@ -124,14 +124,14 @@ def trace_files(path: Path) -> list[Path]:
     return sorted(path.glob("[!.]*.json*")) if path.is_dir() else [path]
 
 
-def read_sessions(path: Path) -> tuple[Session, ...]:
+def read_sessions(path: Path) -> tuple[TraceSession, ...]:
     """Every session of a file or folder. The points of a job share one reading."""
     return _read(path, tuple(file.stat().st_mtime_ns for file in trace_files(path) if file.is_file()))
 
 
 @lru_cache(maxsize=1)
-def _read(path: Path, _written_at: tuple[int, ...]) -> tuple[Session, ...]:
-    sessions: list[Session] = []
+def _read(path: Path, _written_at: tuple[int, ...]) -> tuple[TraceSession, ...]:
+    sessions: list[TraceSession] = []
     faults: list[Fault] = []
     try:
         for file, line, data in ((each, *value) for each in trace_files(path) for value in read_jsonl(each)):
@@ -148,7 +148,7 @@ def _read(path: Path, _written_at: tuple[int, ...]) -> tuple[Session, ...]:
     return tuple(sessions)
 
 
-def fitting_sessions(path: Path, context_tokens: int | None, skip_too_long: bool) -> list[Session]:
+def fitting_sessions(path: Path, context_tokens: int | None, skip_too_long: bool) -> list[TraceSession]:
     """The sessions whose every call fits the context. The others are faults, unless they may be skipped."""
     sessions = read_sessions(path)
     fitting = [each for each in sessions if not context_tokens or each.longest_tokens <= context_tokens]

@@ -9,14 +9,13 @@ import click
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import say
+from infersweep.projection.backtest import HEADLINE_TASKS, HiddenPoint, backtest_scores, cases_of, score_table
 from infersweep.projection.constants import Constants, save_constants
 from infersweep.projection.fitting import validation
 from infersweep.projection.fitting.priors import pair_of
-from infersweep.projection.fitting.replay import Replay, replays_of
-from infersweep.projection.question import Anchor
+from infersweep.projection.fitting.replay import BacktestReplay, replays_of
 from infersweep.projection.reading import read_anchors
-from infersweep.projection.scoring import Check, score_table, scores_of
-from infersweep.projection.trials import HEADLINE_TASKS, trials_of
+from infersweep.projection.types import Anchor
 
 # The other sources have thinned ladders, and mostly medians.
 FULL_LADDER_SOURCES = ("infx-db", "nv-lab", "")
@@ -27,23 +26,23 @@ SEALED_PAIRS = ("gptoss on h100", "minimaxm2.5 on b300", "qwen3.5 on b200")
 @dataclass
 class Validated:
     constants: Constants
-    checks: list[Check] = field(default_factory=list)
-    replays: list[Replay] = field(default_factory=list)
+    checks: list[HiddenPoint] = field(default_factory=list)
+    replays: list[BacktestReplay] = field(default_factory=list)
 
-    def of_full_ladders(self, known: bool = True) -> list[Check]:
+    def of_full_ladders(self, known: bool = True) -> list[HiddenPoint]:
         return [c for c in self.checks if c.truth.source in FULL_LADDER_SOURCES and _is_known(c) == known]
 
     @property
-    def replayed(self) -> Replay:
-        return Replay(*(sum(getattr(each, name) for each in self.replays) for name in Replay._fields))
+    def replayed(self) -> BacktestReplay:
+        return BacktestReplay(*(sum(getattr(each, name) for each in self.replays) for name in BacktestReplay._fields))
 
 
-def _is_known(check: Check) -> bool:
+def _is_known(check: HiddenPoint) -> bool:
     return "unknown" not in (*check.truth.at.regime.models, check.truth.at.regime.gpu)
 
 
 def fit_and_validate(anchors: Sequence[Anchor], progress: Callable[[str], None] = say) -> Validated:
-    trials, folds, left_out = trials_of(anchors), {}, []
+    trials, folds, left_out = cases_of(anchors), {}, []
     for pair in sorted({pair_of(trial.shown[0].at.regime) for trial in trials}):
         started = time.monotonic()
         folds[pair] = validation.fit(anchors, trials, without=pair)
@@ -51,7 +50,7 @@ def fit_and_validate(anchors: Sequence[Anchor], progress: Callable[[str], None] 
         progress(f"without {pair}: {time.monotonic() - started:.0f} s")
     validated = Validated(replace(validation.fit(anchors, trials), widths=validation.widths_of(left_out)))
     for pair, fold in folds.items():
-        checks, constants = validation.checks_of(pair, left_out, fold)
+        checks, constants = validation.cross_validated(pair, left_out, fold)
         validated.checks += checks
         own = (a for a in anchors if pair_of(a.at.regime) == pair and a.source in FULL_LADDER_SOURCES)
         validated.replays += replays_of(own, constants)
@@ -72,7 +71,9 @@ def describe(validated: Validated) -> str:
         f"Replayed sweeps: within 3% of the best in {total.found} of {total.cases} cases, measuring "
         f"{total.points_measured} of {total.points} points in {total.boots} of {total.ladders} boots"
     )
-    return "\n\n".join([*(f"{title}\n{score_table(scores_of(checks))}" for title, checks in sections.items()), replay])
+    return "\n\n".join(
+        [*(f"{title}\n{score_table(backtest_scores(checks))}" for title, checks in sections.items()), replay]
+    )
 
 
 @click.command()

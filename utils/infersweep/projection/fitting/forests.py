@@ -7,14 +7,13 @@ from dataclasses import replace
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
-from infersweep.projection.constants import Constants
+from infersweep.projection.backtest import NEXT_TP, BacktestCase, posed
+from infersweep.projection.constants import LEAF, Constants, Forest
 from infersweep.projection.fitting.priors import pair_of
 from infersweep.projection.forecast import forecast
-from infersweep.projection.forest import LEAF, Forest
 from infersweep.projection.machines import Machines
 from infersweep.projection.roofline import Array
 from infersweep.projection.steps import Step
-from infersweep.projection.trials import NEXT_TP, Trial, posed
 
 _TASKS = {NEXT_TP: 1.0, "further TP": 0.3}  # and their weights
 _LARGEST_MISS = 0.15  # beyond it a miss is mostly a spike in the measurement
@@ -33,7 +32,7 @@ def _forest(features: Array, misses: Array, weights: Array) -> Forest:
     )
 
 
-def with_forests(constants: Constants, trials: Sequence[Trial]) -> Constants:
+def with_forests(constants: Constants, trials: Sequence[BacktestCase]) -> Constants:
     trials = [trial for trial in trials if trial.task in _TASKS]
     hidden = [(trial.task, anchor) for trial in trials for anchor in trial.hidden]
     forecasts = forecast(*posed(trials), Machines(), constants)

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from infersweep.projection.calibration import FACTORS, SCOPES, Calibration, Spread
+from infersweep.projection.calibration import FACTORS, SCOPES, Calibration, Hyperparameters
 from infersweep.projection.constants import Constants, traits_of
 from infersweep.projection.machines import Machines
-from infersweep.projection.question import Anchor, Regime
 from infersweep.projection.roofline import Array
 from infersweep.projection.solver import Problem, calibration_of
 from infersweep.projection.store import curve_fault, ladders_of
+from infersweep.projection.types import Anchor, Regime
 
 # How far a regime's factors are believed, before any data, to lie from the usual ones, as deviations of logarithms.
 _BELIEFS = {
@@ -80,7 +80,7 @@ def _best_shifts(fits: Sequence[Calibration], has_trait: Array, shares: Array) -
 
 def _seen_and_expected(fit: Calibration) -> tuple[Array, Array]:
     """For each variance: the squared misfit along it, and what that would be if the variance were right."""
-    points, precision, weights = fit.sites.layout.shape[1], fit.precision[0], fit.weights[0]
+    points, precision, weights = fit.points.layout.shape[1], fit.precision[0], fit.weights[0]
     seen, expected = [], []
     for scope, alike in enumerate(fit.alike):
         slopes = fit.rough_slopes[0] if scope else fit.slopes[0]
@@ -90,7 +90,7 @@ def _seen_and_expected(fit: Calibration) -> tuple[Array, Array]:
     return np.array(seen), np.array(expected)
 
 
-def _better_spread(fits: Sequence[Calibration], spread: Spread, believed: Spread) -> Spread:
+def _better_spread(fits: Sequence[Calibration], spread: Hyperparameters, believed: Hyperparameters) -> Hyperparameters:
     """MacKay's fixed-point update, held towards the beliefs."""
     seen, expected = np.sum([_seen_and_expected(fit) for fit in fits], axis=0)
     variances = spread.scopes
@@ -99,7 +99,7 @@ def _better_spread(fits: Sequence[Calibration], spread: Spread, believed: Spread
     noise_expected = sum((fit.noise * np.diag(fit.precision[0])).reshape(2, -1).sum(axis=1) for fit in fits)
     # A free level would explain any speed without a reason, and so without a consequence for other layouts.
     scopes[:, :2] = np.minimum(scopes[:, :2], believed.scopes[0, :2])
-    return Spread(scopes, spread.noise * noise_seen / noise_expected)
+    return Hyperparameters(scopes, spread.noise * noise_seen / noise_expected)
 
 
 def fit_priors(anchors: Sequence[Anchor]) -> Constants:
@@ -108,7 +108,9 @@ def fit_priors(anchors: Sequence[Anchor]) -> Constants:
     names = sorted({trait for each in traits for trait in each})
     has_trait = np.array([[name in each for name in names] for each in traits], dtype=float)
     shares = np.array([_TRAIT_SHARES[name.partition(":")[0]] for name in names])
-    believed = Spread(np.outer([1] + [_SCOPE_SHARE] * (len(SCOPES) - 1), _DEVIATIONS) ** 2, np.array([0.01, 0.05]) ** 2)
+    believed = Hyperparameters(
+        np.outer([1] + [_SCOPE_SHARE] * (len(SCOPES) - 1), _DEVIATIONS) ** 2, np.array([0.01, 0.05]) ** 2
+    )
     spread, shifts = believed, np.zeros((len(names), len(FACTORS)))
     fits = [calibration_of([problem], Constants({}, spread), {}) for problem in problems]
     for round_ in range(_ROUNDS):

@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from infersweep.projection.backtest import figures_of
 from infersweep.projection.constants import Constants
-from infersweep.projection.question import Anchor
-from infersweep.projection.scoring import figures_of
-from infersweep.projection.search import Search
+from infersweep.projection.search import SweepSearch
 from infersweep.projection.store import ladders_of
+from infersweep.projection.types import Anchor
 
 LIMITS_MS = (5, 7.5, 10, 15, 20, 30, 50, 100)
 _FEWEST_POINTS = 8
 
 
-class Replay(NamedTuple):
+class BacktestReplay(NamedTuple):
     """One sweep under one limit. A case is one of its workloads on which the limit parts the points."""
 
     cases: int
@@ -39,7 +39,7 @@ def _best(anchors: Iterable[Anchor], limit: float) -> float:
     return max((figures_of(anchor)[2] or 0 for anchor in anchors if anchor.tpot_ms <= limit), default=0)
 
 
-def _replay(workloads: Sequence[Sequence[Anchor]], limit: float, constants: Constants) -> Replay:
+def _replay(workloads: Sequence[Sequence[Anchor]], limit: float, constants: Constants) -> BacktestReplay:
     sweep = [anchor for workload in workloads for anchor in workload]
     boots = []
 
@@ -47,15 +47,15 @@ def _replay(workloads: Sequence[Sequence[Anchor]], limit: float, constants: Cons
         boots.append(len({sweep[index].at.spot[:-1] for index in indexes}))
         return [sweep[index] for index in indexes]
 
-    search = Search([anchor.at for anchor in sweep], max_tpot_ms=limit, constants=constants)
+    search = SweepSearch([anchor.at for anchor in sweep], max_tpot_ms=limit, constants=constants)
     search.run(measure)
     seen = set(search.measured.values())
     found = sum(_best(seen.intersection(each), limit) >= 0.97 * _best(each, limit) for each in workloads)  # type: ignore[arg-type]
     ladders = len({anchor.at.spot[:-1] for anchor in sweep})
-    return Replay(len(workloads), found, len(sweep), len(search.measured), ladders, sum(boots))
+    return BacktestReplay(len(workloads), found, len(sweep), len(search.measured), ladders, sum(boots))
 
 
-def replays_of(anchors: Iterable[Anchor], constants: Constants) -> Iterator[Replay]:
+def replays_of(anchors: Iterable[Anchor], constants: Constants) -> Iterator[BacktestReplay]:
     for sweep in sweeps_of(anchors):
         workloads = defaultdict(list)
         for anchor in sweep:

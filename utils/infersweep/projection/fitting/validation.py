@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from infersweep.projection.backtest import BacktestCase, HiddenPoint, figures_of, posed
 from infersweep.projection.constants import Constants
 from infersweep.projection.fitting.forests import with_forests
 from infersweep.projection.fitting.priors import fit_priors, pair_of
 from infersweep.projection.forecast import Forecast, forecast
 from infersweep.projection.machines import Machines
 from infersweep.projection.projector import backtest_keys, deviations, projection_of, tput_per_gpu
-from infersweep.projection.question import Anchor
-from infersweep.projection.scoring import Check, figures_of
-from infersweep.projection.trials import Trial, posed
+from infersweep.projection.types import Anchor
 
 # A little over 80%, since the errors of one pair go together and there are few pairs.
 _HELD_SHARE = 0.81
@@ -33,7 +32,7 @@ class LeftOut:
     numbers: Forecast
 
 
-def fit(anchors: Sequence[Anchor], trials: Sequence[Trial], without: str = "") -> Constants:
+def fit(anchors: Sequence[Anchor], trials: Sequence[BacktestCase], without: str = "") -> Constants:
     """All constants but the widths."""
 
     def usable(anchor: Anchor) -> bool:
@@ -43,7 +42,7 @@ def fit(anchors: Sequence[Anchor], trials: Sequence[Trial], without: str = "") -
     return with_forests(constants, [trial for trial in trials if usable(trial.shown[0])])
 
 
-def _disguised(trial: Trial, number: int) -> Trial:
+def _disguised(trial: BacktestCase, number: int) -> BacktestCase:
     """The trial as if its model, its GPU or both were unknown, by turns."""
     regime = trial.shown[0].at.regime
     regime = regime._replace(models=("unknown",)) if number % 3 != 0 else regime
@@ -51,10 +50,10 @@ def _disguised(trial: Trial, number: int) -> Trial:
     shown, hidden = (
         [a._replace(at=a.at._replace(regime=regime)) for a in side] for side in (trial.shown, trial.hidden)
     )
-    return Trial(trial.task, shown, hidden)
+    return BacktestCase(trial.task, shown, hidden)
 
 
-def leave_out(pair: str, trials: Sequence[Trial], constants: Constants) -> list[LeftOut]:
+def leave_out(pair: str, trials: Sequence[BacktestCase], constants: Constants) -> list[LeftOut]:
     """The pair's trials, once as they are and once disguised."""
     own = [trial for trial in trials if pair_of(trial.shown[0].at.regime) == pair]
     own += [_disguised(trial, number) for number, trial in enumerate(own)]
@@ -82,8 +81,10 @@ def widths_of(left_out: Iterable[LeftOut]) -> dict[str, tuple[float, float, floa
     }
 
 
-def checks_of(pair: str, left_out: Sequence[LeftOut], constants: Constants) -> tuple[list[Check], Constants]:
+def cross_validated(
+    pair: str, left_out: Sequence[LeftOut], constants: Constants
+) -> tuple[list[HiddenPoint], Constants]:
     """The pair's projections, with intervals that come from the other pairs alone."""
     constants = replace(constants, widths=widths_of(each for each in left_out if each.pair != pair))
     own = (each for each in left_out if each.pair == pair)
-    return [Check(each.task, each.truth, projection_of(each.numbers, constants)) for each in own], constants
+    return [HiddenPoint(each.task, each.truth, projection_of(each.numbers, constants)) for each in own], constants

@@ -204,8 +204,8 @@ function drawTrend(runs) {
   const [min, max] = [marks[0].x, marks.at(-1).x];
   const withinDays = max - min < 5 * 86400e3;
   const dateText = (time) => new Date(time).toISOString().slice(withinDays ? 5 : 0, withinDays ? 16 : 10);
-  const x = { ...scaleOf("Measured (UTC)", [max], false), min, max };
-  x.ticks = { callback: (time) => dateText(time).replace("T", " "), count: 5, maxRotation: 0 };
+  const ticks = { callback: (time) => dateText(time).replace("T", " "), count: 5, maxRotation: 0 };
+  const x = { ...scaleOf("Measured (UTC)", [max], false), min, max, ticks };
   const y = scaleOf("Throughput (tok/s per GPU)", marks.map((mark) => mark.y), false);
   const describe = ({ point }) => [point.date.slice(0, 10), `${throughputText(point)} tok/s/GPU`];
   Chart.getChart("trend")?.destroy();

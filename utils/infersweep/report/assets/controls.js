@@ -81,7 +81,7 @@ function showPrices(view) {
 
 /** Controls are made anew on every change, so the keyboard's place and a phone's scroll are put back. */
 function keepingPlace(rebuild) {
-  const { name, value, type } = document.activeElement ?? {};
+  const { name, value, type } = /** @type {HTMLInputElement} */ (document.activeElement ?? {});
   const chipRows = () => [...byId("filters").querySelectorAll("fieldset")];
   const scrolled = chipRows().map((row) => row.scrollLeft);
   rebuild();

@@ -5,7 +5,11 @@ const SERIES_FIELDS = data.seriesFields;
 const STACK_FIELDS = ["framework", "precision", "spec"]; // what a frontier for each hardware joins
 const SINGLE_FILTERS = ["model", "workload"];
 const CHIP_FILTERS = ["hardware", "framework", "precision"];
-const STATISTICS = ["median", "mean", "p75", "p90", "p95", "p99", "p99.9"];
+const STATISTICS = ["median", ...data.statistics.filter((name) => name !== "median")];
+const SINGLE_METRICS = data.metricTable.filter((each) => !each.statistic);
+const DISTRIBUTIONS = [...new Map(data.metricTable.map((each) => [each.quantity, each])).values()].filter(
+  (each) => each.statistic,
+);
 const MOST_CURVES = 10; // more than the palette has cannot be told apart
 const metricPlaces = new Map(data.metrics.map((name, place) => [name, place]));
 const points = data.points.map((point) => Object.assign(point, data.contexts[point.context]));
@@ -121,11 +125,15 @@ function scoresOf(point) {
   const stack = keyBy(SERIES_FIELDS.filter((field) => !["workload", "load", "rig"].includes(field)));
   const related = data.scores.filter((score) => stack(score) === stack(point));
   const distance = (score) =>
-    1000 * (score.layout !== point.layout) +
-    100 * (score.workload !== point.workload) +
+    (score.layout === point.layout ? 0 : 1000) +
+    (score.workload === point.workload ? 0 : 100) +
     Math.abs(Math.log(score.conc / point.conc));
   return groups(related, keyBy(["task"])).map((scores) => scores.sort((a, b) => distance(a) - distance(b))[0]);
 }
 
-const scoreText = (score) => `${score.task} ${score.percent.split(" ±")[0]}${score.gate === "failed" ? " failed" : ""}`;
+function scoreText({ task, score, gate }) {
+  const percent = score === null ? "no score" : `${FORMATS[1].format(score * 100)}%`;
+  return `${task} ${percent}${gate === "failed" ? " failed" : ""}`;
+}
+
 const scoresText = (point) => (isProjected(point) ? "" : scoresOf(point).map(scoreText).join(", "));

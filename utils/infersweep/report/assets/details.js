@@ -1,12 +1,10 @@
 // The panel that a point opens.
 
-const LATENCY_ROWS = [
-  ["intvty", "tok/s per user", 1],
-  ["ttft", "TTFT ms", 1000],
-  ["tpot", "TPOT ms", 1000],
-  ["itl", "ITL ms", 1000],
-  ["e2el", "End-to-end s", 1],
-];
+const LATENCY_ROWS = DISTRIBUTIONS.map(({ quantity, group, label, unit, scale }) => [
+  quantity,
+  group === "interactivity" ? unit : `${label} ${unit}`,
+  scale,
+]);
 const VERDICTS = {
   valid: ["good", "It passed every check on requests, lengths, caches and the client."],
   unchecked: ["", "The row comes from another harness, and carries no verdict."],
@@ -33,8 +31,7 @@ function mainFigures(point) {
   return factList([
     ["Throughput", withUnit(point.tput, `tok/s per GPU${estimate}`)],
     ["Output alone", withUnit(point.outputTput, "tok/s per GPU")],
-    ["Power", withUnit(metric(point, "avg_power_w"), "W per GPU")],
-    ["Energy", withUnit(metric(point, "joules_per_output_token"), "J per output token")],
+    ...SINGLE_METRICS.map(({ name, label, unit, scale }) => [label, withUnit(metric(point, name) * scale, unit)]),
     ["Cost", cost(point) && `$${figure(cost(point))} per million ${tokensText()}s`],
     ["Requests", point.requests],
   ]);

@@ -31,10 +31,11 @@ function notesText(view) {
 let laterDrawing;
 
 /** The headline comes first, and the rest one at a time, so that a large report answers at once. */
-function drawInTurn([next, ...rest]) {
+function drawInTurn(drawings) {
+  const [next, ...rest] = drawings;
   clearTimeout(laterDrawing);
   next();
-  document.body.dataset.drawn = !rest.length;
+  document.body.dataset.drawn = String(!rest.length);
   if (rest.length) laterDrawing = setTimeout(() => drawInTurn(rest));
 }
 
@@ -74,5 +75,5 @@ if (points.length) {
   matchMedia("(prefers-color-scheme: dark)").onchange = () => update();
   update(firstChoice());
 } else {
-  document.body.dataset.drawn = true;
+  document.body.dataset.drawn = "true";
 }

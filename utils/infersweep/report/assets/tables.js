@@ -74,7 +74,7 @@ function showTrends(view) {
   const trends = data.trends
     .filter(([[first]]) => isChosen(points[first]))
     .map((runs) => runs.map(([place, change, isStep]) => ({ point: points[place], change, isStep })))
-    .sort((a, b) => (b.length > 2) - (a.length > 2) || largestStep(b) - largestStep(a));
+    .sort((a, b) => Number(b.length > 2) - Number(a.length > 2) || largestStep(b) - largestStep(a));
   byId("over-time").hidden = !trends.length;
   if (!trends.length) return;
   const label = ([{ point }, ...later]) =>
@@ -102,6 +102,9 @@ function columnsOf(view) {
     numeric("tok/s/user", interactivity),
     numeric("TTFT ms", AXES.ttft.value),
     numeric("End-to-end s", AXES.e2el.value),
+    ...SINGLE_METRICS.filter((each) => each.heading && each.group !== "power").map(({ name, heading, scale }) =>
+      numeric(heading, (point) => metric(point, name) * scale),
+    ),
     numeric("J/token", energy),
     numeric("$/M tokens", cost),
     worded("Config", (point) => (configs ? configOf(point) : "")),
@@ -130,7 +133,7 @@ function showPoints(view) {
   const order = (a, b) => (listing.descending ? -1 : 1) * (by.numeric ? a - b : naturalOrder(a, b));
   const sorted = view.shown
     .map((point) => [by.value(point), point])
-    .sort(([a], [b]) => !a - !b || order(a, b))
+    .sort(([a], [b]) => Number(!a) - Number(!b) || order(a, b))
     .map(([, point]) => point);
   const row = (point) => {
     const [name, ...others] = columns.map((column) => column.text(point));

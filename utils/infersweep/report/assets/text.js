@@ -1,5 +1,6 @@
 // Elements and numbers. Text reaches the page only as text nodes, so nothing in a result can become markup.
 
+/** @type {(id: string) => any} */
 const byId = (id) => document.getElementById(id);
 
 function element(tag, properties = {}, ...children) {

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from infersweep.tune.search.budget import Stop, StopReason
-from infersweep.tune.search.lab import Lab
+from infersweep.tune.search.scheduler import TrialScheduler
 from infersweep.tune.search.space import Setting
-from infersweep.tune.search.trials import Order, Stage, Trial, TrialResult
+from infersweep.tune.search.trials import Stage, Trial, TrialResult, TrialSpec
 
 _HEADROOM = 1.2
 _MOST_RESIZINGS = 3
@@ -39,27 +39,27 @@ def waves_for(window_s: float, trial: Trial) -> int:
     return waves if duration_s >= window_s else math.ceil(waves * _HEADROOM * window_s / duration_s)
 
 
-def measure_anew(lab: Lab, stage: Stage, order: Order) -> Trial:
+def measure_anew(scheduler: TrialScheduler, stage: Stage, order: TrialSpec) -> Trial:
     """A run without which the session cannot go on. If it failed before a resume, it is tried again."""
-    while (earlier := lab.journal.find(order)) and earlier.measured.failure:
+    while (earlier := scheduler.journal.find(order)) and earlier.measured.failure:
         order = replace(order, series=f"{order.series}, again")
-    trial = lab.measure(stage, order)
+    trial = scheduler.measure(stage, order)
     if failure := trial.measured.failure:
         reason = StopReason.ERROR_RATE if trial.metrics.get("error_rate") else StopReason.BASELINE_FAILED
         raise Stop(reason, f"trial {trial.number}: {failure}")
     return trial
 
 
-def _capacity(lab: Lab, setting: Setting) -> Setting:
+def _capacity(scheduler: TrialScheduler, setting: Setting) -> Setting:
     """The rung of the ladder on which the baseline does best inside the SLOs, so that a gain is not just more load."""
-    task, goal, ladder = lab.task, lab.goal, lab.task.workload.ladder
+    task, goal, ladder = scheduler.task, scheduler.goal, scheduler.task.workload.ladder
     if len(ladder) == 1 or task.unconstrained:
         return setting | {"conc": str(ladder[-1])} if task.workload.conc_sweep_concs else setting
     passed: list[Trial] = []
     for done, conc in enumerate(ladder, start=1):
-        order = Order(setting | {"conc": str(conc)}, task.search.min_waves, quality=bool(task.search.quality))
-        trial = lab.measure(Stage.CAPACITY, order) if passed else measure_anew(lab, Stage.CAPACITY, order)
-        lab.progress(Stage.CAPACITY, done, len(ladder), trial)
+        order = TrialSpec(setting | {"conc": str(conc)}, task.search.min_waves, quality=bool(task.search.quality))
+        trial = scheduler.measure(Stage.CAPACITY, order) if passed else measure_anew(scheduler, Stage.CAPACITY, order)
+        scheduler.progress(Stage.CAPACITY, done, len(ladder), trial)
         if not trial.measured.failure and not goal.breaches(trial.metrics):
             passed.append(trial)
         elif passed:
@@ -68,30 +68,30 @@ def _capacity(lab: Lab, setting: Setting) -> Setting:
     return best.setting if best else setting | {"conc": str(ladder[0])}
 
 
-def _first_run(lab: Lab, setting: Setting, planned: int) -> Trial:
+def _first_run(scheduler: TrialScheduler, setting: Setting, planned: int) -> Trial:
     """A window that came out short stays in the journal, and is run again with more requests."""
-    search = lab.task.search
-    order = Order(setting, search.min_waves, quality=bool(search.quality))
+    search = scheduler.task.search
+    order = TrialSpec(setting, search.min_waves, quality=bool(search.quality))
     for _ in range(_MOST_RESIZINGS):
-        trial = measure_anew(lab, Stage.BASELINE, order)
+        trial = measure_anew(scheduler, Stage.BASELINE, order)
         if (waves := waves_for(search.window_s, trial)) == order.waves:
             break
-        lab.progress(Stage.BASELINE, 0, planned, trial)
+        scheduler.progress(Stage.BASELINE, 0, planned, trial)
         order = replace(order, waves=waves)
     return trial
 
 
-def establish_baseline(lab: Lab, setting: Setting, original: TrialResult | None = None) -> Baseline:
+def establish_baseline(scheduler: TrialScheduler, setting: Setting, original: TrialResult | None = None) -> Baseline:
     """`original` is the model before quantisation: losses of quality count from there, so that they cannot add up."""
-    planned = 1 if lab.task.unconstrained else 2
-    runs = [first := _first_run(lab, _capacity(lab, setting), planned)]
-    lab.progress(Stage.BASELINE, 1, planned, first)
+    planned = 1 if scheduler.task.unconstrained else 2
+    runs = [first := _first_run(scheduler, _capacity(scheduler, setting), planned)]
+    scheduler.progress(Stage.BASELINE, 1, planned, first)
     if planned > 1:
-        runs.append(measure_anew(lab, Stage.BASELINE, Order(first.setting, first.order.waves, repeat=1)))
-        lab.progress(Stage.BASELINE, 2, planned, runs[1])
-        if wrong := lab.goal.wrong_output(runs[1].measured, first.measured):
+        runs.append(measure_anew(scheduler, Stage.BASELINE, TrialSpec(first.setting, first.order.waves, repeat=1)))
+        scheduler.progress(Stage.BASELINE, 2, planned, runs[1])
+        if wrong := scheduler.goal.wrong_output(runs[1].measured, first.measured):
             raise Stop(StopReason.WRONG_OUTPUT, f"the baseline does not repeat its own greedy output: {wrong}")
-    limit = lab.task.slo.get("error_rate", 1)
+    limit = scheduler.task.slo.get("error_rate", 1)
     if (error_rate := max(run.metrics.get("error_rate", 0) for run in runs)) > limit:
         raise Stop(StopReason.ERROR_RATE, f"{error_rate:.1%} of the baseline's requests failed, over {limit:.1%}")
     return Baseline(tuple(runs), replace(first.measured, quality=(original or first.measured).quality))

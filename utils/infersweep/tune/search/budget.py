@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from infersweep.tune.search.repeats import LEAST_REPEATS
-from infersweep.tune.search.trials import Trial
+from infersweep.tune.search.trials import LEAST_REPEATS, Trial
 from infersweep.tune.task import TuneTask
 
 _HOUR_S = 3600

@@ -8,19 +8,19 @@ from statistics import fmean, median, stdev
 
 from infersweep.core.stored import digest
 from infersweep.results.significance import Noise, change_of, log_ratio, repeat_noise
+from infersweep.tune.search.acquisition import UNKNOWN_NOISE, Finalist
 from infersweep.tune.search.baseline import Baseline, waves_for
-from infersweep.tune.search.budget import COST_MARGIN, Stop, time_left
-from infersweep.tune.search.explore import Search
+from infersweep.tune.search.budget import COST_MARGIN, Stop, StopReason, time_left
+from infersweep.tune.search.critic import Critic, Review
+from infersweep.tune.search.explore import Explorer
 from infersweep.tune.search.goal import THROUGHPUTS, Goal, merit, percent
-from infersweep.tune.search.lab import Lab
-from infersweep.tune.search.outlook import UNKNOWN_NOISE, Finalist
-from infersweep.tune.search.repeats import LEAST_REPEATS, drift_in, repeats_in
+from infersweep.tune.search.scheduler import TrialScheduler
 from infersweep.tune.search.space import Setting
-from infersweep.tune.search.trials import Stage, Trial
+from infersweep.tune.search.trials import LEAST_REPEATS, Stage, Trial, drift_in, repeats_in
 
 _MOST_FINALISTS = 3
 _SAFE_CHANCE = 0.9
-_SEARCH_FREEDOM = 4  # what the search's other runs are worth in knowing the noise
+_SEARCH_DOF = 4  # what the search's other runs are worth in knowing the noise
 
 
 class Status(StrEnum):
@@ -85,7 +85,7 @@ def _gain(goal: Goal, contest: Contest, noise: float, trials: Sequence[Trial]) -
     own = repeat_noise(before, after) or Noise(max(noise, UNKNOWN_NOISE) ** 2)
     whole = repeat_noise(*(merits(runs) for runs in repeats if runs[0].setting in sides)) or own
     if len(before) == 1:
-        whole = Noise(max(whole.variance, own.variance), whole.freedom + _SEARCH_FREEDOM)
+        whole = Noise(max(whole.variance, own.variance), whole.dof + _SEARCH_DOF)
     changes = (change_of(log_ratio(before, after), each, 2 / len(before)) for each in (own, whole))
     change = min(changes, key=lambda each: each.low)
     return Gain(percent(math.log(median(after) / median(before))), 100 * change.low, 100 * change.high)
@@ -107,8 +107,8 @@ def _regression(goal: Goal, contest: Contest) -> str | None:
 
 
 class Confirmation:
-    def __init__(self, lab: Lab, baseline: Baseline, search: Search) -> None:
-        self._lab, self._goal, self._baseline, self._search = lab, lab.goal, baseline, search
+    def __init__(self, scheduler: TrialScheduler, baseline: Baseline, search: Explorer) -> None:
+        self._scheduler, self._goal, self._baseline, self._search = scheduler, scheduler.goal, baseline, search
         self._order = search.order
         self.contests: list[Contest] = []
 
@@ -124,29 +124,29 @@ class Confirmation:
         return self._retain()
 
     def _next_finalist(self) -> Finalist | None:
-        if self.contests and self._lab.unaffordable(2 * self._lab.task.repetitions):
+        if self.contests and self._scheduler.unaffordable(2 * self._scheduler.task.repetitions):
             return None
         tried = [contest.candidate for contest in self.contests]
-        finalists = [each for each in self._search.outlook().finalists() if each.setting not in tried]
+        finalists = [each for each in self._search.acquisition().finalists() if each.setting not in tried]
         # After a finalist has broken a gate, few tries are left, so a safe one goes before a fast one.
         safe = [each for each in finalists if each.chance > _SAFE_CHANCE] if tried else []
         return next(iter(safe + finalists), None)
 
     def _repeats(self, finalist: Finalist) -> int:
         """Fixed before the first run: stopping when the result looks good would find luck too."""
-        least = self._lab.task.repetitions
+        least = self._scheduler.task.repetitions
         wanted = range(finalist.repeats(self._goal), max(least, 2), -1)
-        return next((repeats for repeats in wanted if not self._lab.unaffordable(2 * repeats)), least)
+        return next((repeats for repeats in wanted if not self._scheduler.unaffordable(2 * repeats)), least)
 
     def _waves(self, finalist: Finalist, repeats: int) -> int:
         """Both sides get the same requests: enough for the faster to fill its window, as far as the time allows."""
-        least, task = self._baseline.waves, self._lab.task
-        if not (screened := self._lab.journal.find(self._order(finalist.setting, 0))):
+        least, task = self._baseline.waves, self._scheduler.task
+        if not (screened := self._scheduler.journal.find(self._order(finalist.setting, 0))):
             return least
         pair = [self._baseline.runs[0], screened]
         round_s = COST_MARGIN * sum(trial.measured.seconds for trial in pair)
         wave_s = COST_MARGIN * sum(trial.metrics["duration_s"] for trial in pair) / least
-        spare_s = time_left(task, self._lab.seen)[0] / repeats - round_s
+        spare_s = time_left(task, self._scheduler.seen)[0] / repeats - round_s
         return max(least, min(waves_for(task.search.window_s, screened), least + math.floor(spare_s / wave_s)))
 
     def _contest(self, finalist: Finalist) -> Contest:
@@ -162,13 +162,13 @@ class Confirmation:
 
     def _needs_more_runs(self, contest: Contest, finalist: Finalist) -> bool:
         """One run a side is a shortcut. It is given up after drift, and where the noise is more than was reckoned."""
-        lab, more = self._lab, 2 * (LEAST_REPEATS - 1)
+        scheduler, more = self._scheduler, 2 * (LEAST_REPEATS - 1)
         if contest.baseline_runs[0].measured.failure:
             return False
-        contest.drift, stop = drift_in(lab.seen, self._goal.metric), lab.unaffordable(more)
+        contest.drift, stop = drift_in(scheduler.seen, self._goal.metric), scheduler.unaffordable(more)
         if contest.drift and stop:
             raise Stop(stop.reason, f"it takes {more} more trials to tell a gain from drift, and {stop.detail}")
-        return not stop and (bool(contest.drift) or _gain(self._goal, contest, finalist.noise, lab.seen).low <= 0)
+        return not stop and (bool(contest.drift) or _gain(self._goal, contest, finalist.noise, scheduler.seen).low <= 0)
 
     def _alternate(self, contest: Contest, finalist: Finalist, repeats: int, waves: int) -> None:
         """Until each side has so many runs, or the candidate breaks a gate."""
@@ -177,10 +177,10 @@ class Confirmation:
         for repeat in range(len(contest.baseline_runs), repeats):
             for setting, runs in reversed(sides) if repeat % 2 else sides:
                 order = replace(self._order(setting, repeat), series=series, waves=waves)
-                runs.append(self._lab.measure(Stage.CONFIRM, order))
+                runs.append(self._scheduler.measure(Stage.CONFIRM, order))
                 done = len(contest.baseline_runs) + len(contest.candidate_runs)
-                self._lab.progress(Stage.CONFIRM, done, 2 * repeats, runs[-1])
-                contest.barred = self._fault_of(finalist.setting, self._lab.seen)
+                self._scheduler.progress(Stage.CONFIRM, done, 2 * repeats, runs[-1])
+                contest.barred = self._fault_of(finalist.setting, self._scheduler.seen)
                 if contest.barred:
                     return
 
@@ -189,8 +189,8 @@ class Confirmation:
         if broken := next((run for run in contest.baseline_runs if goal.defect(run.measured, reference)), None):
             contest.unproven = f"the baseline failed in trial {broken.number}, so there is nothing to compare with"
             return
-        contest.gain = gain = _gain(goal, contest, finalist.noise, self._lab.seen)
-        contest.barred = self._fault_of(finalist.setting, self._lab.journal.trials)
+        contest.gain = gain = _gain(goal, contest, finalist.noise, self._scheduler.seen)
+        contest.barred = self._fault_of(finalist.setting, self._scheduler.journal.trials)
         contest.unproven = self._too_noisy(contest.candidate_runs)
         if self._baseline_breach():
             return  # meeting the SLOs is the gain
@@ -206,14 +206,14 @@ class Confirmation:
         return Verdict(Status.CONFIRMED, reason, self._baseline.setting | setting, self.contests)
 
     def _retain(self) -> Verdict:
-        least = self._lab.task.repetitions
+        least = self._scheduler.task.repetitions
         runs = max((contest.baseline_runs for contest in self.contests), key=len, default=[])
         if len(runs) < least and not self._baseline_fault():
             self.contests.append(Contest(None))
             runs = self.contests[-1].baseline_runs
             for repeat in range(least):
-                runs.append(self._lab.measure(Stage.CONFIRM, replace(self._order({}, repeat), series="confirm")))
-                self._lab.progress(Stage.CONFIRM, repeat + 1, least, runs[-1])
+                runs.append(self._scheduler.measure(Stage.CONFIRM, replace(self._order({}, repeat), series="confirm")))
+                self._scheduler.progress(Stage.CONFIRM, repeat + 1, least, runs[-1])
         tried = [contest.barred or contest.unproven for contest in self.contests if contest.candidate]
         why = (
             f"the last finalist was not confirmed: {tried[-1]}" if tried else "no candidate was better inside the gates"
@@ -223,14 +223,14 @@ class Confirmation:
         return Verdict(Status.RETAIN, why, self._baseline.setting, self.contests)
 
     def _too_noisy(self, runs: Sequence[Trial]) -> str | None:
-        spread, limit = cv_pct(values_of(runs, self._goal.metric)), self._lab.task.search.max_cv_pct
+        spread, limit = cv_pct(values_of(runs, self._goal.metric)), self._scheduler.task.search.max_cv_pct
         return f"its repeats vary by {spread:.1f}%, over the limit of {limit:g}%" if spread > limit else None
 
     def _baseline_fault(self) -> str | None:
-        return self._fault_of({}, self._lab.journal.trials)
+        return self._fault_of({}, self._scheduler.journal.trials)
 
     def _baseline_breach(self) -> str | None:
-        runs = (trial for trial in self._runs_of({}, self._lab.journal.trials) if not trial.measured.failure)
+        runs = (trial for trial in self._runs_of({}, self._scheduler.journal.trials) if not trial.measured.failure)
         return next((breach for trial in runs for breach in self._goal.breaches(trial.metrics)), None)
 
     def _fault_of(self, setting: Setting, trials: Sequence[Trial]) -> str | None:
@@ -246,3 +246,36 @@ class Confirmation:
             excused = trial.void or (trial.measured.failure and trial.number < self._baseline.runs[-1].number)
             if trial.setting == self._baseline.setting | setting and trial.stage is not Stage.PROFILE and not excused:
                 yield trial
+
+
+_STOP_AT_ONCE = (StopReason.REPEATED_OOM, StopReason.HARDWARE_ANOMALY)
+
+
+@dataclass(frozen=True)
+class SearchOutcome:
+    stop: Stop
+    verdict: Verdict
+    reviews: Sequence[Review] = ()
+    finalists: Sequence[Finalist] = ()
+
+    @classmethod
+    def halted(cls, stop: Stop, reviews: Sequence[Review] = ()) -> "SearchOutcome":
+        return cls(stop, Verdict(Status.INSUFFICIENT, stop.detail), reviews)
+
+
+def search_and_confirm(
+    scheduler: TrialScheduler, baseline: Baseline, critic: Critic, bundles: Sequence[Setting] = ()
+) -> SearchOutcome:
+    search = Explorer(scheduler, baseline, critic, bundles)
+    stop = search.run()
+    stop = scheduler.take_alarm() or stop
+    if stop.reason in _STOP_AT_ONCE:
+        return SearchOutcome.halted(stop, search.reviews)
+    finalists = search.acquisition().finalists()
+    confirmation = Confirmation(scheduler, baseline, search)
+    try:
+        verdict = confirmation.run()
+    except Stop as cut:
+        reason = f"the confirmation was cut short: {cut.detail}"
+        stop, verdict = cut, Verdict(Status.INSUFFICIENT, reason, contests=confirmation.contests)
+    return SearchOutcome(stop, verdict, search.reviews, finalists)

@@ -3,20 +3,17 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
-from operator import eq
+from itertools import zip_longest
 from statistics import fmean
 
+from infersweep.core.metrics import BY_COLUMN, Slo
 from infersweep.tune.search.trials import TrialResult
 from infersweep.tune.task import TuneTask
 
-THROUGHPUTS = ("tput_per_gpu", "output_tput_per_gpu", "goodput_per_gpu")
-LATENCIES = tuple(
-    f"{statistic}_{quantity}_ms"
-    for quantity in ("ttft", "tpot", "itl", "e2el")
-    for statistic in ("mean", "median", "p75", "p90", "p95", "p99")
+THROUGHPUTS, LATENCIES, ENERGIES = (
+    tuple(name for name, metric in BY_COLUMN.items() if metric.group == group)
+    for group in ("throughput", "latency", "power")
 )
-ENERGIES = ("avg_power_w", "joules_per_output_token")
 _GUARDED_LATENCIES = ("mean_ttft_ms", "mean_tpot_ms")
 _SMALLEST = 1e-9  # goodput can be 0, which has no logarithm
 
@@ -24,7 +21,7 @@ _SMALLEST = 1e-9  # goodput can be 0, which has no logarithm
 def merit(metric: str, value: float) -> float:
     """A value on the scale where more is better and a difference is a relative change."""
     logarithm = math.log(max(value, _SMALLEST))
-    return logarithm if metric in THROUGHPUTS else -logarithm
+    return logarithm if BY_COLUMN[metric].higher_is_better else -logarithm
 
 
 def percent(gain: float) -> float:
@@ -43,7 +40,7 @@ def agreement(answers: Sequence[str], reference: Sequence[str]) -> float:
 
 
 def _shared_start(ours: str, theirs: str) -> float:
-    same = sum(1 for _ in takewhile(bool, map(eq, ours, theirs)))
+    same = next((place for place, (a, b) in enumerate(zip_longest(ours, theirs)) if a != b), 0)
     return 1 if ours == theirs else same / max(len(ours), len(theirs))
 
 
@@ -69,7 +66,7 @@ class Goal:
         for metric, limit in self.task.slo.items():
             if (value := metrics.get(metric)) is None:
                 found.append(f"{metric} was not measured")
-            elif value < limit if metric in THROUGHPUTS else value > limit:
+            elif not Slo(BY_COLUMN[metric], limit).is_met(value):
                 found.append(f"{metric} {value:.4g} is {'under' if value < limit else 'over'} the SLO of {limit:g}")
         return found
 

@@ -1,6 +1,8 @@
-"""A trial is one boot and one measured window. The journal keeps every finished one."""
+"""Trials, each one boot and one measured window: their journal, and what their repeats show of the noise."""
 
 from bisect import insort
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Protocol
 from infersweep.core import stored
 from infersweep.core.errors import InputError, NewerFormatError
 from infersweep.core.result import Reason
-from infersweep.tune.search.space import Setting
+from infersweep.tune.search.space import Setting, identity, spell
 
 SEARCH, PROFILE = "search", "profile"  # series
 
@@ -25,7 +27,7 @@ class Stage(StrEnum):
 
 
 @dataclass(frozen=True)
-class Order:
+class TrialSpec:
     """What to measure. Equal orders are the same trial, which is never run twice."""
 
     setting: Setting
@@ -59,7 +61,7 @@ class TrialResult:
 class Trial:
     number: int  # from 1
     stage: Stage
-    order: Order
+    order: TrialSpec
     measured: TrialResult
     void: bool = False  # the budget ran out under it
 
@@ -76,12 +78,12 @@ class Trial:
         return trial_name(self.number, self.order)
 
 
-def trial_name(number: int, order: Order) -> str:
+def trial_name(number: int, order: TrialSpec) -> str:
     return f"{number:03d}-{order.key}"
 
 
-class Runner(Protocol):
-    def __call__(self, order: Order, name: str, timeout_s: float) -> TrialResult:
+class TrialExecutor(Protocol):
+    def __call__(self, order: TrialSpec, name: str, timeout_s: float) -> TrialResult:
         """Boot, measure and stop. What goes wrong with the engine is the measurement's `failure`."""
 
 
@@ -106,7 +108,7 @@ class Journal:
         numbers = {trial.number for trial in self.trials}
         return sorted(set(range(1, max(finished, *numbers, 0) + 1)) - numbers)
 
-    def number_for(self, order: Order) -> int:
+    def number_for(self, order: TrialSpec) -> int:
         """A trial whose record was lost takes its place again, and so its folder, which may hold its result."""
         for number in self.lost():
             names = [path.name for path in self._folder.glob(f"{number:03d}-*")] if self._folder else []
@@ -114,7 +116,7 @@ class Journal:
                 return number
         return self.trials[-1].number + 1 if self.trials else 1
 
-    def find(self, order: Order) -> Trial | None:
+    def find(self, order: TrialSpec) -> Trial | None:
         return self._by_key.get(order.key)
 
     def append(self, trial: Trial) -> None:
@@ -126,3 +128,31 @@ class Journal:
         insort(self.trials, trial, key=lambda each: each.number)
         if not trial.void:
             self._by_key[trial.order.key] = trial
+
+
+LEAST_REPEATS = 3  # a side, for a confirmation that shows its own noise
+_DRIFT = 0.1  # between two runs of one setting; over three times what the usual noise gives
+_COMPARABLE = (Stage.BASELINE, Stage.SCREEN, Stage.COMBINE, Stage.CONFIRM)
+
+
+def repeats_in(trials: Sequence[Trial], metric: str, *, by_series: bool = False) -> list[list[Trial]]:
+    """The sound runs of each setting, less the baseline's windows that came out short."""
+    sound = [each for each in trials if metric in each.metrics and not each.measured.failure]
+    waves = max((each.order.waves for each in sound if each.stage is Stage.BASELINE), default=0)
+    groups = defaultdict(list)
+    for trial in sound:
+        if trial.stage in _COMPARABLE and trial.order.waves >= waves:
+            groups[identity(trial.setting), by_series and trial.order.series].append(trial)
+    return list(groups.values())
+
+
+def drift_in(trials: Sequence[Trial], metric: str) -> str | None:
+    """Two runs of one setting that show that the machine changed, so that no two single runs compare."""
+    for runs in repeats_in(trials, metric):
+        ranked = sorted(runs, key=lambda run: run.metrics[metric])
+        if ranked[-1].metrics[metric] > (1 + _DRIFT) * ranked[0].metrics[metric]:
+            ends = (
+                f"{run.metrics[metric]:.4g} in trial {run.number}" for run in runs if run in (ranked[0], ranked[-1])
+            )
+            return f"the machine drifted: {spell(runs[0].setting)} measured {' and '.join(ends)}"
+    return None

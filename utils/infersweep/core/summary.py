@@ -1,0 +1,327 @@
+"""A summary is one point as every reader sees it: the report, `compare`, history, the projector and the tuner.
+
+It is made from stored results (`results/summaries.py`), or read from a row or a CSV (`formats/`).
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from infersweep.core.errors import Fault, InputError, NewerFormatError
+from infersweep.core.job import PlannedPoint
+from infersweep.core.load import Load, LoadSettings
+from infersweep.core.messages import count
+from infersweep.core.point import Topology
+from infersweep.core.point_key import UNKNOWN_WORKLOAD, PointKey, folded
+from infersweep.core.result import Environment, Reason, Repeats, RequestCounts, Result
+
+TYPICAL = "typical"  # as a statistic: the median, else the mean
+MEAN_LENGTH_SHARE = (1 + LoadSettings.range_ratio) / 2  # of a nominal length
+LEAST_FIGURE, MOST_FIGURE = 1e-15, 1e15
+_TIME_OF_ADDING = re.compile(r".*\.\d{6}Z")  # what histories of the first release hold for a row without a date
+
+MISSING = "missing"  # the reason's code of a point without a result
+# An incomplete point has a valid repeat, but not all that were planned.
+ShortfallKind = Literal["missing", "invalid", "incomplete"]
+Conditions = Mapping[str, float | str]
+
+
+@dataclass(frozen=True, slots=True)
+class ChangelogNote:
+    """What a changelog entry that asked for a measurement says."""
+
+    description: str
+    link: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.description} ({self.link})" if self.link else self.description
+
+
+@dataclass(slots=True)
+class Provenance:
+    """Where a summary comes from. What its source does not tell is empty."""
+
+    origin: str  # the file and the row that were read
+    checkpoint: str = ""
+    model_prefix: str = ""  # this and the next as they were stated, where the key has them in one spelling
+    spec_decoding: str = ""
+    runner: str = ""
+    image: str = ""
+    router: str = ""
+    config_key: str = ""
+    fingerprint: str = ""
+    recipe_fingerprint: str = ""
+    command: str = ""
+    environment: Environment | None = None
+    device: str = ""  # by `device_name`
+    method_version: float | None = None
+    host: str = ""
+    shared_host: bool = False
+    finished_at: str = ""  # this and the next as they were stored
+    recorded_at: str = ""  # the date that a history gave a row without one
+    changelog: tuple[ChangelogNote, ...] = ()
+    copy_of: str = ""  # the hash of the row that a CSV's line is an unedited copy of
+
+
+@dataclass(frozen=True)
+class ProjectionBasis:
+    """What a projected point rests on."""
+
+    step: str = ""  # the kind of step from the anchors
+    anchors: tuple[str, ...] = ()
+    extrapolates: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    kv_fits: bool | None = None
+    intervals: Mapping[str, list[float | None]] = field(default_factory=dict)  # the two ends, by metric
+
+
+@dataclass(slots=True)
+class Summary:
+    key: PointKey
+    topology: Topology
+    isl: int  # 0 where the workload has no fixed lengths
+    osl: int
+    load: Load
+    provenance: Provenance
+    date: str = ""  # ISO 8601, UTC
+    metrics: dict[str, float] = field(default_factory=dict)  # of the table, and of the median repeat
+    repeats: dict[str, list[float]] = field(default_factory=dict)  # a metric's value in each valid repeat
+    output_gpus: int = 0  # the GPUs that `output_tput_per_gpu` divides by; 0 for all
+    requests: RequestCounts | None = None
+    ttft_samples: int | None = None
+    # Its status:
+    checked: bool = False  # by our rules of validity. A row of another harness was not, which is less than valid
+    reasons: tuple[Reason, ...] = ()  # why it is invalid
+    warnings: tuple[Reason, ...] = ()
+    projection: ProjectionBasis | None = None  # None for a measurement
+    power_problem: str = ""  # why its power figures were left out
+    # What means nothing to us, as text:
+    settings: dict[str, str] = field(default_factory=dict)  # the fields that two rows of one key may differ in
+    extra: dict[str, str] = field(default_factory=dict)  # a CSV's other columns
+    # The results behind it, or else the row that it was read from, which is kept only to be written out again.
+    source: Repeats | dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def valid(self) -> bool:
+        return not self.reasons
+
+    @property
+    def projected(self) -> bool:
+        return self.projection is not None
+
+    @property
+    def measured(self) -> bool:
+        """Whether it belongs on a frontier, in a comparison or in a trend."""
+        return self.valid and not self.projected
+
+    @property
+    def verdict(self) -> Literal["valid", "unchecked", "invalid", "projected"]:
+        if self.reasons:
+            return "invalid"
+        if self.projected:
+            return "projected"
+        return "valid" if self.checked else "unchecked"
+
+    @property
+    def day(self) -> str:
+        return self.date[:10]
+
+    @property
+    def date_is_of_adding(self) -> bool:
+        return self.date == self.provenance.recorded_at and bool(_TIME_OF_ADDING.fullmatch(self.date))
+
+    @property
+    def rig(self) -> Conditions:
+        """The device and the method, where they are known."""
+        rig = {"device": self.provenance.device, "method_version": self.provenance.method_version}
+        return {name: value for name, value in rig.items() if isinstance(value, str | float) and value}
+
+    @property
+    def conditions(self) -> Conditions:
+        """What is known of the load's shape and the rig. Summaries that differ in one of them never compare."""
+        return {**self.load.shape, **self.rig}
+
+    @property
+    def variant(self) -> tuple[tuple[str, str], ...]:
+        """The details, by name, that may tell apart two points with the same key."""
+        of = self.provenance
+        details = {"config": of.config_key, "runner": folded(of.runner), "checkpoint": folded(of.checkpoint)}
+        details["router"] = of.router
+        return tuple(sorted((name, text) for name, text in (self.settings | details).items() if text))
+
+    def details(self, names: Iterable[str]) -> tuple[str, ...]:
+        variant = dict(self.variant)
+        return tuple(variant.get(name, "") for name in names)
+
+    def values(self, metric: str) -> list[float]:
+        """The metric in each valid repeat; without repeats, its one value."""
+        return self.repeats.get(metric) or ([self.metrics[metric]] if metric in self.metrics else [])
+
+    def statistic(self, quantity: str, statistic: str = TYPICAL) -> float | None:
+        """A latency, or `intvty`."""
+        if statistic != TYPICAL:
+            return self.metrics.get(f"{statistic}_{quantity}")
+        return self.metrics.get(f"median_{quantity}") or self.metrics.get(f"mean_{quantity}")
+
+    @property
+    def estimated_tput_per_gpu(self) -> float | None:
+        """For a row that publishes latencies alone, the throughput that they imply in a closed loop."""
+        if "tput_per_gpu" in self.metrics or not (self.isl and self.osl and self.valid):
+            return None
+        ttft, tpot = (self.metrics.get(f"mean_{name}") or self.statistic(name) for name in ("ttft", "tpot"))
+        if not (ttft and tpot):
+            return None
+        return closed_loop_tput(self.key.conc, self.isl, self.osl, ttft, tpot) / self.key.gpus
+
+    @property
+    def throughput(self) -> float | None:
+        """Tokens a second and GPU: as published, else as estimated."""
+        return self.metrics.get("tput_per_gpu") or self.estimated_tput_per_gpu
+
+    @property
+    def output_throughput(self) -> float | None:
+        """Output tokens a second over all GPUs, which is comparable across layouts."""
+        if published := self.metrics.get("output_tput_per_gpu"):
+            return published * self.output_gpus / self.key.gpus if self.output_gpus else published
+        total = self.throughput
+        return total * self.osl / (self.isl + self.osl) if total and self.osl else None
+
+    def cost_per_million(self, gpu_hour_prices: Mapping[str, float]) -> float | None:
+        """The cost of a million tokens, given prices by hardware."""
+        price = gpu_hour_prices.get(self.key.hardware)
+        return price / (self.throughput * 3600) * 1e6 if price and self.throughput else None
+
+
+def closed_loop_tput(conc: float, isl: float, osl: float, ttft_s: float, tpot_s: float) -> float:
+    """Input plus output tokens a second of a whole deployment, as its latencies imply. The lengths are nominal."""
+    request_s = ttft_s + max(MEAN_LENGTH_SHARE * osl - 1, 0) * tpot_s
+    return conc * MEAN_LENGTH_SHARE * (isl + osl) / request_s
+
+
+def impossible_figure(metrics: Mapping[str, float]) -> tuple[Reason, ...]:
+    """Names the first figure that no measurement can give, if there is one."""
+    for name, value in metrics.items():
+        if not LEAST_FIGURE < value < MOST_FIGURE:
+            return (Reason("impossible_figure", f"{name} is {value:g}"),)
+    return ()
+
+
+def differing(one: Conditions, other: Conditions) -> list[str]:
+    """The conditions that both know, and that are not equal."""
+    return [name for name, value in one.items() if other.get(name, value) != value]
+
+
+@dataclass(frozen=True)
+class EvalScore:
+    key: PointKey
+    task: str
+    score: float | None  # a fraction
+    standard_error: float | None
+    samples: int | None
+    passed: bool | None  # None where no threshold was applied
+    answers: dict[str, int]  # how many were wrong, truncated and errored, where that is known
+    fingerprint: str
+    void: bool  # too many answers never came for there to be a score
+    warnings: tuple[Reason, ...]
+
+    @property
+    def series_name(self) -> str:
+        """The name of its series. An eval of an agentic config has no lengths."""
+        series = self.key.series
+        return str(series._replace(workload="") if series.workload == UNKNOWN_WORKLOAD else series)
+
+    @property
+    def percent(self) -> str:
+        if self.score is None:
+            return "no score"
+        return f"{self.score:.1%}" + (f" ± {self.standard_error:.1%}" if self.standard_error else "")
+
+    @property
+    def gate(self) -> str:
+        return "void" if self.void else {True: "passed", False: "failed", None: ""}[self.passed]
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """A point, or one repeat of it, that is missing or invalid."""
+
+    key: PointKey
+    kind: ShortfallKind
+    reasons: tuple[Reason, ...]
+    planned: PlannedPoint | None = None  # None where only its row tells of it
+    repeat: int = 0
+
+    @classmethod
+    def of(cls, planned: PlannedPoint, reasons: tuple[Reason, ...], repeat: int = 0) -> "Shortfall":
+        kind: ShortfallKind = "missing" if reasons[0].code == MISSING else "invalid"
+        return cls(PointKey.planned(planned), kind, reasons, planned, repeat)
+
+    @property
+    def fingerprint(self) -> str | None:
+        return self.planned.fingerprint if self.planned else None
+
+    @property
+    def is_eval(self) -> bool:
+        return self.planned is not None and self.planned.point.is_eval
+
+    @property
+    def label(self) -> str:
+        point = str(self.planned.point if self.planned else self.key)
+        return f"{point} (repeat {self.repeat + 1})" if self.repeat else point
+
+    @property
+    def ladder(self) -> str:
+        """The label without its concurrency."""
+        return "".join(self.label.rsplit(f" conc {self.key.conc}", 1))
+
+    def __str__(self) -> str:
+        first_lines = (str(reason.headline) for reason in self.reasons)
+        return f"{self.label}: {'; '.join(first_lines)}"
+
+
+@dataclass
+class ResultSet:
+    """All that some inputs hold."""
+
+    summaries: list[Summary] = field(default_factory=list)  # invalid and projected ones too, marked as such
+    shortfalls: list[Shortfall] = field(default_factory=list)  # what a plan asked for and did not get
+    scores: list[EvalScore] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)  # of run folders, valid or not
+    from_history: bool = False
+    unused_columns: list[str] = field(default_factory=list)  # of tables, as they spell them
+    unread: list[Fault] = field(default_factory=list)  # damaged files and rows
+
+    @property
+    def missing_or_invalid(self) -> list[Shortfall]:
+        """The shortfalls of the plans, and every other invalid point."""
+        named = {shortfall.fingerprint for shortfall in self.shortfalls}
+        others = (each for each in self.summaries if not each.valid and each.provenance.fingerprint not in named)
+        return self.shortfalls + [Shortfall(each.key, "invalid", each.reasons) for each in others]
+
+    @property
+    def caveats(self) -> list[str]:
+        problems = Counter(summary.power_problem for summary in self.summaries)
+        power = [f"power left out of {count(n, 'point')}: {problem}" for problem, n in problems.items() if problem]
+        return [*(f"left out {fault}" for fault in dict.fromkeys(map(str, self.unread))), *power]
+
+    @contextmanager
+    def tolerating(self) -> Iterator[None]:
+        """Notes a damaged file in `unread`, so that it costs only itself."""
+        try:
+            yield
+        except NewerFormatError:
+            raise
+        except InputError as error:
+            self.unread += error.faults
+
+    def extend(self, other: "ResultSet") -> None:
+        self.summaries += other.summaries
+        self.shortfalls += other.shortfalls
+        self.scores += [score for score in other.scores if score not in self.scores] if self.scores else other.scores
+        self.results += other.results
+        self.from_history |= other.from_history
+        self.unused_columns += other.unused_columns
+        self.unread += other.unread

@@ -1,0 +1,2 @@
+// The page loads vendor/chart.umd.min.js before its own scripts.
+declare const Chart: any;

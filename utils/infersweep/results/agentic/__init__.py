@@ -1,1 +1,0 @@
-"""From a trace replay's files, ours or AIPerf's, to its row."""

@@ -1,1 +1,0 @@
-"""Eval scores: their files, their rows and their gate."""

@@ -1,1 +1,0 @@
-"""Energy in a row, and its audit."""

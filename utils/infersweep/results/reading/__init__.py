@@ -1,1 +1,0 @@
-"""Results of any origin and age, read into one kind of record."""

@@ -1,0 +1,192 @@
+"""Measuring a job's points on an engine that we boot ourselves."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+
+import psutil
+
+from infersweep.core.errors import InfersweepError, StorageError
+from infersweep.core.launch import Launch
+from infersweep.core.limits import MIB
+from infersweep.core.messages import count
+from infersweep.core.names import repeat_name
+from infersweep.core.progress import watcher
+from infersweep.core.result import Measurement, Reason
+from infersweep.launch.base import Cancelled, Launcher, Running
+from infersweep.loadgen.request_record import Cause
+from infersweep.sweep.power import audit_power
+from infersweep.sweep.recorder import JobRecorder
+from infersweep.sweep.run_state import Repetition
+from infersweep.workloads.measurer import Measurer, MeasurerTask, Target, measurer_of
+
+_MEMORY_BUDGET_BYTES = 2048 * MIB  # points beyond it prepare when their turn comes
+
+
+class Prefetch:
+    """Makes prompts while the engine boots, when the GPUs would wait anyway."""
+
+    def __init__(self, measurers: Sequence[Measurer]) -> None:
+        self._prepared: set[int] = set()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._work, args=(list(measurers),), daemon=True)
+
+    def _work(self, measurers: list[Measurer]) -> None:
+        process = psutil.Process()
+        ceiling = process.memory_info().rss + _MEMORY_BUDGET_BYTES
+        for measurer in measurers:
+            if self._stop.is_set() or process.memory_info().rss > ceiling:
+                return
+            with suppress(Exception):  # it fails again, and is reported, when its turn comes
+                self.prepare(measurer)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._thread.start()
+        try:
+            yield
+        finally:
+            self._stop.set()
+
+    def join(self) -> None:
+        """Wait for the thread. Nothing may be measured while it still competes for the interpreter."""
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def prepare(self, measurer: Measurer) -> None:
+        if id(measurer) not in self._prepared:
+            measurer.prepare()
+            self._prepared.add(id(measurer))
+
+
+_BOOTS = 2  # an engine that dies or hangs mid-ladder gets one more
+
+
+@dataclass(frozen=True)
+class _Work:
+    repetition: Repetition
+    name: str
+    measurer: Measurer
+
+
+class BootLoop:
+    """Boots a job's engine, and measures its points in turn."""
+
+    def __init__(
+        self, recorder: JobRecorder, launcher: Launcher, launch: Launch, repetitions: Iterable[Repetition]
+    ) -> None:
+        self._recorder = recorder
+        self._session = recorder.run
+        self._launcher = launcher
+        self._queue = deque(self._measurable(repetitions, launch))
+
+    def _measurable(self, repetitions: Iterable[Repetition], launch: Launch) -> Iterator[_Work]:
+        """Make each point's measurer. What could never be measured is refused here, before it costs a boot."""
+        options = self._session.options
+        nonce = f"/{time.time_ns():x}" if options.endpoint else ""
+        for repetition in repetitions:
+            name = repeat_name(self._recorder.name(repetition.planned), repetition.repeat)
+            task = MeasurerTask(
+                repetition.planned, repetition.repeat, launch, options.repository, self._recorder.folder, name, nonce
+            )
+            try:
+                yield _Work(repetition, name, (options.measurer or measurer_of(repetition.planned.point))(task))
+            except InfersweepError as error:
+                self._recorder.fail([repetition], Reason("point_refused", str(error)))
+
+    def run(self) -> None:
+        for _ in range(_BOOTS):
+            if not self._queue:
+                return
+            try:
+                self._boot_and_measure()
+            except StorageError:
+                raise
+            except InfersweepError as error:
+                self._fail_rest(Reason("launch_refused", str(error)))
+        self._fail_rest(Reason("not_measured", f"the engine died or hung {_BOOTS} times before this point's turn"))
+
+    def _fail_rest(self, reason: Reason) -> None:
+        self._recorder.fail([work.repetition for work in self._queue], reason)
+        self._queue.clear()
+
+    def _boot_and_measure(self) -> None:
+        """Work through the queue until it is empty or the engine dies or hangs."""
+        job, progress = self._recorder.job, self._session.progress
+        context = self._recorder.new_boot_context()
+        progress.say(f"{os.path.relpath(context.folder)}: starting, for {count(len(self._queue), 'measurement')}")
+        prefetch = Prefetch([work.measurer for work in self._queue])
+        with ExitStack() as servers:
+            with progress.waiting(f"starting {job.deployment.framework}"):
+                running = servers.enter_context(self._launcher.boot(job, context))
+            started = time.monotonic()  # after any wait in a queue, which costs no GPU time
+            with prefetch.running(), progress.waiting(f"waiting for {job.deployment.framework}"):
+                not_ready = running.wait_ready()
+            boot_share_s = (time.monotonic() - started) / len(self._queue)
+            if not_ready:
+                self._fail_rest(not_ready)
+            else:
+                self._recorder.environment = self._launcher.environment(job)
+                prefetch.join()
+            while self._queue:
+                seen = self._measure(self._queue.popleft(), running, prefetch, boot_share_s)
+                if running.failure() or _hung(seen):
+                    break
+        prefetch.join()
+
+    def _measure(self, work: _Work, running: Running, prefetch: Prefetch, boot_share_s: float) -> Measurement:
+        started, point = time.monotonic(), work.repetition.planned.point
+        seen = self._observe(work, running, prefetch)
+        seconds = {"boot": boot_share_s, "measure": time.monotonic() - started}
+        power = None
+        if seen.raw is not None and not point.is_eval:
+            audit = audit_power(point, seen, running.telemetry, self._recorder.folder, work.name)
+            power = audit.power
+            if running.telemetry and not audit.valid and not seen.reasons:
+                self._session.progress.say(f"warning: {point} has no power figures: {audit.explanation}")
+        self._recorder.record(work.repetition, seen, power, seconds)
+        return seen
+
+    def _observe(self, work: _Work, running: Running, prefetch: Prefetch) -> Measurement:
+        cancel = self._session.cancel
+
+        def alive() -> bool:
+            return not cancel.is_set() and running.failure() is None
+
+        try:
+            prefetch.prepare(work.measurer)
+            with self._session.progress.step(f"conc {work.repetition.planned.point.conc}") as advance:
+                seen = work.measurer.measure(
+                    Target(running.url, watcher(advance, alive), running.engine_url, running.api_key)
+                )
+        except StorageError:
+            raise
+        except InfersweepError as error:
+            seen = Measurement((Reason("measurement_failed", str(error)),))
+        if cancel.is_set():
+            raise Cancelled
+        if death := _death(running, patient=bool(seen.reasons)):
+            return replace(seen, reasons=(death, *(each for each in seen.reasons if each.code != death.code)))
+        return seen
+
+
+def _hung(seen: Measurement) -> bool:
+    """Whether the server hung. A replay says so; a fixed-length point abandons the rest once every stream stalled."""
+    codes = {reason.code for reason in seen.reasons}
+    causes = seen.requests.failure_causes if seen.requests else ()
+    return "server_hung" in codes or (Cause.STALL in causes and Cause.ABANDONED in causes)
+
+
+def _death(running: Running, patient: bool) -> Reason | None:
+    """Say how the server ended, if it did.
+
+    A dying one closes its sockets a moment before its exit shows, so after a bad point we look for a while.
+    """
+    deadline = time.monotonic() + (0.5 if patient else 0)
+    while not (failure := running.failure()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return failure or running.fatal_error(point_failed=patient)

@@ -1,0 +1,126 @@
+"""Naming the bottleneck from the baseline's metrics, log and profile, and routing it to families."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from infersweep.formats.fields import Json
+from infersweep.tune.search.space import Family
+from infersweep.tune.trial.planner import words
+from infersweep.tune.trial.profiles import Profile
+
+_ROUTES = {
+    "kv_capacity": (Family.MEMORY, Family.CACHE),
+    "admission": (Family.SCHEDULING, Family.MEMORY),
+    "speculative_waste": (Family.SPECULATION,),
+    "cpu_scheduler": (Family.SCHEDULING,),
+    "moe_all_to_all": (Family.LAYOUT, Family.BACKEND),
+    "collectives": (Family.LAYOUT, Family.BACKEND),
+    "prefill_compute": (Family.SCHEDULING, Family.BACKEND, Family.LAYOUT),
+    "decode_bandwidth": (Family.MEMORY, Family.BACKEND, Family.SPECULATION),
+    "one_operator": (Family.KERNELS,),
+}
+_FULL_KV = 0.95
+_QUEUED_SHARE = 0.2
+_POOR_ACCEPTANCE = 1.3
+_IDLE_SHARE = 0.3
+_COMMUNICATION_SHARE = 0.2
+_HOT_SHARE = 0.4
+_PREFILL_SHARE = 0.3
+_OVERHEAD_FACTOR = 4
+
+
+@dataclass(frozen=True)
+class Finding:
+    bottleneck: str
+    evidence: str
+
+    @property
+    def families(self) -> tuple[Family, ...]:
+        return _ROUTES[self.bottleneck]
+
+
+def diagnose(
+    metrics: Mapping[str, float],
+    signals: Mapping[str, float],
+    conc: int,
+    profile: Profile | None = None,
+    expected_tpot_ms: float | None = None,
+) -> list[Finding]:
+    """The dominant one first. `expected_tpot_ms` is what the projector gives this GPU without anchors."""
+    found = [*_from_signals(signals, conc), *(_from_profile(profile) if profile else ())]
+    tpot_ms = metrics.get("mean_tpot_ms", 0)
+    if not profile and expected_tpot_ms and tpot_ms > _OVERHEAD_FACTOR * expected_tpot_ms:
+        evidence = f"a token takes {tpot_ms:.1f} ms, where this GPU should need about {expected_tpot_ms:.1f} ms"
+        found.append(Finding("cpu_scheduler", evidence))
+    if "mean_ttft_ms" in metrics and metrics.get("mean_e2el_ms"):
+        share = metrics["mean_ttft_ms"] / metrics["mean_e2el_ms"]
+        if share < _PREFILL_SHARE:
+            found.append(Finding("decode_bandwidth", f"decoding is {1 - share:.0%} of a request's time"))
+        elif not any(each.bottleneck == "admission" for each in found):
+            found.append(Finding("prefill_compute", f"the first token takes {share:.0%} of a request's time"))
+    return sorted(found, key=lambda each: list(_ROUTES).index(each.bottleneck))
+
+
+def _from_signals(signals: Mapping[str, float], conc: int) -> Iterator[Finding]:
+    preemptions, usage = signals.get("preemptions", 0), signals.get("kv-usage", 0)
+    if preemptions:
+        yield Finding("kv_capacity", f"the engine preempted requests {preemptions:.0f} times")
+    elif usage > _FULL_KV:
+        yield Finding("kv_capacity", f"the KV cache was up to {usage:.0%} full")
+    elif (waiting := signals.get("waiting", 0)) > _QUEUED_SHARE * conc:
+        yield Finding("admission", f"on average {waiting:.1f} of {conc} requests waited in the engine's queue")
+    if (accepted := signals.get("acceptance_length", _POOR_ACCEPTANCE)) < _POOR_ACCEPTANCE:
+        yield Finding("speculative_waste", f"a speculative step gave only {accepted:.2f} tokens")
+
+
+def _from_profile(profile: Profile) -> Iterator[Finding]:
+    if profile.idle_share > _IDLE_SHARE:
+        yield Finding("cpu_scheduler", f"the GPUs ran no kernel for {profile.idle_share:.0%} of the profile")
+    for kind, bottleneck in (("all-to-all", "moe_all_to_all"), ("collectives", "collectives")):
+        if (share := profile.shares.get(kind, 0)) > _COMMUNICATION_SHARE:
+            yield Finding(bottleneck, f"{kind} kernels take {share:.0%} of GPU time")
+    if profile.hottest_share > _HOT_SHARE:
+        yield Finding("one_operator", f"{profile.hottest} takes {profile.hottest_share:.0%} of GPU time")
+
+
+def family_order(findings: Sequence[Finding], thorough: bool) -> list[Family]:
+    """The families that the evidence points to, and in a thorough search all others after them."""
+    routed = list(dict.fromkeys(family for finding in findings for family in finding.families))
+    rest = [family for family in Family if family not in routed] if thorough or not routed else []
+    # Kernels come only once queueing, cache, topology and backend are cleared.
+    return sorted(routed + rest, key=lambda family: family is Family.KERNELS)
+
+
+_MISSING_CONFIG = re.compile(r"config file not found at (.*)", re.IGNORECASE)
+_CONFIG_NAME = re.compile(r"E=\d+,N=\d+,[^/]*?\.json")
+
+
+@dataclass(frozen=True)
+class MoeConfigs:
+    files: tuple[str, ...]
+    command: str | None  # to run in the engine's own source tree
+
+
+def logs_in(trial_folder: Path) -> list[Path]:
+    return sorted(trial_folder.glob("jobs/*/**/*.log"))
+
+
+def log_lines(trial_folder: Path) -> Iterator[str]:
+    for path in logs_in(trial_folder):
+        with path.open(errors="replace") as log:
+            yield from log
+
+
+def missing_moe_configs(trial_folder: Path, tuner: Json, variables: Json) -> MoeConfigs | None:
+    """A `_down` file comes only from a separate tuner, which writes it together with its partner."""
+    notices = (found[1] for line in log_lines(trial_folder) if (found := _MISSING_CONFIG.search(line)))
+    names = {found[0] for notice in notices if (found := _CONFIG_NAME.search(notice))}
+    if not names:
+        return None
+    downs = {name for name in names if name.endswith("_down.json")}
+    names |= {name.removesuffix("_down.json") + ".json" for name in downs}
+    command = tuner.get("down-command" if downs else "command")
+    return MoeConfigs(tuple(sorted(names)), shlex.join(words(command, variables)) if command else None)

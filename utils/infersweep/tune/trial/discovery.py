@@ -1,0 +1,170 @@
+"""Which parameters this session may change, rebuilt from the installed engine, and why not the others."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from infersweep.core.errors import InfersweepError, UsageError, suggestion
+from infersweep.core.point import Parallelism
+from infersweep.engines.layers import as_text
+from infersweep.engines.templates import render
+from infersweep.tune.search.space import POINT_PARAMETERS, Family, Parameter, Setting, Value, spell_value
+from infersweep.tune.trial.options import HelpOption, flags_in, parse_help
+from infersweep.tune.trial.planner import TrialPlanner, words
+from infersweep.tune.trial.sizing import sizing_of
+from infersweep.tune.trial.target import TuningTarget
+
+_PLAIN_HELP = {"env": {"COLUMNS": "400", "NO_COLOR": "1"}}  # so that no flag is wrapped or cut short
+_OTHER = "other"
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    name: str
+    family: str
+    status: Literal["selected", "excluded", "inapplicable"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Space:
+    parameters: dict[str, Parameter]  # in the order of screening
+    audit: tuple[AuditEntry, ...]
+
+
+def read_options(target: TuningTarget) -> list[HelpOption]:
+    """The installed engine's flags; none for an external server."""
+    if target.task.engine.external_url:
+        return []
+    framework = target.planner.point.deployment.framework
+    if "help" not in target.planner.tuning:
+        raise InfersweepError(f"{framework} does not say what may be tuned; add `tuning` to engines/{framework}.yaml")
+    argv = words(target.planner.tuning["help"], target.variables({}))
+    if not (options := parse_help(target.launcher.output_of(target.planner.job(extra=_PLAIN_HELP), argv))):
+        raise InfersweepError(f"`{' '.join(argv)}` lists no flags; check `tuning.help` in the engine's file")
+    return options
+
+
+def check_names(planner: TrialPlanner) -> None:
+    """A task chooses among the engine file's parameters, and cannot add any."""
+    flags, task = planner.tuning.get("parameters", {}), planner.task
+    for name in (*task.scope.only, *task.scope.never):
+        if name not in (known := {*flags, *POINT_PARAMETERS, *map(str, Family)}):
+            raise UsageError(f'scope names "{name}", which is no parameter or family; {suggestion(name, known)}')
+    for name in task.search.values:
+        if name not in flags:
+            advice = f"{suggestion(name, flags)} (or add it to `tuning.parameters` in the engine's file)"
+            raise UsageError(f'search.values names "{name}", which is not on the allowlist; {advice}')
+
+
+def discover(target: TuningTarget, options: Sequence[HelpOption], baseline: Setting, order: Sequence[Family]) -> Space:
+    """`order` holds the families to search, the first first."""
+    sorter = _Sorter(target, baseline, order)
+    entries: Mapping[str, Any] = target.planner.tuning.get("parameters", {})
+    for parameter in _point_parameters(target, baseline):
+        sorter.offer(parameter)
+    for name, entry in entries.items():
+        if option := next((each for each in options if each.spelled(name) and not each.deprecated), None):
+            sorter.consider(name, entry, option)
+        else:
+            sorter.audit.append(
+                AuditEntry(name, entry["family"], "inapplicable", "the installed engine does not have it")
+            )
+    for option in options:
+        if not option.deprecated and not any(map(option.spelled, entries)):
+            sorter.audit.append(_unlisted(target, option))
+    ranked = sorted(sorter.selected, key=lambda parameter: order.index(parameter.family))
+    return Space({parameter.name: parameter for parameter in ranked}, tuple(sorter.audit))
+
+
+def _unlisted(target: TuningTarget, option: HelpOption) -> AuditEntry:
+    patterns = target.planner.tuning.get("families", {}).items()
+    try:
+        family = next((name for name, pattern in patterns if re.search(pattern, " ".join(option.spellings))), _OTHER)
+    except re.error as error:
+        raise InfersweepError(f"`tuning.families` in the engine's file has a bad pattern: {error}") from None
+    if target.planner.catalog.engine(target.planner.point.deployment.framework).reserved.intersection(option.spellings):
+        return AuditEntry(option.name, family, "excluded", "it follows from the layout or the launcher")
+    if family == _OTHER:
+        return AuditEntry(option.name, family, "inapplicable", "it is in no family that bears on speed")
+    return AuditEntry(option.name, family, "excluded", "it is not on the engine file's allowlist")
+
+
+def _point_parameters(target: TuningTarget, baseline: Setting) -> Iterator[Parameter]:
+    point, ladder = target.planner.point_for(baseline), target.task.workload.ladder
+    if len(ladder) > 1 and not target.task.unconstrained:
+        rung = ladder.index(point.conc)
+        neighbours = [*ladder[rung + 1 : rung + 2], *ladder[max(rung - 1, 0) : rung]]
+        yield Parameter("conc", Family.SCHEDULING, tuple(map(str, neighbours)))
+    if target.task.engine.external_url or not isinstance(sizes := point.deployment.topology, Parallelism):
+        return
+    settings = target.planner.catalog.engine(point.deployment.framework).settings
+    if "tp" in settings and (sizing := sizing_of(target)):
+        others = sorted(set(sizing.workable) - {sizes.tp}, key=lambda tp: max(tp / sizes.tp, sizes.tp / tp))
+        yield Parameter("tp", Family.LAYOUT, tuple(map(str, others)))
+    if "ep" in settings and target.model.is_moe and sizes.tp > 1:
+        yield Parameter("ep", Family.LAYOUT, (str(1 if sizes.ep > 1 else sizes.tp),))
+    if target.task.model.draft_model and point.deployment.spec_decoding == "none":
+        yield Parameter("spec-decoding", Family.SPECULATION, ("draft_model",))
+
+
+class _Sorter:
+    def __init__(self, target: TuningTarget, baseline: Setting, order: Sequence[Family]) -> None:
+        self._task, self._order = target.task, order
+        self._variables = target.variables(baseline)
+        self._given = {
+            flag: value for server in target.planner.servers(baseline) for flag, value in flags_in(server.argv).items()
+        }
+        self.selected: list[Parameter] = []
+        self.audit: list[AuditEntry] = []
+
+    def consider(self, name: str, entry: Mapping[str, Any], option: HelpOption) -> None:
+        family = Family(entry["family"])
+        if "excluded" in entry:
+            self.audit.append(AuditEntry(name, family, "excluded", entry["excluded"]))
+        elif not render(entry.get("when", True), self._variables):
+            self.audit.append(
+                AuditEntry(name, family, "inapplicable", entry.get("otherwise", "it does not apply here"))
+            )
+        else:
+            parameter = Parameter(
+                name,
+                family,
+                self._values(name, entry, option),
+                needs={flag: value is True or as_text(value) for flag, value in entry.get("needs", {}).items()},
+                conflicts=tuple(entry.get("conflicts", ())),
+                lossy=entry.get("lossy", False),
+                kernel=entry.get("kernel"),
+                speedup=entry.get("speedup"),
+            )
+            self.offer(parameter)
+
+    def offer(self, parameter: Parameter) -> None:
+        name, family, scope = parameter.name, parameter.family, self._task.scope
+        if {name, family} & set(scope.never) or (scope.only and not {name, family} & set(scope.only)):
+            self.audit.append(AuditEntry(name, family, "excluded", "it is outside the task's scope"))
+        elif parameter.lossy and not self._task.search.quality:
+            self.audit.append(
+                AuditEntry(name, family, "excluded", "it changes answers, and the task has no quality set")
+            )
+        elif family not in self._order:
+            self.audit.append(AuditEntry(name, family, "excluded", "the diagnosis does not point to its family"))
+        elif not parameter.values:
+            self.audit.append(AuditEntry(name, family, "inapplicable", "it has no usable value but the baseline's"))
+        else:
+            self.audit.append(AuditEntry(name, family, "selected", ", ".join(map(spell_value, parameter.values))))
+            self.selected.append(parameter)
+
+    def _values(self, name: str, entry: Mapping[str, Any], option: HelpOption) -> tuple[Value, ...]:
+        asked = self._task.search.values.get(name)
+        if not option.takes_value:
+            if asked:
+                raise UsageError(f"search.values gives {name} values, but it is a switch; remove them")
+            return (name not in self._given,)
+        if wrong := [value for value in asked or () if option.choices and value not in option.choices]:
+            raise UsageError(f'search.values: {name} cannot be "{wrong[0]}"; {suggestion(wrong[0], option.choices)}')
+        listed = asked or [as_text(value) for value in render(entry.get("values", []), self._variables)]
+        current = next((self._given[flag] for flag in option.spellings if flag in self._given), option.default)
+        allowed = (value for value in listed or option.choices if not option.choices or value in option.choices)
+        return tuple(dict.fromkeys(value for value in allowed if value != current))

@@ -1,0 +1,245 @@
+"""One tuning session from its preflight to its decision."""
+
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
+
+from infersweep.core.errors import InfersweepError, InputError
+from infersweep.core.files import sole_writer
+from infersweep.core.messages import count, plain, say, warn
+from infersweep.core.privacy import scrub
+from infersweep.core.result import Environment
+from infersweep.launch.base import launch_here
+from infersweep.launch.inputs import JobInputs
+from infersweep.launch.leftovers import remove_leftovers
+from infersweep.report.document import figure
+from infersweep.tune.search.baseline import Baseline, establish_baseline
+from infersweep.tune.search.budget import Spent, Stop, StopReason, overrun
+from infersweep.tune.search.confirm import SearchOutcome, Verdict, search_and_confirm
+from infersweep.tune.search.critic import Critic
+from infersweep.tune.search.goal import Goal
+from infersweep.tune.search.scheduler import TrialScheduler
+from infersweep.tune.search.space import Setting, spell
+from infersweep.tune.search.trials import PROFILE, Stage, Trial, TrialSpec
+from infersweep.tune.session import Ending, Findings, Recommendation, TuningFolder, TuningSession
+from infersweep.tune.task import private_paths
+from infersweep.tune.trial import preflight
+from infersweep.tune.trial.diagnosis import diagnose, family_order, missing_moe_configs
+from infersweep.tune.trial.discovery import discover
+from infersweep.tune.trial.executor import SweepTrialExecutor
+from infersweep.tune.trial.forecast import Forecaster, on_gpu
+from infersweep.tune.trial.knowledge import Knowledge
+from infersweep.tune.trial.options import HelpOption
+from infersweep.tune.trial.profiles import Profile, read_profile, trace_folder
+from infersweep.tune.trial.quantize import run_prelude
+from infersweep.tune.trial.target import TuningTarget
+from infersweep.tune.winner import winner_files
+
+_BAR = 12
+
+
+class TrialLog:
+    def __init__(self, goal: Goal, log: Path, private: Mapping[str, str]) -> None:
+        self._goal, self._log, self._private = goal, log, private
+        self._started = time.monotonic()
+
+    def note(self, text: str) -> None:
+        line = plain(scrub(text, self._private))
+        with self._log.open("a") as log:
+            print(line, file=log)
+        say(line)
+
+    def __call__(self, stage: Stage, done: int, planned: int, trial: Trial | None) -> None:
+        filled = _BAR * done // planned if planned else 0
+        bar = f"[{'#' * filled:-<{_BAR}}] {f'{done}/{planned}':>5}" if planned else " " * (_BAR + 8)
+        elapsed = timedelta(seconds=round(time.monotonic() - self._started))
+        self.note(f"{stage:<8} {bar}  {elapsed}  {self._outcome(trial) if trial else 'skipped'}")
+
+    def _outcome(self, trial: Trial) -> str:
+        if failure := trial.measured.failure:
+            return f"{spell(trial.setting)}: failed ({failure.code})"
+        breach = ", breaks an SLO" if self._goal.breaches(trial.metrics) else ""
+        return f"{spell(trial.setting)}: {figure(trial.metrics[self._goal.metric])}{breach}"
+
+
+_PROFILED_WAVES = 2
+
+
+def tune(target: TuningTarget, *, resume: bool = False) -> None:
+    """Run or continue the session in the target's folder, and store how it ends."""
+    folder = TuningFolder(target.planner.folder)
+    _refuse_taken(folder, resume)
+    options = preflight.require(target)
+    folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with sole_writer(folder.path):
+        _refuse_taken(folder, resume)
+        if not target.task.engine.external_url:
+            remove_leftovers()
+        session = _session(target, folder)
+        folder.save_session(session)
+        say(f"Session {session.id} in {folder.path}, logging to {folder.log_file}")
+        folder.save_ending(Tuner(target, session, options).run())
+
+
+def _refuse_taken(folder: TuningFolder, resume: bool) -> None:
+    if folder.session_file.exists():
+        if not resume:
+            raise InfersweepError(f"{folder.path} holds a session; continue it with --resume, or use another --out")
+    elif taken := folder.taken:
+        raise InfersweepError(f"{taken[0]} is not this session's, and would be overwritten; use another --out")
+
+
+def _session(target: TuningTarget, folder: TuningFolder) -> TuningSession:
+    job, root = target.planner.job(), str(target.planner.repository.root.absolute())
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    stack = target.launcher.environment(job), job.points[0].fingerprint, target.planner.weights
+    new = TuningSession(
+        uuid.uuid4().hex[:12], now, target.task, target.planner.point, root, target.planner.fleet, *stack
+    )
+    if not folder.session_file.exists():
+        return new
+    old = folder.session()
+    if changes := _changes(old, new) or _changed_inputs(target, folder):
+        raise InfersweepError(
+            f"{folder.path} cannot be resumed, since its trials would not compare with new ones: "
+            f"{'; '.join(changes)}. Only the budget may change; start again with another --out"
+        )
+    # Under a budget that is already overspent, the search would stop early and overturn what it has confirmed.
+    spent = Spent.on(folder.journal().trials)
+    if (stop := overrun(new.task, spent)) and not overrun(old.task, spent):
+        used = f"{count(spent.trials, 'trial')}, {spent.seconds / 3600:.3g} h and {spent.gpu_hours:.3g} GPU-hours"
+        raise InfersweepError(f"{folder.path} has used {used}, so {stop.detail}; resume it with a larger one")
+    return replace(new, id=old.id, started_at=old.started_at)
+
+
+def _changes(old: TuningSession, new: TuningSession) -> list[str]:
+    names = (each.name for each in fields(old.task) if each.name not in ("budget", "mode", "output_dir"))
+    found = [f"the task's `{name}` differs" for name in names if getattr(old.task, name) != getattr(new.task, name)]
+    if not found and old.fingerprint != new.fingerprint:
+        found.append("the baseline's launch differs, by its engine file, a recipe or the fleet")
+    return found + new.environment.changes_since(old.environment)
+
+
+def _changed_inputs(target: TuningTarget, folder: TuningFolder) -> list[str]:
+    """Against a run of the baseline, since what an engine downloads or writes is unknown until it has booted."""
+    for trial in reversed(folder.journal().trials):
+        if trial.stage is Stage.BASELINE and not trial.measured.failure and (results := folder.results([trial])):
+            job = target.planner.job(trial.order)
+            job = replace(job, launch=launch_here(job, target.options.endpoint))
+            job = replace(job, launch=target.launcher.launch_for(job))
+            now = JobInputs(job, target.launcher, target.planner.repository.root).identities()
+            return Environment("", inputs=now).changes_since(Environment("", inputs=results[0].environment.inputs))
+    return []
+
+
+class Tuner:
+    def __init__(self, target: TuningTarget, session: TuningSession, options: Sequence[HelpOption]) -> None:
+        task, self._folder = target.task, TuningFolder(target.planner.folder)
+        self._target, self._options, self._findings = target, options, Findings()
+        private = private_paths(task, session.weights, target.planner.folder)
+        self._progress = TrialLog(Goal(task), self._folder.log_file, private)
+        runner = SweepTrialExecutor(target, self._folder.trials_folder)
+        self._scheduler = TrialScheduler(task, runner, self._folder.journal(), self._progress)
+        self._knowledge = Knowledge(target.planner, before=session.started_at)
+
+    def run(self) -> Ending:
+        task, findings, trials = self._target.task, self._findings, self._scheduler.journal.trials
+        for error in self._scheduler.journal.damaged:
+            warn(f"{error}; that trial is done again")
+        earlier = f", after {count(len(trials), 'finished trial')}" if trials else ""
+        self._progress.note(f"Tuning {self._target.planner.point} for {task.objective.metric}{earlier}")
+        try:
+            outcome = self._stages()
+        except Stop as stop:
+            outcome = SearchOutcome.halted(stop)
+        self._progress.note(f"Stopped by {outcome.stop.reason}: {outcome.stop.detail}")
+        if (gpu := task.hardware.compare_against_gpu) and (setting := outcome.verdict.setting) is not None:
+            findings.on_other_gpu = on_gpu(self._target.planner, setting, gpu, self._knowledge.results)
+        self._knowledge.remember(self._folder.results(trials))
+        findings.degraded += self._knowledge.degraded
+        return Ending(
+            trials=trials[-1].number if trials else 0,
+            stop_reason=outcome.stop.reason,
+            stop_detail=outcome.stop.detail,
+            verdict=outcome.verdict,
+            recommendation=self._recommendation(outcome.verdict),
+            reviews=tuple(outcome.reviews),
+            finalists=tuple(outcome.finalists[:3]),
+            findings=findings,
+        )
+
+    def _stages(self) -> SearchOutcome:
+        target, scheduler, findings = self._target, self._scheduler, self._findings
+        prelude = run_prelude(target.planner, scheduler)
+        findings.notes += filter(None, [prelude.note])
+        findings.baseline = baseline = establish_baseline(scheduler, prelude.setting, prelude.original)
+        findings.profile = self._profile(baseline) if target.task.scope.profile else None
+        self._diagnose(baseline)
+        order = family_order(findings.diagnosis, target.task.search.search_depth == "thorough")
+        space = discover(target, self._options, baseline.setting, order)
+        findings.audit = space.audit
+        if target.task.mode == "shadow":
+            raise Stop(StopReason.SHADOW, "a shadow session measures and diagnoses the baseline, and changes nothing")
+        knowledge, shares = self._knowledge, findings.profile.shares if findings.profile else {}
+        scheduler = scheduler.with_runner(
+            SweepTrialExecutor(target, self._folder.trials_folder, partial(knowledge.settled, baseline))
+        )
+        forecaster = Forecaster(
+            target.planner, baseline, lambda: self._folder.results(scheduler.seen) + knowledge.results
+        )
+        infeasible = partial(self._infeasible, baseline, forecaster)
+        critic = Critic(target.task, space.parameters, infeasible, shares, knowledge.pitfalls(space.parameters))
+        outcome = search_and_confirm(scheduler, baseline, critic, knowledge.bundles(space.parameters))
+        findings.forecasts = forecaster.forecasts
+        return outcome
+
+    def _profile(self, baseline: Baseline) -> Profile | None:
+        """A boot of its own, since profiled latency must decide nothing."""
+        order = TrialSpec(baseline.setting, min(baseline.waves, _PROFILED_WAVES), series=PROFILE)
+        trial = self._scheduler.measure(Stage.PROFILE, order)
+        self._progress(Stage.PROFILE, 0, 0, trial)
+        try:
+            if profile := read_profile(trace_folder(self._folder.trials_folder / trial.name)):
+                return profile
+            cause = str(trial.measured.failure or "it holds no GPU kernel")
+        except InputError as error:
+            cause = str(error)
+        self._findings.degraded.append(f"the profile is of no use, so the diagnosis rests on metrics and logs: {cause}")
+        return None
+
+    def _diagnose(self, baseline: Baseline) -> None:
+        target, findings, run = self._target, self._findings, baseline.runs[0]
+        point, variables = target.planner.point_for(baseline.setting), target.variables(baseline.setting)
+        expected = on_gpu(target.planner, baseline.setting, point.runner).estimates if variables["vendor"] else {}
+        findings.diagnosis = diagnose(
+            baseline.metrics, run.measured.signals, point.conc, findings.profile, expected.get("mean_tpot_ms")
+        )
+        folder = self._folder.trials_folder / run.name
+        findings.moe_configs = missing_moe_configs(folder, target.planner.tuning.get("moe-tuner", {}), variables)
+        for finding in findings.diagnosis[:1]:
+            self._progress.note(f"Bottleneck: {finding.bottleneck}, since {finding.evidence}")
+
+    def _infeasible(self, baseline: Baseline, forecaster: Forecaster, setting: Setting) -> str | None:
+        target, whole = self._target, baseline.setting | setting
+        if not target.task.engine.external_url and (reason := target.planner.job(TrialSpec(whole, 1)).reason):
+            return reason
+        point = target.planner.point_for(whole)
+        if "ep" in setting and point.deployment.gpus % int(setting["ep"]):
+            return f"ep {setting['ep']} does not divide its {point.deployment.gpus} GPUs"
+        return forecaster.veto(setting) if target.task.search.backend == "projection" else None
+
+    def _recommendation(self, verdict: Verdict) -> Recommendation | None:
+        if (setting := verdict.setting) is None:
+            return None
+        target, gain = self._target, next((contest.gain for contest in verdict.contests if contest.won), None)
+        files = winner_files(target.planner, setting, gain) if gain else {}
+        return Recommendation(
+            target.planner.point_for(setting),
+            tuple(target.planner.servers(setting)),
+            target.planner.recipe(setting),
+            files,
+        )

@@ -1,0 +1,86 @@
+"""Measuring a fixed-length point with the load generator."""
+
+import math
+import re
+
+from infersweep.core.errors import InfersweepError, UsageError
+from infersweep.core.job import Job, PlannedPoint
+from infersweep.core.launch import Launch
+from infersweep.core.result import Measurement, Reason
+from infersweep.engines.load_settings import load_settings
+from infersweep.formats.external_result import external_measurement, result_at
+from infersweep.formats.raw_result import fixed_length_measurement
+from infersweep.loadgen.benchmark import Benchmark
+from infersweep.loadgen.settings import BenchmarkSettings, RandomPrompts
+from infersweep.workloads.measurer import ExternalOutput, Measurer, MeasurerTask, Target
+
+_DEFINING = ("load.request-rate", "load.prefix-len", "load.range-ratio")
+_DUMMY_WEIGHTS = re.compile(r"load[-_](format\W+)?dummy", re.IGNORECASE)
+
+
+class FixedLengthMeasurer(Measurer):
+    def __init__(self, task: MeasurerTask) -> None:
+        super().__init__(task)
+        try:
+            self._benchmark = Benchmark(_settings(task))
+        except UsageError as error:  # here it is a recipe that is wrong, and not a flag
+            raise InfersweepError(str(error)) from None
+
+    def prepare(self) -> None:
+        self._benchmark.prepare()
+
+    def measure(self, target: Target) -> Measurement:
+        raw = self._benchmark.run(target.url, target.watch, target.engine_url, target.api_key)
+        return fixed_length_measurement(raw, self.task.planned.point.deployment.topology)
+
+    @classmethod
+    def unheeded_settings(cls, job: Job, by_script: bool) -> tuple[list[str], list[str]]:
+        load, default = job.points[0].load, load_settings(job.first, {})
+        heeded = ("max_failed_share", "range_ratio") if by_script else ("max_failed_share",)
+        changed = (name for name, value in vars(load).items() if value != getattr(default, name) and name not in heeded)
+        names = [f"load.{name}".replace("_", "-") for name in changed]
+        return [name for name in names if name in _DEFINING], [name for name in names if name not in _DEFINING]
+
+    @classmethod
+    def read_external(cls, planned: PlannedPoint, output: ExternalOutput) -> Measurement:
+        found = result_at(planned.point.conc, output.results)
+        return Measurement((found,)) if isinstance(found, Reason) else external_measurement(planned, *found)
+
+
+MEASURER = FixedLengthMeasurer
+
+
+def has_random_weights(launch: Launch) -> bool:
+    return any(_DUMMY_WEIGHTS.search(server.command) for server in launch.servers)
+
+
+def _settings(task: MeasurerTask) -> BenchmarkSettings:
+    point, load, launch = task.planned.point, task.planned.load, task.launch
+    topology = point.deployment.topology
+    return BenchmarkSettings(
+        point.deployment.model,
+        RandomPrompts(*point.workload.lengths, load.range_ratio, load.prefix_len),
+        requests=load.requests(point.conc),
+        concurrency=point.conc,
+        warmups=load.warmups_per_conc * point.conc,
+        rate=load.request_rate or math.inf,
+        burstiness=load.burstiness,
+        served_model=launch.served_model,
+        tokenizer=load.tokenizer,
+        backend="openai-chat" if load.route == "chat" else "openai",
+        route=load.route,
+        prompt_format=load.prompt_format,
+        chat_template=load.chat_template,
+        speculative=point.deployment.spec_decoding != "none",
+        disaggregated=topology.disagg,
+        random_weights=has_random_weights(launch),
+        dialect=launch.dialect,
+        seed=load.seed,
+        salt=task.salt,
+        context_length=launch.context_length,
+        prefix_cache=launch.prefix_cache,
+        idle_timeout_s=load.idle_timeout_s,
+        max_failed_share=load.max_failed_share,
+        workers=load.workers,
+        slos_ms=load.goodput,
+    )
