@@ -14,6 +14,7 @@ from infersweep.core import stored
 from infersweep.core.job import Plan
 from infersweep.core.launch import Server
 from infersweep.formats.agg_row import result_row
+from infersweep.formats.result_file import result_json
 from tests.support import INFERSWEEP
 from tests.support.launches import job_of, point_of
 from tests.support.stored_runs import RAW, result_of, store
@@ -51,8 +52,7 @@ def write_artifacts(folder):
     for each in plan.jobs:
         for planned in each.points:
             made, name = result(each, planned), planned.fingerprint[:16]
-            head = {"format": "infersweep-result", "format_version": stored.FORMAT_VERSION}
-            write(folder / f"ours/measured_{each.id}_1/results/{name}-r0.json", head | stored.to_plain(made))
+            write(folder / f"ours/measured_{each.id}_1/results/{name}-r0.json", result_json(made))
             row = {key: value for key, value in result_row(made).items() if key != "infersweep"}
             write(folder / f"theirs/bmk_{name}_conc{planned.point.conc}_h100_0/agg_{name}.json", row)
 

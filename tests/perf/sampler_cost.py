@@ -20,6 +20,7 @@ from infersweep.formats.power_logs import NodeLog
 from infersweep.gpu.devices import require_gpus
 from infersweep.gpu.sampler import sampler_argv
 from infersweep.sweep.power import audit_power
+from tests.support.stored_runs import measured
 from tests.support.telemetry import raw_result
 
 MOST_SLOWDOWN = 0.01
@@ -54,7 +55,9 @@ def audit_wait_s(log, seconds):
     step_times(seconds)
     end = time.time()
     telemetry = (NodeLog("", log),)
-    if not (audit := audit_power(POINT, raw_result(start, end - start), telemetry, log.parent, "point")).valid:
+    if not (
+        audit := audit_power(POINT, measured(raw_result(start, end - start)), telemetry, log.parent, "point")
+    ).valid:
         sys.exit(audit.explanation)
     return time.time() - end
 

@@ -8,7 +8,6 @@ import click
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.messages import count, plain
 from infersweep.core.repository import Repository
-from infersweep.formats.eval_result import checks_of
 
 
 @click.group("eval")
@@ -44,7 +43,7 @@ def check(folder: Path, thresholds: Path | None, model_prefix: str, expected_con
     """
     from infersweep.evals.thresholds import read_thresholds
     from infersweep.formats.eval_folder import EvalFolder, read_eval_result
-    from infersweep.formats.eval_result import gate_reasons, tasks_of, void_reasons
+    from infersweep.formats.eval_result import checks_of, gate_reasons, tasks_of, void_reasons
 
     job = EvalFolder.read(folder)
     results = {path: read_eval_result(path) for path in job.result_files}

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from infersweep.core.stored import digest
-
 # A file name holds 255 bytes; this leaves room for `power_validation_`, a repeat mark and an extension.
 _LONGEST_NAME = 220
 
@@ -13,7 +11,11 @@ _LONGEST_NAME = 220
 def safe_name(text: str, longest: int = _LONGEST_NAME) -> str:
     """Make text one harmless file or artifact name, shortened with a hash where it is too long."""
     name = re.sub(r"[^A-Za-z0-9._+-]|^[.-]", "_", text)
-    return name if len(name) <= longest else f"{name[: longest - 9]}-{digest(text)[:8]}"
+    if len(name) <= longest:
+        return name
+    from infersweep.core.stored import digest  # slow to import, and `--help` comes through here
+
+    return f"{name[: longest - 9]}-{digest(text)[:8]}"
 
 
 def repeat_name(name: str, repeat: int) -> str:

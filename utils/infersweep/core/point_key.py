@@ -138,6 +138,7 @@ class PointKey(NamedTuple):
         return f"{self.series} {self.setup} conc {self.conc}"
 
 
+@lru_cache(maxsize=1024)
 def folded(name: str) -> str:
     """One spelling for a name, whatever its letter case and Unicode form."""
     return (name if name.isascii() else unicodedata.normalize("NFKC", name)).lower()

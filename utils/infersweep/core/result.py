@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from infersweep.core.job import METHOD_VERSION, PlannedPoint
@@ -127,6 +128,11 @@ class Power(NamedTuple):
     metrics: Mapping[str, float]  # empty unless it is valid
 
 
+@lru_cache(maxsize=16)  # the points of a job share their command
+def _scrubbed(command: str, *private_paths: tuple[str, str]) -> str:
+    return str(scrub(command, dict(private_paths)))
+
+
 @dataclass(frozen=True)
 class Result:
     planned: PlannedPoint
@@ -167,8 +173,7 @@ class Result:
     def public_command(self) -> str:
         """The servers' command lines, without secrets and private paths."""
         servers = self.launch.servers if self.launch else ()
-        command: str = scrub("\n".join(server.command for server in servers), self.private_paths or {})
-        return command
+        return _scrubbed("\n".join(server.command for server in servers), *(self.private_paths or {}).items())
 
     @property
     def key(self) -> tuple[str, int]:

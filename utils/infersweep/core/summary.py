@@ -203,10 +203,10 @@ def closed_loop_tput(conc: float, isl: float, osl: float, ttft_s: float, tpot_s:
 
 def impossible_figure(metrics: Mapping[str, float]) -> tuple[Reason, ...]:
     """Names the first figure that no measurement can give, if there is one."""
-    for name, value in metrics.items():
-        if not LEAST_FIGURE < value < MOST_FIGURE:
-            return (Reason("impossible_figure", f"{name} is {value:g}"),)
-    return ()
+    if not metrics or LEAST_FIGURE < min(metrics.values()) <= max(metrics.values()) < MOST_FIGURE:
+        return ()
+    name = next(name for name, value in metrics.items() if not LEAST_FIGURE < value < MOST_FIGURE)
+    return (Reason("impossible_figure", f"{name} is {metrics[name]:g}"),)
 
 
 def differing(one: Conditions, other: Conditions) -> list[str]:

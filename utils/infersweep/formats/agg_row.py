@@ -48,6 +48,7 @@ _READ_WITHOUT_POWER = [name for name in _READ if name not in _POWER]
 # Stored histories hold row hashes, so these two never change what they cover of a released row.
 _HASHED_FIGURES = [name for name in METRICS if re.match("tput_|mean_|median_|p99_", name) and name not in OWN_METRICS]
 _UNHASHED = ("changelog", "recorded_at", "metrics")  # of the `infersweep` object: one row may come with or without
+_SOURCES_OF_OWN_METRICS = frozenset(("requests", "goodput", "metrics"))
 _TEXTS_OF_PROVENANCE = frozenset(("config_key", "fingerprint", "host", "finished_at", "recorded_at", "copy_of"))
 # Fields that are read elsewhere, that are figures, or that only keep track of a run. Any other may be a setting.
 _NO_SETTING = re.compile(
@@ -168,7 +169,7 @@ def _top_level_metrics(row: Json, with_power: bool) -> dict[str, float]:
     """InferenceX's figures, without the zeros that it writes for what was never observed."""
     fields = {**nested_metrics(row), **row} if "request_metrics" in row else row
     names = _READ if with_power else _READ_WITHOUT_POWER
-    metrics = {name: value for name in names if name in fields and (value := number_in(fields[name]))}
+    metrics = {name: value for name in filter(fields.get, names) if (value := number_in(fields[name]))}
     for inverse, tpot in (("mean_intvty", "mean_tpot"), ("median_intvty", "median_tpot")):
         if tpot not in fields and (value := number_in(fields.get(inverse))):  # a table may give it in place of TPOT
             metrics[tpot] = 1 / value
@@ -251,7 +252,7 @@ def _settings(fields: Json) -> dict[str, str]:
 
 def _with_corrected_tpot(row: Json, ours: Json) -> Json:
     """A row from before rows stated their load may take a first chunk for one token, and hold the right TPOT aside."""
-    if "load" in ours or not (corrected := corrected_tpot(row, ours)):
+    if "load" in ours or "corrected_tpot_ms" not in ours or not (corrected := corrected_tpot(row, ours)):
         return row
     # Each repeat's own correction is lost, so all get that of the median one.
     repeats = dict(section(ours, "repeats"))
@@ -310,7 +311,8 @@ def read_row(row: Json, origin: str) -> Summary:
 def _add_own_fields(summary: Summary, ours: Json) -> None:
     summary.checked = "valid" in ours
     summary.warnings = reasons_in(ours.get("warnings"))
-    summary.metrics |= extension.own_metrics_in(ours, summary.key.gpus)
+    if not _SOURCES_OF_OWN_METRICS.isdisjoint(ours):
+        summary.metrics |= extension.own_metrics_in(ours, summary.key.gpus)
     summary.repeats = extension.repeats_in(ours)
     summary.ttft_samples = extension.ttft_samples_in(ours)
     for column, text in section(ours, "extra").items():

@@ -203,7 +203,7 @@ def requests_in(ours: Json) -> RequestCounts | None:
 
 
 def ttft_samples_in(ours: Json) -> int | None:
-    return count_in(section(ours, "samples").get("ttft"))
+    return count_in(section(ours, "samples").get("ttft")) if "samples" in ours else None
 
 
 def own_metrics_of(metrics: Mapping[str, float]) -> dict[str, float]:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -91,6 +92,7 @@ def is_true(value: object) -> bool:
     return str(value).lower() in ("true", "1", "on", "yes")
 
 
+@lru_cache(maxsize=1024)
 def utc_date(text: str) -> str:
     """An ISO 8601 date or time in a form that sorts. Raises ValueError for any other text."""
     moment = datetime.fromisoformat(text.replace("/", "-"))

@@ -9,10 +9,14 @@ from infersweep.core.load import Load
 from infersweep.core.point import MultiNode, Parallelism, Point, Role, Topology
 from infersweep.core.point_key import UNKNOWN_WORKLOAD, PointKey, folded
 from infersweep.core.workloads import REPLAY, SHORT_REPLAY, Agentic, FixedLength
-from infersweep.formats.extension import Extension, extension_in, is_short
+from infersweep.formats.extension import KEY, Extension, extension_in, is_short
 from infersweep.formats.fields import Json, flag, is_true, section, text_in, whole_in
 
 ROLES = ("prefill", "decode")
+_LABELS = (
+    *("infmax_model_prefix", "model_prefix", "model", "hw", "framework", "precision", "spec_decoding", "mtp"),
+    *("offloading", "kv_offloading", "num_gpus", "num_prefill_gpu", "num_decode_gpu"),
+)
 # Each field that holds a parallel size, with the attribute of `Parallelism` that it is.
 SIZES = {"tp": "tp", "pp": "pp", "dcp_size": "dcp", "pcp_size": "pcp", "ep": "ep"}
 
@@ -101,14 +105,18 @@ def row_settings(point: Point) -> dict[str, str]:
     return settings
 
 
-@lru_cache(maxsize=1024)  # the rows of a file have few topologies
-def _parallelism(sizes: tuple[int, ...], dp_attention: bool) -> Parallelism:
-    return Parallelism(**dict(zip(SIZES.values(), sizes, strict=True)), dp_attention=dp_attention)
+@lru_cache(maxsize=1024, typed=True)  # the rows of a file have few topologies
+def _parallelism(prefix: str, dp_attention: object, *sizes: object) -> Parallelism:
+    stated = zip(SIZES.items(), sizes, strict=True)
+    numbers = {name: whole_in({prefix + field: size}, prefix + field) or 1 for (field, name), size in stated}
+    return Parallelism(**numbers, dp_attention=is_true(dp_attention))
 
 
 def _sizes_in(row: Mapping[str, Any], prefix: str = "") -> Parallelism:
-    sizes = tuple([whole_in(row, prefix + field) or 1 for field in SIZES])
-    return _parallelism(sizes, is_true(row.get(f"{prefix}dp_attention")))
+    try:
+        return _parallelism(prefix, row.get(f"{prefix}dp_attention"), *[row.get(prefix + field) for field in SIZES])
+    except TypeError:
+        raise ValueError("has a list or an object among its parallel sizes, which should be whole numbers") from None
 
 
 def _counted_gpus(row: Mapping[str, Any]) -> int:
@@ -141,8 +149,8 @@ def workload_fields(point: Point) -> Extension:
 
 
 def _workload_in(row: Mapping[str, Any]) -> str:
-    if named := text_in(extension_in(row), "workload"):
-        return named
+    if named := extension_in(row).get("workload"):
+        return str(named)
     if text_in(row, "scenario_type").startswith("agentic"):
         return SHORT_REPLAY if is_short(extension_in(row)) else REPLAY
     return _lengths_name(whole_in(row, "isl"), whole_in(row, "osl"))
@@ -154,16 +162,27 @@ def _lengths_name(isl: int, osl: int) -> str:
 
 
 def key_in(row: Mapping[str, Any], topology: Topology, load: Load) -> PointKey:
-    """Raises ValueError, with a message for people, where a size is no whole number."""
+    """Read a row's key. Raises ValueError, with a message for people, where a size is no whole number."""
+    device = text_in(section(row, KEY, "environment"), "hardware")
+    offload = text_in(section(row, "kv_offload_backend"), "name")
+    try:
+        return _key(_workload_in(row), device, offload, topology, load, *map(row.get, _LABELS))
+    except TypeError:
+        raise ValueError("has a list or an object among its labels, which should be text") from None
+
+
+@lru_cache(maxsize=4096, typed=True)  # a history has each point many times
+def _key(workload: str, device: str, offload: str, topology: Topology, load: Load, *labels: object) -> PointKey:
+    row = dict(zip(_LABELS, labels, strict=True))
     return PointKey.from_labels(
         model=text_in(row, "infmax_model_prefix", "model_prefix", "model"),
-        workload=_workload_in(row),
+        workload=workload,
         runner=text_in(row, "hw"),
-        device=text_in(section(extension_in(row), "environment"), "hardware"),
+        device=device,
         framework=text_in(row, "framework"),
         precision=text_in(row, "precision"),
         spec=_spec_in(row),
-        offload=text_in(section(row, "kv_offload_backend"), "name") or text_in(row, "offloading", "kv_offloading"),
+        offload=offload or text_in(row, "offloading", "kv_offloading"),
         topology=topology,
         gpus=whole_in(row, "num_gpus") or _counted_gpus(row) or topology.gpus,
         load=load,
