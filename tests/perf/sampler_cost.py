@@ -24,7 +24,7 @@ from tests.support.stored_runs import measured
 from tests.support.telemetry import raw_result
 
 MOST_SLOWDOWN = 0.01
-LONGEST_WAIT_S = 0.3
+MAX_WAIT_S = 0.3
 PAIRS = 30
 POINT = Point(Deployment("", "", "", "", "", Parallelism()), FixedLength(1, 1), 1, "", 1, "")
 
@@ -75,9 +75,9 @@ def main():
             finally:
                 sampler.kill()
     print(f"steps slower by {slower:+.2%}, standard error {error:.2%} (target: at most {MOST_SLOWDOWN:.0%})")
-    print(f"audit of a point: mean {np.mean(waits):.2f} s, longest {max(waits):.2f} s (target: {LONGEST_WAIT_S} s)")
+    print(f"audit of a point: mean {np.mean(waits):.2f} s, longest {max(waits):.2f} s (target: {MAX_WAIT_S} s)")
     print(f"sampler: {cpu_percent:.1f}% of a core")
-    sys.exit(int(slower > MOST_SLOWDOWN or max(waits) > LONGEST_WAIT_S))
+    sys.exit(int(slower > MOST_SLOWDOWN or max(waits) > MAX_WAIT_S))
 
 
 if __name__ == "__main__":

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # A file name holds 255 bytes; this leaves room for `power_validation_`, a repeat mark and an extension.
-_LONGEST_NAME = 220
+_MAX_NAME = 220
 
 
-def safe_name(text: str, longest: int = _LONGEST_NAME) -> str:
+def safe_name(text: str, longest: int = _MAX_NAME) -> str:
     """Make text one harmless file or artifact name, shortened with a hash where it is too long."""
     name = re.sub(r"[^A-Za-z0-9._+-]|^[.-]", "_", text)
     if len(name) <= longest:

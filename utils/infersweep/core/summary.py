@@ -20,7 +20,7 @@ from infersweep.core.result import Environment, Reason, Repeats, RequestCounts, 
 
 TYPICAL = "typical"  # as a statistic: the median, else the mean
 MEAN_LENGTH_SHARE = (1 + LoadSettings.range_ratio) / 2  # of a nominal length
-LEAST_FIGURE, MOST_FIGURE = 1e-15, 1e15
+LEAST_FIGURE, MAX_FIGURE = 1e-15, 1e15
 _TIME_OF_ADDING = re.compile(r".*\.\d{6}Z")  # what histories of the first release hold for a row without a date
 
 MISSING = "missing"  # the reason's code of a point without a result
@@ -203,9 +203,9 @@ def closed_loop_tput(conc: float, isl: float, osl: float, ttft_s: float, tpot_s:
 
 def impossible_figure(metrics: Mapping[str, float]) -> tuple[Reason, ...]:
     """Names the first figure that no measurement can give, if there is one."""
-    if not metrics or LEAST_FIGURE < min(metrics.values()) <= max(metrics.values()) < MOST_FIGURE:
+    if not metrics or LEAST_FIGURE < min(metrics.values()) <= max(metrics.values()) < MAX_FIGURE:
         return ()
-    name = next(name for name, value in metrics.items() if not LEAST_FIGURE < value < MOST_FIGURE)
+    name = next(name for name, value in metrics.items() if not LEAST_FIGURE < value < MAX_FIGURE)
     return (Reason("impossible_figure", f"{name} is {metrics[name]:g}"),)
 
 

@@ -11,13 +11,13 @@ from infersweep.core.stats import exceeds_share
 
 
 def failed_requests(
-    completed: int, by_cause: Mapping[str, int], most_share: float, examples: Mapping[str, str] | None = None
+    completed: int, by_cause: Mapping[str, int], max_share: float, examples: Mapping[str, str] | None = None
 ) -> Reason | None:
     """Judge the share of requests that failed. `examples` says more of a cause, such as its first error."""
     failed, examples = sum(by_cause.values()), examples or {}
     if not failed:
         return None if completed else Reason("nothing_completed", "no request completed in the time measured")
-    if completed and not exceeds_share(failed, failed + completed, most_share):
+    if completed and not exceeds_share(failed, failed + completed, max_share):
         return None
     causes = "; ".join(
         f"{number} {cause} ({examples[cause]})" if examples.get(cause) else f"{number} {cause}"

@@ -20,7 +20,7 @@ CHANGELOG_ARTIFACT, CHANGELOG_METADATA_FILE = "changelog-metadata", "changelog_m
 ALL_ROWS_FILE = "agg_all.json"
 REPLAY_FILES_PREFIX, REPLAY_ROWS_PREFIX = "agentic_", "bmk_agentic_"
 
-_LONGEST_LADDER = 24
+_MAX_LADDER = 24
 _LOGS = ("*.log", "*.out", "*.tar.gz", "*_config.json")
 _TELEMETRY = ("gpu_metrics*",)
 _AUDIT = ("power_validation_*", "*_conc*.json", "LOGS/*/results_*.json", *_TELEMETRY, "power/*", "power/*/*")
@@ -50,7 +50,7 @@ def _topology(topology: Parallelism | MultiNode) -> str:
 def result_name(point: Point, runner_name: str, concs: Sequence[int] = ()) -> str:
     """Make the `RESULT_FILENAME` of a point, or with `concs` of its whole job."""
     what = point.deployment
-    ladder = safe_name("x".join(map(str, concs or [point.conc])), _LONGEST_LADDER)
+    ladder = safe_name("x".join(map(str, concs or [point.conc])), _MAX_LADDER)
     recipe = f"_recipe-{point.recipe_fingerprint[:16]}" if point.recipe_fingerprint else ""
     return safe_name(
         f"{point.exp_name}_{what.precision}_{what.framework}_{_topology(what.topology)}"

@@ -14,7 +14,7 @@ from infersweep.core.metrics import METRICS, OWN_METRICS
 from infersweep.core.privacy import scrub
 from infersweep.core.result import Environment, Reason, RequestCounts, Result
 from infersweep.core.stored import FORMAT_VERSION, to_plain
-from infersweep.core.summary import LEAST_FIGURE, MOST_FIGURE, ChangelogNote, ProjectionBasis
+from infersweep.core.summary import LEAST_FIGURE, MAX_FIGURE, ChangelogNote, ProjectionBasis
 from infersweep.formats.fields import Json, count_in, number_in, objects_in, section, text_in, texts_in
 
 KEY = "infersweep"
@@ -229,6 +229,6 @@ def repeats_in(ours: Json) -> dict[str, list[float]]:
     repeats = {}
     for name, listed in section(ours, "repeats").items():
         if name in METRICS and isinstance(listed, list):
-            least = LEAST_FIGURE if METRICS[name].top_level else -MOST_FIGURE
-            repeats[name] = [x for x in map(number_in, listed) if x is not None and least < x < MOST_FIGURE]
+            least = LEAST_FIGURE if METRICS[name].top_level else -MAX_FIGURE
+            repeats[name] = [x for x in map(number_in, listed) if x is not None and least < x < MAX_FIGURE]
     return repeats

@@ -49,13 +49,13 @@ def _requests(raw: Json, shortest: int) -> Json | None:
     return {"planned": planned, "completed": whole, "failed": sum(by_cause.values()), "by_cause": by_cause}
 
 
-def _faults(raw: Json, shortest: int, most_failed_share: float) -> Iterator[Reason]:
+def _faults(raw: Json, shortest: int, max_failed_share: float) -> Iterator[Reason]:
     requests = _requests(raw, shortest)
     if requests and (not requests["planned"] or raw["completed"] > requests["planned"]):
         yield Reason("result_malformed", f"it has {raw['completed']} of {requests['planned']} requests completed")
     elif requests:
         meaning = {"short": f"under {max(shortest, 1)} output tokens"}
-        if failed := failed_requests(requests["completed"], requests["by_cause"], most_failed_share, meaning):
+        if failed := failed_requests(requests["completed"], requests["by_cause"], max_failed_share, meaning):
             yield Reason(failed.code, f"{failed.detail}; see the client's and the server's logs")
     if not raw["output_throughput"]:
         yield Reason("requests_failed", "no request gave any output")

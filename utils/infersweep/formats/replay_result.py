@@ -32,7 +32,7 @@ from infersweep.formats.server_metrics import server_metrics
 _DECIMALS = 5  # of every figure in a replay's row
 _WHOLE_PROMPT_SHARE, _CACHED_SLACK_SHARE = 0.99, 0.05
 _IDLE_ENDS_S = 60  # lanes may be thinking as a run begins and ends, which shortens its window
-_MOST_OVERFLOWING_SHARE = 0.01
+_MAX_OVERFLOWING_SHARE = 0.01
 _OVERFLOW = re.compile(r"context.(length|size|window)|max.model.len|max.seq.len|too long", re.IGNORECASE)
 _THROUGHPUTS = {"tput_per_gpu": "total", "output_tput_per_gpu": "output", "input_tput_per_gpu": "input"}
 _TAILS = ("p99_ttft", "p99_e2el", "p99_tpot", "p99_intvty")
@@ -52,12 +52,12 @@ def _failures(export: AiperfExport) -> dict[str, int]:
     return dict(Counter(record.error_type for record in export.measured if record.error_type).most_common())
 
 
-def _faults(export: AiperfExport, most_failed_share: float) -> Iterator[Reason | None]:
+def _faults(export: AiperfExport, max_failed_share: float) -> Iterator[Reason | None]:
     measured, good = export.measured, export.successes
     first_errors = {each.error_type: each.error[:300] for each in reversed(measured) if each.error_type}
-    yield failed_requests(len(good), _failures(export), most_failed_share, first_errors)
+    yield failed_requests(len(good), _failures(export), max_failed_share, first_errors)
     overflowing = sum(bool(_OVERFLOW.search(record.error)) for record in measured)
-    if exceeds_share(overflowing, len(measured), _MOST_OVERFLOWING_SHARE):
+    if exceeds_share(overflowing, len(measured), _MAX_OVERFLOWING_SHARE):
         seen = f"{overflowing} of {len(measured)} requests were too long for the server"
         yield Reason("context_overflow", f"{seen}; give it the model's full context, or use shorter traces")
     yield missing_usage(sum(None in (each.input_tokens, each.output_tokens) for each in good), len(good))
@@ -117,7 +117,7 @@ def _cached_share(export: AiperfExport, disaggregated: bool) -> float | None:
 def replay_result(
     export: AiperfExport,
     point: Point,
-    most_failed_share: float = AGENTIC_MAX_FAILED_SHARE,
+    max_failed_share: float = AGENTIC_MAX_FAILED_SHARE,
     known: Sequence[Reason] = (),
 ) -> Json:
     """The raw result. `known` is what the client found wrong, beyond what its records show."""
@@ -126,7 +126,7 @@ def replay_result(
     window = _window_fields(export, span_s(good))
     reasons = list(known)
     if export.measured or not known:
-        reasons += filter(None, _faults(export, most_failed_share))
+        reasons += filter(None, _faults(export, max_failed_share))
     ours = _verdict(point, window.get("duration", 0), reasons, len(good), _failures(export))
     ours["cached_share"] = _cached_share(export, disaggregated)
     return {
@@ -193,10 +193,10 @@ def replay_measurement(raw: Json, gpus: int) -> Measurement:
     return measurement_with(raw, metrics | replay_request_rate(raw), gpus)
 
 
-def read_replay(results: Path, point: Point, most_failed_share: float) -> Json:
+def read_replay(results: Path, point: Point, max_failed_share: float) -> Json:
     """Make the raw result of a replay that AIPerf ran. Its summary gives the power window, else the requests do."""
     export, zone = AiperfExport.read(results / FOLDER), container_zone(results)
-    raw = replay_result(export, point, most_failed_share, _marks(export))
+    raw = replay_result(export, point, max_failed_share, _marks(export))
     if span := export.stated_span(zone):
         raw |= _window_fields(export, span)
     if zone:
@@ -204,27 +204,27 @@ def read_replay(results: Path, point: Point, most_failed_share: float) -> Json:
     return raw
 
 
-def _raw_of_row(point: Point, path: Path, row: Json, most_failed_share: float) -> Json:
+def _raw_of_row(point: Point, path: Path, row: Json, max_failed_share: float) -> Json:
     throughput, completed = section(row, "request_metrics", "throughput"), row.get("num_requests_successful", -1)
     by_cause = section(row, "request_accounting", "error_categories")
     counted = all(type(number) is int and number >= 0 for number in (completed, *by_cause.values()))
     if not counted or (completed and finite(section(throughput, "per_gpu").get("total_tput_tps")) is None):
         raise InputError(Fault(path, None, "is not an agentic row: it has no sound counts or throughput"))
-    failed = failed_requests(completed, by_cause, most_failed_share)
+    failed = failed_requests(completed, by_cause, max_failed_share)
     ours = _verdict(
         point, finite(throughput.get("duration_seconds")) or 0, [failed] if failed else [], completed, by_cause
     )
     return {name: row[name] for name in _ROW_FIELDS if name in row} | {KEY: ours}
 
 
-def external_replay(point: Point, path: Path, row: Json, left: Path, most_failed_share: float) -> Measurement:
+def external_replay(point: Point, path: Path, row: Json, left: Path, max_failed_share: float) -> Measurement:
     """Judges the row that a site's script left, which it writes even for a run that failed.
 
     Each request's record counts, where those were left too. The row knows more of the servers than we would.
     """
     if results := results_folder(left, point.conc):
-        raw = read_replay(results, point, most_failed_share)
+        raw = read_replay(results, point, max_failed_share)
         raw |= {name: row[name] for name in _SERVER_FIELDS if name in row}
     else:
-        raw = _raw_of_row(point, path, row, most_failed_share)
+        raw = _raw_of_row(point, path, row, max_failed_share)
     return replay_measurement(raw, point.deployment.gpus)

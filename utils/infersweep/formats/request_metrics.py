@@ -10,7 +10,7 @@ from infersweep.formats.aiperf import MEASURED, AiperfExport, AiperfRecord
 _PERCENTILES = (50, 75, 90, 95)
 _BLOCK = ("mean", *(f"p{percent}" for percent in _PERCENTILES), "std")
 _NS = 10**9
-_LONGEST_QPS_WINDOW_S = 10**7
+_MAX_QPS_WINDOW_S = 10**7
 
 
 def _block(values: Iterable[float | None]) -> dict[str, float]:
@@ -47,7 +47,7 @@ def _latency(good: Sequence[AiperfRecord]) -> dict[str, Any]:
 def _qps(good: Sequence[AiperfRecord]) -> dict[str, Any]:
     """Completions in each whole second since the first."""
     ends = sorted(record.end_ns for record in good if record.end_ns)
-    if not ends or not 0 < (seconds := (ends[-1] - ends[0]) // _NS) < _LONGEST_QPS_WINDOW_S:
+    if not ends or not 0 < (seconds := (ends[-1] - ends[0]) // _NS) < _MAX_QPS_WINDOW_S:
         return {}
     completions = Counter((end - ends[0]) // _NS for end in ends)
     return {"window_seconds": 1, "samples": seconds, **_block(completions[second] for second in range(seconds))}

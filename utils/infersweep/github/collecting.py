@@ -28,7 +28,7 @@ from infersweep.results.store import RunFolder
 
 # A workflow's token has 1,000 requests an hour: this is at most 20 for the lists, and one a run.
 _LISTED = 1000
-_MOST_RUNS = 100
+_MAX_RUNS = 100
 
 
 def _results_of_pushes(github: GitHub, branch: str) -> Iterator[Artifact]:
@@ -42,7 +42,7 @@ def _results_of_pushes(github: GitHub, branch: str) -> Iterator[Artifact]:
 def baseline(github: GitHub, branch: str, keys: Iterable[PointKey]) -> ResultSet:
     """A run of main measures only what its merge changed, so this goes back until every point has a result."""
     wanted, found = set(keys), ResultSet()
-    for artifact in islice(_results_of_pushes(github, branch), _MOST_RUNS):
+    for artifact in islice(_results_of_pushes(github, branch), _MAX_RUNS):
         with actions.optional(f"read artifact {artifact.id} of {branch}"), tempfile.TemporaryDirectory() as scratch:
             fetch(github, artifact, Path(scratch))
             measured = (point for point in load(Path(scratch)).summaries if point.measured)

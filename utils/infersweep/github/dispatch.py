@@ -16,7 +16,7 @@ from infersweep.github.api import Dispatched, GitHub, Run
 from infersweep.github.inputs import DispatchInputs
 
 _APPEAR_S = 120
-_LONGEST_POLL_S = 60
+_MAX_POLL_S = 60
 
 
 def polls(timeout_s: float = float("inf")) -> Iterator[None]:
@@ -25,7 +25,7 @@ def polls(timeout_s: float = float("inf")) -> Iterator[None]:
     yield
     while (left_s := deadline - time.monotonic()) > 0:
         time.sleep(min(pause_s, left_s))
-        pause_s = min(pause_s * 1.5, _LONGEST_POLL_S)
+        pause_s = min(pause_s * 1.5, _MAX_POLL_S)
         yield
 
 

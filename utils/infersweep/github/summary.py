@@ -9,8 +9,8 @@ from infersweep.github import actions
 from infersweep.github.manifest import Manifest, Reuse
 from infersweep.report.document import Block, Grid, Heading, Items, as_markdown, figure, shortened
 
-_MOST_CONFIGS = 40
-_MOST_ITEMS = 20
+_MAX_CONFIGS = 40
+_MAX_ITEMS = 20
 _MODE_WORDS = {
     "trim": "lowest concurrency only",
     "fail_fast": "fail-fast",
@@ -25,7 +25,7 @@ def title(text: str, manifest: Manifest) -> str:
 
 
 def listed(heading: str, items: Sequence[str]) -> str:
-    return "\n" + as_markdown([Heading(heading), Items(shortened(items, _MOST_ITEMS))]) if items else ""
+    return "\n" + as_markdown([Heading(heading), Items(shortened(items, _MAX_ITEMS))]) if items else ""
 
 
 def _configs(jobs: Sequence[Job]) -> list[Block]:
@@ -35,8 +35,8 @@ def _configs(jobs: Sequence[Job]) -> list[Block]:
         (evals if point.is_eval else points)[point.config_key, point.runner] += 1
     configs = dict.fromkeys([*boots, *points, *evals])
     rows = [[*config, str(boots[config]), str(points[config]), str(evals[config])] for config in configs]
-    more = [f"and {count(len(rows) - _MOST_CONFIGS, 'more config')}"] if len(rows) > _MOST_CONFIGS else []
-    return [Grid(["config", "runner", "boots", "points", "evals"], rows[:_MOST_CONFIGS]), *more]
+    more = [f"and {count(len(rows) - _MAX_CONFIGS, 'more config')}"] if len(rows) > _MAX_CONFIGS else []
+    return [Grid(["config", "runner", "boots", "points", "evals"], rows[:_MAX_CONFIGS]), *more]
 
 
 def of_reuse(reuse: Reuse | None) -> str:

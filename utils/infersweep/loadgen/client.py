@@ -26,7 +26,7 @@ from infersweep.loadgen.connection import (
     wall_clock_offset,
 )
 from infersweep.loadgen.endpoint import Endpoint
-from infersweep.loadgen.loop import LONGEST_WAIT_S, WRITABLE, Loop, Timer
+from infersweep.loadgen.loop import MAX_WAIT_S, WRITABLE, Loop, Timer
 from infersweep.loadgen.reply import Reply
 from infersweep.loadgen.request_record import Cause, RequestRecord
 
@@ -142,7 +142,7 @@ class Client:
             self._serve(ticked + _TICK_S)
             loop.run_timers()
             before, now = now, monotonic()
-            if now - before > 3 * LONGEST_WAIT_S:
+            if now - before > 3 * MAX_WAIT_S:
                 self.stats.away_s += now - before
             if now >= ticked + _TICK_S:
                 ticked = now

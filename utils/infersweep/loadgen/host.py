@@ -13,7 +13,7 @@ from infersweep.core.errors import InfersweepError
 ROOM_ADVICE = "the requests wait in a temporary file, so free some space, set TMPDIR or ask for fewer"
 _BYTES_A_TOKEN = 4  # at the least, in a request
 _STREAMS_A_WORKER = 256
-_MOST_WORKERS = 16
+_MAX_WORKERS = 16
 _SPARE_FILES = 64
 _PORT_RANGE = Path("/proc/sys/net/ipv4/ip_local_port_range")
 
@@ -21,7 +21,7 @@ _PORT_RANGE = Path("/proc/sys/net/ipv4/ip_local_port_range")
 def choose_workers(streams: float) -> int:
     """Enough for so many streams at once, on at most half of our cores: the engine may need the rest."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(math.ceil(streams / _STREAMS_A_WORKER), cores // 2, _MOST_WORKERS))
+    return max(1, min(math.ceil(streams / _STREAMS_A_WORKER), cores // 2, _MAX_WORKERS))
 
 
 def reserve_connections(wanted: int, workers: int) -> int:

@@ -9,11 +9,11 @@ from itertools import count
 from time import monotonic, sleep
 
 READABLE, WRITABLE = select.POLLIN, select.POLLOUT  # epoll's flags have the same values
-LONGEST_WAIT_S = 0.02  # so that a round which takes much longer shows that we were kept from running
+MAX_WAIT_S = 0.02  # so that a round which takes much longer shows that we were kept from running
 _POLL_STEP_S = 0.001
 _SOCKETS_AT_ONCE = 64
 _HEAVY_EVENTS_A_SECOND = 4000
-_LONGEST_ROUND_S, _ROUNDS_A_GAP = 0.001, 10
+_MAX_ROUND_S, _ROUNDS_A_GAP = 0.001, 10
 _TIMERS_AT_ONCE = 32  # then sockets get a turn, so that a burst of sends does not hold up reads
 
 
@@ -63,7 +63,7 @@ class Loop:
         now = monotonic()
         rate = self._events / (now - self._paced_at)
         self._events, self._paced_at = 0, now
-        self._round_s = min(_LONGEST_ROUND_S, streams / rate / _ROUNDS_A_GAP) if rate > _HEAVY_EVENTS_A_SECOND else 0
+        self._round_s = min(_MAX_ROUND_S, streams / rate / _ROUNDS_A_GAP) if rate > _HEAVY_EVENTS_A_SECOND else 0
 
     def call_at(self, when: float, action: Callable[[], object]) -> Timer:
         timer = Timer(when, next(self._order), action)
@@ -89,7 +89,7 @@ class Loop:
         if (pause := min(until, self._next_round) - began) > 0:
             sleep(pause)
         # A poll's timeout is rounded up to a millisecond, which would be added to an open loop's latencies.
-        timeout_s = min(max(0.0, until - monotonic() - _POLL_STEP_S), LONGEST_WAIT_S)
+        timeout_s = min(max(0.0, until - monotonic() - _POLL_STEP_S), MAX_WAIT_S)
         ready = self._sockets.poll(timeout_s, _SOCKETS_AT_ONCE)
         now = monotonic()
         self.waited_s += now - began

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 _ID_BYTES = array("q").itemsize
-_MOST_BYTES_A_TOKEN = 6  # of ordinary text, on average
+_MAX_BYTES_A_TOKEN = 6  # of ordinary text, on average
 _DENSER = 2  # shared text, such as a table, may have this many times the tokens a byte of the rest
 
 
@@ -48,7 +48,7 @@ class Overlap:
         if not self._in_text:
             return Shared(share=share, fewest_tokens=size / len(self._prompts) / _ID_BYTES)
         dense_share = _DENSER * share / (1 + (_DENSER - 1) * share)
-        return Shared(share=dense_share, fewest_tokens=size / len(self._prompts) / _MOST_BYTES_A_TOKEN)
+        return Shared(share=dense_share, fewest_tokens=size / len(self._prompts) / _MAX_BYTES_A_TOKEN)
 
 
 def _text_of(message: Mapping[str, Any]) -> str | None:

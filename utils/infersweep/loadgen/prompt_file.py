@@ -26,7 +26,7 @@ _REQUEST_KEY = re.compile(
     r"system(_prompt)?|tools|tool_choice|response_format|temperature|top_[pk]|stop|n|min_tokens|ignore_eos"
     r"|extra(_body)?|(image|audio|video)(s|_urls?|_files)?"
 )
-_MOST_FAULTS = 20
+_MAX_FAULTS = 20
 _TELLING_CHARACTERS = 16
 
 
@@ -65,7 +65,7 @@ class FileSource:
         for number, line in islice(self._lines(), wanted):
             lines += 1
             if problem := self._problem(line):
-                faults += [Fault(path, number, problem)][: _MOST_FAULTS - len(faults)]
+                faults += [Fault(path, number, problem)][: _MAX_FAULTS - len(faults)]
             else:
                 unused |= dict.fromkeys(line.keys() - {"prompt", "messages", _length_key(line), *unused}, number)
         faults += [Fault(path, unused[key], harm) for key in unused if (harm := self._harm_of_ignoring(key))]
@@ -74,7 +74,7 @@ class FileSource:
             message = f"holds {lines} of the {needed} prompts needed, warm-up included; add lines or ask for fewer"
             raise InputError(Fault(path, None, message))
         if unused:
-            warn(f"{path}: these keys are not used: {', '.join(key[:40] for key in sorted(unused)[:_MOST_FAULTS])}")
+            warn(f"{path}: these keys are not used: {', '.join(key[:40] for key in sorted(unused)[:_MAX_FAULTS])}")
         return lines
 
     def _harm_of_ignoring(self, key: str) -> str | None:

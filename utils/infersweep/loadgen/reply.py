@@ -16,8 +16,8 @@ from infersweep.loadgen.request_record import Cause, RequestRecord
 from infersweep.loadgen.stream import ChunkTemplate, EventDecoder, EventTooLargeError, cut_into_chunks
 
 _EXCERPT_BYTES = 4096
-_MOST_FRAMING_BYTES = limits.MIB  # of a head or a trailer, which the HTTP parser would gather without end
-_MOST_CHUNKS_A_TOKEN, _SPARE_CHUNKS = 10, 100_000  # past these a server is not going to stop
+_MAX_FRAMING_BYTES = limits.MIB  # of a head or a trailer, which the HTTP parser would gather without end
+_MAX_CHUNKS_A_TOKEN, _SPARE_CHUNKS = 10, 100_000  # past these a server is not going to stop
 _COMPLETION_DATA = re.compile(rb'"(?:choices|usage|error)"\s*:|^\[DONE\]')  # counts in an event of any type
 _REPACKED_EVENTS = 8
 _FAILED_FINISHES = ("error", "abort")
@@ -73,9 +73,9 @@ class Reply:
                 self.heard_at = times[place]
                 self._parse(reads[place])
             place += 1
-        if self._framing_bytes > _MOST_FRAMING_BYTES:
-            self._refuse(f"the response has over {_MOST_FRAMING_BYTES // limits.MIB} MiB of headers")
-        if self._max_tokens and len(self.record.gaps_s) > _MOST_CHUNKS_A_TOKEN * self._max_tokens + _SPARE_CHUNKS:
+        if self._framing_bytes > _MAX_FRAMING_BYTES:
+            self._refuse(f"the response has over {_MAX_FRAMING_BYTES // limits.MIB} MiB of headers")
+        if self._max_tokens and len(self.record.gaps_s) > _MAX_CHUNKS_A_TOKEN * self._max_tokens + _SPARE_CHUNKS:
             self._refuse(f"the stream runs on far past its limit of {self._max_tokens} tokens")
 
     def _refuse(self, why: str) -> None:

@@ -11,8 +11,8 @@ from infersweep.core.launch import Dialect
 from infersweep.core.load import LoadSettings
 from infersweep.core.metrics import LATENCIES, PERCENTILES, REQUEST_LATENCIES
 
-_MOST_REQUESTS = 10_000_000
-_MOST_TOKENS = 100_000_000
+_MAX_REQUESTS = 10_000_000
+_MAX_TOKENS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,11 @@ class BenchmarkSettings:
     def _bad_numbers(self) -> list[str]:
         prompts = self.prompts
         ranges: list[tuple[str, float | None, float, float]] = [
-            ("the number of prompts", self.requests, 1, _MOST_REQUESTS),
-            ("the number of warm-ups", self.warmups, 0, _MOST_REQUESTS),
+            ("the number of prompts", self.requests, 1, _MAX_REQUESTS),
+            ("the number of warm-ups", self.warmups, 0, _MAX_REQUESTS),
             ("the concurrency", self.concurrency, 1, math.inf),
             ("the number of workers", self.workers, 1, 256),
-            ("the output length", prompts.output_len, 1, _MOST_TOKENS),
+            ("the output length", prompts.output_len, 1, _MAX_TOKENS),
             ("the request rate", self.rate, 1e-6, math.inf),
             ("the burstiness", self.burstiness, 1e-6, math.inf),
             ("the idle timeout", self.idle_timeout_s, 1e-3, math.inf),
@@ -95,8 +95,8 @@ class BenchmarkSettings:
         ]
         if isinstance(prompts, RandomPrompts):
             ranges += [
-                ("the input length", prompts.input_len, 1, _MOST_TOKENS),
-                ("the prefix length", prompts.prefix_len, 0, _MOST_TOKENS),
+                ("the input length", prompts.input_len, 1, _MAX_TOKENS),
+                ("the prefix length", prompts.prefix_len, 0, _MAX_TOKENS),
                 ("the range ratio", prompts.range_ratio, 0, 1),
             ]
         return [

@@ -15,7 +15,7 @@ from infersweep.core.errors import InfersweepError
 from infersweep.loadgen.tokenizer import Tokenizer
 
 _RUN_IDS = 32
-_FEWEST_WORDS = 6
+_MIN_WORDS = 6
 _WORD_CANDIDATES = 1024
 _FITTING_ROUNDS = 10
 _PREFIX_END_CHARACTERS = 64
@@ -36,13 +36,13 @@ class _Phrasebook:
     def words(self, count: int, rng: np.random.Generator) -> list[str]:
         return [self._words[place] for place in rng.integers(len(self._words), size=max(0, count)).tolist()]
 
-    def stretch(self, most_tokens: int, rng: np.random.Generator) -> tuple[str, int]:
+    def stretch(self, max_tokens: int, rng: np.random.Generator) -> tuple[str, int]:
         """Consecutive runs from a random one on, as many as fit."""
         texts, tokens = [], 0
         first = int(rng.integers(len(self._runs)))
-        for number in range(first, first + most_tokens):
+        for number in range(first, first + max_tokens):
             text, count = self._runs[number % len(self._runs)] or self._run(number % len(self._runs))
-            if tokens + count > most_tokens:
+            if tokens + count > max_tokens:
                 break
             texts.append(text)
             tokens += count
@@ -86,7 +86,7 @@ class TextMaker:
     def make(self, tokens: int, rng: np.random.Generator) -> tuple[str, int]:
         """A text and its tokens, which are as many as asked wherever the tokenizer allows."""
         room = tokens - self._frame_tokens
-        stretch, stretch_tokens = self._book.stretch(room - _FEWEST_WORDS, rng)
+        stretch, stretch_tokens = self._book.stretch(room - _MIN_WORDS, rng)
         words = self._book.words(max(1, room - stretch_tokens), rng)
 
         def by_parts() -> int:

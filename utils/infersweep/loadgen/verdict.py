@@ -18,7 +18,7 @@ _SMALLEST_KV_BLOCK, _LARGEST_KV_BLOCK = 16, 128  # tokens
 _SERVER_TEMPLATE_TOKENS = 128  # what a chat route may add to a prompt that we did not count with its template
 _CACHED_SHARE, _CACHED_SLACK_TOKENS = 0.05, 2
 _LOST_SHARE = 0.05
-_BLURRING_MERGED_SHARE, _MOST_MERGED_SHARE = 0.10, 0.50
+_BLURRING_MERGED_SHARE, _MAX_MERGED_SHARE = 0.10, 0.50
 _BUFFERED_CHUNKS, _BUFFERED_S, _FASTEST_TOKEN_S, _INSTANT_SHARE = 8, 0.1, 0.001, 0.01
 _BUFFERED_AFTER_HEAD_S = 2
 _BATCH_CHUNKS, _BATCH_HELD_S = 3, 0.05
@@ -73,8 +73,8 @@ def _mean(counts: Sequence[int | None]) -> float | None:
     return sum(count or 0 for count in counts) / len(counts) if counts and None not in counts else None
 
 
-def failures(requests: RequestTally, most_share: float) -> Reason | None:
-    return failed_requests(requests.completed, requests.by_cause, most_share, requests.first_errors)
+def failures(requests: RequestTally, max_share: float) -> Reason | None:
+    return failed_requests(requests.completed, requests.by_cause, max_share, requests.first_errors)
 
 
 def prompt_mismatch(tokens: Tokens, settings: BenchmarkSettings) -> Reason | None:
@@ -156,7 +156,7 @@ def client_limit(client: ClientReport, duration_s: float) -> Reason | None:
     held_up = client.mean_send_lag_ms > _SCHEDULER_LAG_MS or client.max_send_lag_ms > _FROZEN_MS
     starved = client.send_lag_share > _STARVED_SHARE and duration_s >= _STARVED_S
     paused = client.away_share > _AWAY_SHARE and client.away_share * duration_s >= _AWAY_S
-    blurred = client.merged_share > _MOST_MERGED_SHARE or client.first_merged_share > _LOST_SHARE
+    blurred = client.merged_share > _MAX_MERGED_SHARE or client.first_merged_share > _LOST_SHARE
     advice = "give the client more workers or cores of its own"
     if client.queue_share > _LOST_SHARE:
         seen = f"the limit on concurrency held requests back by {client.mean_queue_ms:,.0f} ms on average"
@@ -175,8 +175,8 @@ def client_limit(client: ClientReport, duration_s: float) -> Reason | None:
     return Reason("client_limited", f"{seen}; {advice}")
 
 
-def tolerated_failures(requests: RequestTally, most_share: float) -> Reason | None:
-    return None if failures(requests, most_share) else failures(requests, 0)
+def tolerated_failures(requests: RequestTally, max_share: float) -> Reason | None:
+    return None if failures(requests, max_share) else failures(requests, 0)
 
 
 def warmup_failures(warmup: RequestTally) -> Reason | None:

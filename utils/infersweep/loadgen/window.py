@@ -22,7 +22,7 @@ _LOST_SHARE = 0.05
 _STALLED_FACTOR = 10  # times what is usual
 _SHORTEST_HANG_S, _SHORTEST_STALL_S = 0.25, 2.0  # of a request that failed, and of one that a busy host may have held
 _FULL_SHARE = 0.75
-_PARTS, _FEWEST_IN_A_PART = 4, 8
+_PARTS, _MIN_IN_A_PART = 4, 8
 _DRIFT_FACTOR, _SMALLEST_DRIFT_S = 2.5, 0.02  # the second is for a whole request
 _ALIKE_FACTOR = 1.5
 _TOGETHER_S = 0.1
@@ -104,7 +104,7 @@ def underfilled(requests: int, slots: int, mean_concurrency: float) -> Reason | 
 def drifted(good: Sequence[RequestRecord], slots: int) -> Reason | None:
     """Of a closed loop, without its opening burst and its drain, which are rightly slower and faster."""
     steady = sorted(good, key=lambda each: each.sent)[slots:-slots]
-    if (number := min(_PARTS, len(steady) // max(slots, _FEWEST_IN_A_PART))) < 2:
+    if (number := min(_PARTS, len(steady) // max(slots, _MIN_IN_A_PART))) < 2:
         return None
     parts = [steady[len(steady) * place // number : len(steady) * (place + 1) // number] for place in range(number)]
     lengths = np.array([_usual_lengths(part) for part in parts])
@@ -112,7 +112,7 @@ def drifted(good: Sequence[RequestRecord], slots: int) -> Reason | None:
         return None
     for name, tokens in (("tpot", lengths[:, 1].mean()), ("e2el", 1)):
         values = [[value for each in part if (value := latency_s(each, name))] for part in parts]
-        if min(map(len, values)) < _FEWEST_IN_A_PART / 2:
+        if min(map(len, values)) < _MIN_IN_A_PART / 2:
             continue
         low, middle, high = np.array([np.percentile(part, [25, 50, 75]) for part in values]).T
         if low.max() > max(_DRIFT_FACTOR * high.min(), high.min() + _SMALLEST_DRIFT_S / tokens):

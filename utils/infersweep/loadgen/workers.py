@@ -21,7 +21,7 @@ from infersweep.loadgen.endpoint import Endpoint
 from infersweep.loadgen.request_queue import RequestQueue, scratch_file
 from infersweep.loadgen.request_record import Cause, RequestRecord
 
-_FEWEST_STALLS_OF_A_HANG = 4
+_MIN_STALLS_OF_A_HANG = 4
 
 
 class Schedule:
@@ -82,7 +82,7 @@ class Schedule:
             record.send_lag_s = 0  # a wave can only leave one request at a time
         self._on_end(record)
         self._stalls = self._stalls + 1 if record.cause is Cause.STALL else 0
-        if self._stalls >= max(_FEWEST_STALLS_OF_A_HANG, 2 * self._peak):
+        if self._stalls >= max(_MIN_STALLS_OF_A_HANG, 2 * self._peak):
             self._client.stop()  # the server hangs, and each further wave would cost a whole idle timeout
         if not self._client.stopped:
             self._free_since.append(record.ended)

@@ -51,7 +51,7 @@ def selected_concs(entry: Entry, selection: Selection) -> list[int]:
     return _ladder(max(fields["conc-start"], low or 0), min(end, high or end), selection.step_size)
 
 
-_MOST_DRAM_MIB = 2_861_022  # 3 TB: InferenceX's cap, which keeps nodes with more memory comparable
+_MAX_DRAM_MIB = 2_861_022  # 3 TB: InferenceX's cap, which keeps nodes with more memory comparable
 _SIZE_DEFAULTS = {"pp": 1, "dcp-size": 1, "pcp-size": 1}
 
 
@@ -70,7 +70,7 @@ def dram_budget_gb(entry: Entry, runners: Document) -> int:
         message = f'{gpus} GPUs (tp x pp x pcp-size) must {need} the {per_node} of a "{label}" node; change the sizes'
         raise InputError(entry.fault(message))
     share = Fraction(str(entry.block["dram-utilization"])) * Fraction(min(gpus, per_node), per_node)
-    return int(min(node["available-cpu-dram-mib"], _MOST_DRAM_MIB) * MIB * share // 10**9)
+    return int(min(node["available-cpu-dram-mib"], _MAX_DRAM_MIB) * MIB * share // 10**9)
 
 
 def _present(names: Iterable[str], fields: RowFields) -> RowFields:

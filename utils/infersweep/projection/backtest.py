@@ -13,7 +13,7 @@ from infersweep.projection.types import Anchor, Estimate, Projection, Query
 
 Ladder = Sequence[Anchor]
 INTERIOR, NEXT_TP, LONG_PROMPTS = HEADLINE_TASKS = ("interior concurrency", "half or double TP", "8k1k from 1k1k")
-_MOST_PAIRS = 60  # of the ladders of one regime and build, for each task: their number grows with the square
+_MAX_PAIRS = 60  # of the ladders of one regime and build, for each task: their number grows with the square
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ def _task_between(source: Query, target: Query) -> str:
 
 
 def _thinned(cases: list[BacktestCase]) -> list[BacktestCase]:
-    if cases[0].task in HEADLINE_TASKS or len(cases) <= _MOST_PAIRS:
+    if cases[0].task in HEADLINE_TASKS or len(cases) <= _MAX_PAIRS:
         return cases
-    return [cases[index * len(cases) // _MOST_PAIRS] for index in range(_MOST_PAIRS)]
+    return [cases[index * len(cases) // _MAX_PAIRS] for index in range(_MAX_PAIRS)]
 
 
 def _across_ladders(ladders: Sequence[Ladder]) -> Iterator[BacktestCase]:

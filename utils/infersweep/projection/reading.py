@@ -32,7 +32,7 @@ from infersweep.results.discover import runs_and_files
 from infersweep.results.loading import load
 from infersweep.results.store import PLAN_FILE
 
-_LEAST_TPOT_MS, _MOST_TPOT_MS = 0.15, 120e3  # of any model on any device
+_LEAST_TPOT_MS, _MAX_TPOT_MS = 0.15, 120e3  # of any model on any device
 _LEAST_TTFT_MS = 0.5
 # By what a step may seem faster than its floor. Speculation gives several tokens, and is not always labelled.
 _SLACK = {"none": 1.25, None: 2}
@@ -49,7 +49,7 @@ def _usual_ms(machine: Machine, layout: Layout, isl: int, osl: int, conc: int) -
 def implausibility(anchor: Anchor, machines: Machines) -> str | None:
     at, regime, candidates = anchor.at, anchor.at.regime, machines.of(anchor.at.regime)
     least_tpot, least_ttft = _LEAST_TPOT_MS, _LEAST_TTFT_MS
-    most_tpot, most_ttft = _MOST_TPOT_MS, math.inf
+    max_tpot, max_ttft = _MAX_TPOT_MS, math.inf
     if candidates.known and regime.precision and "+" not in (regime.gpu or ""):
         # A step reads its weights once at the least, and a prompt is multiplied with them.
         terms = terms_of(candidates.machines[0], at.layout, at.isl, at.osl)
@@ -59,8 +59,8 @@ def implausibility(anchor: Anchor, machines: Machines) -> str | None:
     if candidates.gpu:
         tpot, ttft = max(_usual_ms(machine, *at.spot) for machine in candidates.machines)
         queue = at.conc * at.osl * anchor.tpot_ms  # behind all the others, one at a time
-        most_tpot, most_ttft = _SLOWEST * tpot, _SLOWEST * ttft + queue
-    bounds = ("TPOT", anchor.tpot_ms, least_tpot, most_tpot), ("TTFT", anchor.ttft_ms, least_ttft, most_ttft)
+        max_tpot, max_ttft = _SLOWEST * tpot, _SLOWEST * ttft + queue
+    bounds = ("TPOT", anchor.tpot_ms, least_tpot, max_tpot), ("TTFT", anchor.ttft_ms, least_ttft, max_ttft)
     for name, value, least, most in bounds:
         if value and not least <= value <= most:
             limit = (

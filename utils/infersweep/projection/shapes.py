@@ -31,7 +31,7 @@ _OTHER_LAYERS = re.compile(
 )
 _FULL_KINDS = ("full_attention", "deepseek_sparse_attention")
 _WINDOW_KINDS = ("sliding_attention", "chunked_attention")
-_MOST_LAYERS = 10_000
+_MAX_LAYERS = 10_000
 _INDEXED_RATIO = 4  # DeepSeek-V4's layers of this ratio overlap their groups, and pick entries through an indexer
 
 
@@ -229,7 +229,7 @@ def shape_from_config(values: Mapping[str, Any]) -> ModelShape:
     config = _Config(values)
     config.require_known_layers()
     layers, hidden, heads = map(config.size, ("num_hidden_layers", "hidden_size", "num_attention_heads"))
-    if layers > _MOST_LAYERS:
+    if layers > _MAX_LAYERS:
         raise InfersweepError(f"the model config has {layers:,} layers; is it a decoder's?")
     mla = bool(config.size("kv_lora_rank", default=0))
     attention = (_latent_attention if mla else _grouped_attention)(config, hidden, heads)

@@ -16,7 +16,7 @@ from infersweep.projection.types import Anchor, Build, Query, Regime, Rejection
 
 _ALLOWED_FALL = 0.15
 _REJECTIONS_SHOWN = 30
-_LEAST_THROUGHPUT, _MOST_THROUGHPUT = 1 / 8, 1.6  # times what the latencies imply; published rows reach 1.21
+_LEAST_THROUGHPUT, _MAX_THROUGHPUT = 1 / 8, 1.6  # times what the latencies imply; published rows reach 1.21
 _AGREEING = math.log(1.5)  # from the median TPOT of a point's repeats
 _FIGURES = ("tpot_ms", "ttft_ms", "tput_per_gpu")
 _Shelf = tuple[Regime, bool, bool]  # a regime, dummy weights, offline
@@ -115,7 +115,7 @@ class AnchorStore:
             return anchor
         ratio = anchor.tput_per_gpu / implied_tput_per_gpu(anchor.at, anchor.ttft_ms or anchor.tpot_ms, anchor.tpot_ms)
         with_prefix = 1 + anchor.at.regime.prefix_len / anchor.at.isl
-        if _LEAST_THROUGHPUT < ratio < _MOST_THROUGHPUT * with_prefix:
+        if _LEAST_THROUGHPUT < ratio < _MAX_THROUGHPUT * with_prefix:
             return anchor
         reason = f"its throughput is {ratio:.2g} times what its latencies imply, so only they are used"
         self.rejections.append(Rejection(anchor.name, reason))

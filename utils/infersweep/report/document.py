@@ -13,7 +13,7 @@ _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9]
 # GitHub notifies @name, links #12 and bare addresses, and draws :emoji:, even when they are escaped.
 _GITHUB_TRIGGER = re.compile(r"@(?=\w)|#(?=\d)|:(?=//|[a-z_+]+:)|(?<=www)\.")
 _DECIMALS = ((999.5, 0), (9.995, 1), (0.9995, 2), (0.09995, 3), (0.009995, 4))  # from this size on, so many
-_MOST_DECIMALS = 5
+_MAX_DECIMALS = 5
 _WORD_JOINER = "&#8288;"
 
 
@@ -133,7 +133,7 @@ def figure(value: float | None) -> str:
     """Three significant digits or more, down to a thousandth, without an exponent."""
     if not value:
         return "" if value is None else "0"
-    decimals = next((decimals for least, decimals in _DECIMALS if abs(value) >= least), _MOST_DECIMALS)
+    decimals = next((decimals for least, decimals in _DECIMALS if abs(value) >= least), _MAX_DECIMALS)
     return f"{value:,.{decimals}f}"
 
 

@@ -18,7 +18,7 @@ from infersweep.results.query import Limits, unrecorded
 from infersweep.results.significance import repeat_noise
 from infersweep.results.summaries import summarize_run
 
-_LONGEST_REASON = 300
+_MAX_REASON = 300
 _FURTHER_METRICS = [metric for metric in METRICS.values() if metric.heading]
 
 
@@ -164,7 +164,7 @@ def scores(found: Sequence[EvalScore]) -> list[Block]:
 def _brief(reason: Reason) -> str:
     """Cut a reason to its first line, which says what happened. A log's tail may follow it."""
     line = str(reason.headline)
-    return line if len(line) <= _LONGEST_REASON else line[:_LONGEST_REASON] + "..."
+    return line if len(line) <= _MAX_REASON else line[:_MAX_REASON] + "..."
 
 
 def warning_lines(summaries: Iterable[Summary], scored: Iterable[EvalScore] = ()) -> list[str]:

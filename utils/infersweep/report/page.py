@@ -138,7 +138,7 @@ def payload(loaded: ResultSet, prices: Mapping[str, float], public: Callable[[st
 
 
 _SCRIPTS = ("text.js", "data.js", "charts.js", "overlays.js", "details.js", "tables.js", "controls.js", "main.js")
-_MOST_NAMES = 3
+_MAX_NAMES = 3
 
 
 def _asset(name: str) -> str:
@@ -146,7 +146,7 @@ def _asset(name: str) -> str:
 
 
 def _names(values: set[str], noun: str) -> str:
-    return ", ".join(sorted(values)) if len(values) <= _MOST_NAMES else count(len(values), noun)
+    return ", ".join(sorted(values)) if len(values) <= _MAX_NAMES else count(len(values), noun)
 
 
 def _title(loaded: ResultSet) -> str:

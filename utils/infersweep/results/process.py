@@ -111,10 +111,10 @@ def _process_replay(environ: Mapping[str, str]) -> Processed:
     """Write `<R>.json` from what AIPerf left under RESULT_DIR, and beside that its power window and audit."""
     variables = VariableReader(environ)
     name, point = described_name(variables), described_replay(variables)
-    most_failed_share = variables.share("AIPERF_FAILED_REQUEST_THRESHOLD", AGENTIC_MAX_FAILED_SHARE)
+    max_failed_share = variables.share("AIPERF_FAILED_REQUEST_THRESHOLD", AGENTIC_MAX_FAILED_SHARE)
     variables.refuse()
     results, gpus = Path(environ.get("RESULT_DIR") or "results"), point.deployment.gpus
-    raw = read_replay(results, point, most_failed_share)
+    raw = read_replay(results, point, max_failed_share)
     measurement = replay_measurement(raw, gpus)
     audit = audit_log(measurement, results / "gpu_metrics.csv", gpus, own_gpus=visible_numbers(environ))
     if point.deployment.topology.multi_node:

@@ -21,8 +21,8 @@ _OUTLIER_SDS = 3
 _STEP_SDS = 4  # a move of this many standard deviations from one run to the next is a step, not noise
 _STEP_FLOORS = 15  # so is one of this many noise floors, even in a history that holds little but steps
 _FINEST_VARIANCE = 1e-10  # figures that were rounded can be equal, but no measurement is exact
-_FEWEST_TO_LEARN_FROM = 12
-_MOST_TO_PAIR = 1000
+_MIN_TO_LEARN_FROM = 12
+_MAX_TO_PAIR = 1000
 UNCHANGED_REACH = 2.5  # "unchanged" needs an interval that reaches no more than this many tolerances either way
 
 
@@ -112,7 +112,7 @@ def _noise_between_pairs(log_ratios: Sequence[float]) -> Noise:
     """
     import numpy as np
 
-    ratios = np.array(log_ratios[:: math.ceil(len(log_ratios) / _MOST_TO_PAIR)])
+    ratios = np.array(log_ratios[:: math.ceil(len(log_ratios) / _MAX_TO_PAIR)])
     fewest = len(ratios) / 2
     while True:
         distances = np.abs(ratios[:, None] - ratios)[np.triu_indices(len(ratios), k=1)]
@@ -138,7 +138,7 @@ def scatter_noise(log_ratios: Sequence[float]) -> Noise | None:
 
     Real changes must not pass for noise, or they hide themselves.
     """
-    if len(log_ratios) < _FEWEST_TO_LEARN_FROM:
+    if len(log_ratios) < _MIN_TO_LEARN_FROM:
         return None
     between, along = _noise_between_pairs(log_ratios), _noise_along_ladders(log_ratios)
     # The second estimate is the rougher one, so it counts only where it is far lower.

@@ -13,7 +13,7 @@ from infersweep.launch.base import ExternalLauncher, Launcher
 Work = Callable[[Job, tuple[str, ...] | None], None]
 
 # A scheduler finds the GPUs, but every job's load still comes from this host.
-_MOST_SCHEDULED_JOBS = 4
+_MAX_SCHEDULED_JOBS = 4
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class _Placer:
 
     def _gpus_for(self, request: _Request) -> tuple[str, ...] | None:
         if request.gpus is None:
-            return () if len(self._running) < _MOST_SCHEDULED_JOBS else None
+            return () if len(self._running) < _MAX_SCHEDULED_JOBS else None
         taken = {uuid for uuids in self._running.values() for uuid in uuids}
         block = _block([uuid not in taken for uuid in self._uuids], request.gpus)
         return tuple(self._uuids[place] for place in block) if block else None
@@ -71,7 +71,7 @@ def run_side_by_side(
     gpus = detect()
     devices = [device for device in (gpus.devices if gpus else ()) if not occupant(device)]
     requests = [_request(job, launcher, len(devices)) for job, launcher in jobs]
-    with ThreadPoolExecutor(max(len(devices), _MOST_SCHEDULED_JOBS)) as pool:
+    with ThreadPoolExecutor(max(len(devices), _MAX_SCHEDULED_JOBS)) as pool:
         try:
             for request in requests:
                 if request.gpus == 0:

@@ -15,7 +15,7 @@ from infersweep.gpu.energy import MAX_GAP_S, Trace
 from infersweep.gpu.telemetry import read_log
 
 _POLL_S = 0.02
-_LONGEST_COUNTER_STEP_S = 0.5
+_MAX_COUNTER_STEP_S = 0.5
 
 
 def audit_power(point: Point, measurement: Measurement, logs: Sequence[NodeLog], folder: Path, name: str) -> PowerAudit:
@@ -58,7 +58,7 @@ def _filed(audit: PowerAudit, folder: Path, name: str) -> PowerAudit:
 
 def _reaches(trace: Trace, end: float) -> bool:
     latest = trace.power[-1][0]
-    counter_is_done = not trace.counter or trace.counter[-1][0] >= end or latest >= end + _LONGEST_COUNTER_STEP_S
+    counter_is_done = not trace.counter or trace.counter[-1][0] >= end or latest >= end + _MAX_COUNTER_STEP_S
     return latest >= end and counter_is_done
 
 

@@ -16,7 +16,7 @@ from infersweep.loadgen.loop import Timer
 from infersweep.loadgen.request_record import Cause, RequestRecord
 
 _EARLIEST_START, _LATEST_START = 0.25, 0.75  # as shares of a session's calls
-_FEWEST_FAILURES_OF_A_LOST_RUN = 100
+_MIN_FAILURES_OF_A_LOST_RUN = 100
 _SHORTEST_HANG_S = 5
 
 Compose = Callable[[Play, int, int], StreamRequest]  # given a play, a call's number and the tokens to ask for
@@ -208,7 +208,7 @@ class Lanes:
         quiet_since = (record.ended + record.sent) / 2
         self.hung |= record.cause is Cause.STALL and self._last_success < quiet_since
         hopeless = max(0.5, self._settings.max_failed_share) * len(self.turns)
-        return self.hung or (self._failures >= _FEWEST_FAILURES_OF_A_LOST_RUN and self._failures > hopeless)
+        return self.hung or (self._failures >= _MIN_FAILURES_OF_A_LOST_RUN and self._failures > hopeless)
 
     def _close(self) -> None:
         """Nothing new starts. What is in flight has until the grace ends."""

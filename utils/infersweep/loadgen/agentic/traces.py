@@ -14,9 +14,9 @@ from infersweep.core.stats import finite
 from infersweep.loadgen.agentic.sessions import Recorded, Subagent, TraceSession, session_of
 
 LARGEST_BLOCK_TOKENS = 1 << 16
-_MOST_TOKENS = 1 << 24
-_MOST_SECONDS = 10**10
-_MOST_FAULTS = 20
+_MAX_TOKENS = 1 << 24
+_MAX_SECONDS = 10**10
+_MAX_FAULTS = 20
 
 _AGENT_KEYS = {"requests", "models", "tool_tokens", "system_tokens"}
 _SESSION_KEYS = _AGENT_KEYS | {"id", "block_size", "hash_id_scope", "totals"}
@@ -49,7 +49,7 @@ class _Fields:
         seen = f"{self.data[key]!r:.40}" if key in self.data else "missing"
         return _MalformedError(f"{self.place}{key} is {seen}; it must be {wanted}")
 
-    def tokens(self, key: str, default: int | None = None, least: int = 0, most: int = _MOST_TOKENS) -> int:
+    def tokens(self, key: str, default: int | None = None, least: int = 0, most: int = _MAX_TOKENS) -> int:
         value = finite(default if self.data.get(key) is None else self.data[key])
         if value is None or value % 1 or not least <= value <= most:
             raise self.wrong(key, f"a whole number from {least} to {most:,}")
@@ -57,7 +57,7 @@ class _Fields:
 
     def seconds(self, key: str, default: float | None = None) -> float:
         value = finite(default if self.data.get(key) is None else self.data[key])
-        if value is None or not 0 <= value <= _MOST_SECONDS:
+        if value is None or not 0 <= value <= _MAX_SECONDS:
             raise self.wrong(key, "a number of seconds, 0 or more")
         return value
 
@@ -139,7 +139,7 @@ def _read(path: Path, _written_at: tuple[int, ...]) -> tuple[TraceSession, ...]:
                 sessions.append(_session(data, file, line))
             except _MalformedError as error:
                 faults.append(Fault(file, line, str(error)))
-            if len(faults) == _MOST_FAULTS:
+            if len(faults) == _MAX_FAULTS:
                 break
     except InputError as error:
         advice = " (a trace file has one whole session on each line)"
@@ -162,6 +162,6 @@ def fitting_sessions(path: Path, context_tokens: int | None, skip_too_long: bool
                 f'session "{each.name:.40}" needs {each.longest_tokens:,} tokens for one call and its reply, '
                 f"and the model's context is {context_tokens:,}; {advice}",
             )
-            for each in too_long[:_MOST_FAULTS]
+            for each in too_long[:_MAX_FAULTS]
         )
     return fitting

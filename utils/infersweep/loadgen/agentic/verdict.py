@@ -16,7 +16,7 @@ FORCING_ADVICE = (
     "`vars: {acceptance_length: N}` in a recipe, to the length measured on real text"
 )
 _LENGTH_TOLERANCE, _TEMPLATE_TOKENS = 0.10, 128
-_MOST_TEXTS_CHECKED = 64
+_MAX_TEXTS_CHECKED = 64
 _STALL_LEEWAY = 5  # a prompt that misses the cache takes far longer than one of its length that hits
 
 
@@ -39,7 +39,7 @@ class ReplayJudge:
         if not good:
             return
         texts = [each for each in good if each.text is not None]
-        texts = texts[:: 1 + len(texts) // _MOST_TEXTS_CHECKED]
+        texts = texts[:: 1 + len(texts) // _MAX_TEXTS_CHECKED]
         too_long = usage.long_outputs(good, [turn.call.output_tokens for turn in answered])
         yield too_long or usage.undercounted(good) or usage.overcounted(texts, self.count_tokens)
         yield None if self.random_weights else usage.degenerate(texts)

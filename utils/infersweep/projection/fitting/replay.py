@@ -11,7 +11,7 @@ from infersweep.projection.store import ladders_of
 from infersweep.projection.types import Anchor
 
 LIMITS_MS = (5, 7.5, 10, 15, 20, 30, 50, 100)
-_FEWEST_POINTS = 8
+_MIN_POINTS = 8
 
 
 class BacktestReplay(NamedTuple):
@@ -32,7 +32,7 @@ def sweeps_of(anchors: Iterable[Anchor]) -> list[list[Anchor]]:
     for anchor in (anchor for ladder in ladders for anchor in ladder):
         sweeps[anchor.at.regime, anchor.source, anchor.at.build.version][anchor.at.spot] = anchor
     whole = (list(sweep.values()) for sweep in sweeps.values())
-    return [sweep for sweep in whole if len(sweep) >= _FEWEST_POINTS and len({a.at.layout for a in sweep}) > 1]
+    return [sweep for sweep in whole if len(sweep) >= _MIN_POINTS and len({a.at.layout for a in sweep}) > 1]
 
 
 def _best(anchors: Iterable[Anchor], limit: float) -> float:

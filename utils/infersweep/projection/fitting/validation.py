@@ -17,7 +17,7 @@ from infersweep.projection.types import Anchor
 
 # A little over 80%, since the errors of one pair go together and there are few pairs.
 _HELD_SHARE = 0.81
-_FEWEST_POINTS, _FEWEST_PAIRS = 30, 2
+_MIN_POINTS, _MIN_PAIRS = 30, 2
 # Their latencies include minutes of kernel compilation. They are scored, and nothing is fitted on them.
 _UNSOUND_SOURCES = ("infx-ctx",)
 
@@ -77,7 +77,7 @@ def widths_of(left_out: Iterable[LeftOut]) -> dict[str, tuple[float, float, floa
     return {
         key: tuple(np.quantile(misses[key], _HELD_SHARE, axis=0).tolist())
         for key in misses
-        if len(misses[key]) >= _FEWEST_POINTS and len(set(pairs[key])) >= _FEWEST_PAIRS
+        if len(misses[key]) >= _MIN_POINTS and len(set(pairs[key])) >= _MIN_PAIRS
     }
 
 

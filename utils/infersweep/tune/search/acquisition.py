@@ -17,7 +17,7 @@ _FLAG_COST = 0.002  # what each change must earn, so that flags which do nothing
 _FAR_FROM_LIMIT = math.log(2)
 _NORMAL_QUANTILES = ndtri((np.arange(9) + 0.5) / 9)
 _LEAST_CHANCE = 0.1
-_MOST_REPEATS = 8
+_MAX_REPEATS = 8
 _POWER_Z = 4.5  # a gain of this many standard errors passes the confirmation nine times in ten
 UNKNOWN_NOISE = 0.02  # one run a side cannot show its own noise, so it is taken to be at least this
 
@@ -40,7 +40,7 @@ class Finalist:
         least = goal.task.repetitions
         noise = max(self.noise, UNKNOWN_NOISE) if least == 1 else self.noise
         needed = math.ceil(2 * (_POWER_Z * noise / max(self.gain, goal.threshold, 1e-3)) ** 2)
-        return least if needed <= least else min(max(needed, LEAST_REPEATS), max(least, _MOST_REPEATS))
+        return least if needed <= least else min(max(needed, LEAST_REPEATS), max(least, _MAX_REPEATS))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from infersweep.tune.search.space import Setting
 from infersweep.tune.search.trials import Stage, Trial, TrialResult, TrialSpec
 
 _HEADROOM = 1.2
-_MOST_RESIZINGS = 3
+_MAX_RESIZINGS = 3
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _first_run(scheduler: TrialScheduler, setting: Setting, planned: int) -> Tri
     """A window that came out short stays in the journal, and is run again with more requests."""
     search = scheduler.task.search
     order = TrialSpec(setting, search.min_waves, quality=bool(search.quality))
-    for _ in range(_MOST_RESIZINGS):
+    for _ in range(_MAX_RESIZINGS):
         trial = measure_anew(scheduler, Stage.BASELINE, order)
         if (waves := waves_for(search.window_s, trial)) == order.waves:
             break

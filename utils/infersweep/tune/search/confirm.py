@@ -18,7 +18,7 @@ from infersweep.tune.search.scheduler import TrialScheduler
 from infersweep.tune.search.space import Setting
 from infersweep.tune.search.trials import LEAST_REPEATS, Stage, Trial, drift_in, repeats_in
 
-_MOST_FINALISTS = 3
+_MAX_FINALISTS = 3
 _SAFE_CHANCE = 0.9
 _SEARCH_DOF = 4  # what the search's other runs are worth in knowing the noise
 
@@ -114,7 +114,7 @@ class Confirmation:
 
     def run(self) -> Verdict:
         """Only a broken gate lets another finalist try: testing gains until one passes would find luck."""
-        while len(self.contests) < _MOST_FINALISTS and (finalist := self._next_finalist()):
+        while len(self.contests) < _MAX_FINALISTS and (finalist := self._next_finalist()):
             contest = self._contest(finalist)
             if contest.won:
                 return self._accept(finalist.setting)

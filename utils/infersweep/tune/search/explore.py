@@ -14,11 +14,11 @@ from infersweep.tune.search.space import Setting, Value, identity
 from infersweep.tune.search.trials import Stage, Trial, TrialSpec
 
 _OPENING_PAIRS = 2
-_MOST_IMAGINED = 400
-_MOST_RUNS_OF_ONE = 3
+_MAX_IMAGINED = 400
+_MAX_RUNS_OF_ONE = 3
 _MIN_IMPROVEMENT = 0.01  # of the keep threshold
-_MOST_DENIALS = 20
-_MOST_HEALTH_CHECKS = 3
+_MAX_DENIALS = 20
+_MAX_HEALTH_CHECKS = 3
 _SAFE_CHANCE = 0.99
 _ROUND_TRIALS = 6
 _PLATEAU_ROUNDS = 5
@@ -76,7 +76,7 @@ class Explorer:
         if review.verdict != "approve":
             self.reviews.append(review)
         if review.verdict == "reject" or (setting != proposal and self._tries[identity(setting)]):
-            self._tries[identity(proposal)] = _MOST_RUNS_OF_ONE
+            self._tries[identity(proposal)] = _MAX_RUNS_OF_ONE
             return None
         self._check_health(stage)
         trial = self._scheduler.measure(stage, self.order(setting, self._tries[identity(setting)]), self._reserved)
@@ -85,7 +85,7 @@ class Explorer:
         if self._scheduler.goal.defect(trial.measured, self._baseline.reference):
             self._critic.broken.append(setting)
         if self._scheduler.goal.rejection(trial.measured, self._baseline.reference):
-            self._tries[identity(setting)] = _MOST_RUNS_OF_ONE
+            self._tries[identity(setting)] = _MAX_RUNS_OF_ONE
         return trial
 
     def _check_health(self, stage: Stage) -> None:
@@ -93,7 +93,7 @@ class Explorer:
         streak = self._scheduler.task.budget.consecutive_failures - 1
         repeat = self._tries[identity({})]
         suspect = streak > 1 and all(run.measured.failure for run in self._runs[-streak:])
-        if suspect and repeat < len(self._baseline.runs) + _MOST_HEALTH_CHECKS:
+        if suspect and repeat < len(self._baseline.runs) + _MAX_HEALTH_CHECKS:
             self._tries[identity({})] += 1
             self.learn({}, [self._scheduler.measure(stage, self.order({}, repeat), self._reserved)])
 
@@ -130,7 +130,7 @@ class Explorer:
                 break
             trial = self._try(Stage.COMBINE, proposal)
             self._denials = 0 if trial else self._denials + 1
-            if self._denials >= _MOST_DENIALS:
+            if self._denials >= _MAX_DENIALS:
                 return Stop(StopReason.POLICY_LOOP, f"the critic rejected {self._denials} proposals in a row")
             left = max(0, self._scheduler.task.budget.trials - self._reserved - Spent.on(self._scheduler.seen).trials)
             self._scheduler.progress(Stage.COMBINE, step + 1, step + 1 + left, trial)
@@ -160,7 +160,7 @@ class Explorer:
 
     def _best_to_try(self, acquisition: Acquisition) -> Setting | None:
         proposals = {identity(setting): setting for setting in self._proposals(acquisition)}
-        open_ones = [setting for key, setting in proposals.items() if setting and self._tries[key] < _MOST_RUNS_OF_ONE]
+        open_ones = [setting for key, setting in proposals.items() if setting and self._tries[key] < _MAX_RUNS_OF_ONE]
         if not open_ones:
             return None
         expected_improvement = acquisition.expected_improvement(open_ones)
@@ -183,7 +183,7 @@ def _mixes(values: Mapping[str, Sequence[Value]], leader: Setting) -> Iterator[S
     """Only imagined, never all run. Under an SLO, the way up is often to trade two changes for two others."""
     mixed, size = {}, 1
     for name, options in values.items():
-        if size * (len(options) + 1) <= _MOST_IMAGINED:
+        if size * (len(options) + 1) <= _MAX_IMAGINED:
             mixed[name], size = [None, *options], size * (len(options) + 1)
     rest = {name: value for name, value in leader.items() if name not in mixed}
     for chosen in product(*mixed.values()):

@@ -22,7 +22,7 @@ from infersweep.tune.task import TuneTask
 
 OUT_OF_MEMORY = "out_of_memory"
 TIMED_OUT = "timed_out"
-_MOST_OOMS = 3
+_MAX_OOMS = 3
 _HOT_C = 90  # data-centre GPUs slow themselves down at about this temperature
 _POWER_SWING = 0.3
 _STALL_FACTOR = 5
@@ -63,7 +63,7 @@ class Watcher:
         self._ooms += bool(failure and failure.code == OUT_OF_MEMORY)
         if self._probes and (anomaly := _anomaly(trials)):
             return Stop(StopReason.HARDWARE_ANOMALY, f"in trial {trial.number}, {anomaly}")
-        if self._probes and failure and failure.code == OUT_OF_MEMORY and self._ooms >= _MOST_OOMS:
+        if self._probes and failure and failure.code == OUT_OF_MEMORY and self._ooms >= _MAX_OOMS:
             return Stop(StopReason.REPEATED_OOM, f"{self._ooms} trials ran out of memory")
         if self._failures >= self._failure_budget:
             detail = f"{self._failures} trials failed in a row, the last with {failure}"

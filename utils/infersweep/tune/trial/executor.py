@@ -27,13 +27,13 @@ from infersweep.tune.trial.target import TuningTarget
 
 # These say nothing about a setting: a GPU is busy, a program or a tokenizer is missing, a key is refused.
 _REFUSALS = ("launch_refused", "point_refused", "endpoint_refused")
-_LONGEST_TIMER_S = 1e8
+_MAX_TIMER_S = 1e8
 
 
 @contextmanager
 def _cancelling_after(seconds: float) -> Iterator[threading.Event]:
     cancel = threading.Event()
-    timer = threading.Timer(min(seconds, _LONGEST_TIMER_S), cancel.set)
+    timer = threading.Timer(min(seconds, _MAX_TIMER_S), cancel.set)
     timer.start()
     try:
         yield cancel

@@ -18,7 +18,7 @@ from infersweep.tune.trial.executor import metrics_of
 from infersweep.tune.trial.options import flags_in
 from infersweep.tune.trial.planner import TrialPlanner
 
-_MOST_BUNDLES = 2
+_MAX_BUNDLES = 2
 
 
 class Knowledge:
@@ -51,7 +51,7 @@ class Knowledge:
         good = (each for each in self.results if each.valid and goal.metric in metrics_of(each))
         ranked = sorted((each for each in good if not goal.breaches(metrics_of(each))), key=rank, reverse=True)
         settings = (_setting_of(result, parameters) for result in ranked)
-        return list({identity(setting): setting for setting in settings if setting}.values())[:_MOST_BUNDLES]
+        return list({identity(setting): setting for setting in settings if setting}.values())[:_MAX_BUNDLES]
 
     def pitfalls(self, parameters: Mapping[str, Parameter]) -> list[Setting]:
         crashed = (each for each in self.results if any(reason.code == "engine_exited" for reason in each.reasons))

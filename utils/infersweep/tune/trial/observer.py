@@ -89,7 +89,7 @@ def _holds(text: str, answer: str) -> bool:
 
 _FIRST_SCRAPE_S = 0.1  # once the first requests have arrived
 _SCRAPE_EVERY_S = 1
-_MOST_PAGES = 120
+_MAX_PAGES = 120
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,7 @@ def _once_warm(warm: threading.Event, work: Callable[[threading.Event], None]) -
 
 def _scrape(target: Target, path: str, scrapes: list[list[MetricSample]], ended: threading.Event) -> None:
     endpoint = Endpoint.parse(target.url, path, api_key=target.api_key)
-    while not ended.wait(_SCRAPE_EVERY_S if scrapes else _FIRST_SCRAPE_S) and len(scrapes) < _MOST_PAGES:
+    while not ended.wait(_SCRAPE_EVERY_S if scrapes else _FIRST_SCRAPE_S) and len(scrapes) < _MAX_PAGES:
         scrapes.append(scrape(endpoint, path))
 
 
