@@ -8,8 +8,8 @@ from jsonschema import validate
 
 from infersweep.core.point import Component, MultiNode, Parallelism, Role
 from infersweep.core.schema import load_schema
-from infersweep.formats.agg_row import point_row, read_row, row_hash
-from infersweep.formats.extension import Extension
+from infersweep.formats.agg_row import point_row, read_row, result_row, row_hash
+from infersweep.formats.extension import Extension, extended
 from infersweep.results.loading import load
 from infersweep.results.store import RunFolder
 from infersweep.results.summaries import summary_of, valid_repeats
@@ -61,3 +61,9 @@ def test_goodput_reaches_every_output(tmp_path, paced_binary):
     assert '"request_goodput"' in (root / "out/report.html").read_text()
     (tmp_path / "points.csv").write_text(infersweep("show", root / "out", "--format", "csv").stdout)
     assert load(tmp_path / "points.csv").summaries[0].metrics["request_goodput"] == rates["request_goodput"]
+
+
+@pytest.mark.parametrize("version", [1, 1.0, "1"])
+def test_a_format_version_may_be_spelled_as_any_number_is(version):
+    row = result_row(result_of(plan_of(4).points[0]))
+    assert read_row(extended(row, {"format_version": version}), "here").valid

@@ -287,7 +287,10 @@ def _labelled(row: Json, ours: Json, origin: str) -> Summary:
 
 def read_row(row: Json, origin: str) -> Summary:
     """The summary of a row of any harness and age."""
-    require_known_version(extension_in(row).get("format_version", 1), origin)
+    version = extension_in(row).get("format_version", 1)
+    require_known_version(
+        version if type(version) is int else count_in(version) or version, origin
+    )  # pandas writes 1.0
     row = _with_corrected_tpot(row, extension_in(row))
     ours = extension_in(row)
     summary = _labelled(row, ours, origin)
