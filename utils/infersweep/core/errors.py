@@ -1,6 +1,7 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,6 +48,17 @@ class InputError(InfersweepError):
 
 class NewerFormatError(InputError):
     """A file was stored by a later infersweep. It is whole, and must be left alone."""
+
+
+@contextmanager
+def tolerating_damage(note: Callable[[InputError], object]) -> Iterator[None]:
+    """Pass a damaged file's error to `note`, and go on after the block. A newer file is not damaged, and raises."""
+    try:
+        yield
+    except NewerFormatError:
+        raise
+    except InputError as error:
+        note(error)
 
 
 def refuse(faults: Iterable[Fault]) -> None:

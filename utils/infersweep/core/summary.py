@@ -5,12 +5,12 @@ It is made from stored results (`results/summaries.py`), or read from a row or a
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from infersweep.core.errors import Fault, InputError, NewerFormatError
+from infersweep.core.errors import Fault, tolerating_damage
 from infersweep.core.job import PlannedPoint
 from infersweep.core.load import Load, LoadSettings
 from infersweep.core.messages import count
@@ -307,15 +307,9 @@ class ResultSet:
         power = [f"power left out of {count(n, 'point')}: {problem}" for problem, n in problems.items() if problem]
         return [*(f"left out {fault}" for fault in dict.fromkeys(map(str, self.unread))), *power]
 
-    @contextmanager
-    def tolerating(self) -> Iterator[None]:
+    def tolerating(self) -> AbstractContextManager[None]:
         """Notes a damaged file in `unread`, so that it costs only itself."""
-        try:
-            yield
-        except NewerFormatError:
-            raise
-        except InputError as error:
-            self.unread += error.faults
+        return tolerating_damage(lambda error: self.unread.extend(error.faults))
 
     def extend(self, other: "ResultSet") -> None:
         self.summaries += other.summaries

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core import stored
-from infersweep.core.errors import Fault, InputError, NewerFormatError
+from infersweep.core.errors import Fault, InputError, tolerating_damage
 from infersweep.core.files import parse_json
 from infersweep.core.load import LoadSettings
 from infersweep.core.messages import warn
@@ -106,14 +106,8 @@ def _stored_row(summary: Summary, date: str | None) -> tuple[bytes, str]:
     return row_hash(summary), encode(extended(row_of(summary, None if summary.date else date), {})).decode()
 
 
-@contextmanager
-def _skipping_damage() -> Iterator[None]:
-    try:
-        yield
-    except NewerFormatError:
-        raise
-    except InputError as error:
-        warn(f"left out {error}")
+def _leave_out(error: InputError) -> None:
+    warn(f"left out {error}")
 
 
 def _summary(path: Path, number: int, text: str) -> Summary:
@@ -164,7 +158,7 @@ def read_summaries(path: Path) -> list[Summary]:
         rows = database.execute(query).fetchall() if _has_schema(database, path) else []
     summaries = []
     for number, text in rows:
-        with _skipping_damage():
+        with tolerating_damage(_leave_out):
             summaries.append(_summary(path, number, text))
     if unstated := {summary.provenance.fingerprint for summary in summaries if lacks_load(summary)}:
         summaries = with_loads(summaries, _loads(path, unstated))
@@ -191,7 +185,7 @@ def _results(path: Path, query: str, arguments: Iterable[tuple[Any, ...]]) -> li
         found = [packed for each in wanted for (packed,) in database.execute(query, each)]
     results = []
     for packed in found:
-        with _skipping_damage():
+        with tolerating_damage(_leave_out):
             results.append(_result(path, packed))
     return results
 

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from infersweep.core import stored
-from infersweep.core.errors import InputError, NewerFormatError
+from infersweep.core.errors import InputError, tolerating_damage
 from infersweep.core.files import write_atomic
 from infersweep.core.job import Plan
 from infersweep.core.messages import warn
@@ -66,14 +67,14 @@ class RunFolder:
 
     def _read_each(self, paths: Iterable[Path], damaged: Callable[[Path, InputError], None]) -> Iterator[Result]:
         """A damaged file costs only itself, and somebody else's file is none of our business."""
+
+        def note(path: Path, error: InputError) -> None:
+            if _RESULT_NAME.fullmatch(path.name):
+                damaged(path, error)
+
         for path in paths:
-            try:
+            with tolerating_damage(partial(note, path)):
                 yield read_result(path)
-            except NewerFormatError:
-                raise
-            except InputError as error:
-                if _RESULT_NAME.fullmatch(path.name):
-                    damaged(path, error)
 
     def all_results(self, damaged: Callable[[Path, InputError], None] = _leave_out) -> list[Result]:
         return list(self._read_each(self.result_files(), damaged))
@@ -84,13 +85,10 @@ class RunFolder:
 
     def readable_plan(self) -> Plan | None:
         """None where there is none, or it is damaged: each result holds its own point."""
-        try:
-            return self.plan() if self.plan_file.exists() else None
-        except NewerFormatError:
-            raise
-        except InputError as error:
-            warn(f"{error}; going by the results alone")
-            return None
+        if self.plan_file.exists():
+            with tolerating_damage(lambda error: warn(f"{error}; going by the results alone")):
+                return self.plan()
+        return None
 
     def results(self) -> list[Result]:
         """The results of the stored plan, valid or not, without those from before a recipe changed."""

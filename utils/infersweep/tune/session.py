@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from infersweep.core import stored
-from infersweep.core.errors import InfersweepError, InputError, NewerFormatError
+from infersweep.core.errors import InfersweepError, tolerating_damage
 from infersweep.core.launch import Server
 from infersweep.core.messages import warn
 from infersweep.core.point import Point
@@ -136,13 +136,10 @@ class TuningFolder:
 
     def ending(self) -> Ending | None:
         """None also for a damaged one: a resume works it out again from the trials."""
-        try:
-            return stored.load(self.ending_file, "tuning-ending", Ending) if self.ending_file.exists() else None
-        except NewerFormatError:
-            raise
-        except InputError as error:
-            warn(f"{error}; the session counts as interrupted")
-            return None
+        if self.ending_file.exists():
+            with tolerating_damage(lambda error: warn(f"{error}; the session counts as interrupted")):
+                return stored.load(self.ending_file, "tuning-ending", Ending)
+        return None
 
     def save_ending(self, ending: Ending) -> None:
         stored.save(self.ending_file, "tuning-ending", ending)

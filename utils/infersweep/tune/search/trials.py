@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from infersweep.core import stored
-from infersweep.core.errors import InputError, NewerFormatError
+from infersweep.core.errors import InputError, tolerating_damage
 from infersweep.core.result import Reason
 from infersweep.tune.search.space import Setting, identity, spell
 
@@ -96,12 +96,8 @@ class Journal:
         self.damaged: list[InputError] = []
         self._by_key: dict[str, Trial] = {}
         for path in sorted(folder.glob("*/trial.json")) if folder else ():
-            try:
+            with tolerating_damage(self.damaged.append):
                 self._add(stored.load(path, "trial", Trial))
-            except NewerFormatError:
-                raise
-            except InputError as error:
-                self.damaged.append(error)
 
     def lost(self, finished: int = 0) -> list[int]:
         """The numbers with no record, among the first `finished` and below the last that has one."""
