@@ -195,10 +195,14 @@ class Summary:
         return price / (self.throughput * 3600) * 1e6 if price and self.throughput else None
 
 
+def request_seconds(osl: float, ttft_s: float, tpot_s: float) -> float:
+    """The time of a mean request, as its latencies imply. The length is nominal."""
+    return ttft_s + max(MEAN_LENGTH_SHARE * osl - 1, 0) * tpot_s
+
+
 def closed_loop_tput(conc: float, isl: float, osl: float, ttft_s: float, tpot_s: float) -> float:
     """Input plus output tokens a second of a whole deployment, as its latencies imply. The lengths are nominal."""
-    request_s = ttft_s + max(MEAN_LENGTH_SHARE * osl - 1, 0) * tpot_s
-    return conc * MEAN_LENGTH_SHARE * (isl + osl) / request_s
+    return conc * MEAN_LENGTH_SHARE * (isl + osl) / request_seconds(osl, ttft_s, tpot_s)
 
 
 def impossible_figure(metrics: Mapping[str, float]) -> tuple[Reason, ...]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from infersweep.core.files import read_json
 from infersweep.core.job import PlannedPoint
 from infersweep.core.stats import interactivity
-from infersweep.core.summary import MEAN_LENGTH_SHARE, ProjectionBasis
+from infersweep.core.summary import ProjectionBasis, request_seconds
 from infersweep.core.tables import Row, Table, read_table, row_of_values
 from infersweep.formats.agg_row import projected_row
 from infersweep.formats.fields import Json
@@ -50,10 +50,6 @@ def holds_projections(path: Path) -> bool:
     return bool(rows) and all(row.flag("projected") and {*ANSWER_COLUMNS} <= {*row.table.header} for row in rows)
 
 
-def request_seconds(query: Query, tpot_ms: float, ttft_ms: float) -> float:
-    return (ttft_ms + max(MEAN_LENGTH_SHARE * query.osl - 1, 0) * tpot_ms) / 1000
-
-
 def _in_seconds(estimate: Estimate) -> Estimate:
     value, low, high = estimate
     return Estimate(value / 1000, low and low / 1000, high and high / 1000)
@@ -72,8 +68,9 @@ def row_of_projection(planned: PlannedPoint, query: Query, projection: Projectio
         "output_tput_per_gpu": projection.output_tput_per_gpu,
     }
     figures = {name: estimate.value for name, estimate in estimates.items()}
-    figures[f"{statistic}_intvty"] = interactivity(tpot.value / 1000)
-    figures[f"{statistic}_e2el"] = request_seconds(query, tpot.value, ttft.value)
+    ttft_s, tpot_s = ttft.value / 1000, tpot.value / 1000
+    figures[f"{statistic}_intvty"] = interactivity(tpot_s)
+    figures[f"{statistic}_e2el"] = request_seconds(query.osl, ttft_s, tpot_s)
     intervals = {name: [low, high] for name, (_, low, high) in estimates.items() if low}
     basis = ProjectionBasis(
         projection.step, projection.anchors, projection.extrapolates, projection.notes, projection.kv_fits, intervals

@@ -12,12 +12,13 @@ from infersweep.core.job import Job, Plan, PlannedPoint
 from infersweep.core.messages import count
 from infersweep.core.point import Parallelism, Point
 from infersweep.core.result import Result
+from infersweep.core.summary import request_seconds
 from infersweep.projection.api import machines_seen_in
 from infersweep.projection.backtest import figures_of
 from infersweep.projection.conversion import anchors_of_results, query_of_point
 from infersweep.projection.machines import Machines
 from infersweep.projection.memory import legal_tp_sizes
-from infersweep.projection.output import request_seconds, row_of_projection
+from infersweep.projection.output import row_of_projection
 from infersweep.projection.reading import read_anchors
 from infersweep.projection.roofline import fit_of, held_tokens
 from infersweep.projection.search import ANCHOR_GPUS, SweepSearch
@@ -91,7 +92,8 @@ def _measuring_seconds(
     for index, (planned, query, each) in enumerate(zip(points, search.queries, search.projections, strict=True)):
         if each.tpot_ms and each.ttft_ms and index not in search.measured:
             waves = plan.repeats * (planned.load.requests(query.conc) / query.conc + planned.load.warmups_per_conc)
-            seconds[planned.fingerprint] = waves * request_seconds(query, each.tpot_ms.value, each.ttft_ms.value)
+            request_s = request_seconds(query.osl, each.ttft_ms.value / 1000, each.tpot_ms.value / 1000)
+            seconds[planned.fingerprint] = waves * request_s
     for result in results:
         seconds[result.planned.fingerprint] += result.seconds.get("measure", 0)
     return seconds
