@@ -135,8 +135,9 @@ def _stored_result(result: Result) -> tuple[str, int, str, bool, bytes]:
 def add(path: Path, summaries: Sequence[Summary], results: Iterable[Result] = (), date: str | None = None) -> Added:
     """Add rows, and the results behind them where those are at hand. `date` is for rows that carry none."""
     # Encoding comes before the lock is taken, so that other writers wait for the disk alone.
-    rows = [_stored_row(summary, date) for summary in summaries if not summary.projected]
-    dates = [(date, row_hash(summary)) for summary in summaries if date and not summary.date]
+    measured = [summary for summary in summaries if not summary.projected]
+    rows = [_stored_row(summary, date) for summary in measured]
+    dates = [(date, key) for summary, (key, _) in zip(measured, rows, strict=True) if date and not summary.date]
     whole_results = list(map(_stored_result, results))
     with _transaction(path, write=True) as database:
         if not _has_schema(database, path):

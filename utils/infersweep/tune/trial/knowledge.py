@@ -43,14 +43,15 @@ class Knowledge:
         """The best whole settings of the past, those of this GPU and workload first. They are only candidates."""
         point, goal = self._planner.point, self._goal
 
-        def rank(result: Result) -> tuple[bool, bool, bool, float]:
+        def rank(result: Result, metrics: Mapping[str, float]) -> tuple[bool, bool, bool, float]:
             past = result.planned.point
             alike = past.runner == point.runner, past.workload == point.workload, past.conc == point.conc
-            return *alike, goal.score(metrics_of(result))
+            return *alike, goal.score(metrics)
 
-        good = (each for each in self.results if each.valid and goal.metric in metrics_of(each))
-        ranked = sorted((each for each in good if not goal.breaches(metrics_of(each))), key=rank, reverse=True)
-        settings = (_setting_of(result, parameters) for result in ranked)
+        measured = ((each, metrics_of(each)) for each in self.results if each.valid)
+        good = [(each, metrics) for each, metrics in measured if goal.metric in metrics and not goal.breaches(metrics)]
+        good.sort(key=lambda pair: rank(*pair), reverse=True)
+        settings = (_setting_of(result, parameters) for result, _ in good)
         return list({identity(setting): setting for setting in settings if setting}.values())[:_MAX_BUNDLES]
 
     def pitfalls(self, parameters: Mapping[str, Parameter]) -> list[Setting]:
