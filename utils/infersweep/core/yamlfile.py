@@ -251,9 +251,8 @@ class Document:
     path: Path | str
     data: Any
     text: str | None = field(default=None, repr=False)  # None for data that came from no file
-    ambiguous: dict[tuple[str | int, ...], AmbiguousScalar] = field(
-        default_factory=dict, repr=False
-    )  # the values that a schema has to settle
+    # The values that a schema has to settle.
+    ambiguous: dict[tuple[str | int, ...], AmbiguousScalar] = field(default_factory=dict, repr=False)
     deferred: Sequence[Fault] = ()
     line_map: LineMap | None = field(default=None, repr=False)
 

@@ -48,6 +48,7 @@ _READ_WITHOUT_POWER = [name for name in _READ if name not in _POWER]
 # Stored histories hold row hashes, so these two never change what they cover of a released row.
 _HASHED_FIGURES = [name for name in METRICS if re.match("tput_|mean_|median_|p99_", name) and name not in OWN_METRICS]
 _UNHASHED = ("changelog", "recorded_at", "metrics")  # of the `infersweep` object: one row may come with or without
+# A history reads 100,000 rows at once, so a reader is called only for a row that has its keys.
 _SOURCES_OF_OWN_METRICS = frozenset(("requests", "goodput", "metrics"))
 _TEXTS_OF_PROVENANCE = frozenset(("config_key", "fingerprint", "host", "finished_at", "recorded_at", "copy_of"))
 # Fields that are read elsewhere, that are figures, or that only keep track of a run. Any other may be a setting.
@@ -288,9 +289,7 @@ def _labelled(row: Json, ours: Json, origin: str) -> Summary:
 def read_row(row: Json, origin: str) -> Summary:
     """The summary of a row of any harness and age."""
     version = extension_in(row).get("format_version", 1)
-    require_known_version(
-        version if type(version) is int else count_in(version) or version, origin
-    )  # pandas writes 1.0
+    require_known_version(count_in(version) or version, origin)  # pandas writes 1.0
     row = _with_corrected_tpot(row, extension_in(row))
     ours = extension_in(row)
     summary = _labelled(row, ours, origin)

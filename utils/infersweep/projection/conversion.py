@@ -146,9 +146,8 @@ def anchors_of_results(results: Sequence[Result]) -> OfferedAnchors:
     for repeats in valid_repeats(results):
         point = repeats.median.planned.point
         summary = summary_of(repeats, str(point))
-        summary.provenance.image = (
-            point.deployment.image
-        )  # it stands for the build, as in the points that will be asked about
+        # The config's image stands for the build, as in the points that will be asked about.
+        summary.provenance.image = point.deployment.image
         offered.add(summary, repeats.median.launch)
     return offered
 

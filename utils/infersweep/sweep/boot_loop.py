@@ -80,13 +80,13 @@ class BootLoop:
         self, recorder: JobRecorder, launcher: Launcher, launch: Launch, repetitions: Iterable[Repetition]
     ) -> None:
         self._recorder = recorder
-        self._session = recorder.run
+        self._run = recorder.run
         self._launcher = launcher
         self._queue = deque(self._measurable(repetitions, launch))
 
     def _measurable(self, repetitions: Iterable[Repetition], launch: Launch) -> Iterator[_Work]:
         """Make each point's measurer. What could never be measured is refused here, before it costs a boot."""
-        options = self._session.options
+        options = self._run.options
         nonce = f"/{time.time_ns():x}" if options.endpoint else ""
         for repetition in repetitions:
             name = repeat_name(self._recorder.name(repetition.planned), repetition.repeat)
@@ -116,7 +116,7 @@ class BootLoop:
 
     def _boot_and_measure(self) -> None:
         """Work through the queue until it is empty or the engine dies or hangs."""
-        job, progress = self._recorder.job, self._session.progress
+        job, progress = self._recorder.job, self._run.progress
         context = self._recorder.new_boot_context()
         progress.say(f"{os.path.relpath(context.folder)}: starting, for {count(len(self._queue), 'measurement')}")
         prefetch = Prefetch([work.measurer for work in self._queue])
@@ -147,19 +147,19 @@ class BootLoop:
             audit = audit_power(point, seen, running.telemetry, self._recorder.folder, work.name)
             power = audit.power
             if running.telemetry and not audit.valid and not seen.reasons:
-                self._session.progress.say(f"warning: {point} has no power figures: {audit.explanation}")
+                self._run.progress.say(f"warning: {point} has no power figures: {audit.explanation}")
         self._recorder.record(work.repetition, seen, power, seconds)
         return seen
 
     def _observe(self, work: _Work, running: Running, prefetch: Prefetch) -> Measurement:
-        cancel = self._session.cancel
+        cancel = self._run.cancel
 
         def alive() -> bool:
             return not cancel.is_set() and running.failure() is None
 
         try:
             prefetch.prepare(work.measurer)
-            with self._session.progress.step(f"conc {work.repetition.planned.point.conc}") as advance:
+            with self._run.progress.step(f"conc {work.repetition.planned.point.conc}") as advance:
                 seen = work.measurer.measure(
                     Target(running.url, watcher(advance, alive), running.engine_url, running.api_key)
                 )

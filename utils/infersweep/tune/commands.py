@@ -19,20 +19,20 @@ from infersweep.tune.report import publish, summary
 from infersweep.tune.search.confirm import Status
 from infersweep.tune.session import TuningFolder
 from infersweep.tune.task import TuneTask, private_paths
-from infersweep.tune.taskfile import Data, checked_flags, read_task
+from infersweep.tune.taskfile import checked_flags, read_task
 from infersweep.tune.trial.planner import OFFLINE, VISIBILITY, TrialPlanner
 from infersweep.tune.trial.target import TuningTarget
 from infersweep.tune.tuner import tune
 
 
-def target_of(task_file: Path | None, overrides: Data, fleet: str | None, repository: Repository) -> TuningTarget:
+def target_of(task_file: Path | None, overrides: Json, fleet: str | None, repository: Repository) -> TuningTarget:
     task, point = read_task(task_file, overrides, repository)
     if fleet and task.engine.external_url:
         raise UsageError("nothing is started for an external server, so leave out --fleet")
     return TuningTarget(TrialPlanner(task, point, repository, fleet))
 
 
-def frozen_target(folder: TuningFolder, overrides: Data, fleet: str | None) -> TuningTarget:
+def frozen_target(folder: TuningFolder, overrides: Json, fleet: str | None) -> TuningTarget:
     """The session's own task. Flags still apply, so that the session can refuse all but those of the budget."""
     session = folder.session()
     checked_flags(overrides)

@@ -20,16 +20,14 @@ from infersweep.tune.trial.preflight import Preflight
 from infersweep.tune.trial.sizing import Sizing, sizing_of
 from infersweep.tune.trial.target import TuningTarget
 
-Data = Json
 
-
-def _memory(sizing: Sizing) -> Data:
+def _memory(sizing: Sizing) -> Json:
     layouts = [{"tp": tp, **to_plain(fit), "max_requests": fit.max_requests} for tp, fit in sizing.fits.items()]
     about = {name: getattr(sizing, name) for name in ("gpu", "memory_bytes", "detected", "measured_weights")}
     return about | {"legal_tp_sizes": list(sizing.fits), "layouts": layouts}
 
 
-def examination(target: TuningTarget) -> Data:
+def examination(target: TuningTarget) -> Json:
     checks, other = list(Preflight(target, for_doctor=True).checks()), target.task.hardware.compare_against_gpu
     sizings = [sizing_of(target), other and sizing_of(target, other)]
     return {
@@ -42,7 +40,7 @@ def examination(target: TuningTarget) -> Data:
     }
 
 
-def examination_blocks(data: Data) -> Iterator[Block]:
+def examination_blocks(data: Json) -> Iterator[Block]:
     yield Heading(data["point"])
     yield Items([f"{check['status']}: {check['name']}: {check['detail']}" for check in data["checks"]])
     for memory in data["memory"]:
@@ -76,7 +74,7 @@ def _options(target: TuningTarget) -> list[HelpOption]:
         ]
 
 
-def proposal(target: TuningTarget) -> Data:
+def proposal(target: TuningTarget) -> Json:
     check_names(target.planner)
     task = target.task
     start = Setting({"conc": str(target.planner.point.conc)} if task.workload.conc_sweep_concs else {})
@@ -105,7 +103,7 @@ def proposal(target: TuningTarget) -> Data:
     }
 
 
-def _launch(target: TuningTarget, setting: Setting) -> Data:
+def _launch(target: TuningTarget, setting: Setting) -> Json:
     try:
         servers = target.planner.servers(setting)
     except InfersweepError as error:
@@ -113,7 +111,7 @@ def _launch(target: TuningTarget, setting: Setting) -> Data:
     return {"argv": [list(each.argv) for each in servers], "command": "\n".join(each.command for each in servers)}
 
 
-def proposal_blocks(data: Data) -> Iterator[Block]:
+def proposal_blocks(data: Json) -> Iterator[Block]:
     task, budget = data["task"], data["task"]["budget"]
     slos = ", ".join(f"{name} {limit:g}" for name, limit in task["slo"].items()) or "none"
     yield Heading(f"{data['point']}: the best {task['objective']['metric']}; SLOs: {slos}")

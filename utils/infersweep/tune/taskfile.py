@@ -30,8 +30,6 @@ from infersweep.projection.gpus import CATALOGUE, find_gpu
 from infersweep.tune.search.trials import LEAST_REPEATS
 from infersweep.tune.task import TuneTask
 
-Data = Json
-
 _DEFAULT_OBJECTIVE = {"objective": {"metric": "tput_per_gpu"}}
 _FLAGS = "the command line"
 _NODE_GPUS = 8
@@ -54,7 +52,7 @@ _WRITTEN_ORDER = (
 _FILES = (("model", "path"), ("model", "tokenizer"), ("model", "draft_model"))
 
 
-def checked_flags(overrides: Data) -> Document:
+def checked_flags(overrides: Json) -> Document:
     flags = Document(_FLAGS, merged(_DEFAULT_OBJECTIVE, overrides), None)
     if faults := _written_faults(flags):
         raise UsageError("\n".join(fault.message for fault in faults))
@@ -75,7 +73,7 @@ def _nan_faults(document: Document, value: object, location: Location = ()) -> I
         yield document.fault(location, f"{location[-1]} is not a number; give one")
 
 
-def _read_data(path: Path | None, overrides: Data) -> tuple[Data, Document]:
+def _read_data(path: Path | None, overrides: Json) -> tuple[Json, Document]:
     """The task as it was written, with the flags on top. Paths in a file are relative to that file."""
     flags = checked_flags(overrides)
     if path is None:
@@ -90,7 +88,7 @@ def _read_data(path: Path | None, overrides: Data) -> tuple[Data, Document]:
     return data, document
 
 
-def _anchored(data: Data, folder: Path) -> Data:
+def _anchored(data: Json, folder: Path) -> Json:
     def absolute(text: str) -> str:
         return str((folder / Path(text).expanduser()).absolute())
 
@@ -107,7 +105,7 @@ def _anchored(data: Data, folder: Path) -> Data:
     return data | ({"output_dir": absolute(data["output_dir"])} if "output_dir" in data else {})
 
 
-def read_task(path: Path | None, overrides: Data, repository: Repository) -> tuple[TuneTask, Point]:
+def read_task(path: Path | None, overrides: Json, repository: Repository) -> tuple[TuneTask, Point]:
     data, document = _read_data(path, overrides)
     points = _config_points(data, repository) if "config_key" in data else []
     data = merged(_data_of(points, data), data) if points else data
@@ -126,12 +124,12 @@ def read_task(path: Path | None, overrides: Data, repository: Repository) -> tup
     return task, _point_of(task, points[0] if points else None)
 
 
-def _has(data: Data, location: Location) -> bool:
+def _has(data: Json, location: Location) -> bool:
     group, name = location[0], location[-1]
     return name in _group(data, str(group))
 
 
-def write_task(path: Path, overrides: Data, repository: Repository) -> None:
+def write_task(path: Path, overrides: Json, repository: Repository) -> None:
     """What was asked, with the defaults that people most often change written out.
 
     A detected GPU type is not among them, since a task is often written on another machine than it runs on.
@@ -156,7 +154,7 @@ def _detected_gpu() -> str:
     return known.name if known else re.sub(r"[^a-z0-9]", "", gpus.devices[0].name.lower())
 
 
-def _config_points(data: Data, repository: Repository) -> list[Point]:
+def _config_points(data: Json, repository: Repository) -> list[Point]:
     """The ladder of the config's first search-space entry that has the lengths and the layout asked for."""
     key = data["config_key"]
     if not repository.master_files:
@@ -176,16 +174,16 @@ def _config_points(data: Data, repository: Repository) -> list[Point]:
     return [point for point in points if (point.deployment, point.workload) == (first.deployment, first.workload)]
 
 
-def _group(data: Data, name: str) -> Mapping[str, Any]:
+def _group(data: Json, name: str) -> Mapping[str, Any]:
     return data[name] if isinstance(data.get(name), dict) else {}
 
 
-def _data_of(ladder: list[Point], asked: Data) -> Data:
+def _data_of(ladder: list[Point], asked: Json) -> Json:
     point = ladder[0]
     what, topology = point.deployment, point.deployment.topology
     sizes = topology.roles[0].parallelism
     nodes = max(2, math.ceil(what.gpus / _NODE_GPUS)) if isinstance(topology, MultiNode) else 1
-    workload: Data = {**vars(point.workload), "conc": max(each.conc for each in ladder)}
+    workload: Json = {**vars(point.workload), "conc": max(each.conc for each in ladder)}
     if asked.get("slo") and "conc" not in _group(asked, "workload"):
         workload["conc_sweep_concs"] = [each.conc for each in ladder]
     return {
