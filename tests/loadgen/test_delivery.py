@@ -94,7 +94,8 @@ def test_an_open_loop_counts_the_wait_for_a_slot(paced, measure):
 def test_a_client_that_cannot_keep_up_is_the_limit(paced, measure, monkeypatch):
     real = client.Client.send
     monkeypatch.setattr(client.Client, "send", lambda *args: (threading.Event().wait(0.06), real(*args)))
-    raw = measure(paced(ttft_ms=1, tpot_ms=0), requests=4)
+    # The first wave has no lag, so it takes this many for the mean to pass 50 ms in whatever order they end.
+    raw = measure(paced(ttft_ms=1, tpot_ms=0), requests=16)
     assert [reason["code"] for reason in raw["infersweep"]["reasons"]] == ["client_limited"]
 
 
