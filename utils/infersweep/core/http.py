@@ -3,7 +3,6 @@
 import ipaddress
 import json
 import os
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -77,34 +76,35 @@ def fetch(
 ) -> HttpResponse:
     """Send one request, with `body` as JSON. A failure is returned, never raised.
 
-    It goes by a bare adapter, which unlike a session follows no redirect and reads neither proxies nor ~/.netrc.
+    urllib3 reads neither proxies nor ~/.netrc, and trusts the system's certificates as the streaming client does.
     """
-    import ssl
-
-    import requests
+    import urllib3
 
     headers = {"User-Agent": f"infersweep/{__version__}"}
     if api_key:
         headers["Authorization"] = f"Bearer {api_key}"
+    if body is not None:
+        headers["Content-Type"] = "application/json"
+    sent = None if body is None else json.dumps(body)  # urllib3's own encoding fails on a lone surrogate
     try:
-        request = requests.Request(method, url, headers, json=body).prepare()
-        with closing(requests.adapters.HTTPAdapter()) as adapter:
-            if url.startswith("https:"):  # trust the system's certificates, as the streaming client does
-                adapter.poolmanager.connection_pool_kw["ssl_context"] = ssl.create_default_context()
-            with adapter.send(request, stream=True, timeout=timeout_s) as response:
-                content = bytearray()
-                for piece in response.iter_content(limits.MIB):
-                    content += piece
-                    if len(content) > limits.HTTP_BODY_BYTES:
-                        return HttpResponse(None, error=f"it is over {limits.HTTP_BODY_BYTES // limits.MIB} MiB long")
-                return HttpResponse(response.status_code, bytes(content))
-    except (OSError, ValueError) as error:
-        return HttpResponse(None, error=_root_cause(error), timed_out=isinstance(error, requests.ReadTimeout))
+        with (
+            urllib3.PoolManager(timeout=timeout_s, retries=False) as pool,
+            pool.request(method, url, sent, headers=headers, redirect=False, preload_content=False) as response,
+        ):
+            content = bytearray()
+            for piece in response.stream(limits.MIB):
+                content += piece
+                if len(content) > limits.HTTP_BODY_BYTES:
+                    return HttpResponse(None, error=f"it is over {limits.HTTP_BODY_BYTES // limits.MIB} MiB long")
+            return HttpResponse(response.status, bytes(content))
+    except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+        late = isinstance(error, urllib3.exceptions.ReadTimeoutError)
+        return HttpResponse(None, error=_root_cause(error), timed_out=late)
 
 
 def _root_cause(error: BaseException) -> str:
-    """Return the system's own words, such as "Connection refused", from under the libraries' wrappers."""
-    while type(error).__module__.startswith(("requests", "urllib3")) and error.__context__:
+    """Return the system's own words, such as "Connection refused", from under the library's wrappers."""
+    while type(error).__module__.startswith("urllib3") and error.__context__:
         error = error.__context__
     return getattr(error, "strerror", None) or str(error)
 
