@@ -62,7 +62,10 @@ def test_every_pull_request_event():
             decision = decide(event)
             assert (decision.check, decision.refused, decision.sweep, decision.cancel) == TABLE[row][1], event
             if decision.sweep:
-                assert astuple(decision.mode) == (*PRIMARIES[primaries(event)[0]], *(m in labels for m in MODIFIERS))
+                assert astuple(decision.mode)[:6] == (
+                    *PRIMARIES[primaries(event)[0]],
+                    *(m in labels for m in MODIFIERS),
+                )
                 assert decision.mode.reusable == reusable(event)
     assert len(rows_used) == len(TABLE)
 
@@ -76,3 +79,17 @@ def test_a_push_always_sweeps_in_full():
 def test_two_primary_labels_are_named():
     reason = decide(Event(action="synchronize", labels=["full-sweep-enabled", "sweep-enabled"])).reason
     assert reason == "the labels sweep-enabled and full-sweep-enabled each choose a sweep; keep exactly one"
+
+
+def test_the_commit_of_a_refused_merge_skips_its_own_push_and_no_later_label():
+    labels, message = ["full-sweep-enabled", "all-evals"], "Prepare #12 for merging [skip-sweep]\n"
+    assert not decide(Event(action="synchronize", labels=labels, head_message=message)).sweep
+    assert decide(Event(action="labeled", label="all-evals", labels=labels, head_message=message)).sweep
+
+
+def test_repeats_and_a_fresh_sweep_are_asked_for_by_label():
+    labels = ["sweep-enabled", "repeats-3", "sweep-fresh"]
+    for label in labels:
+        assert decide(Event(action="labeled", label=label, labels=labels)).mode == Mode(True, fresh=True, repeats=3)
+    assert not decide(Event(action="unlabeled", label="sweep-fresh", labels=labels[:2])).cancel
+    assert decide(Event(action="synchronize", labels=["sweep-enabled", "repeats-1000"])).refused

@@ -4,9 +4,9 @@ import os
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
 
@@ -23,9 +23,10 @@ class Git:
     """A git work tree. Paths are relative to `root`, which may be a folder inside it."""
 
     root: Path
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)  # besides this process's
 
     def _run(self, *args: str, check: bool = False) -> subprocess.CompletedProcess[bytes]:
-        return run_bytes(["git", *args], _TIMEOUT_S, os.environ, self.root, check)
+        return run_bytes(["git", *args], _TIMEOUT_S, {**os.environ, **self.env}, self.root, check)
 
     def _output(self, *args: str) -> bytes:
         return self._run(*args, check=True).stdout
@@ -77,6 +78,16 @@ class Git:
         changed = self._output("diff", "--name-only", "--relative", "-z", commit, "--", *folders)
         new = self._output("ls-files", "--others", "--exclude-standard", "-z", "--", *folders)
         return [os.fsdecode(name) for name in (changed + new).split(b"\0") if name]
+
+    @contextmanager
+    def work_tree(self, commit: str) -> Iterator["Git"]:
+        """Check a commit out in a scratch folder: however the block ends, the user's checkout is as it was."""
+        with tempfile.TemporaryDirectory(prefix="infersweep-") as scratch:
+            self.run("worktree", "add", "--detach", str(tree := Path(scratch, "tree")), commit)
+            try:
+                yield Git(tree)
+            finally:
+                self.run("worktree", "remove", "--force", str(tree))
 
     @contextmanager
     def exported(self, commit: str, folder: str) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """A job is one launch and the points measured on it; a plan is the jobs of a run."""
 
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 
 from infersweep.core.launch import Launch
 from infersweep.core.load import LoadSettings
@@ -61,3 +62,8 @@ class Plan:
     @property
     def points(self) -> list[PlannedPoint]:
         return [planned for job in self.jobs for planned in job.points]
+
+    def only(self, fingerprints: Container[str]) -> "Plan":
+        """Keep these points, and the jobs that have any of them."""
+        jobs = (replace(job, points=tuple(p for p in job.points if p.fingerprint in fingerprints)) for job in self.jobs)
+        return replace(self, jobs=tuple(job for job in jobs if job.points))

@@ -84,6 +84,16 @@ def _change(was: str | None, now: str | None) -> str:
     return "is gone" if now is None else "has changed"
 
 
+@dataclass(frozen=True)
+class WorkflowRun:
+    """The run on GitHub that measured a result, or that brought it to main."""
+
+    commit: str  # of a pull request, its head
+    run_id: int
+    run_url: str
+    pull_request: int | None = None
+
+
 class RequestCounts(NamedTuple):
     completed: int
     planned: int | None = None
@@ -150,6 +160,8 @@ class Result:
     shared_host: bool = False  # other jobs ran beside it, under --parallel
     method_version: int = METHOD_VERSION
     private_paths: dict[str, str] | None = None  # each with the variable that stands for it in what is published
+    measured_in: WorkflowRun | None = None
+    one_off: str = ""  # what a dispatch changed of the config. Such a result is never a baseline
 
     @property
     def reasons(self) -> tuple[Reason, ...]:

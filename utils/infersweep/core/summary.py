@@ -64,6 +64,7 @@ class Provenance:
     recorded_at: str = ""  # the date that a history gave a row without one
     changelog: tuple[ChangelogNote, ...] = ()
     copy_of: str = ""  # the hash of the row that a CSV's line is an unedited copy of
+    one_off: str = ""  # what a dispatch changed of the config
 
 
 @dataclass(frozen=True)
@@ -230,6 +231,7 @@ class EvalScore:
     fingerprint: str
     void: bool  # too many answers never came for there to be a score
     warnings: tuple[Reason, ...]
+    config_key: str = ""
 
     @property
     def series_name(self) -> str:

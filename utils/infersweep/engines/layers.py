@@ -1,9 +1,12 @@
 """A layer is the flags, environment and options that an engine, one of its settings or a recipe contributes."""
 
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+_FLAG = re.compile(r"(--?[A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,3 +51,16 @@ def arguments(flags: Mapping[str, Any]) -> Iterator[str]:
         yield flag
         if value is not True:
             yield from map(as_text, value if isinstance(value, list) else [value])
+
+
+def flags_of(words: Iterable[str]) -> list[tuple[str, list[str]]]:
+    """Split words into flags, each with its values. Words before the first flag go with an empty one."""
+    flags: list[tuple[str, list[str]]] = []
+    for word in words:
+        if found := _FLAG.fullmatch(word):
+            flags.append((found[1], [] if found[2] is None else [found[2]]))
+        elif flags:
+            flags[-1][1].append(word)
+        else:
+            flags.append(("", [word]))
+    return flags

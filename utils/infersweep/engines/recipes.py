@@ -1,13 +1,16 @@
 """A recipe is extra flags, environment and load settings for the points that it matches."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from infersweep.core.errors import UsageError
+from infersweep.core.launch import BLANK
+from infersweep.core.secrets import secrets_in
 from infersweep.core.yamlfile import Document, Location
-from infersweep.engines.layers import Layer, merged
-from infersweep.engines.templates import render, templates_in
+from infersweep.engines.layers import Layer, flags_of, merged
+from infersweep.engines.templates import literal, render, templates_in
 
 
 def _folded(value: Any) -> Any:
@@ -39,6 +42,23 @@ class Recipe:
         sections = {key: value for key, value in data.items() if key not in own}
         layer = Layer(data.get("flags", {}), data.get("env", {}), data.get("options", {}))
         return cls(source, data.get("match", {}), data.get("when", True), layer, data.get("vars", {}), sections)
+
+    @classmethod
+    def of_flags(cls, words: Sequence[str], source: str) -> "Recipe":
+        """A recipe from server flags as they are typed. Their values are text, and no templates."""
+        flags: dict[str, Any] = {}
+        for flag, values in flags_of(words):
+            if not flag:
+                raise UsageError(f'{source} start with "{values[0]}"; start with a flag, as in --max-num-seqs 64')
+            if flag in flags:
+                raise UsageError(f"{source} have {flag} twice; give it once")
+            if any(map(BLANK.search, values)):
+                raise UsageError(f"{source} give {flag} a text in @@, which a launcher would replace; remove it")
+            texts = list(map(literal, values))
+            flags[flag] = texts[0] if len(texts) == 1 else texts or True
+        if secrets := secrets_in(list(words)):
+            raise UsageError(f"{source}: {secrets[0][1]}")
+        return cls(source, layer=Layer(flags))
 
     @cached_property
     def wanted(self) -> dict[str, list[Any]]:

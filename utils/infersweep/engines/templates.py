@@ -57,6 +57,11 @@ def render(value: Any, variables: Mapping[str, Any]) -> Any:
         raise BrokenTemplate(f"cannot render {value!r}: {error}", value) from None
 
 
+def literal(text: str) -> str:
+    """Make a template that gives exactly this text."""
+    return re.sub(r"\{(?=[{%#])", "{{ '{' }}", text) if _is_template(text) else text
+
+
 def templates_in(value: Any, location: Location = ()) -> Iterator[tuple[Location, str]]:
     if _is_template(value):
         yield location, value

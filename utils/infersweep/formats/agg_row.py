@@ -50,7 +50,9 @@ _HASHED_FIGURES = [name for name in METRICS if re.match("tput_|mean_|median_|p99
 _UNHASHED = ("changelog", "recorded_at", "metrics")  # of the `infersweep` object: one row may come with or without
 # A history reads 100,000 rows at once, so a reader is called only for a row that has its keys.
 _SOURCES_OF_OWN_METRICS = frozenset(("requests", "goodput", "metrics"))
-_TEXTS_OF_PROVENANCE = frozenset(("config_key", "fingerprint", "host", "finished_at", "recorded_at", "copy_of"))
+_TEXTS_OF_PROVENANCE = frozenset(
+    ("config_key", "fingerprint", "host", "finished_at", "recorded_at", "copy_of", "one_off")
+)
 # Fields that are read elsewhere, that are figures, or that only keep track of a run. Any other may be a setting.
 _NO_SETTING = re.compile(
     rf"""hw|conc|image|framework|precision|spec_decoding|disagg|isl|osl|is_multinode|scenario_type|(kv_)?offloading

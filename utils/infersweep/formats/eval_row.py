@@ -172,6 +172,7 @@ def read_score(row: Json, origin: str) -> EvalScore:
         samples=count_in(row.get("n_eff")),
         passed=fields["passed"] if isinstance(fields.get("passed"), bool) else None,
         fingerprint=text_in(fields, "fingerprint"),
+        config_key=text_in(fields, "config_key"),
         void=fields.get("void") is True,
         warnings=reasons_in(fields.get("warnings")),
         answers={kind: number for kind in _ANSWER_COUNTS if (number := count_in(fields.get(kind))) is not None},

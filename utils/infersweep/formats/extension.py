@@ -37,6 +37,9 @@ class Extension(TypedDict, total=False):
     host: str
     shared_host: bool
     finished_at: str
+    measured_in: Json
+    on_main: Json
+    one_off: str
     # What was measured:
     workload: str
     load: Mapping[str, float | str | None]
@@ -120,6 +123,10 @@ def provenance_fields(result: Result) -> Extension:
     }
     if result.private_paths is None:  # such a result was published with its host, and still gives the same row
         ours["host"] = result.host
+    if result.measured_in:
+        ours["measured_in"] = to_plain(result.measured_in)
+    if result.one_off:
+        ours["one_off"] = scrub(result.one_off, result.private_paths or {})
     return ours
 
 

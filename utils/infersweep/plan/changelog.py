@@ -126,12 +126,16 @@ def _rewritten_history(base: Changelog, head: Changelog) -> Fault | None:
     if index is None:
         return None
     was = f"the entry on line {base.start(index) + 1} of {base.document.path}"
+    removed = (
+        f"{was} was removed; restore it, since history only grows. "
+        "To undo a change, revert its other files and append an entry that says so"
+    )
     if index >= len(new):
-        return Fault(head.document.path, len(head.lines), f"{was} was removed; restore it, since history only grows")
+        return Fault(head.document.path, len(head.lines), removed)
     if old[index] in new[index:]:
         return head.document.fault([index], f"this entry was inserted before {was}; move it to the end of the file")
     if new[index] in old[index:]:
-        return head.document.fault([index], f"{was} was removed; restore it, since history only grows")
+        return head.document.fault([index], removed)
     both = isinstance(old[index], dict) and isinstance(new[index], dict)
     edited = [name for name in new[index] if new[index][name] != old[index].get(name)] if both else []
     return head.document.fault([index, *edited[:1]], f"{was} was edited; restore it, and append a new entry instead")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError, refuse
@@ -18,8 +19,6 @@ from infersweep.plan.fingerprint import InputFiles, fingerprint
 from infersweep.plan.labels import FULL_SWEEP, Mode
 from infersweep.plan.matrix import expand_configs
 from infersweep.plan.selection import SCENARIO_TYPES, Evals, Selection
-
-_LAUNCH_FOLDERS = ("benchmarks", "engines", "runners")
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ def check_changelog(
     revision = Revision.of(root, base_ref, head_ref, changelog_file)
     refuse(layout_faults(revision.change, pull))
     delta = revision.delta(mode)
-    warnings = list(_unswept_changes(revision))
+    warnings = list(unswept_changes(revision))
     if revision.requests and not delta.expanded:
         warnings.append(str(revision.requests[0].fault("the new entries ask for no point; check their options")))
     return GateReport(delta, warnings)
@@ -57,14 +56,15 @@ class _Fingerprints:
         return fingerprint(point, rendered, self._reach.of(point, rendered.load, rendered.launch))
 
 
-def _unswept_changes(revision: Revision) -> Iterator[str]:
+def unswept_changes(revision: Revision) -> Iterator[str]:
+    """Name each config whose rows or fingerprints changed, and that no new entry selects."""
     git = revision.git
-    changed = git.changed_since(revision.configs_base, ["configs", *_LAUNCH_FOLDERS])
+    # A recipe or a fleet's script may name any file of the repository.
+    changed = git.changed_since(revision.configs_base, [".", ":!*.md", f":!{CHANGELOG_FILE}"])
     if not changed:
         return
     masters, selected = revision.masters, selected_scenarios(revision.requests)
-    launches_changed = any(name.startswith(_LAUNCH_FOLDERS) for name in changed)
-    # A fleet's script may name any file of the repository.
+    launches_changed = not all(fnmatchcase(name, "configs/*-master.y*ml") for name in changed)
     with git.exported(revision.configs_base, "." if launches_changed else "configs") as root:
         try:
             before = masters_in(Repository(root))

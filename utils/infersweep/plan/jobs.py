@@ -21,7 +21,8 @@ _MEASURING_LIMIT_S = 360 * 60
 _EVAL_S = 1800
 
 
-def _estimated_seconds(planned: PlannedPoint) -> float:
+def estimated_seconds(planned: PlannedPoint) -> float:
+    """Estimate generously how long a point takes, without its boot."""
     point = planned.point
     return _EVAL_S if point.is_eval else point.workload.estimated_s(point.conc, planned.load, point.deployment.gpus)
 
@@ -29,7 +30,7 @@ def _estimated_seconds(planned: PlannedPoint) -> float:
 def _within_time_limit(ladder: Iterable[PlannedPoint], repeats: int) -> Iterator[list[PlannedPoint]]:
     part: list[PlannedPoint] = []
     for planned in ladder:
-        if part and repeats * sum(map(_estimated_seconds, [*part, planned])) > _MEASURING_LIMIT_S:
+        if part and repeats * sum(map(estimated_seconds, [*part, planned])) > _MEASURING_LIMIT_S:
             yield part
             part = []
         part.append(planned)

@@ -1,11 +1,19 @@
 """The label policy: what a GitHub event means for the sweep, as a pure function."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 from infersweep.core.errors import InfersweepError
 
 SKIP_MARK = "[skip-sweep]"
+ACCEPT_REGRESSION = "accept-regression"
+MERGE_SUBJECT = f"Prepare #{{}} for merging {SKIP_MARK}"  # of the commit that `infersweep merge` pushes
+MAX_REPEATS = 20
+
+_OF_MERGE = re.compile(re.escape(MERGE_SUBJECT).replace(r"\{\}", r"\d+"))
+_REPEATS = re.compile(r"repeats-([0-9]{1,9})")
 
 
 @dataclass(frozen=True)
@@ -18,11 +26,18 @@ class Mode:
     all_evals: bool = False
     evals_only: bool = False
     agentx_fast: bool = False
+    fresh: bool = False  # it takes nothing from the pull request's earlier runs
+    repeats: int = 1
+
+    @property
+    def full_strength(self) -> bool:
+        """Whether a later run of the pull request may take this one's results, and whether it can end in a merge."""
+        return not (self.evals_only or self.agentx_fast)
 
     @property
     def reusable(self) -> bool:
         """Whether main may take this run's results."""
-        return not (self.trim or self.evals_only or self.agentx_fast)
+        return self.full_strength and not self.trim
 
 
 FULL_SWEEP = Mode()
@@ -33,7 +48,7 @@ PRIMARY = {
     "full-sweep-fail-fast-no-canary": Mode(fail_fast=True),
     "non-canary-full-sweep-enabled": FULL_SWEEP,
 }
-MODIFIERS = {"all-evals": "all_evals", "evals-only": "evals_only", "agentx-fast": "agentx_fast"}
+MODIFIERS = {"all-evals": "all_evals", "evals-only": "evals_only", "agentx-fast": "agentx_fast", "sweep-fresh": "fresh"}
 
 
 @dataclass(frozen=True)
@@ -65,8 +80,16 @@ def primary_labels(labels: Collection[str]) -> list[str]:
     return [label for label in PRIMARY if label in labels]
 
 
+def _repeats(labels: Collection[str]) -> int:
+    repeats = max((int(found[1]) for label in labels if (found := _REPEATS.fullmatch(label))), default=1)
+    if not 1 <= repeats <= MAX_REPEATS:
+        raise InfersweepError(f"the label repeats-{repeats} is outside 1 to {MAX_REPEATS}; use one such as repeats-3")
+    return repeats
+
+
 def with_modifiers(mode: Mode, labels: Collection[str]) -> Mode:
-    return replace(mode, **{field: True for label, field in MODIFIERS.items() if label in labels})
+    flags: dict[str, Any] = {field: True for label, field in MODIFIERS.items() if label in labels}
+    return replace(mode, **flags, repeats=_repeats(labels))
 
 
 def mode_of(labels: Collection[str]) -> Mode | None:
@@ -77,6 +100,13 @@ def mode_of(labels: Collection[str]) -> Mode | None:
     return with_modifiers(PRIMARY[primaries[0]], labels) if primaries else None
 
 
+def _changes_the_sweep(label: str, action: str) -> bool:
+    """Taking `sweep-fresh` off asks for nothing new, and must not cancel the run that it started."""
+    if label == "sweep-fresh":
+        return action == "labeled"
+    return label in (*PRIMARY, *MODIFIERS) or bool(_REPEATS.fullmatch(label))
+
+
 def decide(event: Event) -> SweepDecision:
     if event.name == "push":
         return SweepDecision(
@@ -84,7 +114,7 @@ def decide(event: Event) -> SweepDecision:
         )
     if event.action == "closed":
         return SweepDecision("the pull request is closed", check=False, cancel=True)
-    if event.action in ("labeled", "unlabeled") and event.label not in (*PRIMARY, *MODIFIERS):
+    if event.action in ("labeled", "unlabeled") and not _changes_the_sweep(event.label or "", event.action):
         return SweepDecision(f'the label "{event.label}" does not change the sweep', check=False, cancel=False)
     if event.draft or event.action == "converted_to_draft":
         return SweepDecision("the pull request is a draft", check=False, cancel=True)
@@ -101,7 +131,8 @@ def _decide_ready(event: Event, mode: Mode | None) -> SweepDecision:
         return SweepDecision(
             "an earlier sweep is approved for reuse; add the label anew to sweep", check=True, cancel=False
         )
-    if SKIP_MARK in event.head_message:
+    # The commit of a merge that GitHub then refused skips its own push, and no label that comes later.
+    if SKIP_MARK in event.head_message and (pushed or not _OF_MERGE.match(event.head_message)):
         return SweepDecision(f"the head commit says {SKIP_MARK}", check=True, cancel=not (pushed and mode))
     if event.fork:
         return SweepDecision("a fork is swept only once someone with write access labels it", check=True, cancel=True)

@@ -17,11 +17,14 @@ from infersweep.plan.selection import FIXED, Evals, Selection
 def expand(selection: Selection) -> list[MatrixRow]:
     """The rows that a selection asks for. What may surprise in them is said on standard error."""
     masters = load_masters(selection.config_files, selection.runner_config)
-    configs = _named(masters, selection.config_keys) if selection.config_keys else _filtered(masters, selection)
-    expanded = expand_configs(masters, configs, selection)
+    expanded = expand_configs(masters, selected_configs(masters, selection), selection)
     for message in selection_warnings(masters, selection, expanded):
         warn(message)
     return expanded
+
+
+def selected_configs(masters: Masters, selection: Selection) -> list[Config]:
+    return _named(masters, selection.config_keys) if selection.config_keys else _filtered(masters, selection)
 
 
 def expand_configs(masters: Masters, configs: Iterable[Config], selection: Selection) -> list[MatrixRow]:
@@ -32,7 +35,7 @@ def expand_configs(masters: Masters, configs: Iterable[Config], selection: Selec
         raise InfersweepError(f"the matrix would hold {count(size, 'point')}, and {limit}; select fewer configs")
     expanded: list[MatrixRow] = []
     for entry, template, concs, runners in wanted:
-        top = max(written_concs(entry))
+        top = max([*written_concs(entry), *selection.added_concs])
         expanded += [MatrixRow(row, entry.config.key, top) for row in rows_from(template, concs, runners)]
     if selection.trim_conc and selection.evals in (Evals.DEFAULT, Evals.NONE):
         expanded = trim(expanded)

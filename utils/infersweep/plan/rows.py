@@ -35,9 +35,10 @@ def written_concs(entry: Entry, step: int = 2) -> list[int]:
 def selected_concs(entry: Entry, selection: Selection) -> list[int]:
     """`--min-conc` and `--max-conc` act in InferenceX's three ways, by the kind of entry."""
     low, high, fields = selection.min_conc, selection.max_conc, entry.fields
+    written = written_concs(entry, selection.step_size)
     values = [
         conc
-        for conc in written_concs(entry, selection.step_size)
+        for conc in (*written, *(conc for conc in selection.added_concs if conc not in written))
         if (low is None or conc >= low) and (not selection.concs or conc in selection.concs)
     ]
     within = [conc for conc in values if high is None or conc <= high]

@@ -34,6 +34,7 @@ class Selection:
     # test-config, which is what having config keys means
     config_keys: tuple[str, ...] = ()
     concs: tuple[int, ...] = ()
+    added_concs: tuple[int, ...] = ()  # measured too, whatever the configs list
     # full-sweep
     model_prefixes: tuple[str, ...] = ()
     precisions: tuple[str, ...] = ()

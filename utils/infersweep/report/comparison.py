@@ -9,6 +9,7 @@ from infersweep.core.summary import Summary
 from infersweep.report.document import Block, Grid, Heading, Items, percent, shortened
 from infersweep.results.compare import CRITERIA, Comparison, MetricChange, PointComparison, Shift
 from infersweep.results.frontier_change import FrontierComparison
+from infersweep.results.score_changes import ScoreChange
 from infersweep.results.significance import ChangeVerdict, RelativeChange
 
 _TITLES = {"throughput": "tok/s/GPU", "interactivity": "tok/s/user", "ttft": "TTFT"}
@@ -32,7 +33,7 @@ def _headline(comparison: Comparison) -> str:
     return f"{count(counts.total(), 'point')} compared: {tally}.{wholes}{drift}"
 
 
-def _interval(change: RelativeChange) -> str:
+def interval_text(change: RelativeChange) -> str:
     return f"{percent(change.low)} to {percent(change.high)}"
 
 
@@ -40,7 +41,7 @@ def _line(point: PointComparison) -> list[str]:
     lead = point.lead
     findings = [point.findings.get(measure.name) for measure in CRITERIA]
     changes = [("*" if each is lead else "") + percent(each.change.change) if each else "" for each in findings]
-    interval = _interval(lead.change) if lead else ""
+    interval = interval_text(lead.change) if lead else ""
     other = f"*{percent(lead.change.change)} {lead.metric}" if lead and lead not in findings else ""
     return [point.key.setup, str(point.key.conc), *changes, other, interval, point.verdict]
 
@@ -72,11 +73,11 @@ def _point_tables(points: Sequence[PointComparison], most: int | None) -> list[B
     return blocks
 
 
-def _shift_table(shifts: Sequence[Shift], most: int | None) -> list[Block]:
+def shift_table(shifts: Sequence[Shift], most: int | None) -> list[Block]:
     rows = [
         (
             *(str(each.series), str(each.points), _TITLES[each.criterion.name]),
-            *(percent(each.change.change), _interval(each.change), each.verdict),
+            *(percent(each.change.change), interval_text(each.change), each.verdict),
         )
         for each in sorted(
             shifts, key=lambda each: (each.verdict is not ChangeVerdict.WORSE, -abs(each.change.change))
@@ -91,13 +92,26 @@ def _frontier_table(frontiers: Sequence[FrontierComparison], most: int | None) -
     rows = [
         (
             *(str(each.series), f"{each.steps[0][0]:.0f}-{each.steps[-1][0]:.0f}"),
-            *(percent(each.change.change), _interval(each.change), percent(min(each.changes))),
+            *(percent(each.change.change), interval_text(each.change), percent(min(each.changes))),
         )
         for each in sorted(frontiers, key=lambda each: each.change.change)[:most]
     ]
     header = ("series", "tok/s/user", "mean", "95% interval", "worst")
     left = [f"Not listed: {count(len(frontiers) - len(rows), 'frontier')}."] if len(frontiers) > len(rows) else []
     return [Heading("Frontiers: throughput per GPU at equal interactivity"), Grid(header, rows), *left] if rows else []
+
+
+def score_table(changes: Sequence[ScoreChange], most: int | None) -> list[Block]:
+    rows = [
+        (
+            *(each.after.config_key or each.after.series_name, each.after.key.setup, each.after.task),
+            *(each.before.percent, each.after.percent, f"{each.change * 100:+.1f}", each.verdict),
+        )
+        for each in sorted(changes, key=lambda each: each.change)[:most]
+    ]
+    grid = Grid(("of", "layout", "task", "before", "now", "points", "verdict"), rows)
+    left = [f"Not listed: {count(len(changes) - len(rows), 'score')}."] if len(changes) > len(rows) else []
+    return [Heading("Accuracy"), grid, *left] if rows else []
 
 
 def _listed(title: str, lines: Sequence[str], most: int | None) -> list[Block]:
@@ -108,16 +122,15 @@ def _alone(summary: Summary) -> str:
     return f"{summary.key} {_settings(summary)}{'' if summary.valid else ' (invalid)'}"
 
 
-def _method(comparison: Comparison) -> list[Block]:
+def method(comparison: Comparison, repeats_by: str = "run --repeats") -> list[str]:
     bases = Counter(point.lead.basis for point in comparison.points if point.lead)
     sources = [f"{_BASES[basis].format(noise=comparison.noise)} ({count(n, 'point')})" for basis, n in bases.items()]
     text = (
-        "* The figure behind the verdict. "
         f"Intervals come from {' and '.join(sources)}. Better or worse takes a change of {comparison.tolerance:.1%} or"
         " more, and larger than chance would give among this many points."
     )
     if comparison.counts[ChangeVerdict.CANNOT_TELL]:
-        text += " More repeats (run --repeats) narrow the intervals."
+        text += f" More repeats ({repeats_by}) narrow the intervals."
     return [text] if bases else []
 
 
@@ -129,12 +142,13 @@ def comparison_blocks(comparison: Comparison, most: int | None = None) -> list[B
         _headline(comparison),
         *_listed("Caveats", comparison.caveats, shorter),
         *_listed("Worse: valid before, invalid or missing now", broken, most),
-        *_shift_table(comparison.shifts, shorter),
+        *shift_table(comparison.shifts, shorter),
         *_point_tables(comparison.points, most),
+        *score_table(comparison.scores, most),
         *_frontier_table(comparison.frontiers, shorter),
         *_listed("Only in the baseline", list(map(_alone, comparison.only_before)), shorter),
         *_listed("Without a valid baseline", list(map(_alone, comparison.only_after)), shorter),
-        *_method(comparison),
+        *(f"* The figure behind the verdict. {text}" for text in method(comparison)),
     ]
 
 
@@ -164,6 +178,11 @@ def _point_json(point: PointComparison) -> dict[str, object]:
     }
 
 
+def _score_json(score: ScoreChange) -> dict[str, object]:
+    figures = {"before": score.before.score, "after": score.after.score, "change": score.change}
+    return {**score.after.key._asdict(), "task": score.after.task, **figures, "verdict": score.verdict}
+
+
 def _frontier_json(frontier: FrontierComparison) -> dict[str, object]:
     steps = [dict(zip(("interactivity", "before", "after"), step, strict=True)) for step in frontier.steps]
     change = _change_json(frontier.change)
@@ -183,6 +202,7 @@ def comparison_json(comparison: Comparison) -> dict[str, object]:
         "points": list(map(_point_json, comparison.points)),
         "broken": [{**each.key._asdict(), "reasons": list(map(str, each.reasons))} for each in comparison.broken],
         "shifts": list(map(_shift_json, comparison.shifts)),
+        "scores": list(map(_score_json, comparison.scores)),
         "frontiers": list(map(_frontier_json, comparison.frontiers)),
         "only_before": [summary.key._asdict() for summary in comparison.only_before],
         "only_after": [{**summary.key._asdict(), "valid": summary.valid} for summary in comparison.only_after],

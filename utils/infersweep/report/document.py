@@ -1,10 +1,12 @@
 """A few headings, tables and lists, which print as terminal text or as Markdown. All content is plain text."""
 
+import html
 import re
 import shutil
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from urllib.parse import quote
 
 from infersweep.core.messages import plain
 
@@ -49,7 +51,28 @@ class Code:
     text: str
 
 
-Block = Heading | Grid | Items | Code | str
+@dataclass(frozen=True)
+class Link:
+    text: str
+    url: str  # one that we built, or that GitHub's API gave
+
+
+@dataclass(frozen=True)
+class Line:
+    """A paragraph with links."""
+
+    parts: Sequence[str | Link]
+
+
+@dataclass(frozen=True)
+class Folded:
+    """What a reader of Markdown sees only after a click on the title."""
+
+    title: str
+    blocks: Sequence["Block"]
+
+
+Block = Heading | Grid | Items | Code | Line | Folded | str
 
 
 def _one_line(text: str) -> str:
@@ -88,6 +111,11 @@ def as_text(blocks: Iterable[Block]) -> str:
                 parts.append("".join(wrapped(item, "  - ", "    ") + "\n" for item in items) + "\n")
             case Code(text):
                 parts.append(textwrap.indent(text.rstrip(), "  ") + "\n\n")
+            case Line():
+                words = (each if isinstance(each, str) else f"{each.text} ({each.url})" for each in block.parts)
+                parts.append(wrapped(" ".join(words)) + "\n\n")
+            case Folded(title, inner):
+                parts.append(as_text([Heading(title), *inner]) + "\n")
             case _:
                 parts.append(wrapped(block) + "\n\n")
     return plain("".join(parts).rstrip()) + "\n"
@@ -111,6 +139,12 @@ def _markdown_grid(grid: Grid) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
+def _markdown_part(part: str | Link) -> str:
+    if isinstance(part, str):
+        return _escape_line(part)
+    return f"[{escape(part.text)}]({quote(part.url, safe=':/?#=&%')})"
+
+
 def as_markdown(blocks: Iterable[Block]) -> str:
     parts = []
     for block in blocks:
@@ -124,6 +158,10 @@ def as_markdown(blocks: Iterable[Block]) -> str:
             case Code(text):
                 fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", plain(text)))])
                 parts.append(f"{fence}\n{plain(text).rstrip()}\n{fence}")
+            case Line():
+                parts.append(" ".join(map(_markdown_part, block.parts)))
+            case Folded(title, inner):
+                parts.append(f"<details><summary>{html.escape(title)}</summary>\n\n{as_markdown(inner)}\n</details>")
             case _:
                 parts.append(_escape_line(block))
     return "\n\n".join(parts) + "\n"

@@ -62,7 +62,7 @@ def _cost(summary: Summary, view: View) -> str:
 
 
 def _mark(summary: Summary) -> str:
-    return "" if summary.measured else summary.verdict
+    return ("one-off" if summary.provenance.one_off else "") if summary.measured else summary.verdict
 
 
 def _curve(summaries: Sequence[Summary], view: View) -> Grid:

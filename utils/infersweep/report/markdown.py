@@ -14,7 +14,7 @@ from infersweep.results.compare import Comparison
 DEFAULT_LENGTH = 28_000
 
 
-def _fitted(blocks: Callable[[int], list[Block]], length: int) -> str:
+def fitted(blocks: Callable[[int], list[Block]], length: int = DEFAULT_LENGTH) -> str:
     """The longest form that fits, of those that list at most so many of each thing."""
     most = max(length // 40, 4)
     while len(text := redact(as_markdown(blocks(most)))) > length and most > 4:
@@ -37,11 +37,11 @@ def results_markdown(loaded: ResultSet, length: int = DEFAULT_LENGTH) -> str:
             *(f"Not listed: {count(left, noun)}; report.html has them all." for left, noun in unlisted if left > 0),
         ]
 
-    return _fitted(blocks, length)
+    return fitted(blocks, length)
 
 
 def comparison_markdown(comparison: Comparison, length: int = DEFAULT_LENGTH) -> str:
-    return _fitted(lambda most: comparison_blocks(comparison, most), length)
+    return fitted(lambda most: comparison_blocks(comparison, most), length)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

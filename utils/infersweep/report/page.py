@@ -37,7 +37,7 @@ def _facts(summary: Summary) -> dict[str, str]:
     """What the details of a point list, by label."""
     of = summary.provenance
     facts = {"Checkpoint": of.checkpoint, "Image": of.image, "Config": of.config_key, "Runner": of.runner}
-    facts["Power"] = summary.power_problem
+    facts |= {"Power": summary.power_problem, "One-off": of.one_off}
     for name, value in (of.environment.facts if of.environment else {}).items():
         if value and name != "endpoint":  # which names a host
             facts[name.replace("_", " ").capitalize()] = value

@@ -16,6 +16,7 @@ from infersweep.results import significance
 from infersweep.results.frontier_change import FrontierComparison, NoisyPoint, compare_frontiers
 from infersweep.results.matching import Pair, Side, comparable, match
 from infersweep.results.points import group, in_time_order
+from infersweep.results.score_changes import ScoreChange, score_changes
 from infersweep.results.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, ChangeVerdict, Noise, RelativeChange
 
 Basis = Literal["repeats", "history", "scatter", "noise floor"]
@@ -110,6 +111,7 @@ class Comparison:
     only_after: list[Summary] = field(default_factory=list)  # also those that were invalid before, or still are
     shifts: list[Shift] = field(default_factory=list)
     frontiers: list[FrontierComparison] = field(default_factory=list)
+    scores: list[ScoreChange] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # why points were not compared, or may not be alike
 
     @property
@@ -118,14 +120,24 @@ class Comparison:
 
     @property
     def regressed(self) -> bool:
-        return self.counts[ChangeVerdict.WORSE] > 0 or any(
-            shift.verdict is ChangeVerdict.WORSE for shift in self.shifts
+        return bool(self.broken or self.moves(ChangeVerdict.WORSE))
+
+    def moves(self, verdict: ChangeVerdict) -> list[str]:
+        """Count in words the points, series and scores that have this verdict."""
+        points, series, scores = (
+            sum(each.verdict is verdict for each in found) for found in (self.points, self.shifts, self.scores)
         )
+        words = (
+            (points, count(points, "point")),
+            (series, f"{series:,} series"),
+            (scores, count(scores, "eval score")),
+        )
+        return [text for number, text in words if number]
 
     @property
     def checked(self) -> bool:
         """Whether any figure was held against another, or any point was lost."""
-        return bool(self.broken) or any(point.findings for point in self.points)
+        return bool(self.broken or self.scores) or any(point.findings for point in self.points)
 
     @property
     def throughput_change(self) -> float | None:
@@ -349,6 +361,7 @@ def compare(
     shifts = (shift for criterion in reversed(CRITERIA) for shift in _shifts(comparison, criterion))
     comparison.shifts = list({(shift.series, shift.verdict): shift for shift in shifts}.values())
     comparison.frontiers = _compare_frontiers(comparison, pairs)
+    comparison.scores = score_changes(before.scores, after.scores)
     comparison.caveats = _caveats(comparison, baseline)
     if undated:
         advice = "`history add --date` gives them one"

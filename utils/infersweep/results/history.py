@@ -61,6 +61,7 @@ class Added:
     new: int
     known: int
     projected: int  # left out
+    one_off: int = 0  # left out too, since any row here may become a baseline
 
 
 def is_history(path: Path) -> bool:
@@ -135,10 +136,11 @@ def _stored_result(result: Result) -> tuple[str, int, str, bool, bytes]:
 def add(path: Path, summaries: Sequence[Summary], results: Iterable[Result] = (), date: str | None = None) -> Added:
     """Add rows, and the results behind them where those are at hand. `date` is for rows that carry none."""
     # Encoding comes before the lock is taken, so that other writers wait for the disk alone.
-    measured = [summary for summary in summaries if not summary.projected]
+    projected = sum(summary.projected for summary in summaries)
+    measured = [summary for summary in summaries if not (summary.projected or summary.provenance.one_off)]
     rows = [_stored_row(summary, date) for summary in measured]
     dates = [(date, key) for summary, (key, _) in zip(measured, rows, strict=True) if date and not summary.date]
-    whole_results = list(map(_stored_result, results))
+    whole_results = [_stored_result(result) for result in results if not result.one_off]
     with _transaction(path, write=True) as database:
         if not _has_schema(database, path):
             for statement in _SCHEMA:
@@ -149,7 +151,7 @@ def add(path: Path, summaries: Sequence[Summary], results: Iterable[Result] = ()
         database.executemany(_SET_DATE, dates)
         database.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?)", whole_results)
         new = database.execute("SELECT count(*) FROM rows").fetchone()[0] - before
-    return Added(new, len(rows) - new, len(summaries) - len(rows))
+    return Added(new, len(rows) - new, projected, len(summaries) - len(rows) - projected)
 
 
 def read_summaries(path: Path) -> list[Summary]:

@@ -9,6 +9,7 @@ from infersweep.core.load import Load
 from infersweep.core.metrics import METRICS, OWN_METRICS, interactivities
 from infersweep.core.point import Point
 from infersweep.core.point_key import PointKey, device_name
+from infersweep.core.privacy import scrub
 from infersweep.core.result import Reason, Repeats, Result
 from infersweep.core.summary import MISSING, Provenance, ResultSet, Shortfall, ShortfallKind, Summary, impossible_figure
 from infersweep.formats.agg_row import point_row
@@ -70,6 +71,7 @@ def _provenance(planned: Provenance, result: Result) -> Provenance:
         host=result.host,
         shared_host=result.shared_host,
         finished_at=result.finished_at,
+        one_off=scrub(result.one_off, result.private_paths or {}),
     )
 
 

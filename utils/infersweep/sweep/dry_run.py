@@ -8,6 +8,7 @@ from infersweep.core.messages import count
 from infersweep.core.stored import to_plain
 from infersweep.formats.point_fields import point_fields
 from infersweep.launch.base import launch_here
+from infersweep.plan.job_names import job_names
 
 
 def _point(planned: PlannedPoint) -> dict[str, object]:
@@ -24,11 +25,12 @@ def _point(planned: PlannedPoint) -> dict[str, object]:
     }
 
 
-def _job(job: Job, endpoint: str | None) -> dict[str, object]:
+def _job(job: Job, name: str, endpoint: str | None) -> dict[str, object]:
     launch = launch_here(job, endpoint)
     described = launch and to_plain(launch) | {"commands": [server.command for server in launch.servers]}
     return {
         "id": job.id,
+        "name": name,
         "launch": described,
         **({} if launch else {"reason": job.reason}),
         "points": [_point(planned) for planned in job.points],
@@ -36,7 +38,8 @@ def _job(job: Job, endpoint: str | None) -> dict[str, object]:
 
 
 def as_json(plan: Plan, endpoint: str | None) -> dict[str, object]:
-    return {"jobs": [_job(job, endpoint) for job in plan.jobs]}
+    names = job_names(plan.jobs)
+    return {"jobs": [_job(job, names[job.id], endpoint) for job in plan.jobs]}
 
 
 def _server_lines(server: Server) -> Iterator[str]:
@@ -48,7 +51,7 @@ def _server_lines(server: Server) -> Iterator[str]:
         yield from (f"  #   {line}" for line in text.splitlines())
 
 
-def _job_lines(job: Job, endpoint: str | None) -> Iterator[str]:
+def job_lines(job: Job, endpoint: str | None) -> Iterator[str]:
     concs = ", ".join(str(planned.point.conc) for planned in job.points)
     yield f"{job.id} on {job.first.runner}, {job.first.kind} at conc {concs}"
     if endpoint:
@@ -63,6 +66,6 @@ def _job_lines(job: Job, endpoint: str | None) -> Iterator[str]:
 
 
 def as_text(plan: Plan, endpoint: str | None) -> str:
-    lines = [line for job in plan.jobs for line in _job_lines(job, endpoint)]
+    lines = [line for job in plan.jobs for line in job_lines(job, endpoint)]
     blanks = " The launcher fills in each @@NAME@@." if any(map(BLANK.search, lines)) else ""
     return "\n".join([*lines, f"{count(len(plan.points), 'point')} in {count(len(plan.jobs), 'job')}.{blanks}"])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from infersweep.core.repository import Repository
-from infersweep.core.result import Result
+from infersweep.core.result import Result, WorkflowRun
 from infersweep.workloads.measurer import Measurer, MeasurerTask
 
 
@@ -21,4 +21,6 @@ class RunOptions:
     quiet: bool = False
     report: bool = True
     measurer: Callable[[MeasurerTask], Measurer] | None = None  # replaces the choice by a point's kind
+    workflow_run: WorkflowRun | None = None
+    one_off: str = ""
     runner_name: str | None = field(default_factory=lambda: os.environ.get("RUNNER_NAME") or None)

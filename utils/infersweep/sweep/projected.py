@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -130,9 +130,8 @@ class ProjectedOutcome(RunOutcome):
     savings: Savings
 
 
-def _part(jobs: Sequence[Job], keep: Callable[[PlannedPoint], bool]) -> tuple[Job, ...]:
-    parts = (replace(job, points=tuple(filter(keep, job.points))) for job in jobs)
-    return tuple(job for job in parts if job.points)
+def _part(jobs: Sequence[Job], fingerprints: Collection[str]) -> tuple[Job, ...]:
+    return Plan(tuple(jobs)).only(fingerprints).jobs
 
 
 def _questions(jobs: Sequence[Job]) -> list[tuple[PlannedPoint, Query]]:
@@ -172,12 +171,12 @@ class _Rounds:
         self._claim(options.resume)
 
     def _claim(self, resume: bool) -> None:
-        spare = _part(self._spare_jobs, lambda planned: planned.fingerprint in self._asked)
+        spare = _part(self._spare_jobs, self._asked)
         with sole_writer(self._out):
             claim(RunFolder(self._out), replace(self._plan, jobs=(*self._plan.jobs, *spare)), resume)
 
     def measure(self, fingerprints: Collection[str]) -> None:
-        jobs = _part([*self._plan.jobs, *self._spare_jobs], lambda planned: planned.fingerprint in fingerprints)
+        jobs = _part([*self._plan.jobs, *self._spare_jobs], fingerprints)
         self._asked.update(fingerprints)
         self.boots += len(jobs)
         self._claim(resume=True)
@@ -191,9 +190,7 @@ class _Rounds:
 
     def outcome(self, savings: Savings) -> ProjectedOutcome:
         """An anchor on fewer GPUs was our idea, so its failure is no shortfall."""
-        own, spare = (
-            _part(jobs, lambda p: p.fingerprint in self._asked) for jobs in (self._plan.jobs, self._spare_jobs)
-        )
+        own, spare = (_part(jobs, self._asked) for jobs in (self._plan.jobs, self._spare_jobs))
         short = shortfalls(replace(self._plan, jobs=own), self.results, self._options.require_power)
         return ProjectedOutcome(self.results, short, replace(self._plan, jobs=(*own, *spare)), savings)
 

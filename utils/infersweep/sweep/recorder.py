@@ -90,5 +90,7 @@ class JobRecorder:
             seconds=seconds,
             shared_host=self.gpus is not None,
             private_paths=self.inputs.private_paths() if self.inputs else {},
+            measured_in=self.run.options.workflow_run,
+            one_off=self.run.options.one_off,
         )
         self.run.state.record(result)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from infersweep.core.messages import plain
+from infersweep.engines.layers import flags_of
 from infersweep.tune.search.space import Setting
 
 _FLAG = r"--?[A-Za-z][\w.-]*"
@@ -77,10 +78,4 @@ def parse_help(text: str) -> list[HelpOption]:
 
 def flags_in(argv: Sequence[str]) -> Setting:
     """Each flag of a command with its first value, or True for a switch."""
-    opens = [bool(re.fullmatch(_FLAG, word)) for word in argv]
-    following = [*(word if not flag else None for word, flag in zip(argv[1:], opens[1:], strict=True)), None]
-    return {
-        word: True if value is None else value
-        for word, flag, value in zip(argv, opens, following, strict=False)
-        if flag
-    }
+    return {flag: values[0] if values else True for flag, values in flags_of(argv) if flag}
