@@ -6,7 +6,7 @@ on:
     inputs: &inputs
       generate-cli-command: {type: string, default: "", description: "full-sweep ... or test-config ..."}
       test-name: {type: string, description: The title of the run}
-      ref: {type: string, description: "The revision to measure; by default the workflow's own"}
+      ref: {type: string, description: "The revision to measure; by default changelog-head-ref, else the workflow's own"}
       duration-override: {type: string, default: "", description: Seconds for each agentic point}
       require-power: {type: boolean, default: false, description: Fail a point whose energy was not measured}
       power-producer-sha: {type: string, default: "", description: The srt-slurm commit that must have sampled power}
@@ -20,6 +20,10 @@ on:
       evals-only: {type: boolean, default: false, description: "Changelog mode: no throughput"}
       fail-fast: {type: boolean, default: false, description: A failed job cancels the rest of its matrix}
       pr-labels-json: {type: string, default: "[]", description: "Label names as a JSON list, for the order of jobs"}
+      repeats: {type: string, default: "", description: Measure each point this often}
+      image: {type: string, default: "", description: "A one-off: another image than the configs'"}
+      server-flags: {type: string, default: "", description: "A one-off: more flags for the engine"}
+      conc: {type: string, default: "", description: "A one-off: these concurrencies, whatever the configs list"}
   workflow_call:
     inputs: *inputs
 
@@ -35,7 +39,7 @@ jobs:
       ours: ${{ steps.find.outputs.ours }}
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: {ref: "${{ inputs.ref || github.sha }}", fetch-depth: 0, persist-credentials: false}
+        with: {ref: "${{ inputs.ref || inputs.changelog-head-ref || github.sha }}", fetch-depth: 0, persist-credentials: false}
       - id: find
         run: git for-each-ref --count=1 --contains=HEAD --format='ours=%(objectname)' refs/remotes/origin refs/tags >>"$GITHUB_OUTPUT"
 
@@ -48,11 +52,12 @@ jobs:
       sha: ${{ steps.plan.outputs.sha }}
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: {ref: "${{ inputs.ref || github.sha }}", fetch-depth: 0, persist-credentials: false}
+        with: {ref: "${{ inputs.ref || inputs.changelog-head-ref || github.sha }}", fetch-depth: 0, persist-credentials: false}
       - uses: ./.github/actions/infersweep
       - name: Plan the sweep
         id: plan
         env:
+          GITHUB_TOKEN: ${{ github.token }}
           INPUTS: ${{ toJSON(inputs) }}
         run: infersweep ci plan-dispatch "$INPUTS"
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1

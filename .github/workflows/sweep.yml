@@ -16,7 +16,7 @@ on:
 jobs:
   # A plan with jobs but no canary has one here with no id, which passes at once.
   canary:
-    name: &name ${{ matrix.job.id && format('bench {0}', matrix.job.id) || 'no canary' }}
+    name: &name ${{ matrix.job.id && format('bench {0}', matrix.job.name || matrix.job.id) || 'no canary' }}
     if: fromJSON(inputs.matrices).canary[0]
     strategy: {matrix: {job: "${{ fromJSON(inputs.matrices).canary }}"}}
     runs-on: &runner ${{ matrix.job.runner }}
@@ -197,7 +197,7 @@ jobs:
     timeout-minutes: 360 # a sweep of thousands of jobs may wait here for the token's hourly rate limit
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: {persist-credentials: false}
+        with: {fetch-depth: 0, persist-credentials: false}
       - uses: ./.github/actions/infersweep
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with: {name: sweep-plan, path: sweep-work/plan}
@@ -226,6 +226,14 @@ jobs:
       - if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with: {name: sweep-run, path: sweep-work/run, overwrite: true, if-no-files-found: ignore}
+      - name: Compare with main, and comment or record
+        if: always()
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+        run: infersweep ci report
+      - if: always()
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with: {name: main-state, path: sweep-work/main, overwrite: true, if-no-files-found: ignore, retention-days: 7}
 
   publish:
     needs: collect

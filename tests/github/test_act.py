@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -53,6 +52,7 @@ def swept(full_sweep):
     comments, runs = [dict(comment) for comment in hub.comments], dict(hub.runs)
     with hub.serving() as hub.url:
         yield full_sweep
+    git(hub.origin, "update-ref", "-d", "refs/heads/infersweep-results")
     for branch, sha in refs.items():
         git(hub.origin, "update-ref", f"refs/heads/{branch}", sha)
     hub.comments, hub.runs, hub.events, pull.state, pull.merged_as = comments, runs, [], "open", None
@@ -91,7 +91,7 @@ def test_a_merge_reuses_everything_boots_nothing_and_publishes(swept):
     ran = act(hub, *project.push_event(), variables=DASHBOARD)
     assert ran.run.conclusion == "success"
     assert not ran.benches and not ran.named("server_logs_")
-    assert ran.rows == source.rows
+    assert ran.rows == source.rows and "On main: 4 of 4 points valid" in project.comment_on(pull, "main")
     assert f"Reused 4 points of [run {source.run.id}]" in ran.summary and "GPU-hours" in ran.summary
     link = ran.read("changelog-metadata", "changelog_metadata.json")["entries"][0]["pr-link"]
     assert link == f"https://github.com/{REPO}/pull/{pull.number}"
@@ -131,19 +131,6 @@ def test_a_merge_without_approval_runs_the_full_sweep(swept):
     assert not project.hub.events
 
 
-@shares_the_full_sweep
-def test_a_trimmed_sweep_is_compared_with_main(swept):
-    project, _, earlier = swept
-    on_main = project.hub.add_run("run-sweep.yml", "push", "main", conclusion="success")
-    shutil.copytree(earlier.run.folder / "results_bmk", on_main.folder / "results_bmk")
-    pull = project.open_pull(["sweep-enabled"], [SLOW], recipe("slow", {"--tpot-ms": 60}))
-    ran = act(project.hub, *project.pull_event(pull))
-    assert ran.run.conclusion == "success"
-    assert points(ran) == [("slow", 2)]
-    (comment,) = (comment["body"] for comment in project.hub.comments if comment["pull"] == pull.number)
-    assert "1 worse" in comment.partition("Against the latest results on main")[2].partition("### This run")[0]
-
-
 def test_a_failing_canary_starts_nothing_else(hub, project):
     pull = project.open_pull(["full-sweep-enabled"], files=recipe("fast", {"--no-such-flag": 1}))
     ran = act(hub, *project.pull_event(pull))
@@ -178,6 +165,8 @@ def test_one_job_fails_the_rest_is_collected_and_a_retry_measures_only_what_is_m
     assert points(second) == ALL_POINTS and second.rows[:2] == kept
     assert second.read("run-stats", "run_stats.json")["local"]["nodes"] == {"local_0": {"success": 3, "failure": 1}}
     assert len(hub.comments) == 1
+    (logs,) = second.named("failed_logs_slow")
+    assert logs.endswith("_1") and (run.folder / logs / "server.log").exists()
 
 
 def test_gh_dispatches_a_command_and_downloads_results_that_jq_reads(hub, project, tmp_path):
@@ -196,6 +185,7 @@ def test_gh_dispatches_a_command_and_downloads_results_that_jq_reads(hub, projec
     (run,) = hub.runs.values()
     ran = act(hub, run, {"inputs": run.inputs}, hub.sha("main"), env={"STANDIN_LISTING_CAP": 1})
     assert run.conclusion == "success"
+    assert "Against the latest results on main" in ran.summary and "one_off" not in ran.rows[0]["infersweep"]
     assert "--ttft-ms 9" in ran.rows[0]["infersweep"]["command"] and "(fail-fast)" in ran.summary
 
     gh("run", "download", run.id, "--repo", REPO, "-n", "results_bmk")
@@ -292,8 +282,24 @@ def test_a_new_scaffold_sweeps_the_real_llama_cpp_with_no_api_and_the_infersweep
         env["GITHUB_API_URL"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
         ran = act(hub, *project.pull_event(pull), env=env, path=f"{sys.prefix}/bin:/usr/bin:/bin")
     assert ran.run.conclusion == "success" and "could not be installed" not in ran.log
-    assert ran.log.count("; waiting") == 4  # twice in planning and twice in collecting, for 3 s each
+    assert ran.checks["verdict"] == "success"
     assert ran.read("run-stats", "run_stats.json")["local"]["n_success"] == 1
     (row,) = ran.rows
     assert (row["framework"], row["conc"]) == ("llamacpp", 1) and row["tput_per_gpu"] > 0
     assert ".gguf" in (ran.run.folder / ran.named("server_logs_")[0] / "server.log").read_text()
+
+
+def test_a_changelog_dispatch_measures_its_head_with_another_image_and_flags_beside_main(hub, project):
+    with hub.serving() as hub.url:
+        project.on_main()
+    project.commit("candidate", recipe("slow", {"--ttft-ms": 9}), [SLOW])
+    inputs = {"changelog-base-ref": "main", "changelog-head-ref": "candidate", "trim-conc": "true", "repeats": "2"}
+    inputs |= {"image": "example/engine:2", "server-flags": "--tpot-ms=2"}
+    ran = act(hub, hub.add_run("e2e-tests.yml", "workflow_dispatch", "main"), {"inputs": inputs}, hub.sha("main"))
+    (ours,) = (row["infersweep"] for row in ran.rows)
+    assert ran.run.conclusion == "success" and ours["repeats"]["n"] == 2
+    assert "--ttft-ms 9 --tpot-ms 2" in ours["command"] and ours["measured_in"]["commit"] == hub.sha("candidate")
+    assert ours["one_off"] == "image example/engine:2; server flags --tpot-ms=2"
+    assert "image: example/engine:1 → example/engine:2 (not run)" in ran.summary
+    added = infersweep("history", "add", project.root / "history.db", ran.run.folder / "sweep-run")
+    assert "added 0 rows" in added.stderr and "1 one-off left out" in added.stderr

@@ -109,7 +109,9 @@ def staged(tmp_path, monkeypatch):
         (folder / "link.log").symlink_to(tmp_path / "output")
         stage("job")
         outputs = dict(line.split("=") for line in (tmp_path / "output").read_text().splitlines())
-        folders = {name: tmp_path / "sweep-work/upload" / step for step, name in outputs.items()}
+        folders = {
+            name: tmp_path / "sweep-work/upload" / step.removeprefix("failed-") for step, name in outputs.items()
+        }
         return {name: {str(p.relative_to(top)) for p in top.rglob("*") if p.is_file()} for name, top in folders.items()}
 
     return run
@@ -119,6 +121,7 @@ def test_a_throughput_job_that_was_killed_still_leaves_its_logs_and_audits(stage
     assert staged(plan_of(4, 8), ["server.log", "boot-2/server.log", "gpu_metrics.csv"]) == {
         "measured_job_1": {"measured_job_1/job.json"},
         f"server_logs_{NAME}": {"server.log", "boot-2/server.log"},
+        "failed_logs_job_1": {"server.log", "boot-2/server.log"},
         f"gpu_metrics_{NAME}": {"gpu_metrics.csv"},
         f"power_audit_{NAME}": {
             "gpu_metrics.csv",

@@ -16,7 +16,7 @@ from infersweep.results.store import RunFolder
 from tests.github.project import CONFIGS, SLOW
 from tests.github.standin.server import Reply
 from tests.github.standin.state import REPO
-from tests.support import ROOT, shared
+from tests.support import ROOT, infersweep, shared
 from tests.support.stored_runs import finished_sweep, plan_of
 from tests.support.sweeps import dump, toy_config
 
@@ -128,10 +128,10 @@ def test_a_merge_sets_every_output_that_the_workflow_declares(hub, project):
     assert "saved 2.00 GPU-hours" in step.summary
 
 
-def test_the_workflow_and_the_code_know_the_same_16_inputs():
+def test_the_workflow_and_the_code_know_the_same_inputs():
     triggers = yaml.safe_load((ROOT / ".github/workflows/e2e-tests.yml").read_text())[True]
     declared = triggers["workflow_dispatch"]["inputs"]
-    assert declared == triggers["workflow_call"]["inputs"] and len(declared) == 16
+    assert declared == triggers["workflow_call"]["inputs"] and len(declared) <= 25  # GitHub takes no more
     assert {name: spec.get("default", "") for name, spec in declared.items()} == {
         field.name.replace("_", "-"): field.default for field in fields(DispatchInputs)
     }
@@ -193,6 +193,11 @@ def test_changelog_mode_wins_over_the_command_and_labels_order_the_jobs(project)
         ({"swebench-gen-mode": "fast"}, "single-shot or agentic"),
         ({"power-producer-sha": "main"}, "40 hex"),
         ({"pr-labels-json": "skip_queue"}, "JSON list"),
+        ({"repeats": "0"}, "from 1 to 20"),
+        ({"conc": "8;9"}, "whole numbers"),
+        ({"image": "--privileged"}, "an image's name"),
+        ({"server-flags": "64 --x"}, "start with a flag"),
+        ({"server-flags": "--api-key sk-abcdefghijklmnopqrstuvwx"}, "server flags"),
         ({"eval_limit": "1"}, 'did you mean "eval-limit"'),
     ],
 )
@@ -236,3 +241,41 @@ def test_the_golden_sweep_fits_githubs_limits_even_with_a_job_a_point(project):
     assert max(sizes(step.outputs["matrices"])) == 256 and "share a matrix" not in step.log
     assert len("".join(step.outputs.values()).encode("utf-16")) < 1_000_000
     assert len(step.summary) < 65_536
+
+
+@pytest.mark.slow
+def test_a_one_off_takes_any_concurrency_and_its_flags_stay_text(project):
+    command = f"test-config --config-files configs/toy-master.yaml --config-keys {SLOW}"
+    step, plan = plan_dispatch(project, generate_cli_command=f"{command} --conc 4 48 --repeats 3 --image=new:2")
+    assert [(each.point.conc, each.point.max_conc) for each in plan.points] == [(4, 48), (48, 48)] and plan.repeats == 3
+    assert Manifest.load(project.work / "plan").one_off == "image new:2; conc 48" and "A one-off" in step.summary
+    text = "{{ 7 * 7 }} {% x %} {# y #} $(id)"
+    _, plan = plan_dispatch(project, generate_cli_command=TOY, conc="3", server_flags=f"--note '{text}' --on -n -1")
+    assert {each.point.conc for each in plan.points} == {3}
+    assert plan.jobs[0].launch.servers[0].argv[-5:] == ("--note", text, "--on", "-n", "-1")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("files", "inputs", "message"),
+    [
+        ({}, {"generate-cli-command": TOY, "server-flags": "--port 1"}, "follows from the config"),
+        ({"runners/launch_local.sh": ""}, {"generate-cli-command": TOY, "server-flags": "--x"}, "site's script"),
+        ({}, {"changelog-base-ref": "main", "changelog-head-ref": "candidate"}, "is not checked out"),
+    ],
+)
+def test_a_dispatch_that_would_measure_something_else_is_refused_in_the_summary(project, files, inputs, message):
+    project.commit("main", files)
+    project.commit("candidate", keys=[SLOW])
+    run = project.hub.add_run("e2e-tests.yml", "workflow_dispatch", "main")
+    step = project.ci(run, {}, project.hub.sha("main"), "plan-dispatch", json.dumps(inputs), expect=1)
+    assert message in step.summary and "::error" in step.log
+
+
+@pytest.mark.parametrize("configs", ["ours", "inferencex"])
+def test_each_job_has_a_name_of_its_own_without_a_hash(configs):
+    root = ROOT if configs == "ours" else shared("inferencex")
+    files = ("--config-files", "configs/nvidia-master.yaml", "configs/amd-master.yaml")
+    jobs = json.loads(infersweep("run", "full-sweep", *files, "--dry-run", "--json", cwd=root).stdout)["jobs"]
+    assert len({job["name"] for job in jobs}) == len(jobs)
+    assert not any(job["id"][-10:] in job["name"] or job["points"][0]["runner"] not in job["name"] for job in jobs)

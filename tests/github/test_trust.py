@@ -1,4 +1,4 @@
-"""What may start on a fork's behalf, what may be published, and what counts as main's result."""
+"""What may start on a fork's behalf, and what may be published."""
 
 import json
 from dataclasses import replace
@@ -7,9 +7,7 @@ import pytest
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Plan
-from infersweep.core.point_key import PointKey
 from infersweep.core.workloads import Agentic
-from infersweep.github.collecting import baseline
 from infersweep.github.forks import approve_fork
 from infersweep.github.manifest import Manifest
 from infersweep.github.publish import publish
@@ -87,16 +85,3 @@ def test_agentic_results_are_published_only_when_whole(hub, github):
     publish(github, run_on_main(hub, plan, job.points).id)
     (event,) = hub.events
     assert (event["event_type"], event["client_payload"]["database-target"]) == ("ingest-agentic-results", "production")
-
-
-def test_the_baseline_is_each_points_newest_result_from_a_push_to_main(hub, github):
-    plans = {image: plan_of(4, 8, image=image) for image in ("oldest", "older", "newer", "dispatched")}
-    run_on_main(hub, plans["oldest"], plans["oldest"].points)
-    run_on_main(hub, plans["older"], plans["older"].points)
-    run_on_main(hub, plans["newer"], plans["newer"].points[:1])
-    run_on_main(
-        hub, plans["dispatched"], plans["dispatched"].points, workflow="e2e-tests.yml", event="workflow_dispatch"
-    )
-    found = baseline(github, "main", [PointKey.planned(each) for each in plan_of(4, 8, 8).points])
-    assert [(record.key.conc, record.provenance.image) for record in found.summaries] == [(4, "newer"), (8, "older")]
-    assert hub.calls.count("storage") == 2

@@ -45,9 +45,10 @@ def test_no_script_holds_an_expression_and_every_action_is_pinned():
         assert re.fullmatch(r"\./\S+|actions/[\w-]+@[0-9a-f]{40}", step.get("uses", "./own"))
 
 
-def test_the_sweep_runs_on_pushes_and_pull_requests_only():
+def test_the_sweep_runs_on_pushes_on_every_pull_request_and_by_schedule():
     triggers = workflow("run-sweep.yml")[True]  # YAML reads `on` as true
-    assert triggers["push"] == {"branches": ["main"]} and triggers.keys() == {"push", "pull_request"}
+    assert triggers["push"] == {"branches": ["main"]} and triggers.keys() == {"push", "pull_request", "schedule"}
+    assert "paths" not in triggers["pull_request"] and "opened" in triggers["pull_request"]["types"]
     assert {"ready_for_review", "synchronize", "labeled", "unlabeled", "closed"} <= {*triggers["pull_request"]["types"]}
 
 
@@ -64,6 +65,7 @@ def test_every_matrix_waits_for_the_canary_fails_fast_on_request_and_is_collecte
 def test_gpu_machines_can_only_read_and_never_see_the_dashboards_token():
     jobs = workflow("sweep.yml")["jobs"]
     assert set(jobs["canary"]["permissions"].values()) == {"read"}
+    assert set(workflow("e2e-tests.yml")["jobs"]["sweep"]["permissions"].values()) == {"read"}  # it may be a fork's
     assert [name for name, job in jobs.items() if "DASHBOARD_TOKEN" in str(job)] == ["publish"]
     assert jobs["publish"]["if"].startswith("${{ !cancelled() &&")
 

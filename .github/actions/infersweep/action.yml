@@ -23,8 +23,9 @@ runs:
       if: inputs.job != ''
       uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
       with: {name: sweep-plan, path: sweep-work/plan}
-    - name: Fetch what earlier attempts measured
-      if: inputs.job != '' && github.run_attempt != '1'
+    - name: Fetch what earlier attempts and runs measured
+      if: inputs.job != '' && (github.run_attempt != '1' || github.event_name == 'pull_request')
+      continue-on-error: true # it only saves time
       shell: bash
       env:
         JOB: ${{ inputs.job }}
@@ -57,6 +58,9 @@ runs:
     - if: always() && steps.stage.outputs.logs
       uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
       with: {name: "${{ steps.stage.outputs.logs }}", path: sweep-work/upload/logs, overwrite: true, retention-days: 14}
+    - if: always() && steps.stage.outputs.failed-logs
+      uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+      with: {name: "${{ steps.stage.outputs.failed-logs }}", path: sweep-work/upload/logs, overwrite: true, retention-days: 14}
     - if: always() && steps.stage.outputs.telemetry
       uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
       with: {name: "${{ steps.stage.outputs.telemetry }}", path: sweep-work/upload/telemetry, overwrite: true, retention-days: 14}

@@ -29,6 +29,7 @@ class Ran:
     log: str = ""
     summary: str = ""
     benches: dict = field(default_factory=dict)  # job id -> conclusion
+    checks: dict = field(default_factory=dict)  # the same, of the jobs that gate a merge
 
     def read(self, artifact, name):
         return json.loads((self.run.folder / artifact / name).read_text())
@@ -119,14 +120,14 @@ def _behind_a_proxy(hub, command_for, env):
             yield process
 
 
-def _record_job(ran, entry, leg, conclusion):
+def _record_job(hub, ran, entry, leg, conclusion):
     ran.benches[leg["id"]] = conclusion
     name = re.sub(r"-\d+$", "", entry["job"].strip().rpartition("/")[2])  # act numbers the legs of a matrix
-    job = {"name": f"sweep / {name}", "labels": [leg["runner"]], "runner_name": RUNNER, "started_at": entry["time"]}
-    ran.run.jobs.append(job | {"status": "completed", "conclusion": conclusion, "run_attempt": ran.run.attempt})
+    runner = {"labels": [leg["runner"]], "runner_name": RUNNER, "started_at": entry["time"]}
+    hub.add_job(ran.run, f"sweep / {name}", conclusion, **runner)
 
 
-def _follow(process, ran):
+def _follow(hub, process, ran):
     """Tell the stand-in of each job as it ends. act's own verdict on a matrix leg is spoilt by a failed sibling."""
     failed = set()
     for line in process.stdout:
@@ -139,7 +140,10 @@ def _follow(process, ran):
         if entry.get("command") == "summary":
             ran.summary += entry["content"]
         if entry.get("jobResult") in ("success", "failure") and leg.get("id"):
-            _record_job(ran, entry, leg, "failure" if job in failed else "success")
+            _record_job(hub, ran, entry, leg, "failure" if job in failed else "success")
+        elif entry.get("jobResult") in ("success", "failure") and entry["jobID"] in ("check-changelog", "verdict"):
+            ran.checks[entry["jobID"]] = entry["jobResult"]
+            hub.add_job(ran.run, entry["jobID"], entry["jobResult"])
 
 
 def act(hub, run, event, checkout, env=None, variables=None, secrets=None, path="/usr/bin:/bin"):
@@ -165,7 +169,7 @@ def act(hub, run, event, checkout, env=None, variables=None, secrets=None, path=
             "DOCKER_HOST": f"unix://{text}/none",
         }
         with (_in_a_namespace if _unshare() else _behind_a_proxy)(hub, command_for, own) as process:
-            _follow(process, ran)
+            _follow(hub, process, ran)
     run.conclusion = "failure" if process.returncode else "success"
     print(ran.log)  # pytest shows it if the test fails
     return ran

@@ -116,7 +116,41 @@ def _checks(state, request):
 
 @serves("pulls/get")
 def _pull(state, request):
-    return 200, pull_json(state, _found(state.pulls, request.arguments["pull_number"]))
+    pull = _found(state.pulls, request.arguments["pull_number"])
+    return 200, pull_json(state, pull) | {"mergeable": not state.conflicts(pull)}
+
+
+@serves("pulls/list")
+def _pulls(state, request):
+    return 200, Page([pull_json(state, pull) for pull in state.pulls.values() if pull.state == request.query["state"]])
+
+
+def _issue_json(issue):
+    return {
+        "number": issue["number"],
+        "title": issue["title"],
+        "body": issue["body"],
+        "user": {"login": issue["login"]},
+    }
+
+
+@serves("issues/list-for-repo")
+def _issues(state, request):
+    wanted = request.query["state"], request.query["creator"]
+    return 200, Page([_issue_json(issue) for issue in state.issues if (issue["state"], issue["login"]) == wanted])
+
+
+@serves("issues/create")
+def _create_issue(state, request):
+    made = {"number": next(state.ids), "state": "open", "login": request.login, "body": _comment_body(request)}
+    state.issues.append(made | {"title": request.body["title"]})
+    return 201, _issue_json(state.issues[-1])
+
+
+@serves("actions/re-run-job-for-workflow-run")
+def _run_job_again(state, request):
+    state.rerun_jobs.append(int(request.arguments["job_id"]))
+    return 201, {}
 
 
 @serves("repos/list-pull-requests-associated-with-commit")

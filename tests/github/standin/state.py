@@ -82,15 +82,29 @@ class State:
         git(folder, "init", "--quiet", "--bare", "--initial-branch=main", self.origin)
         self.ids = itertools.count(101)
         self.pulls, self.runs, self.artifact_ids = {}, {}, {}
-        self.comments, self.events = [], []
+        self.comments, self.events, self.issues, self.rerun_jobs = [], [], [], []
         self.permissions = {"maintainer": "write", "triager": "read"}
-        self.checks = lambda sha: []
+        self.checks = self._jobs_as_checks
         self.on_dispatch = lambda run: None
         self.returns_run_details = True
         self.unindexed_runs = set()  # their ids; a filtered list comes from a search index, which may lag
 
     def sha(self, ref):
         return git(self.origin, "rev-parse", f"{ref}^{{commit}}")
+
+    def _jobs_as_checks(self, sha):
+        jobs = (job for run in self.runs.values() if run.sha == sha for job in run.jobs)
+        return [{name: job[name] for name in ("id", "name", "status", "conclusion")} for job in jobs]
+
+    def add_job(self, run, name, conclusion, **more):
+        url = f"https://github.com/{REPO}/actions/runs/{run.id}/job/{(job_id := next(self.ids))}"
+        job = {"id": job_id, "name": name, "status": "completed", "conclusion": conclusion, "html_url": url}
+        run.jobs.append(job | {"run_attempt": run.attempt} | more)
+        return job_id
+
+    def conflicts(self, pull):
+        argv = ["git", "merge-tree", "--write-tree", "main", pull.branch]
+        return subprocess.run(argv, cwd=self.origin, capture_output=True).returncode == 1
 
     def add_pull(self, branch, labels, **more):
         pull = Pull(len(self.pulls) + 1, branch, list(labels), **more)

@@ -1,11 +1,16 @@
 """`infersweep ci`: the steps that the workflows call."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import click
 
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.messages import say
 
 _JOB = click.argument("job")
+_REFUSED = "Refused: nothing is measured"
 
 
 @click.group("ci")
@@ -35,7 +40,7 @@ def is_from(source: str) -> None:
 
 @command.command()
 def plan() -> None:
-    """Apply the label policy to a push or a pull request, check the changelog, and plan.
+    """Check a pull request or a push, and plan what its entries and labels ask for; or plan a scheduled sweep.
 
     \b
     Example:
@@ -43,11 +48,15 @@ def plan() -> None:
     """
     from infersweep.github import actions, planning
     from infersweep.github.connect import connect_workflow
+    from infersweep.workspace.check import check_repository
 
-    planners = {"push": planning.plan_push, "pull_request": planning.plan_pull_request}
+    of_pull = partial(planning.plan_pull_request, check=check_repository)
+    planners: dict[str, Callable[[Any], None]]
+    planners = {"push": planning.plan_push, "pull_request": of_pull, "schedule": planning.plan_schedule}
     if (event := actions.variable("GITHUB_EVENT_NAME")) not in planners:
-        raise UsageError(f"the event is {event}; this plans a push or a pull_request")
-    planners[event](connect_workflow())
+        raise UsageError(f"the event is {event}; this plans a push, a pull_request or a schedule")
+    with actions.showing_refusal(_REFUSED):
+        planners[event](connect_workflow())
 
 
 @command.command("plan-dispatch")
@@ -61,26 +70,30 @@ def plan_dispatch(inputs: str) -> None:
     """
     from infersweep.cli.selection import parse_selection
     from infersweep.core.files import parse_json
-    from infersweep.github import planning
+    from infersweep.github import actions, planning
+    from infersweep.github.connect import connect_workflow
     from infersweep.github.inputs import DispatchInputs
 
     if not isinstance(given := parse_json(inputs, "INPUTS"), dict):
         raise UsageError("INPUTS must be a JSON object")
-    planning.plan_dispatch(DispatchInputs.received(given), parse_selection)
+    with actions.showing_refusal(_REFUSED):
+        planning.plan_dispatch(connect_workflow(), DispatchInputs.received(given), parse_selection)
 
 
 @command.command()
 @_JOB
 def recall(job: str) -> None:
-    """Fetch what earlier attempts at a job measured.
+    """Fetch what earlier attempts, and earlier runs of the pull request, measured of a job's points.
 
     \b
     Example:
       infersweep ci recall "$JOB"
     """
-    from infersweep.github.job import recall
+    from infersweep.github.connect import connect_workflow
+    from infersweep.github.job import planned_job
+    from infersweep.github.memory import recall
 
-    recall(job)
+    recall(connect_workflow(), *planned_job(job))
 
 
 @command.command()
@@ -127,7 +140,7 @@ def clean_up() -> None:
 
 @command.command()
 def collect() -> None:
-    """Hold the jobs' results against the plan, and write the aggregates, the report and the comment.
+    """Hold the jobs' results against the plan, and write the aggregates and the report.
 
     \b
     Example:
@@ -137,6 +150,38 @@ def collect() -> None:
     from infersweep.github.connect import connect_workflow
 
     collect_run(connect_workflow())
+
+
+@command.command()
+def verdict() -> None:
+    """Exit 1 unless the pull request may merge, and say why in its comment.
+
+    \b
+    Example:
+      infersweep ci verdict
+    """
+    from infersweep.github.checking import check_pull_request
+    from infersweep.github.connect import connect_workflow
+    from infersweep.workspace.check import check_repository
+
+    check_pull_request(connect_workflow(), check_repository)
+
+
+@command.command()
+def report() -> None:
+    """Hold a run against main, and tell of it: in a pull request's comment, in main's records, or in the summary.
+
+    \b
+    Example:
+      infersweep ci report
+    """
+    from infersweep.github import actions
+    from infersweep.github.connect import connect_workflow
+    from infersweep.github.reporting import report_run
+    from infersweep.workspace.check import check_repository
+
+    with actions.showing_refusal("Not reported"):
+        report_run(connect_workflow(), check_repository)
 
 
 @command.command()
@@ -163,7 +208,9 @@ def approve_fork() -> None:
     Example:
       infersweep ci approve-fork
     """
+    from infersweep.github import actions
     from infersweep.github.connect import connect_workflow
     from infersweep.github.forks import approve_fork
 
-    approve_fork(connect_workflow())
+    with actions.showing_refusal(_REFUSED):
+        approve_fork(connect_workflow())

@@ -1,15 +1,54 @@
 """`infersweep dispatch`."""
 
 import json
+import re
 import shlex
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from infersweep.cli.download import REPO, follow
 from infersweep.core.errors import UsageError
 from infersweep.core.messages import count, say
+
+if TYPE_CHECKING:
+    from infersweep.github.inputs import DispatchInputs
+
+
+def _plan_here(inputs: "DispatchInputs") -> None:
+    """Plan the changelog's head in a tree of its own, since that is what the workflow checks out."""
+    from infersweep.cli.selection import parse_selection
+    from infersweep.core.git import Git
+    from infersweep.core.repository import Repository
+    from infersweep.github.inputs import in_a_fresh_clone
+    from infersweep.github.matrices import matrices_of
+    from infersweep.github.planning import plan_of_inputs
+
+    git, ref = Git(Path()), inputs.changelog_head_ref and (inputs.ref or inputs.changelog_head_ref)
+    with git.work_tree(git.commit(in_a_fresh_clone(git.root, ref))) if ref else nullcontext(git) as tree:
+        plan, _ = plan_of_inputs(inputs, parse_selection, Repository(tree.root))
+    matrices_of(plan.jobs)
+    say(f"{count(len(plan.points), 'point')} in {count(len(plan.jobs), 'job')}, by the files in {ref or 'this folder'}")
+
+
+def _checked_inputs(selection: tuple[str, ...], labels: tuple[str, ...], plan: bool, **given: Any) -> "DispatchInputs":
+    from infersweep.cli.selection import parse_selection
+    from infersweep.core.git import Git
+    from infersweep.github.inputs import DispatchInputs
+
+    if not given["ref"] and re.search(r"^origin/|^HEAD|[~^]", head := given["changelog_head_ref"]):
+        given["changelog_head_ref"] = Git(Path()).commit(head)  # actions/checkout knows no such name
+    inputs = DispatchInputs(generate_cli_command=shlex.join(selection), pr_labels_json=json.dumps(labels), **given)
+    inputs = inputs.with_flags_lifted()
+    if inputs.unread:
+        raise UsageError("with a selection, give no changelog refs, and put --trim-conc and the eval flags inside it")
+    if plan:
+        _plan_here(inputs)
+    elif selection:
+        parse_selection(shlex.split(inputs.generate_cli_command))
+    return inputs
 
 
 @click.command("dispatch", context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
@@ -30,6 +69,12 @@ from infersweep.core.messages import count, say
 @click.option("--trim-conc", is_flag=True, help="With changelog refs: the lowest concurrency of each layout.")
 @click.option("--all-evals", is_flag=True, help="With changelog refs: evals for every configuration.")
 @click.option("--evals-only", is_flag=True, help="With changelog refs: no throughput.")
+@click.option("--repeats", default="", metavar="N", help="Measure each point this often.")
+@click.option("--image", default="", help="Another image than the configs'. The rows are then marked as one-offs.")
+@click.option("--server-flags", default="", metavar="'FLAGS'", help="More flags for the engine; likewise a one-off.")
+@click.option("--conc", default="", metavar="8,48", help="These concurrencies, whatever the configs list; likewise.")
+@click.option("--pull-request", type=click.IntRange(1), help="In place of a selection: sweep this fork's entries...")
+@click.option("--commit", default="", metavar="SHA", help="...if its head is still this commit, which you reviewed.")
 @click.option("--label", "labels", multiple=True, help="A priority label of ci-priority.yaml.")
 @click.option("--watch", is_flag=True, help="Wait for the run, and exit 1 unless it succeeds.")
 @click.option("--out", type=click.Path(path_type=Path, file_okay=False), help="Watch, then download the results here.")
@@ -44,6 +89,8 @@ def command(
     out: Path | None,
     no_plan: bool,
     dry_run: bool,
+    pull_request: int | None,
+    commit: str,
     **given: Any,
 ) -> None:
     """Start e2e-tests.yml on GitHub, and print the run's id.
@@ -54,24 +101,22 @@ def command(
     Example:
       infersweep dispatch --watch -- full-sweep --config-files configs/nvidia-master.yaml \\
         --model-prefix dsr1 --runner-type h200 --seq-lens 8k1k
+      infersweep dispatch --image vllm/vllm-openai:v0.27.1 --conc 48 --repeats 3 -- \\
+        test-config --config-files configs/nvidia-master.yaml --config-keys gptoss-fp4-h100-vllm
     """
-    from infersweep.cli.selection import parse_selection
     from infersweep.github import dispatch
     from infersweep.github.connect import connect
     from infersweep.github.download import require_no_run
-    from infersweep.github.inputs import DispatchInputs
-    from infersweep.github.matrices import matrices_of
-    from infersweep.github.planning import plan_of_inputs
+    from infersweep.github.forks import reviewed_inputs
 
-    inputs = DispatchInputs(generate_cli_command=shlex.join(selection), pr_labels_json=json.dumps(labels), **given)
-    if inputs.unread:
-        raise UsageError("with a selection, give no changelog refs, and put --trim-conc and the eval flags inside it")
-    if not no_plan:
-        plan = plan_of_inputs(inputs, parse_selection)
-        matrices_of(plan.jobs)
-        say(f"{count(len(plan.points), 'point')} in {count(len(plan.jobs), 'job')}, by the files in this folder")
-    elif selection:
-        parse_selection(selection)
+    if not (pull_request or commit):
+        inputs = _checked_inputs(selection, labels, not no_plan, **given)
+    elif not (pull_request and commit) or selection or labels or any(given.values()):
+        raise UsageError("give --pull-request with --commit, and nothing else to measure: its labels choose the sweep")
+    else:
+        github = connect(repo)
+        pull = github.pull(pull_request)
+        inputs, branch = reviewed_inputs(github, pull, commit), branch or pull.base.ref
     if dry_run:
         click.echo(json.dumps(inputs.as_sent()))
         return

@@ -56,8 +56,9 @@ def add(file: Path, inputs: tuple[Path, ...], date: str | None) -> None:
     reading.warn_of(loaded)
     results = loaded.results + [r for path in inputs if history.is_history(path) for r in history.read_results(path)]
     added = history.add(file, loaded.summaries, results, date)
-    projected = f", {added.projected:,} projected left out" if added.projected else ""
-    say(f"{file}: added {count(added.new, 'row')}, {added.known:,} already there{projected}")
+    kinds = {"projected": added.projected, "one-off": added.one_off}
+    left_out = "".join(f", {number:,} {kind} left out" for kind, number in kinds.items() if number)
+    say(f"{file}: added {count(added.new, 'row')}, {added.known:,} already there{left_out}")
     if not date and (undated := sum(not (summary.date or summary.projected) for summary in loaded.summaries)):
         warn(f"{count(undated, 'row')} without a date will be in no trend or baseline; add again with --date")
 

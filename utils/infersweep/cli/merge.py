@@ -20,19 +20,26 @@ from infersweep.core.messages import say
     show_envvar=True,
     help="Seconds to wait for the checks.",
 )
-def command(pull_request: int, repo: str | None, check_timeout: int) -> None:
+@click.option(
+    "--update-only", is_flag=True, help="Only merge main into the branch and push, which sweeps what changed."
+)
+def command(pull_request: int, repo: str | None, check_timeout: int, update_only: bool) -> None:
     """Squash-merge a pull request so that main reuses its sweep, and print the new commit.
 
     It merges main into the branch, resolves a conflict in perf-changelog.yaml, fills in the new entries' pr-link,
-    pushes, waits for the checks, and comments /reuse-sweep-run. Your checkout is left as it is.
+    and stops unless the verdict passes. Then it pushes, waits for the checks, and comments /reuse-sweep-run. After
+    sweep-enabled, main sweeps in full instead. Your checkout is left as it is.
 
     \b
     Example:
       infersweep merge 123
     """
     from infersweep.github.connect import connect
-    from infersweep.github.merge import merge
+    from infersweep.github.merge import merge, update
 
+    if update_only:
+        click.echo(update(connect(repo), Path(), pull_request))
+        return
     sha = merge(connect(repo), Path(), pull_request, check_timeout)
     say(f"Merged #{pull_request}")
     click.echo(sha)

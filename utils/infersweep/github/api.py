@@ -1,7 +1,7 @@
 """The part of GitHub's REST API that we use, for one repository, with typed replies."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import IO, Any, TypeVar
 from urllib.parse import quote
 
@@ -49,6 +49,7 @@ class Pull:
     draft: bool = False
     merged_at: str | None = None
     merge_commit_sha: str | None = None
+    mergeable: bool | None = None  # False in a conflict, and None while GitHub works it out
 
     @property
     def label_names(self) -> tuple[str, ...]:
@@ -75,6 +76,7 @@ class Run:
     head_sha: str
     html_url: str = ""
     display_title: str = ""
+    updated_at: str = ""
     run_attempt: int = 1
     head_branch: str | None = None
     head_repository: RepoName | None = None
@@ -99,6 +101,8 @@ class RunJob:
     conclusion: str | None = None
     runner_name: str | None = None
     started_at: str | None = None
+    id: int = field(default=0, compare=False)  # a re-run lists a job that it did not repeat under a new id
+    html_url: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,14 @@ class Check:
     name: str
     status: str
     conclusion: str | None = None
+    id: int = 0
+
+
+@dataclass(frozen=True)
+class Issue:
+    number: int
+    user: User | None = None
+    body: str | None = None
 
 
 @dataclass(frozen=True)
@@ -190,10 +202,16 @@ class GitHub:
         return [parent.sha for parent in typed(self._call("GET", f"git/commits/{sha}"), _Commit).parents]
 
     def checks(self, sha: str) -> list[Check]:
-        return list(self._list(Check, f"commits/{sha}/check-runs", "check_runs"))
+        """The newest of each name. Every label starts a workflow run, and each run leaves checks of its own."""
+        listed = self._list(Check, f"commits/{sha}/check-runs", "check_runs")
+        return list({check.name: check for check in sorted(listed, key=lambda check: check.id)}.values())
 
     def pull(self, number: int) -> Pull:
         return typed(self._call("GET", f"pulls/{number}"), Pull)
+
+    def open_pulls(self, base: str) -> list[Pull]:
+        """These come without `mergeable`."""
+        return list(self._list(Pull, "pulls", state="open", base=base))
 
     def pulls_of(self, sha: str) -> list[Pull]:
         return list(self._list(Pull, f"commits/{sha}/pulls"))
@@ -214,6 +232,12 @@ class GitHub:
     def delete_comment(self, comment: Comment) -> None:
         self._call("DELETE", f"issues/comments/{comment.id}")
 
+    def open_issues(self, creator: str) -> Iterator[Issue]:
+        return self._list(Issue, "issues", state="open", creator=creator)
+
+    def open_issue(self, title: str, body: str) -> Issue:
+        return typed(self._call("POST", "issues", {"title": title, "body": body}), Issue)
+
     def dispatch(self, workflow: str, ref: str, inputs: Mapping[str, str]) -> Dispatched | None:
         """None from a server too old to say which run it started."""
         body = {"ref": ref, "inputs": inputs, "return_run_details": True}
@@ -232,6 +256,9 @@ class GitHub:
 
     def cancel(self, run: Run) -> None:
         self._call("POST", f"actions/runs/{run.id}/cancel")
+
+    def run_again(self, job: RunJob) -> None:
+        self._call("POST", f"actions/jobs/{job.id}/rerun", {})
 
     def jobs(self, run_id: int, attempts: str = "latest") -> list[RunJob]:
         return list(self._list(RunJob, f"actions/runs/{run_id}/jobs", "jobs", filter=attempts))

@@ -3,18 +3,17 @@
 import re
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
-from infersweep.github.actions import SWEEP_WORKFLOW
+from infersweep.github.actions import SWEEP_WORKFLOW, VERDICT_JOB
 from infersweep.github.api import Artifact, GitHub, Pull, Run
 from infersweep.github.archives import fetch
 from infersweep.github.manifest import PLAN_ARTIFACT, RUN_ARTIFACT, Manifest
+from infersweep.github.sweeps import runs_of
 
 COMMAND = "/reuse-sweep-run"
 _COMMAND_LINE = re.compile(rf"^[ \t]*{COMMAND}(?:[ \t]+([0-9]{{1,19}}))?[ \t\r]*$", re.MULTILINE)
-_RUNS_SEARCHED = 100
 
 
 @dataclass(frozen=True)
@@ -42,24 +41,20 @@ def find_approval(github: GitHub, pull_number: int) -> Approval | None:
     return None
 
 
-def runs_of(github: GitHub, pull: Pull) -> list[Run]:
-    """A pull request's runs, newest first. They are found by branch, which unlike a commit survives a rebase.
-
-    A filtered list comes from a search index that may lag, so the newest runs of all branches are looked through too.
-    """
-    listings = github.runs(SWEEP_WORKFLOW, event="pull_request", branch=pull.head.ref), github.runs(SWEEP_WORKFLOW)
-    runs = {run.id: run for listing in listings for run in islice(listing, _RUNS_SEARCHED)}
-    own = ("pull_request", pull.head.ref, pull.head.repo)
-    found = (run for run in runs.values() if (run.event, run.head_branch, run.head_repository) == own)
-    return sorted(found, key=lambda run: -run.id)
+def _failed_by_its_verdict(github: GitHub, run: Run) -> bool:
+    """Such a run measured all that it planned. Its loss may have been accepted since."""
+    failed = [job.name for job in github.jobs(run.id) if job.conclusion not in ("success", "skipped")]
+    return failed == [VERDICT_JOB]
 
 
-def _objection_to_run(run: Run, pull: Pull, pinned: bool) -> str | None:
+def _objection_to_run(github: GitHub, run: Run, pull: Pull, pinned: bool) -> str | None:
     own = (SWEEP_WORKFLOW, "pull_request", pull.head.ref, pull.base.repo)
     if (run.workflow, run.event, run.head_branch, run.head_repository) != own:
         return f"is not a {SWEEP_WORKFLOW} run of this pull request's branch in this repository"
     if not run.completed:
         return "has not finished"
+    if run.conclusion == "failure" and not pinned and _failed_by_its_verdict(github, run):
+        return None
     if run.conclusion != "success" and not (pinned and run.conclusion in ("failure", "cancelled")):
         return f"ended as {run.conclusion}" + ("" if pinned else f" (`{COMMAND} {run.id}` would take its valid points)")
     return None
@@ -76,7 +71,7 @@ def _objection_to_manifest(manifest: Manifest, pull: Pull) -> str | None:
 
 def _source(github: GitHub, run: Run, pull: Pull, pinned: bool, scratch: Path) -> Source | None:
     """None for a run that measured nothing, as one that an unrelated label starts."""
-    if objection := _objection_to_run(run, pull, pinned):
+    if objection := _objection_to_run(github, run, pull, pinned):
         raise _Unfit(objection)
     if not (found := github.artifacts(run.id, name=RUN_ARTIFACT).get(RUN_ARTIFACT)):
         return None

@@ -88,7 +88,7 @@ class RestClient:
 
     def __init__(self, api_url: str, token: str | None, sleep: Callable[[float], None] = time.sleep) -> None:
         self.api_url = api_url.rstrip("/")
-        self._token = token
+        self.token = token
         self._sleep = sleep
         self._retries = _LONG_RETRIES
         self._is_down = False  # the last request used up its tries, so the next gets only one
@@ -103,7 +103,7 @@ class RestClient:
 
     def with_short_retries(self) -> "RestClient":
         """Return a client that gives up within seconds."""
-        client = RestClient(self.api_url, self._token, self._sleep)
+        client = RestClient(self.api_url, self.token, self._sleep)
         client._retries = _SHORT_RETRIES
         return client
 
@@ -149,7 +149,7 @@ class RestClient:
         """Send a request, with retries. A POST that may have arrived is not repeated: it could start a second sweep."""
         parts = urlsplit(url)
         what = f"{method} {parts.path}"  # a storage address carries its signature in the query
-        auth = _bearer(self._token if signed and parts[:2] == urlsplit(self.api_url)[:2] else None)
+        auth = _bearer(self.token if signed and parts[:2] == urlsplit(self.api_url)[:2] else None)
         tries = 1 if self._is_down else self._retries.tries
         self._is_down = False
         for tried in range(tries):

@@ -1,5 +1,6 @@
 """Which repository, which server and which token: found as `gh` and the Actions runner give them."""
 
+import base64
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 from infersweep.core.children import run
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.git import Git
+from infersweep.core.secrets import remember
 from infersweep.github import actions
 from infersweep.github.api import GitHub
 from infersweep.github.client import RestClient
@@ -37,6 +39,31 @@ def _repo_here() -> str:
     if found := _REMOTE.fullmatch(Git(Path()).try_run("config", "remote.origin.url") or ""):
         return found["repo"]
     raise UsageError("this folder has no `origin` on GitHub; give --repo owner/name")
+
+
+def server_url() -> str:
+    return os.environ.get("GITHUB_SERVER_URL") or f"https://{_host()}"
+
+
+def git_url(github: GitHub) -> str:
+    """This clone's `origin`, which git may reach by SSH, unless that is known to be another repository."""
+    origin = Git(Path()).try_run("remote", "get-url", "origin")
+    other = origin and (found := _REMOTE.fullmatch(origin)) and found["repo"].lower() != github.repo.lower()
+    return origin if origin and not other else f"{server_url()}/{github.repo}.git"
+
+
+def git_env(github: GitHub) -> dict[str, str]:
+    """Give git the token for this server alone, and in no argument or file."""
+    env = {"GIT_TERMINAL_PROMPT": "0"}
+    if not github.client.token:
+        return env
+    remember(login := base64.b64encode(f"x-access-token:{github.client.token}".encode()).decode())
+    number = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    return env | {
+        "GIT_CONFIG_COUNT": str(number + 1),
+        f"GIT_CONFIG_KEY_{number}": f"http.{server_url()}/.extraheader",
+        f"GIT_CONFIG_VALUE_{number}": f"Authorization: Basic {login}",
+    }
 
 
 def _token() -> str:

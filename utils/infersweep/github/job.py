@@ -10,7 +10,7 @@ from infersweep.core.errors import InfersweepError
 from infersweep.core.files import write_json
 from infersweep.core.job import METHOD_VERSION, Job, Plan
 from infersweep.core.messages import say
-from infersweep.core.result import Measurement, Result
+from infersweep.core.result import Measurement, Result, WorkflowRun
 from infersweep.formats.agg_row import point_row
 from infersweep.formats.artifacts import (
     job_artifacts,
@@ -23,7 +23,8 @@ from infersweep.formats.artifacts import (
 from infersweep.formats.point_fields import is_replay
 from infersweep.formats.run_stats import JOB_RECORD_FILE, SUCCESS, JobRecord
 from infersweep.github import actions
-from infersweep.github.manifest import MEASURED, PLANNED, RUN, UPLOAD, Manifest, measured_artifact
+from infersweep.github.manifest import PLANNED, RUN, UPLOAD, Manifest, failed_logs_artifact, measured_artifact
+from infersweep.github.memory import recalled
 from infersweep.results.store import RunFolder
 from infersweep.results.summaries import shortfalls, valid_repeats
 from infersweep.sweep.power import audit_power
@@ -39,19 +40,6 @@ def planned_job(job_id: str) -> tuple[Job, Manifest]:
     raise InfersweepError(f'the plan in {PLANNED} has no job "{job_id}" to run')
 
 
-def recall(job_id: str) -> None:
-    """Fetch what earlier attempts at the job measured."""
-    from infersweep.github.archives import fetch
-    from infersweep.github.connect import connect_workflow
-
-    github = connect_workflow()
-    for attempt in range(1, actions.attempt()):
-        with actions.optional(f"fetch the results of attempt {attempt}"):
-            for artifact in github.artifacts(actions.run_id(), name=measured_artifact(job_id, attempt)).values():
-                fetch(github, artifact, MEASURED)
-                say(f"Fetched {artifact.name}")
-
-
 def _adopt_secrets() -> None:
     """The repository's secrets win over the runner's own, where they are set."""
     for name in _SECRETS:
@@ -61,6 +49,7 @@ def _adopt_secrets() -> None:
 
 def run_job(job_id: str) -> None:
     from infersweep.results.collect import require_none
+    from infersweep.sweep.dry_run import job_lines
     from infersweep.sweep.executor import execute
     from infersweep.sweep.options import RunOptions
 
@@ -73,9 +62,17 @@ def run_job(job_id: str) -> None:
         )
     if manifest.power_producer_sha:
         os.environ["POWER_PRODUCER_SHA"] = manifest.power_producer_sha
-    earlier = [result for folder in sorted(MEASURED.glob("*/")) for result in RunFolder(folder).results()]
-    options = RunOptions(reuse=earlier, require_power=manifest.require_power, report=False)
-    require_none(execute(Plan((job,)), RUN, options).shortfalls)
+    say("\n".join(job_lines(job, None)))
+    options = RunOptions(
+        reuse=recalled(),
+        require_power=manifest.require_power,
+        report=False,
+        workflow_run=WorkflowRun(manifest.commit, actions.run_id(), actions.run_url(), manifest.pull_number),
+        one_off=manifest.one_off,
+    )
+    short = execute(Plan((job,), manifest.mode.repeats), RUN, options).shortfalls
+    actions.annotate("error", list(map(str, short)))
+    require_none(short)
 
 
 def _job_name(job: Job, runner_name: str) -> str:
@@ -109,11 +106,12 @@ def _stage_results(job: Job, run: RunFolder, record: JobRecord) -> None:
     actions.set_output("measured", name)
 
 
-def _audit_the_unmeasured(job: Job, node: str, folder: Path) -> None:
+def _audit_the_unmeasured(job: Job, node: str, folder: Path, results: Sequence[Result]) -> None:
     """Give each fixed-length point a power audit, if only one that says it was never measured."""
     if job.is_eval or is_replay(job.first):
         return
-    for planned in job.points:
+    measured = {result.planned.fingerprint for result in results if result.valid}  # perhaps by an earlier run
+    for planned in (each for each in job.points if each.fingerprint not in measured):
         name = result_name(planned.point, node)
         if not any(folder.rglob(f"power_validation_{name}*")):
             audit_power(planned.point, Measurement(), (), folder, name)
@@ -122,13 +120,15 @@ def _audit_the_unmeasured(job: Job, node: str, folder: Path) -> None:
 def stage(job_id: str) -> None:
     (job, manifest), run = planned_job(job_id), RunFolder(RUN)
     results, node = run.results(), os.environ.get("RUNNER_NAME") or "local_0"
-    status = "failure" if shortfalls(Plan((job,)), results, manifest.require_power) else SUCCESS
+    status = "failure" if shortfalls(Plan((job,), manifest.mode.repeats), results, manifest.require_power) else SUCCESS
     _stage_results(job, run, JobRecord(job.first.runner, node, status))
     name, folder = _job_name(job, node), run.job_folder(job.id)
     _stage_rows(job, name, results)
-    _audit_the_unmeasured(job, node, folder)
+    _audit_the_unmeasured(job, node, folder, results)
     files = [path for path in folder.rglob("*") if path.is_file() and not path.is_symlink()]
     for step, (artifact, chosen) in job_artifacts(job, name, files).items():
         if chosen:
             _copy(chosen, folder, UPLOAD / step, lifted_folder(job, folder))
             actions.set_output(step, artifact)
+            if step == "logs" and status != SUCCESS:
+                actions.set_output("failed-logs", failed_logs_artifact(job.id, actions.attempt()))

@@ -1,6 +1,6 @@
 """What the jobs of a workflow run hand each other, and where each keeps it. The workflows name the same paths."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from infersweep.core import stored
@@ -12,6 +12,7 @@ WORK = Path("sweep-work")
 PLANNED = WORK / "plan"
 MEASURED = WORK / "measured"
 RUN = WORK / "run"
+MAIN = WORK / "main"
 UPLOAD = WORK / "upload"
 
 PLAN_ARTIFACT = "sweep-plan"
@@ -23,6 +24,11 @@ _MANIFEST_FILE = "sweep.json"
 def measured_artifact(job_id: str, attempt: int) -> str:
     """Each attempt has its own, so a retry that fails cannot replace what an earlier one finished."""
     return f"{MEASURED_PREFIX}{job_id}_{attempt}"
+
+
+def failed_logs_artifact(job_id: str, attempt: int) -> str:
+    """A retry on the same runner replaces the logs that go by InferenceX's name."""
+    return f"failed_logs_{job_id}_{attempt}"
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,24 @@ class Reuse:
     gpu_hours: float = 0
     environments: tuple[str, ...] = ()
     whole: bool = False  # the source run holds exactly this plan's results
+    pull_number: int | None = None  # the one that was merged, even if nothing of it is reused
+
+
+@dataclass(frozen=True)
+class EarlierJob:
+    """A job of the pull request's earlier runs, whose results may spare one of this run its boot."""
+
+    run_id: int
+    job_id: str
+    attempts: int
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """The last one at a job."""
+
+    number: int
+    node: str | None
 
 
 @dataclass(frozen=True)
@@ -53,15 +77,23 @@ class Manifest:
     """How a run was asked for. Reuse judges this record, not the labels as they are later."""
 
     sha: str
-    event: str  # push, pull_request or dispatch
+    event: str  # push, pull_request, schedule or dispatch
     mode: Mode
     pull_number: int | None = None
-    base_branch: str | None = None
     require_power: bool = False
     power_producer_sha: str = ""
     clusters: dict[str, list[str]] = field(default_factory=dict)
     reuse: Reuse | None = None
     method_version: int = METHOD_VERSION  # the planner's, which is in every fingerprint
+    head_sha: str = ""  # of a pull request, whose `sha` is GitHub's test merge
+    one_off: str = ""  # what a dispatch changed of the configs
+    earlier: dict[str, tuple[EarlierJob, ...]] = field(default_factory=dict)  # by job id, newest first
+    attempts: dict[str, Attempt] = field(default_factory=dict)  # by job id. The collector adds these
+
+    @property
+    def commit(self) -> str:
+        """The one that people know."""
+        return self.head_sha or self.sha
 
     def save(self, folder: Path) -> None:
         stored.save(folder / _MANIFEST_FILE, "sweep", self)
@@ -73,5 +105,4 @@ class Manifest:
     def pending(self, plan: Plan) -> list[Job]:
         """The plan's jobs, less what was reused."""
         reused = self.reuse.fingerprints if self.reuse else frozenset()
-        left = (replace(job, points=tuple(p for p in job.points if p.fingerprint not in reused)) for job in plan.jobs)
-        return [job for job in left if job.points]
+        return list(plan.only({planned.fingerprint for planned in plan.points} - reused).jobs)

@@ -10,6 +10,7 @@ from infersweep.core.job import Job
 from infersweep.core.messages import warn
 from infersweep.core.workloads import NAMED_LENGTHS, REPLAY
 from infersweep.formats.script_env import needs_modal
+from infersweep.plan.job_names import job_names
 
 MATRICES = 16  # m1 to m16
 _JOBS_A_MATRIX = 256
@@ -45,13 +46,21 @@ def _shards(jobs: Sequence[Job]) -> list[Sequence[Job]]:
     return _cut([job for family in families.values() for job in family])
 
 
+def _text(matrices: dict[str, Any]) -> str:
+    return json.dumps(matrices, separators=(",", ":"))
+
+
 def matrices_of(jobs: Sequence[Job], *, fail_fast: bool = False, publish: bool = False) -> str:
-    """The input of sweep.yml. Jobs keep their order inside a matrix."""
+    """The input of sweep.yml. Jobs keep their order inside a matrix, and go by their ids where names do not fit."""
     canary = [_leg(job) for job in jobs if job.canary] or ([_NO_CANARY] if jobs else [])
     shards = _shards([job for job in jobs if not job.canary])
     matrices: dict[str, Any] = {f"m{number}": [] for number in range(1, MATRICES + 1)}
     matrices |= {f"m{number}": list(map(_leg, shard)) for number, shard in enumerate(shards, start=1)}
-    text = json.dumps({"fail_fast": fail_fast, "publish": publish, "canary": canary, **matrices}, separators=(",", ":"))
+    names, settings = job_names(jobs), {"fail_fast": fail_fast, "publish": publish}
+    matrices = {"canary": canary} | matrices
+    named = {key: [leg | {"name": names.get(leg["id"], "")} for leg in legs] for key, legs in matrices.items()}
+    if len(text := _text(settings | named)) > _OUTPUT_CHARACTERS:
+        text = _text(settings | matrices)
     if len(shards) > MATRICES or len(text) > _OUTPUT_CHARACTERS:
         raise InfersweepError(
             f"{len(jobs):,} jobs are more than one workflow run can hold ({MATRICES * _JOBS_A_MATRIX:,}, or fewer "

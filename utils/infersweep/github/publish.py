@@ -9,17 +9,11 @@ from infersweep.formats.artifacts import EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT
 from infersweep.formats.point_fields import is_replay
 from infersweep.github import actions
 from infersweep.github.api import GitHub, Run
-from infersweep.github.archives import fetch
 from infersweep.github.connect import connect
 from infersweep.github.manifest import PLAN_ARTIFACT, RUN_ARTIFACT, Manifest, Reuse
+from infersweep.github.sweeps import fetch_named
 from infersweep.results.loading import load
 from infersweep.results.store import RunFolder
-
-
-def _fetch(github: GitHub, run: Run, name: str, folder: Path) -> bool:
-    if artifact := github.artifacts(run.id, name=name).get(name):
-        fetch(github, artifact, folder)
-    return artifact is not None
 
 
 def _require_finished_push(run: Run) -> None:
@@ -43,8 +37,8 @@ def _source(github: GitHub, merge: Run, reuse: Reuse | None, asked: int | None) 
 
 
 def _event(github: GitHub, merge: Run, source_run_id: int | None, folder: RunFolder) -> tuple[str, dict[str, str]]:
-    held = [_fetch(github, merge, name, folder.path) for name in (ROWS_ARTIFACT, EVAL_ROWS_ARTIFACT)]
-    if not (any(held) and _fetch(github, merge, PLAN_ARTIFACT, folder.path)):
+    held = [fetch_named(github, merge.id, name, folder.path) for name in (ROWS_ARTIFACT, EVAL_ROWS_ARTIFACT)]
+    if not (any(held) and fetch_named(github, merge.id, PLAN_ARTIFACT, folder.path)):
         raise InfersweepError(f"run {merge.id} holds no valid result, so nothing is published")
     source = _source(github, merge, Manifest.load(folder.path).reuse, source_run_id)
     payload = {"source-run-id": str(source), "merge-run-id": str(merge.id)}

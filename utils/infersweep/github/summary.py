@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from infersweep.core.job import Job, Plan
 from infersweep.core.messages import count
 from infersweep.github import actions
+from infersweep.github.cost import Cost
 from infersweep.github.manifest import Manifest, Reuse
-from infersweep.report.document import Block, Grid, Heading, Items, as_markdown, figure, shortened
+from infersweep.plan.labels import Mode
+from infersweep.report.document import Block, Grid, Heading, Items, Line, Link, as_markdown, escape, figure, shortened
 
 _MAX_CONFIGS = 40
 _MAX_ITEMS = 20
@@ -17,11 +19,12 @@ _MODE_WORDS = {
     "all_evals": "all evals",
     "evals_only": "evals only",
     "agentx_fast": "agentx-fast",
+    "fresh": "all afresh",
 }
 
 
-def title(text: str, manifest: Manifest) -> str:
-    return f"### {text}\n\nCommit {manifest.sha[:12]}, [run {actions.run_id()}]({actions.run_url()})\n\n"
+def title(text: str, commit: str) -> str:
+    return f"### {escape(text)}\n\nCommit {commit[:12]}, [run {actions.run_id()}]({actions.run_url()})\n\n"
 
 
 def listed(heading: str, items: Sequence[str]) -> str:
@@ -52,20 +55,30 @@ def of_reuse(reuse: Reuse | None) -> str:
     )
 
 
-def of_plan(plan: Plan, manifest: Manifest) -> str:
-    jobs = manifest.pending(plan)
-    points = sum(len(job.points) for job in jobs)
-    modes = [words for name, words in _MODE_WORDS.items() if getattr(manifest.mode, name)]
-    blocks: list[Block] = [
+def plan_blocks(jobs: Sequence[Job], mode: Mode, cost: Cost) -> list[Block]:
+    if not (points := sum(len(job.points) for job in jobs)):
+        return ["Nothing is left to measure."]
+    modes = [words for name, words in _MODE_WORDS.items() if getattr(mode, name)]
+    modes += [f"{mode.repeats} repeats"] if mode.repeats > 1 else []
+    held = f" Earlier runs hold {points - cost.points:,} of them, to be taken where the machine is the same."
+    return [
         f"{count(points, 'point')} to measure in {count(len(jobs), 'job')}, with one engine boot a job"
-        + (f" ({', '.join(modes)})." if modes else "."),
+        + (f" ({', '.join(modes)})." if modes else ".")
+        + (held if cost.points < points else ""),
+        f"Expected: {cost}.",
         *(f"The canary runs first: {job.first}." for job in jobs if job.canary),
-        *(_configs(jobs) if jobs else ()),
+        *_configs(jobs),
     ]
+
+
+def of_plan(plan: Plan, manifest: Manifest, cost: Cost) -> str:
+    jobs = manifest.pending(plan)
     scripted = [f"{job.first}: {job.reason}" for job in jobs if job.reason]
+    one_off = [f"A one-off, whose rows are never a baseline: {manifest.one_off}"] if manifest.one_off else []
+    progress = Line([Link("Follow the jobs' progress", actions.run_url())])
     return (
-        title("Sweep plan", manifest)
-        + as_markdown(blocks)
+        title("Sweep plan", manifest.commit)
+        + as_markdown([*one_off, *plan_blocks(jobs, manifest.mode, cost), progress])
         + of_reuse(manifest.reuse)
         + listed("These run only on a fleet with a script of its own or with srt-slurm", scripted)
     )
