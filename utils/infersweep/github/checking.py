@@ -17,7 +17,7 @@ from infersweep.github.api import GitHub, Pull, pull_of_event
 from infersweep.github.comment import update_comment
 from infersweep.github.cost import cost_of
 from infersweep.github.failed_jobs import failed_jobs
-from infersweep.github.gate import RepositoryCheck, gate, with_present_labels
+from infersweep.github.gate import RepositoryCheck, check_entries, check_files, with_present_labels
 from infersweep.github.main_state import MainState
 from infersweep.github.manifest import RUN
 from infersweep.github.planning import plan_of_delta
@@ -79,13 +79,14 @@ def _forecast(plan: Plan, mode: Mode, main: MainState) -> str:
 
 def _report(github: GitHub, pull: Pull, check: RepositoryCheck) -> _Report:
     labelled = mode_of(pull.label_names)
-    checked = gate(github.repo, pull, labelled or Mode(), check)
+    of_files = check_files(pull, check)
+    checked = check_entries(github.repo, pull, labelled or Mode())
     if labelled and labelled.evals_only and not checked.delta.expanded:  # the label must not make a sweep needless
-        checked = gate(github.repo, pull, labelled := replace(labelled, evals_only=False), check)
-    warnings = summary.listed("Warnings", checked.warnings)
+        checked = check_entries(github.repo, pull, labelled := replace(labelled, evals_only=False))
+    warnings = summary.listed("Warnings", of_files + checked.warnings)
     sweep = _sweep(github, pull) if checked.delta.expanded else None
     mode = labelled or (sweep.manifest.mode if sweep else Mode())
-    delta = checked.delta if labelled or not sweep else gate(github.repo, pull, mode, check).delta
+    delta = checked.delta if labelled or not sweep else check_entries(github.repo, pull, mode).delta
     plan = plan_of_delta(delta, mode, Repository())
     main = read_main(github) if plan.jobs else MainState()
     verdict = judge(plan, sweep, main, accepted=ACCEPT_REGRESSION in pull.label_names)

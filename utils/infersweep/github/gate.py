@@ -54,18 +54,22 @@ def _found_on(base: str, check: RepositoryCheck) -> set[str]:
     return set()
 
 
-def _check_files(base: str, check: RepositoryCheck) -> list[str]:
+def check_files(pull: Pull, check: RepositoryCheck) -> list[str]:
     """Refuse the faults that are new. One that main has too must not block every pull request, and is a warning."""
     found = check(Repository())
-    known = _found_on(base, check) if found.faults or found.warnings else set()
+    known = _found_on(_base_of(pull), check) if found.faults or found.warnings else set()
     refuse(fault for fault in found.faults if _anywhere(fault) not in known)
     inherited = [f"{fault} (main has this fault too)" for fault in found.faults]
     return inherited + [each for each in found.warnings if _anywhere(each) not in known]
 
 
+def check_entries(repo: str, pull: Pull, mode: Mode) -> GateReport:
+    """The only part of the gate that the labels change."""
+    return check_changelog(Path(), _base_of(pull), pull.head.sha, mode, pull=PullRequest(repo, pull.number))
+
+
 def gate(repo: str, pull: Pull, mode: Mode, check: RepositoryCheck) -> GateReport:
     """Check the pull request that is checked out here."""
-    base = _base_of(pull)
-    warnings = _check_files(base, check)
-    checked = check_changelog(Path(), base, pull.head.sha, mode, pull=PullRequest(repo, pull.number))
+    warnings = check_files(pull, check)
+    checked = check_entries(repo, pull, mode)
     return replace(checked, warnings=warnings + checked.warnings)
