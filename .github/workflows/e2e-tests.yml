@@ -52,7 +52,7 @@ jobs:
       sha: ${{ steps.plan.outputs.sha }}
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: {ref: "${{ inputs.ref || inputs.changelog-head-ref || github.sha }}", fetch-depth: 0, persist-credentials: false}
+        with: {ref: "${{ inputs.ref || inputs.changelog-head-ref || github.sha }}", fetch-depth: 0, submodules: recursive, persist-credentials: false}
       - uses: ./.github/actions/infersweep
       - name: Plan the sweep
         id: plan

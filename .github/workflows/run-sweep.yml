@@ -33,7 +33,7 @@ jobs:
       reuse-source-head-sha: ${{ steps.plan.outputs.reuse-source-head-sha }}
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: {fetch-depth: 0, persist-credentials: false}
+        with: {fetch-depth: 0, submodules: recursive, persist-credentials: false}
       - uses: ./.github/actions/infersweep
       - name: Check the changelog and plan the sweep
         id: plan
@@ -85,7 +85,7 @@ jobs:
       pull-requests: write # to keep the comment up to date
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: {fetch-depth: 0, persist-credentials: false}
+        with: {fetch-depth: 0, submodules: recursive, persist-credentials: false}
       - uses: ./.github/actions/infersweep
       - if: needs.sweep.result != 'skipped'
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -107,7 +107,7 @@ jobs:
       pull-requests: write # to tell the pull requests that now conflict
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: {persist-credentials: false}
+        with: {submodules: recursive, persist-credentials: false}
       - uses: ./.github/actions/infersweep
       - env:
           GITHUB_TOKEN: ${{ github.token }}

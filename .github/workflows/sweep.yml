@@ -31,7 +31,7 @@ jobs:
             print $0 "=" }' >>"$GITHUB_ENV"
       - if: matrix.job.id
         uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: {ref: "${{ inputs.sha }}", persist-credentials: false}
+        with: {ref: "${{ inputs.sha }}", submodules: recursive, persist-credentials: false}
       - if: matrix.job.id
         uses: ./.github/actions/infersweep
         with:
@@ -197,7 +197,7 @@ jobs:
     timeout-minutes: 360 # a sweep of thousands of jobs may wait here for the token's hourly rate limit
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with: {fetch-depth: 0, persist-credentials: false}
+        with: {fetch-depth: 0, submodules: recursive, persist-credentials: false}
       - uses: ./.github/actions/infersweep
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with: {name: sweep-plan, path: sweep-work/plan}

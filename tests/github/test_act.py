@@ -15,7 +15,7 @@ from tests.github.standin.act import act
 from tests.github.standin.routes import pull_json
 from tests.github.standin.server import StandIn
 from tests.github.standin.state import REPO, TOKEN, git
-from tests.support import ROOT, infersweep, program
+from tests.support import ROOT, infersweep, program, write_files
 from tests.support.sweeps import dump, paced_engine, toy_config
 from tests.support.traces import agentic_config, replay_files
 
@@ -303,3 +303,16 @@ def test_a_changelog_dispatch_measures_its_head_with_another_image_and_flags_bes
     assert "image: example/engine:1 → example/engine:2 (not run)" in ran.summary
     added = infersweep("history", "add", project.root / "history.db", ran.run.folder / "sweep-run")
     assert "added 0 rows" in added.stderr and "1 one-off left out" in added.stderr
+
+
+def test_a_sites_script_finds_its_submodules(hub, project, tmp_path):
+    library = write_files(tmp_path / "library", {"client.txt": "from the submodule"})
+    for words in (["init", "--quiet"], ["add", "--all"], ["commit", "--quiet", "-m", "Start"]):
+        git(library, *words)
+    git(project.root, "submodule", "--quiet", "add", library, "utils/client")
+    project.commit("main", {"runners/launch_local.sh": f"cp utils/client/client.txt {tmp_path}/seen; exit 1"})
+    inputs = {
+        "generate-cli-command": f"test-config --config-files configs/toy-master.yaml --config-keys {FAST} --conc 1"
+    }
+    act(hub, hub.add_run("e2e-tests.yml", "workflow_dispatch", "main"), {"inputs": inputs}, hub.sha("main"))
+    assert (tmp_path / "seen").read_text() == "from the submodule"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from dataclasses import dataclass
@@ -235,3 +236,16 @@ def test_a_cancelled_script_s_container_is_removed_although_its_shell_ignores_si
         run.send_signal(signal.SIGINT)
     assert sorted(docker.containers()) == ["editor", NEIGHBOUR]
     docker("rm", "editor")
+
+
+def test_a_recipes_files_setup_and_sidecar_reach_the_container_and_end_with_it(box):
+    sidecar = {"command": [SERVER, "--port", "{{ port }}"]}
+    files = {"chat.jinja": {"from": "templates/chat.jinja"}, "store.json": {"data": {"port": "{{ port_of('store') }}"}}}
+    setup = ["cat {{ dir }}/chat.jinja {{ dir }}/store.json", "echo {{ model }} >/patched; export SEEN=$(cat /patched)"]
+    recipe = {"files": files, "setup": setup, "sidecars": {"store": sidecar, "quiet": {"command": ["sleep", "999"]}}}
+    configs = {"toy": toy_config((1,), model="a/b;touch$IFS/ran")}
+    before = 'echo "saw $SEEN"; [ ! -e /ran ] || exit 1'
+    box.prepare(before, configs, recipes=[recipe], files={"templates/chat.jinja": "{{ messages }} {% raw"}).run()
+    assert "{{ messages }} {% raw" in box.log and "saw a/b;touch$IFS/ran" in box.log
+    assert re.search(r'"port": "\d+"', box.log) and "/patched" in rows_of(box.root / "out")[0]["infersweep"]["command"]
+    assert len(box.docker("ps", "--all", "--quiet").split()) == 1  # the neighbour

@@ -230,7 +230,7 @@ def test_an_earlier_runs_result_is_not_taken_for_this_ones(deliver, checkout, co
         ({"total_input_tokens": 40 * 1000}, ["label_mismatch"]),
         ({"total_input_tokens": 40 * 2}, ["label_mismatch"]),
         ({"total_output_tokens": 40 * 500}, ["label_mismatch"]),
-        ({"max_concurrency": 512}, ["result_missing", "delegate_failed"]),
+        ({"max_concurrency": 512}, ["result_missing"]),
         ({"output_throughput": float("nan")}, ["result_malformed"]),
         ({"infersweep": {"format_version": 99}}, ["result_malformed"]),
     ],

@@ -1,5 +1,6 @@
 import signal
 import subprocess
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -13,8 +14,9 @@ from infersweep.core.workloads import FixedLength
 from infersweep.engines.layers import merged
 from infersweep.formats.matrix_row import points_of
 from infersweep.formats.srt_slurm import SrtSlurmSettings, recipe_for
-from infersweep.launch.fleets import find_fleet, launcher_for, point_faults
+from infersweep.launch.fleets import find_fleet, job_faults, launcher_for
 from infersweep.launch.srt_slurm import SrtJob
+from infersweep.plan.jobs import plan_jobs
 from infersweep.plan.matrix import expand
 from infersweep.plan.selection import Selection
 from tests.support import INFERSWEEP, ROOT, eventually, write_files
@@ -95,7 +97,8 @@ def test_a_recipe_that_disagrees_with_its_row_is_refused(tmp_path, change, messa
 def test_check_finds_the_disagreement_without_a_cluster(tmp_path):
     fleet = (ROOT / "runners/h200-slurm.yaml").read_text()
     repository = Repository(write_files(tmp_path, {RECIPE_FILE: dump(RECIPE), "runners/h200-slurm.yaml": fleet}))
-    (fault,) = point_faults(repository, [point(runner="h200"), point(runner="h200", precision="fp4")])
+    jobs = plan_jobs([point(runner="h200"), point(runner="h200", precision="fp4")], repository)
+    (fault,) = job_faults(repository, {tmp_path / "runners/h200-slurm.yaml": jobs})
     assert "the precision is fp8 here and fp4" in fault.message
 
 
@@ -161,9 +164,9 @@ def on(engine, **prefill):
         ({}, point(kv_offload=KvOffload(Component("hicache"), 9)), "the offload backend is absent here and hicache"),
         (on("vllm"), moving("mori", "dynamo-vllm"), "the KV transfer is another here and mori"),
         (
-            on("trtllm", cache_transceiver_config={"backend": "UCX"}),
+            on("trtllm", cache_transceiver_config={"backend": "MPI"}),
             moving("nixl", "dynamo-trt"),
-            "the KV transfer is ucx here and nixl",
+            "the KV transfer is mpi here and nixl",
         ),
         (
             {"model": {"container": "lmsysorg/sglang:v0.5.17-cu130"}},
@@ -261,3 +264,54 @@ class TestOnSlurm:
         job = job_of(points=[point(is_eval=True)])
         with pytest.raises(InfersweepError, match=f"POWER_SRT_SLURM_PIN in .* is {'b' * 40}"):
             launcher_for(job, Repository(srt_repository(pin="b" * 40)), "lab", None).boot(job, context).__enter__()
+
+
+def aggregated(workers, sizes, *settings, **more):
+    own = Role(sizes, workers, settings=("CONFIG_FILE=recipes/toy.yaml", *settings))
+    return point_of(MultiNode(own, Role(Parallelism(), 0)), workload=FixedLength(32, 16), **more)
+
+
+def one_engine(engine, gpus, args, container="dynamo-alias", precision="fp8"):
+    backend = {"type": engine, f"{engine}_config": {"aggregated": args}}
+    model = {"path": "toy", "container": container, "precision": precision}
+    return RECIPE | {"model": model, "resources": {"agg_workers": 1, "gpus_per_agg": gpus}, "backend": backend}
+
+
+@pytest.mark.parametrize(
+    ("workers", "tp", "fits"), [(1, 16, True), (1, 1, True), (1, 4, True), (4, 4, True), (2, 1, False)]
+)
+def test_data_parallelism_is_understood_however_a_config_writes_it(tmp_path, workers, tp, fits):
+    args = {"tensor-parallel-size": 4, "data-parallel-size": 4, "enable-expert-parallel": True}
+    row = aggregated(workers, Parallelism(tp, ep=16, dp_attention=True), framework="vllm", precision="fp4")
+    with nullcontext() if fits else pytest.raises(InputError, match="agg workers is 1 here and 2"):
+        resolve(tmp_path, one_engine("vllm", 16, args, precision="mxfp4"), row)
+
+
+@pytest.mark.parametrize(
+    ("engine", "framework", "args", "forced"),
+    [
+        ("vllm", "vllm", {"speculative-config": '{"method": "mtp"}'}, '"synthetic_acceptance_length":2.5'),
+        ("sglang", "sglang", {"speculative-algo": "EAGLE"}, "SGLANG_SIMULATE_ACC_LEN: '2.5'"),
+        ("trtllm", "trt", {"speculative_config": {"decoding_type": "MTP"}}, "ACCEPTED_TOKENS: '1.5'"),
+    ],
+)
+def test_a_rows_synthetic_acceptance_reaches_the_recipe_and_no_eval(tmp_path, engine, framework, args, forced):
+    settings = ("SYNTHETIC_ACCEPTANCE=true", "SYNTHETIC_ACCEPTANCE_LENGTH=2.5")
+    row = aggregated(1, Parallelism(), *settings, framework=framework, spec_decoding="mtp")
+    recipe = one_engine(engine, 1, args)
+    assert forced in dump(resolve(tmp_path, recipe, row).data)
+    assert resolve(tmp_path, recipe, replace(row, is_eval=True)).data == recipe
+    with pytest.raises(InfersweepError, match="give the mean acceptance length"):
+        resolve(tmp_path, recipe, aggregated(1, Parallelism(), settings[0], framework=framework, spec_decoding="mtp"))
+
+
+def test_a_recipe_pins_srt_slurm_for_its_own_rows_alone(tmp_path):
+    rows = [replace(point(), config_key="pinned"), replace(point(conc=8), config_key="other")]
+    before = plan_jobs(rows, Repository(write_files(tmp_path, {RECIPE_FILE: dump(RECIPE)})))[0].points
+    write_files(tmp_path, {"benchmarks/pin.yaml": dump({"match": {"config-key": "pinned"}, "srt-slurm-pin": "b" * 40})})
+    pinned, other = plan_jobs(rows, Repository(tmp_path))
+    assert (pinned.points[0] != before[0], other.points[0] == before[1]) == (True, True)
+    site = replace(SETTINGS, checkout="/srt/{pin}")
+    assert [site.for_job(job).checkout for job in (pinned, other)] == [f"/srt/{'b' * 40}", f"/srt/{'a' * 40}"]
+    with pytest.raises(InfersweepError, match="a checkout for each commit"):
+        SETTINGS.for_job(pinned)

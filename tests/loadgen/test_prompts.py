@@ -271,3 +271,11 @@ def test_an_array_of_token_ids_needs_no_tokenizer_and_its_unused_keys_are_named(
     assert "keys are not used: id, timestamp" in infersweep(*argv, "--request-rate", 20, **options).stderr
     raw = json.loads((tmp_path / "raw.json").read_text())
     assert raw["input_lens"] == raw["output_lens"] == [3] * 4
+
+
+def test_on_the_chat_route_a_model_whose_template_is_code_is_left_to_the_server(tokenizer, tmp_path):
+    (tmp_path / "tokenizer.json").write_bytes((Path(tokenizer) / "tokenizer.json").read_bytes())
+    settings = {"tokenizer": str(tmp_path), "chat_template": True}
+    assert all("messages" in each.fields for each in prompts(RandomPrompts(50, 5), route="chat", **settings))
+    with pytest.raises(InfersweepError, match="has no chat template"):
+        prompts(RandomPrompts(50, 5), **settings)

@@ -1,11 +1,16 @@
 """The gate, and the commands that write the changelog."""
 
+import random
+
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infersweep.core.errors import InputError
+from infersweep.plan.changelog import Changelog, change_between
 from infersweep.plan.changelog_edits import entry_text
+from infersweep.plan.changelog_layout import laid_out
 from tests.plan.support import HISTORY, Scratch, entry, four_kinds, link, write_configs
 from tests.support import ROOT, shared, write_files
 
@@ -81,29 +86,54 @@ def test_real_histories_take_an_entry(command, tmp_path, history):
         (HISTORY + NEW.lstrip(), 13),
         (HISTORY.replace("  \n\n", "\n") + NEW, 6),
         ((HISTORY + NEW).replace("\n", "\r\n"), 1),
+        (NEW.lstrip() + "\n" + HISTORY, 1),
     ],
 )
-def test_bad_spacing_is_refused_and_can_be_fixed(repo, changelog, text, line):
+def test_bad_spacing_or_placing_stops_nothing_and_can_be_fixed(repo, changelog, text, line):
     repo.commit(text)
-    message = changelog("check", "--base-ref", "main", "--head-ref", "pr", expect=1)
-    assert message.startswith(f"ERROR: perf-changelog.yaml:{line}: ")
-    assert "--fix" in message
+    message = changelog("check", "--base-ref", "main", "--head-ref", "pr")
+    assert message.startswith(f"warning: perf-changelog.yaml:{line}: ")
+    assert "--fix" in message and "1 new entry" in message
     changelog("check", "--fix")
     assert repo.changelog.read_bytes() == (HISTORY + NEW).encode()
 
 
+def test_the_gate_refuses_a_link_that_is_none(repo, changelog):
+    repo.changelog.write_text(HISTORY + "\n" + entry("toy-sf", "soon"))
+    assert 'pr-link is "soon"' in changelog("check", expect=1)
+
+
 @pytest.mark.parametrize(
-    ("text", "words"),
+    "text",
     [
-        (HISTORY + "\n" + entry("toy-sf", "soon"), 'pr-link is "soon"'),
-        (HISTORY + "\n- pr-link: XXX\n  config-keys: [toy-sf]\n  description: [d]\n", "first column"),
-        (HISTORY + NEW.replace("Change ", "Change\t"), "a tab"),
-        (HISTORY.replace(link(1), link(9)) + NEW, "two pull requests"),
+        HISTORY + "\n- pr-link: XXX\n  config-keys: [toy-sf]\n  description: [d]\n",
+        HISTORY + NEW.replace("Change ", "Change\t"),
+        HISTORY.replace(link(1), link(9)) + NEW,
+        NEW.lstrip() + "\n" + HISTORY.replace("  \n\n", "\n"),
     ],
 )
-def test_the_gate_refuses(repo, changelog, text, words):
+def test_an_entry_in_any_layout_passes_and_gets_its_link(repo, changelog, text):
     repo.changelog.write_text(text)
-    assert words in changelog("check", expect=1)
+    assert "1 new entry" in changelog("check")
+    changelog("canonicalize", "--base-ref", "main", *PULL)
+    assert "XXX" not in repo.changelog.read_text() and "warning" not in changelog("check")
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_new_entries_are_found_wherever_they_stand_and_no_edit_passes_for_one(seed):
+    rng = random.Random(seed)
+    old = [entry(rng.choice(["a", "b"]), link(number)) for number in range(1, rng.randint(2, 7))]
+    texts = list(old)
+    for _ in range(rng.randint(1, 3)):
+        texts.insert(rng.randint(0, len(texts)), entry(rng.choice(["a", "b", "c"])))
+    base = Changelog.parse("\n".join(old).encode(), "base")
+    change = change_between(base, Changelog.parse(rng.choice(["", "\n", "\n \n"]).join(texts).encode(), "head"))
+    new = [text for text in texts if text not in old]
+    assert [texts[index] for index in change.added] == new and not change.corrected
+    assert laid_out(change) == "\n".join(old + new).encode()
+    texts[texts.index(rng.choice(old))] = entry("edited", link(1))
+    with pytest.raises(InputError):
+        change_between(base, Changelog.parse("\n".join(texts).encode(), "head"))
 
 
 def test_the_gate_passes_a_link_correction_behind_main(repo, changelog):

@@ -78,7 +78,7 @@ def test_overlapping_entries_plan_each_point_once(repo, plan):
         (HISTORY.replace("Change older", "Other") + NEW, 10, "line 8 of main:perf-changelog.yaml was edited"),
         (SECOND + NEW, 1, "line 1 of main:perf-changelog.yaml was removed"),
         (FIRST, 8, "was removed"),
-        (FIRST + entry("toy-mf") + SECOND, 8, "inserted"),
+        (SECOND + "\n" + FIRST, 7, "was moved"),
         (HISTORY.replace(link(2), "XXX"), 12, 'pr-link became "XXX"'),
         (HISTORY + "\n" + entry("toy-s?"), 15, 'no config matches "toy-s?"'),
         (HISTORY + "\n" + entry("toy-sf", more="  eval-only: true\n"), 18, 'did you mean "evals-only"'),

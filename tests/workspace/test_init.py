@@ -4,13 +4,15 @@ import sys
 import zipfile
 from importlib import metadata
 from pathlib import Path
+from unittest.mock import ANY
 
 import click
 import pytest
 
 from infersweep.core.errors import InputError, UsageError
 from infersweep.workspace import pin
-from infersweep.workspace.scaffold import SOURCE_FILE, renew_workflows, scaffold
+from infersweep.workspace.renewal import SOURCE_FILE
+from infersweep.workspace.scaffold import renew_workflows, scaffold
 from tests.github.standin.state import git
 from tests.support import ROOT, infersweep, write_files
 
@@ -32,7 +34,7 @@ def test_the_scaffold_passes_check_plans_and_has_this_projects_workflows(tmp_pat
     assert job["launch"] and len(job["points"]) == 5
     ours = content(ROOT / ".github") | {"actions/infersweep/source.txt": f"{PINNED}\n".encode()}
     del ours["workflows/test.yml"]
-    assert content(root / ".github") == ours
+    assert content(root / ".github") == ours | {"actions/infersweep/as-written.json": ANY}
 
 
 def test_nothing_of_the_users_is_replaced_unless_they_ask_for_the_workflows(tmp_path):
@@ -149,3 +151,55 @@ def test_the_action_installs_the_scaffolds_wheel_once_and_that_scaffolds_the_sam
     subprocess.run([command, "init", tmp_path / "again"], env=env, check=True, capture_output=True)
     assert (tmp_path / "again" / SOURCE_FILE).read_text().endswith(".whl\n")
     assert all((root / name).read_bytes() == text for name, text in content(tmp_path / "again").items())
+
+
+def renewed(root, expect=0):
+    return infersweep("init", ".", "--workflows-only", "--source", PINNED, cwd=root, expect=expect).stderr
+
+
+def as_of_an_older_release(root, name, new, old):
+    """Make it so that `init` once wrote `old` where it now writes `new`."""
+    for path in (root / name, root / ".github/actions/infersweep/as-written.json"):
+        path.write_text(path.read_text().replace(new, old))
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+def test_a_sites_edits_survive_renewing_and_a_clash_is_named(tmp_path, has_record):
+    infersweep("init", tmp_path, "--source", PINNED)
+    name = ".github/workflows/run-sweep.yml"
+    as_of_an_older_release(tmp_path, name, "17 1 * * *", "17 2 * * *")
+    if not has_record:
+        (tmp_path / ".github/actions/infersweep/as-written.json").unlink()
+    for words in (["init", "--quiet"], ["add", "--all"], ["commit", "--quiet", "-m", "Start"]):
+        git(tmp_path, *words)
+    own = "\n  ours:\n    runs-on: ubuntu-latest\n    steps: [{run: 'true'}]\n"
+    (tmp_path / name).write_text((tmp_path / name).read_text() + own)
+    for _ in range(2):
+        assert "Redo" not in renewed(tmp_path)
+        assert (tmp_path / name).read_text() == (ROOT / name).read_text() + own
+
+    as_of_an_older_release(tmp_path, name, "17 1 * * *", "17 2 * * *")
+    (tmp_path / name).write_text((tmp_path / name).read_text().replace("17 2 * * *", "0 0 * * 0"))
+    assert f"Redo your edits of {name}" in renewed(tmp_path)
+    assert "0 0 * * 0" in next((tmp_path / ".github/workflows").glob("run-sweep.yml.*.orig")).read_text()
+
+
+def test_replacing_another_harnesss_workflows_lists_what_is_left_to_do(tmp_path):
+    old = "jobs:\n  bench:\n    uses: ./.github/workflows/template.yml\n  ingest:\n    runs-on: x\n"
+    old += "    steps: [{run: 'curl -u ${{ secrets.SITE_PAT }} api/dispatches'}]\n"
+    workflows = {"run-sweep.yml": old, "template.yml": "on: workflow_call\n", "README.md": "Ours"}
+    write_files(tmp_path, {f".github/workflows/{name}": text for name, text in workflows.items()})
+    write_files(tmp_path, {"test_gate.py": "open('run-sweep.yml')\n", "other.py": "# as run-sweep.yml does\n"})
+    for words in (["init", "--quiet"], ["add", "--all"], ["commit", "--quiet", "-m", "Start"]):
+        git(tmp_path, *words)
+    told = renewed(tmp_path)
+    for words in (
+        "git rm .github/workflows/template.yml",
+        "DASHBOARD_TOKEN",
+        "SITE_PAT",
+        "too: ingest",
+        "test_gate.py",
+    ):
+        assert words in told
+    assert "other.py" not in told and "Python 3.11" in told
+    assert (tmp_path / ".github/workflows/README.md").read_text() == "Ours"

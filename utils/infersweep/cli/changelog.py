@@ -63,7 +63,7 @@ def add(changelog_file: Path, **fields: Any) -> None:
 @changelog_file_option
 @click.option("--all-evals", is_flag=True, help="Plan as with the all-evals label.")
 @click.option("--evals-only", is_flag=True, help="Plan as with the evals-only label.")
-@click.option("--fix", is_flag=True, help="First restore history's spacing, and space the new entries.")
+@click.option("--fix", is_flag=True, help="First restore history's spacing, and put the new entries at the end.")
 def check(
     base_ref: str | None, head_ref: str | None, changelog_file: Path, all_evals: bool, evals_only: bool, fix: bool
 ) -> None:
@@ -86,7 +86,7 @@ def check(
     try:
         base_ref = base_ref or default_base(Git(Path()))
         if fix and repair_layout(Path(), base_ref, changelog_file):
-            say(f"{changelog_file}: spacing restored")
+            say(f"{changelog_file}: tidied")
         checked = check_changelog(Path(), base_ref, head_ref, mode, changelog_file)
     except InfersweepError as error:
         say(f"ERROR: {error}")  # InferenceX's gate says it so

@@ -25,6 +25,8 @@ def _check_repository(folder: Path) -> None:
     refuse(findings.faults)
     for message in findings.warnings:
         warn(message)
+    for note in findings.notes:
+        say(note)
     say(f"no faults: {count(findings.configs, 'config')}, {count(findings.points, 'point')}")
 
 

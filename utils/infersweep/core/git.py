@@ -1,6 +1,8 @@
 """Running git."""
 
+import hashlib
 import os
+import shutil
 import subprocess
 import tarfile
 import tempfile
@@ -16,6 +18,14 @@ from infersweep.core.limits import MIB, YAML_FILE_BYTES
 
 _TIMEOUT_S = 600  # a fetch or a push
 _FETCH_ADVICE = "fetch it (in a workflow, check out with fetch-depth: 0)"
+
+
+@dataclass(frozen=True)
+class Tracked:
+    """What git keeps under a folder, by path."""
+
+    files: frozenset[str]
+    submodules: Mapping[str, str]  # each one's commit, with a hash of any edits
 
 
 @dataclass(frozen=True)
@@ -78,6 +88,24 @@ class Git:
         changed = self._output("diff", "--name-only", "--relative", "-z", commit, "--", *folders)
         new = self._output("ls-files", "--others", "--exclude-standard", "-z", "--", *folders)
         return [os.fsdecode(name) for name in (changed + new).split(b"\0") if name]
+
+    def _submodule_state(self, path: str, recorded: str) -> str:
+        """A submodule that is checked out may be at another commit than the recorded one, or edited."""
+        if not (self.root / path / ".git").exists():
+            return recorded
+        own = Git(self.root / path)
+        edits = own._run("diff", "HEAD").stdout
+        return (own.find("HEAD") or recorded) + (f"+{hashlib.sha256(edits).hexdigest()}" if edits else "")
+
+    def tracked(self, commit: str | None = None) -> Tracked | None:
+        """List a commit's files, or the work tree's. None outside a repository, or where git is not installed."""
+        listing = ("ls-tree", "-r", "-z", commit) if commit else ("ls-files", "--stage", "-z")
+        if not shutil.which("git") or not (listed := self._run(*listing).stdout):
+            return None
+        entries = [os.fsdecode(line).split("\t", 1) for line in listed.split(b"\0") if line]
+        links = {path: facts.split()[2 if commit else 1] for facts, path in entries if facts.startswith("160000")}
+        states = links if commit else {path: self._submodule_state(path, sha) for path, sha in links.items()}
+        return Tracked(frozenset(path for _, path in entries), states)
 
     @contextmanager
     def work_tree(self, commit: str) -> Iterator["Git"]:

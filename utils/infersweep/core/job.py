@@ -29,6 +29,9 @@ class Job:
     points: tuple[PlannedPoint, ...]
     reason: str | None = None  # why there is no launch; a script fleet or srt-slurm can still run the job
     canary: bool = False
+    scripts: tuple[str, ...] = ()  # the site's scripts that may take it
+    claimed: bool = False  # a recipe moves it off the script of a fleet that has a YAML file too
+    srt_slurm_pin: str | None = None  # a recipe's, in place of the fleet's
 
     @property
     def first(self) -> Point:

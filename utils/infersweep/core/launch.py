@@ -9,6 +9,7 @@ from typing import Any
 
 # What only a launcher knows stands in a launch as @@NAME@@, which keeps ports and paths out of fingerprints.
 BLANK = re.compile(r"@@([A-Z][A-Z0-9_]*)@@")
+PEER_BLANK = re.compile(r"([A-Z]+)_(\d+)_([A-Z_]+)")  # the name of another process's: its role, its replica, and what
 
 
 def blank(name: str) -> str:
@@ -41,6 +42,16 @@ class Server:
     span: Span | None = None
     service: bool = False  # the other servers start only once this one listens on its PORT
     api_key: tuple[str, ...] = ()  # the variables and flags by which it can be given a key to ask for
+    setup: tuple[str, ...] = ()  # shell commands that run before it, in its container
+
+    @property
+    def blanks(self) -> list[str]:
+        return BLANK.findall("\n".join([*self.argv, *self.env.values(), *self.files.values(), *self.setup]))
+
+    @property
+    def whole_argv(self) -> tuple[str, ...]:
+        """The set-up and then the server, in one shell, so that what the first exports reaches the second."""
+        return ("sh", "-ec", "\n".join([*self.setup, 'exec "$@"']), "sh", *self.argv) if self.setup else self.argv
 
     def filled(self, values: Mapping[str, str]) -> "Server":
         """This server with the named blanks filled in."""
@@ -54,6 +65,7 @@ class Server:
         return replace(
             self,
             argv=words(self.argv),
+            setup=words(self.setup),
             span=self.span and Span(words(self.span.leader), words(self.span.follower), self.span.mpi),
             env={name: fill(value) for name, value in self.env.items()},
             files={name: fill(text) for name, text in self.files.items()},
@@ -62,7 +74,8 @@ class Server:
     @cached_property
     def command(self) -> str:
         """The command as a person would paste it into a shell."""
-        return " ".join([*(f"{name}={shlex.quote(value)}" for name, value in self.env.items()), shlex.join(self.argv)])
+        variables = (f"{name}={shlex.quote(value)}" for name, value in self.env.items())
+        return " ".join([*variables, shlex.join(self.whole_argv)])
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A point is one thing to measure: a deployment, a workload and a concurrency."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import ClassVar
 
@@ -77,6 +77,20 @@ class Role:
     @property
     def gpus(self) -> int:
         return self.workers * self.parallelism.gpus if self.counted_gpus is None else self.counted_gpus
+
+    @property
+    def as_launched(self) -> "Role":
+        """Rewrite a role whose ep is above its tp, so that a worker is one engine, and tp all its GPUs.
+
+        Configs write vLLM's data parallelism in two ways. In `4 x tp 8, ep 32` each worker is a rank of one engine.
+        In `2 x tp 1, ep 8`, or where the GPUs do not make up ep, each is an engine of ep GPUs.
+        """
+        sizes = self.parallelism
+        if not sizes.dp_attention or sizes.ep <= sizes.tp * sizes.pcp:
+            return self
+        engines, rest = divmod(self.workers * sizes.tp, sizes.ep)
+        workers = self.workers if rest or sizes.tp == 1 else engines
+        return replace(self, parallelism=replace(sizes, tp=sizes.ep), workers=workers, counted_gpus=None)
 
 
 @dataclass(frozen=True)

@@ -93,13 +93,13 @@ class PointKey(NamedTuple):
         load: Load,
     ) -> "PointKey":
         """The key of a point whose labels may be in any spelling."""
-        framework, precision = folded(framework), folded(precision)
+        framework = folded(framework)
         return cls(
             folded(model),
             workload,
             _hardware(folded(runner), device, topology),
             _FRAMEWORKS.get(framework, framework),
-            _PRECISIONS.get(precision, precision),
+            precision_name(precision),
             folded(spec) or "none",
             load_name(load),
             "",
@@ -147,6 +147,11 @@ def folded(name: str) -> str:
 @lru_cache(maxsize=1024)
 def _layout_name(topology: Topology) -> str:
     return str(topology)
+
+
+def precision_name(precision: str) -> str:
+    """One name for the formats that share a curve."""
+    return _PRECISIONS.get(folded(precision), folded(precision))
 
 
 def _hardware(runner: str, device: str, topology: Topology) -> str:

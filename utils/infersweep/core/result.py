@@ -9,6 +9,7 @@ from infersweep.core.job import METHOD_VERSION, PlannedPoint
 from infersweep.core.launch import Launch
 from infersweep.core.load import Load
 from infersweep.core.metrics import METRICS, interactivities
+from infersweep.core.point import Point
 from infersweep.core.privacy import scrub
 
 
@@ -129,6 +130,11 @@ class Measurement:
     window: PowerWindow | None = None
     short: bool = False  # a fast or short replay, which is valid, and stands in for no full one
     raw: dict[str, Any] | None = None  # the client's own result, which only `formats/` looks into
+    conc: int | None = None  # the one that ran, where an srt-slurm recipe chose another than the planned one
+
+    def at_conc(self, conc: int, planned: int) -> "Measurement":
+        differs = Reason("conc_differs", f"the config lists conc {planned}, and its recipe ran {conc}")
+        return replace(self, conc=conc, warnings=(*self.warnings, differs))
 
 
 class Power(NamedTuple):
@@ -162,6 +168,12 @@ class Result:
     private_paths: dict[str, str] | None = None  # each with the variable that stands for it in what is published
     measured_in: WorkflowRun | None = None
     one_off: str = ""  # what a dispatch changed of the config. Such a result is never a baseline
+
+    @property
+    def point(self) -> Point:
+        """The point as it ran."""
+        conc = self.measurement.conc
+        return replace(self.planned.point, conc=conc) if conc else self.planned.point
 
     @property
     def reasons(self) -> tuple[Reason, ...]:

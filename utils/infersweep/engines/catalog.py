@@ -8,9 +8,9 @@ from typing import Any
 
 from infersweep.core.errors import Fault, InfersweepError, InputError, refuse, suggestion
 from infersweep.core.job import SWEBENCH
-from infersweep.core.launch import BLANK, Launch, SharedMemory
+from infersweep.core.launch import BLANK, PEER_BLANK, Launch, Server, SharedMemory
 from infersweep.core.load import LoadSettings
-from infersweep.core.point import Deployment, Point
+from infersweep.core.point import Component, Deployment, Point
 from infersweep.core.repository import Repository
 from infersweep.core.secrets import secrets_in
 from infersweep.engines.engine import Engine, EngineSetting
@@ -23,6 +23,7 @@ from infersweep.engines.servers import (
     WorkloadNeeds,
     render_server,
     render_servers,
+    render_sidecars,
     require_own_launch,
     router_of,
     settings_of,
@@ -37,6 +38,12 @@ class Rendered:
     load: LoadSettings
     reason: str | None = None  # why there is no launch
     recipes: tuple[Recipe, ...] = ()  # that gave the load
+    srt_slurm_pin: str | None = None
+
+    @property
+    def claimed(self) -> bool:
+        """Whether a recipe moves the point off a site's script. The most specific one that speaks decides."""
+        return next((each.claims for each in reversed(self.recipes) if each.claims is not None), False)
 
 
 @dataclass(frozen=True)
@@ -76,14 +83,15 @@ class Catalog:
             raise InputError(Fault(where, None, f'for "{point.config_key}", {error}')) from None
         # The files were searched as they were read, but a template can put a secret together.
         for server in rendered.launch.servers if rendered.launch else ():
-            if secrets := secrets_in([server.argv, server.env, server.files]):
+            if secrets := secrets_in([server.argv, server.env, server.files, server.setup]):
                 raise InputError(Fault(f'the launch of "{point.config_key}"', None, secrets[0][1]))
         return rendered
 
     def _render(self, point: Point) -> Rendered:
         recipes, scope = self.resolve(self.engines.get(point.deployment.framework), point_variables(point))
         sections = rendered_sections(sections_of(recipes), scope)
-        rendered = Rendered(None, load_settings(point, sections), recipes=tuple(recipes))
+        pin = sections.get("srt-slurm-pin") if point.config_file else None
+        rendered = Rendered(None, load_settings(point, sections), recipes=tuple(recipes), srt_slurm_pin=pin)
         try:
             return replace(rendered, launch=self._launch(point, scope, recipes, sections))
         except BrokenTemplate:
@@ -149,19 +157,22 @@ class Catalog:
         _refuse_blanks(point)
         require_own_launch(point)
         deployment = point.deployment
+        if (added := sections.get("router")) and not deployment.router:
+            deployment = replace(deployment, router=Component(added))
+        variables = point_variables(replace(point, deployment=deployment))
         engine = self.engine(deployment.framework)
         replay = point.workload.has_sessions and not point.is_eval
         needs = WorkloadNeeds(sections.get("prefix-cache", True if replay else None), _calls_tools(point, sections))
         router, settings = router_of(engine, deployment), list(settings_of(engine, scope, needs))
         if router or deployment.topology.multi_node:
-            servers = render_servers(engine, deployment, point_variables(point), partial(self.resolve, engine), needs)
+            servers = render_servers(engine, deployment, variables, partial(self.resolve, engine), needs)
         else:
             servers = (render_server(engine, scope, settings, recipes),)
         launch = Launch(
             engine=engine.name,
             image=deployment.image,
             served_model=str(render(engine.served_model, scope)),
-            servers=servers,
+            servers=_with_sidecars(tuple(render_sidecars(recipes, scope)), servers),
             health_path=engine.health_path,
             dialect=engine.dialect,
             context_length=scope["max_model_len"],
@@ -174,6 +185,18 @@ class Catalog:
             return launch
         header, ranks = router.session_header if replay else None, render(router.ranks_per_worker, scope)
         return replace(launch, registry=router.registry, session_header=header, ranks_per_worker=ranks)
+
+
+def _with_sidecars(sidecars: tuple[Server, ...], servers: tuple[Server, ...]) -> tuple[Server, ...]:
+    """Refuse two processes of one name, and the address of one that is not there."""
+    whole = (*sidecars, *servers)
+    roles = [server.role for server in whole]
+    if taken := [sidecar.role for sidecar in sidecars if roles.count(sidecar.role) > 1]:
+        raise InfersweepError(f'the launch has a process "{taken[0]}" already; give the sidecar another name')
+    for name in (found[1].lower() for server in whole for found in map(PEER_BLANK.fullmatch, server.blanks) if found):
+        if name not in roles:
+            raise InfersweepError(f'a recipe asks for the address or port of "{name}"; {suggestion(name, roles)}')
+    return whole
 
 
 def _with_release(engine: Engine | None, variables: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ These dataclasses are that file's sections, key for key. Any text in them may be
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -128,7 +128,12 @@ class Engine(Layer):
     def resolve_aliases(self, layer: Layer) -> Layer:
         """Rename aliased flags to their canonical names, so that a recipe overrides the default."""
         flags = {self.canonical_flag(flag): value for flag, value in layer.flags.items()}
-        return Layer(flags, layer.env, layer.options)
+        return replace(layer, flags=flags)
+
+    def may_leave_out(self, flag: str) -> bool:
+        """Whether a recipe may drop this reserved flag: it arranges GPUs, and another flag may imply it."""
+        settings = [self.settings[name] for name in ("ep", "dcp") if name in self.settings]
+        return any(flag in setting.flags or flag in setting.options for setting in settings)
 
     @property
     def reserved(self) -> set[str]:

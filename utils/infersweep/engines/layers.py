@@ -31,16 +31,30 @@ class Layer:
     flags: dict[str, Any] = field(default_factory=dict)
     env: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # the content of the engine's YAML options file
+    files: dict[str, Any] = field(default_factory=dict)  # by name: a text, or data to write as JSON or YAML
+    setup: tuple[str, ...] = ()  # shell commands, for the server's container
 
     def __or__(self, over: "Layer") -> "Layer":
-        return Layer(merged(self.flags, over.flags), self.env | over.env, merged(self.options, over.options))
+        return Layer(
+            merged(self.flags, over.flags),
+            self.env | over.env,
+            merged(self.options, over.options),
+            merged(self.files, over.files),
+            self.setup + over.setup,
+        )
+
+
+def layer_in(section: Mapping[str, Any]) -> Layer:
+    setup = section.get("setup", ())
+    mappings = {key: section.get(key, {}) for key in ("flags", "env", "options", "files")}
+    return Layer(**mappings, setup=(setup,) if isinstance(setup, str) else tuple(setup))
 
 
 def as_text(value: Any) -> str:
     """A value as an engine reads it from an argument or a variable."""
     if isinstance(value, dict):
         value = without_nulls(value)
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    return str(value) if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def arguments(flags: Mapping[str, Any]) -> Iterator[str]:

@@ -9,15 +9,20 @@ from typing import Any
 from jinja2 import TemplateError
 
 from infersweep.core.errors import Fault, InputError, suggestion
+from infersweep.core.files import read_bytes
+from infersweep.core.limits import MIB
 from infersweep.core.repository import Repository
 from infersweep.core.schema import form_faults, secret_faults, structure
 from infersweep.core.yamlfile import Document, Location, read_yaml
 from infersweep.engines.engine import BUILTIN_FOLDER, Engine
 from infersweep.engines.layers import merged
+from infersweep.engines.recipe_files import recipe_files
 from infersweep.engines.recipes import Recipe, choices, recipes_in
 from infersweep.engines.servers import builtin_routers
-from infersweep.engines.templates import is_expression, templates_in, variables_of
+from infersweep.engines.templates import Verbatim, is_expression, templates_in, variables_of
 from infersweep.engines.variables import LABELS, NAMES, TUNING_NAMES
+
+_MAX_FILE_BYTES = MIB  # each stored result holds a copy
 
 
 @cache
@@ -69,11 +74,33 @@ def _section_faults(document: Document) -> Iterator[Fault]:
             advice = 'so it would always hold; put all of it in one, as in "{{ conc > 4 and tp == 8 }}"'
             yield document.fault((*location, "when"), f"`when` has text outside its {{{{ }}}}, {advice}")
         if "server" not in choices(section.get("match", {}).get("role", "server")):
-            for key in Recipe.of(section, "").sections:
+            for key in (*Recipe.of(section, "").sections, *section.keys() & {"sidecars", "claim"}):
                 advice = "move it to a recipe whose `match` has no role"
                 yield document.fault((*location, key), f"`{key}` is of a whole deployment, not of a role; {advice}")
         for name in LABELS.intersection(section.get("vars", ())):
             yield document.fault((*location, "vars", name), f'"{name}" comes from the config; choose another name')
+
+
+def _file_text(name: str, root: Path) -> str:
+    if not (path := root / name).resolve().is_relative_to(root.resolve()):
+        raise InputError(Fault(name, None, "is outside the repository; copy it in, or mount it in the fleet"))
+    try:
+        return read_bytes(path, _MAX_FILE_BYTES).decode()
+    except UnicodeDecodeError:
+        raise InputError(Fault(name, None, "is not UTF-8 text; mount such a file in the fleet")) from None
+
+
+def _read_named_files(document: Document, root: Path) -> Iterator[Fault]:
+    """Replace each entry of `files` that names a file of the repository by its text."""
+    for location, section in _sections(document):
+        sidecars = ((("sidecars", name), each) for name, each in section.get("sidecars", {}).items() if each)
+        for place, holder in [((), section), *sidecars]:
+            for name, file in holder.get("files", {}).items():
+                if isinstance(file, dict) and "from" in file:
+                    try:
+                        holder["files"][name] = Verbatim(_file_text(file["from"], root))
+                    except InputError as error:
+                        yield document.fault((*location, *place, "files", name), str(error))
 
 
 def _extended(data: dict[str, Any]) -> dict[str, Any]:
@@ -119,7 +146,7 @@ def _engine_faults(document: Document) -> Iterator[Fault]:
 def read_engines_and_recipes(repository: Repository) -> tuple[dict[str, Engine], list[Recipe], list[Fault]]:
     faults: list[Fault] = []
     engine_files = _read_all(repository.engine_files, "engine", faults)
-    recipe_files = _read_all(repository.recipe_files, "recipe", faults)
+    recipe_documents = _read_all(recipe_files(repository), "recipe", faults)
     sources = dict(_builtin_engines())
     for document in engine_files:
         if found := list(_engine_faults(document)):
@@ -127,8 +154,9 @@ def read_engines_and_recipes(repository: Repository) -> tuple[dict[str, Engine],
         else:
             sources[Path(document.path).stem] = document.data
     engines = {name: _engine(name, data) for name, data in sources.items()}
-    recipes = [recipe for document in recipe_files for recipe in recipes_in(document)]
+    faults += [fault for document in recipe_documents for fault in _read_named_files(document, repository.root)]
+    recipes = [recipe for document in recipe_documents for recipe in recipes_in(document)]
     known = set(NAMES).union(*(each.variables for each in engines.values()), *(each.variables for each in recipes))
-    for document in engine_files + recipe_files:
+    for document in engine_files + recipe_documents:
         faults += [*_template_faults(document, known), *_section_faults(document)]
     return engines, recipes, faults

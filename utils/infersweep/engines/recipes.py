@@ -9,8 +9,8 @@ from infersweep.core.errors import UsageError
 from infersweep.core.launch import BLANK
 from infersweep.core.secrets import secrets_in
 from infersweep.core.yamlfile import Document, Location
-from infersweep.engines.layers import Layer, flags_of, merged
-from infersweep.engines.templates import literal, render, templates_in
+from infersweep.engines.layers import Layer, flags_of, layer_in, merged
+from infersweep.engines.templates import Verbatim, render, templates_in
 
 
 def _folded(value: Any) -> Any:
@@ -30,18 +30,22 @@ class Recipe:
     when: str | bool = True
     layer: Layer = field(default_factory=Layer)
     variables: dict[str, Any] = field(default_factory=dict)
-    # `load`, `agentic`, `evals`, `prefix-cache` and `boot-timeout-s`, as in the file
+    # What holds for a whole deployment, such as `load` and `prefix-cache`, as in the file
     sections: dict[str, Any] = field(default_factory=dict)
     flag_sources: dict[str, str] = field(default_factory=dict)  # the file and line of each flag
     template_sources: dict[str, str] = field(default_factory=dict)  # and of each template
+    sidecars: dict[str, Any] = field(default_factory=dict)  # by name, as in the file
+    claim: bool | None = None
 
     @classmethod
     def of(cls, data: Mapping[str, Any], source: str) -> "Recipe":
         """A recipe from the content of a recipe file."""
-        own = ("match", "when", "vars", "flags", "env", "options")
+        own = ("match", "when", "vars", "flags", "env", "options", "files", "setup", "sidecars", "claim")
         sections = {key: value for key, value in data.items() if key not in own}
-        layer = Layer(data.get("flags", {}), data.get("env", {}), data.get("options", {}))
-        return cls(source, data.get("match", {}), data.get("when", True), layer, data.get("vars", {}), sections)
+        recipe = cls(
+            source, data.get("match", {}), data.get("when", True), layer_in(data), data.get("vars", {}), sections
+        )
+        return replace(recipe, sidecars=data.get("sidecars", {}), claim=data.get("claim"))
 
     @classmethod
     def of_flags(cls, words: Sequence[str], source: str) -> "Recipe":
@@ -54,11 +58,21 @@ class Recipe:
                 raise UsageError(f"{source} have {flag} twice; give it once")
             if any(map(BLANK.search, values)):
                 raise UsageError(f"{source} give {flag} a text in @@, which a launcher would replace; remove it")
-            texts = list(map(literal, values))
+            texts = list(map(Verbatim, values))
             flags[flag] = texts[0] if len(texts) == 1 else texts or True
         if secrets := secrets_in(list(words)):
             raise UsageError(f"{source}: {secrets[0][1]}")
         return cls(source, layer=Layer(flags))
+
+    @property
+    def claims(self) -> bool | None:
+        """Whether it moves its points off a site's script; None where it has no say.
+
+        One that names a config and sets its launch is that launch. A wider one is only a part of many.
+        """
+        if self.claim is None and "config-key" in self.match and (self.layer != Layer() or self.sidecars):
+            return True
+        return self.claim
 
     @cached_property
     def wanted(self) -> dict[str, list[Any]]:

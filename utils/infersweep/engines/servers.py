@@ -1,5 +1,7 @@
 """Rendering the commands of a deployment's servers from an engine, a point's settings and its recipes."""
 
+import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -9,18 +11,19 @@ import yaml
 
 from infersweep.core.errors import InfersweepError, suggestion
 from infersweep.core.launch import BLANK, Server, Span, blank
-from infersweep.core.point import Deployment, MultiNode, Point, Role
+from infersweep.core.point import Deployment, MultiNode, Point, Role, Topology
 from infersweep.core.schema import structure
 from infersweep.core.yamlfile import read_yaml
 from infersweep.engines.engine import BUILTIN_FOLDER, Engine, EngineSetting, Router, Service
-from infersweep.engines.layers import Layer, arguments, as_text, without_nulls
+from infersweep.engines.layers import Layer, arguments, as_text, layer_in, merged, without_nulls
 from infersweep.engines.recipes import Recipe
-from infersweep.engines.templates import render
+from infersweep.engines.templates import render, render_shell
 from infersweep.engines.variables import parallelism_variables
 
 # The recipes that match these variables, and the variables once their `vars` are applied.
 Resolve = Callable[[Mapping[str, Any]], tuple[list[Recipe], dict[str, Any]]]
 
+SYNTHETIC_SETTINGS = ("SYNTHETIC_ACCEPTANCE", "SYNTHETIC_ACCEPTANCE_LENGTH")
 _AGGREGATED = "server"
 
 
@@ -77,13 +80,35 @@ def _environment(layer: Layer, scope: Mapping[str, Any]) -> dict[str, str]:
     return {name: as_text(value) for name, value in without_nulls(render(layer.env, scope)).items()}
 
 
-def _recipe_layer(engine: Engine, recipe: Recipe) -> Layer:
+def _is_harmless(engine: Engine, name: str, value: Any, ours: Any) -> bool:
+    """Whether a recipe's value of a reserved flag leaves the GPUs as the config has them."""
+    if value in (None, False):
+        return ours in (None, False) or str(ours) == "1" or engine.may_leave_out(name)
+    return str(value) == str(1 if ours in (None, False) else ours)
+
+
+def _recipe_layer(engine: Engine, recipe: Recipe, own: Layer, scope: Mapping[str, Any]) -> Layer:
     layer = engine.resolve_aliases(recipe.layer)
-    if taken := sorted(engine.reserved & (layer.flags.keys() | layer.options.keys())):
-        raise InfersweepError(f"{recipe.source}: {taken[0]} follows from the config and the launcher; remove it")
+    given, ours = layer.options | layer.flags, own.options | own.flags
+    for name in sorted(engine.reserved & given.keys()):
+        if not _is_harmless(engine, name, render(given[name], scope), render(ours.get(name), scope)):
+            raise InfersweepError(f"{recipe.source}: {name} follows from the config and the launcher; remove it")
     if layer.options and not engine.options_flag:
         raise InfersweepError(f"{recipe.source}: {engine.name} reads no options file; use `flags`, not `options`")
     return layer
+
+
+def _file_text(name: str, content: Any) -> str:
+    if not isinstance(content, dict):
+        return as_text(content)
+    data = content.get("data")
+    return yaml.safe_dump(data) if name.endswith((".yaml", ".yml")) else json.dumps(data, indent=2) + "\n"
+
+
+def _server(role: str, argv: tuple[str, ...], layer: Layer, scope: Mapping[str, Any]) -> Server:
+    files = {name: _file_text(name, each) for name, each in render(layer.files, scope).items() if each is not None}
+    setup = tuple(render_shell(command, scope) for command in layer.setup)
+    return Server(role, argv, _environment(layer, scope), files, setup=setup)
 
 
 def render_server(
@@ -93,8 +118,9 @@ def render_server(
     layer: Layer = engine
     for setting in settings:
         layer |= setting
+    own = layer
     for recipe in recipes:
-        layer |= _recipe_layer(engine, recipe)
+        layer |= _recipe_layer(engine, recipe, own, variables)
 
     def flag(name: str, default: Any = None) -> Any:
         value = (layer.options | layer.env | layer.flags).get(name)
@@ -112,14 +138,22 @@ def render_server(
         name = f"{variables['role']}-options.yaml"
         files[name] = yaml.safe_dump(options)
         flags[engine.options_flag] = f"{blank('DIR')}/{name}"
-    return Server(
-        role=variables["role"],
-        argv=(*_words(engine.command, scope), *arguments(flags)),
-        env=_environment(layer, scope),
-        files=files,
-        gpus=variables["gpus"],
-        api_key=engine.api_key,
-    )
+    server = _server(variables["role"], (*_words(engine.command, scope), *arguments(flags)), layer, scope)
+    return replace(server, files=server.files | files, gpus=variables["gpus"], api_key=engine.api_key)
+
+
+def render_sidecars(recipes: Sequence[Recipe], scope: Mapping[str, Any]) -> Iterator[Server]:
+    """Render the processes that recipes start before the workers. A later recipe adds to one, or removes it."""
+    sidecars: dict[str, Any] = {}
+    for recipe in recipes:
+        sidecars = merged(sidecars, recipe.sidecars)
+    for name, section in sidecars.items():
+        if section is not None and "command" not in section:
+            raise InfersweepError(f'no recipe gives the sidecar "{name}" a command')
+        if section is not None:
+            layer = layer_in(section)
+            argv = (*_words(section["command"], scope), *_flags(layer.flags, scope))
+            yield replace(_server(name, argv, layer, scope), service=True)
 
 
 @cache
@@ -152,19 +186,35 @@ def router_of(engine: Engine, deployment: Deployment) -> Router | None:
     )
 
 
+def forced_acceptance(topology: Topology) -> float | None:
+    """Read the mean acceptance length that a row's additional settings force on its drafter."""
+    switch, length = (topology.settings.get(name, "").strip() for name in SYNTHETIC_SETTINGS)
+    if switch.lower() != "true":
+        return None
+    if not re.fullmatch(r"[1-9]\d*(\.\d+)?", length):
+        raise InfersweepError(f'{SYNTHETIC_SETTINGS[1]} is "{length}"; give the mean acceptance length, such as 2.5')
+    return float(length)
+
+
 def require_own_launch(point: Point) -> None:
     """Refuse a row whose additional settings say that something other than our engine files starts it."""
     if recipe := point.config_file:
         raise InfersweepError(f"its CONFIG_FILE {recipe} needs a fleet with srt-slurm, or the site's own script")
     if isinstance(topology := point.deployment.topology, MultiNode):
         require_supported_settings(topology)
+        if any(role.as_launched is not role for role in topology.roles):
+            raise InfersweepError("its ep is above its tp; write all the GPUs of a worker as its tp, or use srt-slurm")
 
 
 def require_supported_settings(topology: MultiNode) -> None:
     """Refuse the additional settings that change what is measured in a way that only InferenceX's scripts know."""
-    unsupported = [name for name in topology.settings if name.endswith("_IMAGE") or name.startswith("SYNTHETIC_")]
+    unsupported = [name for name in topology.settings if name.endswith("_IMAGE")]
+    unsupported += [
+        name for name in topology.settings if name.startswith("SYNTHETIC_") and name not in SYNTHETIC_SETTINGS
+    ]
     if topology.decode.workers and topology.prefill.hardware != topology.decode.hardware:
         unsupported.append("different hardware for each role")
+    forced_acceptance(topology)
     if unsupported:
         raise InfersweepError(f"{unsupported[0]} needs a fleet with the site's own script")
 
@@ -206,6 +256,7 @@ class _Renderer:
         variables = {**self.variables, **parallelism_variables(role.parallelism), "role": name}
         if (draft_tokens := settings.get("DECODE_MTP_SIZE", "")).isdecimal() and int(draft_tokens):
             variables["draft_tokens"] = int(draft_tokens)
+        variables["acceptance_length"] = forced_acceptance(self.deployment.topology)
         recipes, scope = self.resolve(variables)
         router = router_of(self.engine, self.deployment)
         of_role = [EngineSetting(env=router.worker_env if router else {}), *self.engine.multi_node.settings_of(name)]
@@ -221,7 +272,7 @@ class _Renderer:
             if "role" in recipe.match:
                 layer |= recipe.layer
         argv = (*_words(service.command, scope), *_flags(layer.flags, scope))
-        return Server(name, argv, _environment(layer, scope), service=True)
+        return replace(_server(name, argv, layer, scope), service=True)
 
     def _worker_arguments(self, router: Router, roles: Mapping[str, Role]) -> Iterator[str]:
         """Yield the arguments that tell a router its workers. In those for each worker, a blank means that worker's."""

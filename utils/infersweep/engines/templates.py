@@ -4,6 +4,7 @@ Only those files are templates. What a config says reaches them as the value of 
 """
 
 import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -12,11 +13,28 @@ from jinja2 import StrictUndefined, TemplateError, Undefined, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from infersweep.core.errors import InfersweepError
+from infersweep.core.launch import BLANK
 from infersweep.core.yamlfile import Location
 
 _JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
 _JINJA.globals.update(min=min, max=max)
 _ONE_EXPRESSION = re.compile(r"\s*\{\{((?:(?!\{\{|\}\}).)*)\}\}\s*", re.DOTALL)  # YAML's > and | add a line end
+
+
+def _shell_word(value: object) -> str:
+    """A blank is quoted too, since a launcher may fill it with a path that has spaces."""
+    word = shlex.quote(str(value))
+    return f"'{word}'" if BLANK.search(word) and not word.startswith("'") else word
+
+
+_SHELL = _JINJA.overlay(finalize=_shell_word)
+_FAILURES = (TemplateError, ArithmeticError, TypeError, ValueError, RecursionError)
+
+
+class Verbatim(str):
+    """Text that is no template, whatever it holds."""
+
+    __slots__ = ()
 
 
 class BrokenTemplate(InfersweepError):
@@ -32,7 +50,7 @@ def is_expression(text: str) -> bool:
 
 
 def _is_template(value: object) -> bool:
-    return isinstance(value, str) and ("{{" in value or "{%" in value)
+    return isinstance(value, str) and not isinstance(value, Verbatim) and ("{{" in value or "{%" in value)
 
 
 @cache
@@ -53,13 +71,16 @@ def render(value: Any, variables: Mapping[str, Any]) -> Any:
     try:
         rendered = _compiled(value)(variables)
         return str(rendered) if isinstance(rendered, Undefined) else rendered  # str() raises, naming the variable
-    except (TemplateError, ArithmeticError, TypeError, ValueError, RecursionError) as error:
+    except _FAILURES as error:
         raise BrokenTemplate(f"cannot render {value!r}: {error}", value) from None
 
 
-def literal(text: str) -> str:
-    """Make a template that gives exactly this text."""
-    return re.sub(r"\{(?=[{%#])", "{{ '{' }}", text) if _is_template(text) else text
+def render_shell(command: str, variables: Mapping[str, Any]) -> str:
+    """Render a shell command. Each value becomes one word, so that a config's text never becomes a command."""
+    try:
+        return _SHELL.from_string(command).render(variables)
+    except _FAILURES as error:
+        raise BrokenTemplate(f"cannot render {command!r}: {error}", command) from None
 
 
 def templates_in(value: Any, location: Location = ()) -> Iterator[tuple[Location, str]]:

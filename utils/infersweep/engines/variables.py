@@ -16,6 +16,14 @@ def parallelism_variables(sizes: Parallelism) -> dict[str, Any]:
     return {**vars(sizes), "gpus": sizes.gpus}
 
 
+def _port_of(sidecar: object) -> str:
+    return blank(f"{str(sidecar).upper()}_0_PORT")
+
+
+def _address_of(sidecar: object) -> str:
+    return blank(f"{str(sidecar).upper()}_0_ADDRESS")
+
+
 def point_variables(point: Point) -> dict[str, Any]:
     """Return a point's template variables. On several nodes the sizes are the prefill role's."""
     deployment, workload = point.deployment, point.workload
@@ -49,6 +57,8 @@ def point_variables(point: Point) -> dict[str, Any]:
         "draft_tokens": 1,
         "draft_model": None,
         "acceptance_length": None,
+        "port_of": _port_of,
+        "address_of": _address_of,
         **{name: blank(name.upper()) for name in BLANK_VARIABLES},
     }
 

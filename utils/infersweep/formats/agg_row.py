@@ -93,7 +93,7 @@ def measured_row(point: Point, measurement: Measurement, power: Power | None) ->
 
 def result_row(result: Result) -> Json:
     """The row of one repeat that measured something, valid or not."""
-    row = measured_row(result.planned.point, result.measurement, result.power)
+    row = measured_row(result.point, result.measurement, result.power)
     planned: Extension = {"method_version": result.method_version}
     if result.launch and not is_replay(result.planned.point):  # a site's script chooses its own load
         planned["load"] = result.planned.load.shape

@@ -52,7 +52,7 @@ class Thresholds:
 
     @classmethod
     def of(cls, repository: Repository) -> "Thresholds":
-        return cls.read(repository.eval_file("thresholds.yaml", "thresholds.yml", "thresholds.json"))
+        return cls.read(repository.threshold_files[0])
 
     @property
     def tasks(self) -> set[str]:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from infersweep.core.errors import InputError
@@ -144,6 +145,20 @@ def external_measurement(planned: PlannedPoint, path: Path, raw: Json) -> Measur
     raw = judged(raw, shortest_reply, load.max_failed_share, also=list(filter(None, mismatches)))
     raw[KEY].setdefault("load", _load_made(load, workload.osl, raw))
     return fixed_length_measurement(raw, what.topology)
+
+
+def stand_ins(planned: Collection[int], paths: Iterable[Path]) -> dict[int, int]:
+    """For each planned concurrency without a result, find the nearest that ran unasked. Each serves once."""
+    ran = set()
+    for path in paths:
+        with suppress(InputError):
+            ran.add(count_in(raw.get("max_concurrency")) if isinstance(raw := read_json(path), dict) else None)
+    pairs = [(asked, other) for asked in planned if asked not in ran for other in ran if other and other not in planned]
+    found: dict[int, int] = {}
+    for asked, other in sorted(pairs, key=lambda pair: (max(pair) / min(pair), pair)):
+        if asked not in found and other not in found.values():
+            found[asked] = other
+    return found
 
 
 def result_at(conc: int, paths: Iterable[Path], replay: bool = False) -> tuple[Path, Json] | Reason:

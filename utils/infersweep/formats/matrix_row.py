@@ -75,8 +75,14 @@ def workload_row_fields(workload: Workload) -> RowFields:
 
 
 def _role(worker: RowFields) -> Role:
-    settings = tuple(worker.get("additional-settings", ()))
-    return Role(parallelism_of(worker), worker["num-worker"], worker.get("hardware"), settings)
+    role = Role(
+        parallelism_of(worker),
+        worker["num-worker"],
+        worker.get("hardware"),
+        tuple(worker.get("additional-settings", ())),
+    )
+    gpus = role.as_launched.gpus
+    return role if gpus == role.gpus else replace(role, counted_gpus=gpus)
 
 
 def _deployment(row: RowFields) -> Deployment:

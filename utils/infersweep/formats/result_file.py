@@ -30,6 +30,7 @@ class _Measured:
     reasons: tuple[Reason, ...]
     power: dict[str, Any] = field(default_factory=dict)  # the row's power fields
     metrics: dict[str, float | None] = field(default_factory=dict)  # ours, which the raw result need not have
+    conc: int | None = None
 
 
 def measurement_in(raw: Json, point: Point) -> Measurement:
@@ -47,6 +48,8 @@ def result_json(result: Result) -> Json:
     del plain["measurement"]
     plain["raw"], plain["reasons"] = measurement.raw, stored.to_plain(measurement.reasons)
     plain["power"], plain["metrics"] = power_fields(result.power), own_metrics_of(measurement.metrics)
+    if measurement.conc:
+        plain["conc"] = measurement.conc
     return stored.header(_FORMAT) | plain
 
 
@@ -55,7 +58,8 @@ def _measurement(measured: _Measured, point: Point) -> Measurement:
         return Measurement(measured.reasons)
     read = measurement_in(measured.raw, point)
     own = {name: value for name, value in measured.metrics.items() if value is not None}
-    return replace(read, reasons=measured.reasons, metrics={**read.metrics, **own})
+    seen = replace(read, reasons=measured.reasons, metrics={**read.metrics, **own})
+    return seen.at_conc(measured.conc, point.conc) if measured.conc else seen
 
 
 def _power(fields: Json) -> Power | None:

@@ -55,6 +55,10 @@ def _identity(point: Point) -> dict[str, object]:
     }
 
 
+def _scenario_folder(point: Point) -> str:
+    return "agentic/" if isinstance(point.workload, Agentic) else "fixed_seq_len/"
+
+
 def _workload(job: Job) -> dict[str, object]:
     workload, load = job.first.workload, job.points[0].load
     replay = workload if isinstance(workload, Agentic) else None
@@ -66,7 +70,7 @@ def _workload(job: Job) -> dict[str, object]:
         "RANDOM_RANGE_RATIO": load.range_ratio,
         "DURATION": (replay or Agentic).duration_s,
         "SCENARIO_TYPE": workload.scenario,
-        "SCENARIO_SUBDIR": "agentic/" if replay else "fixed_seq_len/",
+        "SCENARIO_SUBDIR": _scenario_folder(job.first),
         "IS_AGENTIC": 1 if replay else 0,
         "AIPERF_EXPERIMENTAL_FAST": 1 if replay and replay.fast else 0,
         "RUN_EVAL": flag(job.is_eval),
@@ -126,6 +130,21 @@ def _multi_node(job: Job, topology: MultiNode) -> dict[str, object]:
         **_role("PREFILL_", topology.prefill),
         **_role("DECODE_", topology.decode),
         **free_form_settings(job),
+    }
+
+
+def path_variables(point: Point) -> dict[str, str]:
+    """Return the variables from which a script may build a path, and that a ladder's points share."""
+    what = point.deployment
+    paths = {name: value for name, value in what.topology.settings.items() if re.search(r"\.[a-z]\w*(:|$)", value)}
+    # Those under recipes/ are in srt-slurm's checkout, wherever the script makes that.
+    return {name: value for name, value in paths.items() if not value.startswith("recipes/")} | {
+        "EXP_NAME": f"{point.exp_name.partition('_')[0]}_*",
+        "MODEL_PREFIX": what.model_prefix,
+        "PRECISION": what.precision,
+        "FRAMEWORK": what.framework,
+        "SPEC_DECODING": what.spec_decoding,
+        "SCENARIO_SUBDIR": _scenario_folder(point),
     }
 
 

@@ -1,24 +1,32 @@
 """The files of NVIDIA's srt-slurm: reading a recipe and holding it to its row, and writing what is submitted."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from infersweep.core.errors import Fault, InfersweepError, InputError, refuse, suggestion
-from infersweep.core.files import expand_path, read_text
+from infersweep.core.files import expand_path, parse_json, read_text
+from infersweep.core.job import Job
 from infersweep.core.point import Deployment, MultiNode, Parallelism, Point, Role
+from infersweep.core.point_key import precision_name
 from infersweep.core.repository import Repository
 from infersweep.core.schema import secret_faults
 from infersweep.core.workloads import FixedLength
 from infersweep.core.yamlfile import Document, read_yaml
-from infersweep.engines.layers import merged, without_nulls
+from infersweep.engines.layers import as_text, merged, without_nulls
 from infersweep.engines.reading import builtin_engine
+from infersweep.engines.servers import forced_acceptance, require_supported_settings
+from infersweep.engines.templates import render
 
 _ENGINE_OF_FRAMEWORK = {"sglang": "sglang", "vllm": "vllm", "trt": "trtllm"}
+_FRAMEWORK_OF_ENGINE = {engine: framework for framework, engine in _ENGINE_OF_FRAMEWORK.items()}
+_ROLES = ("prefill", "decode", "agg")
 _SPELLINGS = {
     "tp": ("tensor-parallel-size", "tp-size", "tp"),
     "pp": ("pipeline-parallel-size", "pp-size"),
@@ -27,7 +35,7 @@ _SPELLINGS = {
     "dpa": ("enable-dp-attention", "enable-attention-dp", "attn-dp-size"),
 }
 _TRANSFER = "disaggregation-transfer-backend"
-_SPECULATION = ("speculative-algorithm", "speculative-config")
+_SPECULATION = ("speculative-algorithm", "speculative-algo", "speculative-config")
 _VLLM_OFFLOAD_CONNECTORS = {
     "native": "offloadingconnector",
     "vllm-simple": "simplecpuoffload",
@@ -48,6 +56,17 @@ class SrtSlurmSettings:
     checkout: str
     model_paths: dict[str, str] = field(default_factory=dict)
     containers: dict[str, str] = field(default_factory=dict)
+
+    def for_job(self, job: Job) -> "SrtSlurmSettings":
+        """Take the job's own pin, and the checkout of that."""
+        pin = job.srt_slurm_pin or self.pin
+        if pin != self.pin and "{pin}" not in self.checkout:
+            advice = "end the fleet's srt-slurm.checkout in /{pin}, and keep a checkout for each commit there"
+            raise InfersweepError(f"a recipe pins srt-slurm {pin[:12]} for {job.first.config_key}; {advice}")
+        return self.at(pin)
+
+    def at(self, pin: str) -> "SrtSlurmSettings":
+        return replace(self, pin=pin, checkout=self.checkout.replace("{pin}", pin))
 
 
 @dataclass(frozen=True)
@@ -151,6 +170,27 @@ class SrtRecipe:
                 data = merged(data, over)
         return SrtRecipe(self.document, data)
 
+    def with_acceptance(self, length: float) -> "SrtRecipe":
+        """Force a mean acceptance length on each worker, by the flag or the variables of our own engine's file."""
+        setting = builtin_engine(_FRAMEWORK_OF_ENGINE[self.engine]).settings["acceptance-length"]
+        flags, env = (render(part, {"acceptance_length": length}) for part in (setting.flags, setting.env))
+        data, variables = self.data, {name: as_text(value) for name, value in env.items()}
+        for role in (role for role in _ROLES if self.role(role).get("workers")):
+            args = {}
+            for key, value in _section(self.role(role), "args").items():
+                if more := flags.get(f"--{str(key).replace('_', '-')}"):
+                    given = value if isinstance(value, dict) else parse_json(str(value), self.document.path)
+                    args[key] = as_text(given | more)
+            long = "aggregated" if role == "agg" else role
+            older = {"backend": {f"{self.engine}_config": {long: args}, f"{long}_environment": variables}}
+            data = merged(data, {"roles": {role: {"args": args, "env": variables}}} if "roles" in data else older)
+        return SrtRecipe(self.document, data)
+
+    @property
+    def concs(self) -> list[int]:
+        """Those that its own benchmark runs."""
+        return list(map(int, re.findall(r"\d+", str(self.section("benchmark").get("concurrencies", "")))))
+
     def served_model(self, model_paths: Mapping[str, str]) -> str:
         """Return the name for requests. Unless the recipe gives one, srt-slurm takes that of the model's folder."""
         named = [self.args(role).get("served-model-name") for role in ("prefill", "agg", "decode")]
@@ -182,12 +222,15 @@ def _sizes(recipe: SrtRecipe, role: str) -> dict[str, Any]:
 
 
 def _role_pairs(recipe: SrtRecipe, name: str, role: Role) -> Iterator[tuple[str, Any, Any]]:
+    role = role.as_launched
     found, sizes = recipe.role(name), role.parallelism
     yield f"{name} workers", found.get("workers", 0), role.workers
     if not role.workers or not found.get("workers"):
         return
     if "gpus" in found:
         yield f"GPUs of a {name} worker", found["gpus"], sizes.gpus
+    if recipe.engine == "sglang" and recipe.args(name).get("attn-cp-size") == sizes.pcp:  # it splits TP's own GPUs
+        sizes = replace(sizes, tp=sizes.tp * sizes.pcp)
     wanted = {"tp": sizes.tp, "pp": sizes.pp, "ep": sizes.ep, "dp-attn": sizes.dp_attention}
     yield from ((f"{name} {size}", value, wanted[size]) for size, value in _sizes(recipe, name).items())
 
@@ -206,7 +249,8 @@ def _transfer(recipe: SrtRecipe, claimed: str) -> str:
         return claimed if claimed.lower() in _connectors(recipe, "prefill") else "another"
     if recipe.engine == "trtllm":  # what DEFAULT means depends on the release
         backend = str(_section(args, "cache-transceiver-config").get("backend", "default")).lower()
-        return claimed if backend == "default" else backend
+        # InferenceX writes nixl for TensorRT-LLM's transceiver, whether it calls UCX through NIXL or directly.
+        return claimed if backend == "default" or (backend, claimed) == ("ucx", "nixl") else backend
     return str(args.get(_TRANSFER))
 
 
@@ -249,8 +293,11 @@ def _pairs(
 ) -> Iterator[tuple[str, Any, Any]]:
     """Yield each thing that labels a result: its name, the recipe's value, and the row's."""
     deployment, container = point.deployment, recipe.container
-    yield "the image", srt.containers.get(container, container).replace("#", "/"), deployment.image.replace("#", "/")
-    yield "the precision", recipe.section("model").get("precision", deployment.precision), deployment.precision
+    # A bare alias stands for each row's own image, unless the fleet says otherwise.
+    image = srt.containers.get(container, container if re.search("[:/#@]", container) else deployment.image)
+    yield "the image", image.replace("#", "/"), deployment.image.replace("#", "/")
+    precision = str(recipe.section("model").get("precision", deployment.precision))
+    yield "the precision", precision_name(precision), precision_name(deployment.precision)
     for part in set(deployment.framework.split("-")) & set(_ENGINE_OF_FRAMEWORK):
         yield "the engine", recipe.engine, _ENGINE_OF_FRAMEWORK[part]
     no_workers = Role(Parallelism(), 0)
@@ -270,16 +317,11 @@ def _pairs(
         yield "osl", recipe.section("benchmark").get("osl"), point.workload.osl
 
 
-def _recipe_path(config_file: str, repository: Repository, srt: SrtSlurmSettings) -> Path:
+def _recipe_path(config_file: str, repository: Repository, srt: SrtSlurmSettings) -> Path | None:
     checkout = expand_path(srt.checkout)
     theirs = checkout / config_file.partition(":")[0]
-    if ours := repository.srt_slurm_recipe(config_file):
-        return ours
-    if theirs.is_file() and theirs.resolve().is_relative_to(checkout.resolve()):
-        return theirs
-    raise InfersweepError(
-        f"CONFIG_FILE {config_file} is neither under benchmarks/multi_node/srt-slurm-recipes/ nor in {checkout}"
-    )
+    upstream = theirs if theirs.is_file() and theirs.resolve().is_relative_to(checkout.resolve()) else None
+    return repository.srt_slurm_recipe(config_file) or upstream
 
 
 def recipe_for(point: Point, repository: Repository, srt: SrtSlurmSettings) -> SrtRecipe:
@@ -287,7 +329,11 @@ def recipe_for(point: Point, repository: Repository, srt: SrtSlurmSettings) -> S
     topology, config_file = point.deployment.topology, point.config_file
     assert isinstance(topology, MultiNode)
     assert config_file
-    document = read_yaml(_recipe_path(config_file, repository, srt))
+    require_supported_settings(topology)
+    if not (path := _recipe_path(config_file, repository, srt)):
+        places = f"under benchmarks/multi_node/srt-slurm-recipes/ nor in {expand_path(srt.checkout)}"
+        raise InfersweepError(f"CONFIG_FILE {config_file} is neither {places}")
+    document = read_yaml(path)
     refuse(secret_faults(document))
     recipe = SrtRecipe(document, _variant(document, config_file.partition(":")[2]))
     if topology.kv_p2p_transfer:
@@ -300,17 +346,22 @@ def recipe_for(point: Point, repository: Repository, srt: SrtSlurmSettings) -> S
         if ours != rows
     )
     refuse(_version_faults(recipe, point.deployment.image))
-    return recipe
+    length = None if point.is_eval else forced_acceptance(topology)  # it accepts wrong tokens, which would ruin a score
+    if length and (point.deployment.spec_decoding == "none" or recipe.engine not in _FRAMEWORK_OF_ENGINE):
+        raise InputError(Fault(path, None, f"has no drafter whose acceptance {point.config_key} could force"))
+    return recipe.with_acceptance(length) if length else recipe
 
 
-def recipe_faults(points: Iterable[Point], repository: Repository, srt: SrtSlurmSettings) -> Iterator[Fault]:
-    """Yield where a recipe that the repository keeps disagrees with a row that names it."""
-    for point in {(point.deployment, point.workload): point for point in points}.values():
-        if point.config_file and repository.srt_slurm_recipe(point.config_file):
-            try:
-                recipe_for(point, repository, srt)
-            except InputError as error:
-                yield from error.faults
+def recipe_faults(jobs: Iterable[Job], repository: Repository, srt: SrtSlurmSettings) -> Iterator[Fault]:
+    """Yield where a recipe that can be read here disagrees with a row that names it."""
+    for job in {(job.deployment, job.first.workload, job.srt_slurm_pin): job for job in jobs}.values():
+        try:
+            if job.first.config_file and _recipe_path(job.first.config_file, repository, own := srt.for_job(job)):
+                recipe_for(job.first, repository, own)
+        except InputError as error:
+            yield from error.faults
+        except InfersweepError as error:
+            yield Fault(job.first.config_key, None, str(error))
 
 
 def _provider(srt: SrtSlurmSettings) -> str | None:
@@ -346,3 +397,52 @@ def recipe_text(
     if env:
         data["environment"] = env | recipe.section("environment")
     return yaml.safe_dump(data | _benchmark(recipe, srt, concs), sort_keys=False)
+
+
+def _kept_recipe(point: Point, repository: Repository) -> SrtRecipe | None:
+    """Read the recipe that a script would hand to srt-slurm. Another reader may take what we refuse."""
+    if point.config_file and (path := repository.srt_slurm_recipe(point.config_file)):
+        with suppress(InputError):
+            document = read_yaml(path, defer_faults=True)
+            return SrtRecipe(document, _variant(document, point.config_file.partition(":")[2]))
+    return None
+
+
+def _gpus_of(recipe: SrtRecipe, name: str) -> int | None:
+    """Count a role's GPUs as srt-slurm does; None where only the cluster's own settings tell."""
+    role, per_node = recipe.role(name), recipe.section("resources").get("gpus_per_node")
+    factors: tuple[Any, ...] = (
+        (role.get("workers", 0), role["gpus"]) if "gpus" in role else (role.get("nodes"), per_node)
+    )
+    if not role.get("workers"):
+        return 0
+    return math.prod(factors) if all(isinstance(each, int) and each for each in factors) else None
+
+
+def script_faults(job: Job, repository: Repository) -> Iterator[Fault]:
+    """Yield what would void the results that a site's script gets from a recipe, once the GPUs have run."""
+    if not (recipe := _kept_recipe(point := job.first, repository)):
+        return
+    topology, benchmark = point.deployment.topology, recipe.section("benchmark")
+    prefill, decode, whole = (_gpus_of(recipe, name) for name in _ROLES)
+    pairs = [
+        ("the prefill GPUs", prefill or whole or None, topology.prefill_gpus),
+        ("the decode GPUs", decode, topology.decode_gpus),
+    ]
+    if isinstance(point.workload, FixedLength):
+        pairs += [(name, benchmark.get(name), getattr(point.workload, name)) for name in ("isl", "osl")]
+    for name, ours, rows in pairs:
+        if ours not in (None, rows):
+            message = f"gives {name} as {ours}, and {point.config_key} as {rows}, which voids its results"
+            yield Fault(recipe.document.path, None, message)
+
+
+def script_surprises(job: Job, repository: Repository) -> Iterator[Fault]:
+    """A script leaves a recipe's concurrencies as they are, whatever the row's."""
+    recipe, planned = _kept_recipe(job.first, repository), [each.point.conc for each in job.points]
+    if recipe and isinstance(job.first.workload, FixedLength) and recipe.concs and set(recipe.concs) != set(planned):
+        theirs, ours = (", ".join(map(str, concs)) for concs in (recipe.concs, planned))
+        advice = "each of the row's is published as the nearest that ran, and the others are not published"
+        yield Fault(
+            recipe.document.path, None, f"runs conc {theirs}, and {job.first.config_key} lists {ours}; {advice}"
+        )

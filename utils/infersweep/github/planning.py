@@ -32,7 +32,6 @@ from infersweep.github.reuse import reuse_on_merge
 from infersweep.github.sweeps import Sweep, cancel_runs, rows_of, runs_of
 from infersweep.plan.changelog import CHANGELOG_FILE
 from infersweep.plan.delta import Delta, Revision
-from infersweep.plan.fingerprint import InputFiles
 from infersweep.plan.gate import unswept_changes
 from infersweep.plan.jobs import choose_canary, plan_jobs
 from infersweep.plan.labels import Event, Mode, SweepDecision, decide
@@ -66,12 +65,11 @@ def plan_of_delta(
     return Plan(plan_jobs(points, repository, canary=canary, repeats=mode.repeats), mode.repeats)
 
 
-def _require_our_launches(plan: Plan, repository: Repository) -> None:
+def _require_our_launches(plan: Plan) -> None:
     """Server flags that reach no server would leave a row that claims to have had them."""
-    files = InputFiles(repository, None)
     for job in plan.jobs:
-        if not job.launch or files.may_run_on_script(job.first.runner):
-            why = job.reason or "a site's script may take it, which knows no server flags"
+        if job.scripts or not job.launch:
+            why = job.reason or f"the site's script {job.scripts[0]} may take it"
             raise InfersweepError(f"{job.first} cannot be given these server flags: {why}")
 
 
@@ -82,7 +80,7 @@ def plan_of_inputs(inputs: DispatchInputs, parse: SelectionParser, repository: R
     points, repeats = points_of(rows, duration_s=inputs.duration_s, agentx_fast=inputs.agentx_fast), inputs.mode.repeats
     plan = Plan(plan_jobs(points, repository, extra_recipes=inputs.recipes, repeats=repeats), repeats)
     if inputs.server_flags:
-        _require_our_launches(plan, repository)
+        _require_our_launches(plan)
     return plan, one_off
 
 

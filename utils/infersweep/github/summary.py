@@ -73,7 +73,7 @@ def plan_blocks(jobs: Sequence[Job], mode: Mode, cost: Cost) -> list[Block]:
 
 def of_plan(plan: Plan, manifest: Manifest, cost: Cost) -> str:
     jobs = manifest.pending(plan)
-    scripted = [f"{job.first}: {job.reason}" for job in jobs if job.reason]
+    scripted = [f"{job.first}: {job.reason}" for job in jobs if job.reason and not job.scripts]
     one_off = [f"A one-off, whose rows are never a baseline: {manifest.one_off}"] if manifest.one_off else []
     progress = Line([Link("Follow the jobs' progress", actions.run_url())])
     return (

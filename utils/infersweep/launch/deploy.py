@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Protocol
 
 from infersweep.core.children import Child, wait_until
+from infersweep.core.errors import InfersweepError
 from infersweep.core.files import write_atomic
 from infersweep.core.http import HttpResponse, fetch
 from infersweep.core.launch import Launch
@@ -270,9 +271,9 @@ class Servers(Running):
             for name, text in process.server.files.items():
                 write_atomic(process.folder / name, text)
             if not (process.mpi and process.placement.rank):  # MPI starts the other nodes' processes
-                child = self._nodes.start(
-                    _with_key(process, self.api_key), self._context.folder / f"{process.name}.log"
-                )
+                keyed = _with_key(process, self.api_key)
+                whole = replace(keyed, server=replace(keyed.server, argv=keyed.server.whole_argv))
+                child = self._nodes.start(whole, self._context.folder / f"{process.name}.log")
                 self._children[process.name] = self._stack.enter_context(child)
 
     def _wait(self, not_ready: Callable[[], str | None], awaited: PlacedServer) -> Reason | None:
@@ -293,7 +294,8 @@ class Servers(Running):
 
     def _deaf_service(self) -> str | None:
         for service in self._services:
-            if not self._nodes.listens(service):
+            # A sidecar that was told no port has none to wait for.
+            if "PORT" in service.placement.server.blanks and not self._nodes.listens(service):
                 return f"{service.name} does not listen on {service.address}:{service.port}"
         return None
 
@@ -331,6 +333,10 @@ def deploy(
 ) -> Iterator[Running]:
     """Start a launch's servers on these nodes. Leaving the block stops them."""
     processes = place(placements, nodes.nodes, context.folder / "launch", internal_roles(launch))
+    if any(process.mpi and process.server.setup for process in processes):
+        raise InfersweepError(
+            "a recipe's setup would run once for each GPU of a worker that spans nodes; put it in the image"
+        )
     with ExitStack() as stack:
         servers = Servers(launch, processes, nodes, context, stack)
         if len(placements) > 1:

@@ -14,7 +14,6 @@ from infersweep.core.files import cache_dir, expand_path
 from infersweep.core.job import Job
 from infersweep.core.launch import BLANK, Server
 from infersweep.core.named_files import local_weights
-from infersweep.core.point import Point
 from infersweep.core.repository import Repository
 from infersweep.core.secrets import holds_secret, without_secrets
 from infersweep.core.yamlfile import Document
@@ -61,7 +60,7 @@ class Fleet:
     """The keys that every fleet file may have.
 
     Each `kind` of the fleet schema names a module of `launch/`, whose FLEET is a subclass of this. It adds a field for
-    each section of its own, and overrides what it needs of the members down to `point_faults`.
+    each section of its own, and overrides what it needs of the members down to `job_faults`.
     """
 
     name: str
@@ -94,8 +93,8 @@ class Fleet:
         """Find what the schema cannot say well of a file of this kind."""
         return ()
 
-    def point_faults(self, points: Iterable[Point], repository: Repository) -> Iterable[Fault]:
-        """Tell `check` what keeps these points of the repository from running on this fleet."""
+    def job_faults(self, jobs: Iterable[Job], repository: Repository) -> Iterable[Fault]:
+        """Tell `check` what keeps these jobs of the repository from running on this fleet."""
         return ()
 
     @property

@@ -1,6 +1,6 @@
 """The kinds of fleet: reading a fleet's file, and choosing a job's fleet and launcher."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from functools import cache
 from importlib import import_module
@@ -10,7 +10,7 @@ from infersweep.core.errors import Fault, InfersweepError, InputError, UsageErro
 from infersweep.core.files import read_text
 from infersweep.core.job import Job
 from infersweep.core.limits import YAML_FILE_BYTES
-from infersweep.core.point import Point, fleet_of
+from infersweep.core.point import fleet_of
 from infersweep.core.repository import Repository
 from infersweep.core.schema import key_of, load_schema, read_checked, schema_faults, structure
 from infersweep.core.yamlfile import Document, parse_yaml
@@ -62,14 +62,13 @@ def _fleet_of_runner(repository: Repository, runner_name: str | None) -> str | N
     return name if (name := fleet_of(runner_name or "")) in repository.fleet_files else None
 
 
-def find_fleet(repository: Repository, fleet: str | None, runner_name: str | None) -> Fleet:
+def find_fleet(repository: Repository, fleet: str | None, runner_name: str | None, claimed: bool = True) -> Fleet:
     """Read the fleet that is named, else the one that the runner's name begins with, else `local`."""
-    files = repository.fleet_files
     name = fleet or _fleet_of_runner(repository, runner_name) or _THIS_HOST
-    if name in files:
-        return read_fleet(name, files[name].absolute())
+    if path := repository.fleet_file(name, claimed):
+        return read_fleet(name, path.absolute())
     if fleet and fleet != _THIS_HOST:
-        known = {*files, _THIS_HOST}
+        known = {*repository.fleet_files, _THIS_HOST}
         raise UsageError(f'no fleet "{fleet}" in {repository.root / "runners"}; {suggestion(fleet, known)}')
     return fleet_class("process")(_THIS_HOST)
 
@@ -91,13 +90,13 @@ def require_chosen_fleet(job: Job, repository: Repository, runner_name: str | No
 def launcher_for(
     job: Job, repository: Repository, fleet: str | None, runner_name: str | None
 ) -> Launcher | ExternalLauncher:
-    return find_fleet(repository, fleet, runner_name).launcher(job, repository)
+    return find_fleet(repository, fleet, runner_name, job.claimed).launcher(job, repository)
 
 
-def point_faults(repository: Repository, points: Sequence[Point]) -> list[Fault]:
-    """Ask each fleet what keeps these points from running on it."""
-    fleets = (read_fleet(*each) for each in repository.fleet_files.items())
-    return list(dict.fromkeys(fault for fleet in fleets for fault in fleet.point_faults(points, repository)))
+def job_faults(repository: Repository, jobs: Mapping[Path, Sequence[Job]]) -> list[Fault]:
+    """Ask the fleet of each file what keeps the jobs that it may take from running on it."""
+    fleets = ((read_fleet(path.stem.removeprefix("launch_"), path), own) for path, own in jobs.items())
+    return list(dict.fromkeys(fault for fleet, own in fleets for fault in fleet.job_faults(own, repository)))
 
 
 def fleet_faults(repository: Repository) -> list[Fault]:

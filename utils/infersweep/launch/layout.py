@@ -8,16 +8,13 @@ server to which we send requests ourselves.
 """
 
 import itertools
-import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.launch import BLANK, Launch, Server
+from infersweep.core.launch import PEER_BLANK, Launch, Server
 from infersweep.launch.node import LOOPBACK
-
-_REFERENCE = re.compile(r"([A-Z]+)_(\d+)_([A-Z_]+)")
 
 
 @dataclass(frozen=True)
@@ -123,7 +120,7 @@ class _Blanks:
         return ",".join(f"{self.value(peer, 'ADDRESS')}:{self.value(peer, 'PORT')}" for peer in followers)
 
     def value(self, placement: Placement, name: str) -> str:
-        if (found := _REFERENCE.fullmatch(name)) and (other := self._seats.get((found[1], int(found[2]), 0))):
+        if (found := PEER_BLANK.fullmatch(name)) and (other := self._seats.get((found[1], int(found[2]), 0))):
             return self.value(other, found[3])
         if name == "PORT":
             return self._port(placement, name)
@@ -141,8 +138,7 @@ class _Blanks:
         server = placement.server
         if server.span and placement.ranks > 1:
             server = replace(server, argv=server.span.follower if placement.rank else server.span.leader)
-        names = BLANK.findall("\n".join([*server.argv, *server.env.values(), *server.files.values()]))
-        filled = server.filled({name: self.value(placement, name) for name in names})
+        filled = server.filled({name: self.value(placement, name) for name in server.blanks})
         return PlacedServer(
             placement,
             filled,

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from infersweep.core import children
 from infersweep.core.children import Child
-from infersweep.core.errors import InfersweepError
+from infersweep.core.errors import Fault, InfersweepError
 from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
 from infersweep.core.leases import leased
@@ -174,6 +174,11 @@ class ScriptFleet(Fleet):
 
     def launcher(self, job: Job, repository: Repository) -> ExternalLauncher:
         return ExternalLauncher(self, repository)
+
+    def job_faults(self, jobs: Iterable[Job], repository: Repository) -> Iterable[Fault]:
+        from infersweep.formats.srt_slurm import script_faults
+
+        return (fault for job in jobs for fault in script_faults(job, repository))
 
 
 FLEET = ScriptFleet

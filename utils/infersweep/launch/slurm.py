@@ -22,7 +22,7 @@ from infersweep.core.job import Job
 from infersweep.core.launch import Launch
 from infersweep.core.leases import leased, unique_name
 from infersweep.core.messages import say, warn
-from infersweep.core.point import Point, hardware_of
+from infersweep.core.point import hardware_of
 from infersweep.core.repository import Repository
 from infersweep.core.result import Environment
 from infersweep.core.yamlfile import Document
@@ -94,7 +94,7 @@ class SlurmFleet(Fleet):
         if self.srt_slurm and job.first.config_file:
             from infersweep.launch.srt_slurm import srt_slurm_launcher
 
-            return srt_slurm_launcher(self, job, repository)
+            return srt_slurm_launcher(replace(self, srt_slurm=self.srt_slurm.for_job(job)), job, repository)
         return SlurmLauncher(self)
 
     def own_prerequisites(self) -> tuple[Prerequisite, ...]:
@@ -106,7 +106,7 @@ class SlurmFleet(Fleet):
             from infersweep.launch.srt_slurm import pinned_srtctl
 
             try:
-                pinned_srtctl(self)
+                pinned_srtctl(replace(self, srt_slurm=self.srt_slurm.at(self.srt_slurm.pin)))
             except InfersweepError as error:
                 return [f"srt-slurm ({error})"]
         return []
@@ -120,9 +120,9 @@ class SlurmFleet(Fleet):
             if "srt-slurm" in document.data:
                 yield document.fault(["srt-slurm"], 'srt-slurm runs containers; add an "enroot" section')
 
-    def point_faults(self, points: Iterable[Point], repository: Repository) -> Iterable[Fault]:
+    def job_faults(self, jobs: Iterable[Job], repository: Repository) -> Iterable[Fault]:
         """Hold srt-slurm's recipes to the rows of the hardware after which this fleet is named."""
-        own = (point for point in points if hardware_of(point.runner) == hardware_of(self.name))
+        own = (job for job in jobs if hardware_of(job.first.runner) == hardware_of(self.name))
         return recipe_faults(own, repository, self.srt_slurm) if self.srt_slurm else ()
 
 

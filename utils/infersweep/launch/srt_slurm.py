@@ -14,13 +14,11 @@ from infersweep.core.job import Job
 from infersweep.core.launch import Launch
 from infersweep.core.leases import leased, unique_name
 from infersweep.core.messages import plain, say, warn
-from infersweep.core.point import MultiNode
 from infersweep.core.repository import Repository
 from infersweep.core.result import Environment, Reason
 from infersweep.core.secrets import redact
 from infersweep.core.workloads import FixedLength
 from infersweep.engines.failures import failure_reason
-from infersweep.engines.servers import require_supported_settings
 from infersweep.formats.script_env import free_form_settings
 from infersweep.formats.srt_slurm import ClusterFile, SrtRecipe, SrtSlurmSettings, recipe_for, recipe_text
 from infersweep.launch.artifacts import copy_tree, pack_logs
@@ -182,8 +180,6 @@ def _apply(job: Job, fleet: SlurmFleet, recipe: SrtRecipe, program: Path, name: 
 @contextmanager
 def submit(job: Job, fleet: SlurmFleet, repository: Repository, context: BootContext) -> Iterator[SrtJob]:
     """Submit a job. Leaving the block cancels it, and brings its logs to LOGS/ in the boot's folder."""
-    assert isinstance(job.deployment.topology, MultiNode)
-    require_supported_settings(job.deployment.topology)
     recipe, program = recipe_for(job.first, repository, _srt(fleet)), pinned_srtctl(fleet)
     require_slurm("squeue", "scancel")
     submitted = None

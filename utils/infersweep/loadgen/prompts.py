@@ -36,7 +36,7 @@ class RandomSource:
         # We write the text of a completion, and the engine adds to it. On the chat route it adds only the template.
         self._sends_text = settings.route == "completions" and settings.prompt_format == "text"
         self._template_tokens = 0
-        if settings.chat_template:
+        if self._templated:
             self._template_tokens = self._added_tokens + self._tokenizer.count(self._framed("a")) - 1
         if self._template_tokens >= shape.input_len:
             raise UsageError(
@@ -77,12 +77,23 @@ class RandomSource:
                 raise
             raise InfersweepError(f"{error}; or name none, and use the prompt format ids") from None
 
+    @cached_property
+    def _templated(self) -> bool:
+        """On the chat route the server renders. Its template only tells us its length, so we can do without it."""
+        if self._settings.chat_template and self._settings.route == "chat":
+            tokenizer = self._tokenizer
+            try:
+                tokenizer.chat_template  # noqa: B018
+            except InfersweepError:
+                return False
+        return self._settings.chat_template
+
     @property
     def _added_tokens(self) -> int:
         return len(self._tokenizer.opening_ids) if self._sends_text else 0
 
     def _framed(self, text: str) -> str:
-        if not self._settings.chat_template:
+        if not self._templated:
             return text
         framed = self._tokenizer.chat_template(user_turn(text))
         return self._tokenizer.without_opening(framed) if self._sends_text else framed

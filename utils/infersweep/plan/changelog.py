@@ -109,36 +109,54 @@ def _option_faults(document: Document) -> list[Fault]:
 
 @dataclass(frozen=True)
 class Change:
-    """An allowed change: entries appended, or links corrected."""
+    """An allowed change: entries added, or links corrected."""
 
     base: Changelog
     head: Changelog
-    corrected: list[int]
+    kept: list[int]  # for each of the base's entries, its index in the head
 
-    @property
-    def appended(self) -> range:
-        return range(len(self.base.entries), len(self.head.entries))
+    @cached_property
+    def added(self) -> list[int]:
+        return sorted(set(range(len(self.head.entries))).difference(self.kept))
+
+    @cached_property
+    def corrected(self) -> dict[int, str]:
+        """The new link of each entry that has one, by its index in the base."""
+        links = (link_of(self.head.entries[index]) for index in self.kept)
+        return {index: link for index, link in enumerate(links) if link != link_of(self.base.entries[index])}
 
 
-def _rewritten_history(base: Changelog, head: Changelog) -> Fault | None:
+def _rewritten(base: Changelog, head: Changelog, lost: int, place: int) -> Fault:
+    """Explain why the base's entry `lost` is not in the head from `place` on."""
     old, new = list(map(substance, base.entries)), list(map(substance, head.entries))
-    index = next((index for index, entry in enumerate(old) if new[index : index + 1] != [entry]), None)
-    if index is None:
-        return None
-    was = f"the entry on line {base.start(index) + 1} of {base.document.path}"
+    was = f"the entry on line {base.start(lost) + 1} of {base.document.path}"
+    if old[lost] in new:
+        return head.document.fault([new.index(old[lost])], f"{was} was moved here; put it back in its order")
     removed = (
         f"{was} was removed; restore it, since history only grows. "
         "To undo a change, revert its other files and append an entry that says so"
     )
-    if index >= len(new):
+    if place >= len(new):
         return Fault(head.document.path, len(head.lines), removed)
-    if old[index] in new[index:]:
-        return head.document.fault([index], f"this entry was inserted before {was}; move it to the end of the file")
-    if new[index] in old[index:]:
-        return head.document.fault([index], removed)
-    both = isinstance(old[index], dict) and isinstance(new[index], dict)
-    edited = [name for name in new[index] if new[index][name] != old[index].get(name)] if both else []
-    return head.document.fault([index, *edited[:1]], f"{was} was edited; restore it, and append a new entry instead")
+    if new[place] in old[lost:]:
+        return head.document.fault([place], removed)
+    both = isinstance(old[lost], dict) and isinstance(new[place], dict)
+    edited = [name for name in new[place] if new[place][name] != old[lost].get(name)] if both else []
+    return head.document.fault([place, *edited[:1]], f"{was} was edited; restore it, and append a new entry instead")
+
+
+def _kept(base: Changelog, head: Changelog) -> list[int]:
+    """Find history in the head, in its order. A new entry may repeat an old one, so an equal link comes first."""
+    old, new = list(map(substance, base.entries)), list(map(substance, head.entries))
+    kept: list[int] = []
+    for index, entry in enumerate(old):
+        first = kept[-1] + 1 if kept else 0
+        room = range(first, max(len(new) - len(old) + index, first) + 1)  # the rest must fit behind it
+        if not (alike := [place for place in room if new[place : place + 1] == [entry]]):
+            raise InputError(_rewritten(base, head, index, first))
+        linked = (place for place in alike if link_of(head.entries[place]) == link_of(base.entries[index]))
+        kept.append(next(linked, alike[0]))
+    return kept
 
 
 def link_of(entry: Any) -> str:
@@ -147,18 +165,15 @@ def link_of(entry: Any) -> str:
 
 def change_between(base: Changelog, head: Changelog) -> Change:
     """Refuses any other change to history, and faults in the new entries."""
-    if fault := _rewritten_history(base, head):
-        raise InputError(fault)
-    pairs = enumerate(zip(base.entries, head.entries, strict=False))
-    corrected = [index for index, (old, new) in pairs if link_of(old) != link_of(new)]
-    first_new = head.start(len(base.entries))
-    faults = [fault for fault in head.faults if fault.line is None or fault.line > first_new]
-    for index in corrected:
-        if not is_canonical(link := link_of(head.entries[index])):
+    change = Change(base, head, _kept(base, head))
+    spans = [range(head.start(index) + 1, head.start(index + 1) + 1) for index in change.added]
+    faults = [fault for fault in head.faults if fault.line is None or any(fault.line in span for span in spans)]
+    for index, link in change.corrected.items():
+        if not is_canonical(link):
             message = f'an earlier pr-link became "{link}"; correct it to https://github.com/OWNER/REPO/pull/NUMBER'
-            faults.append(head.document.fault([index, "pr-link"], message))
+            faults.append(head.document.fault([change.kept[index], "pr-link"], message))
     refuse(faults)
-    return Change(base, head, corrected)
+    return change
 
 
 def at_revision(git: Git, revision: str, file: Path, name: str) -> Changelog:

@@ -25,7 +25,7 @@ from infersweep.plan.changelog import (
     read_changelog,
     substance,
 )
-from infersweep.plan.changelog_layout import appended_to, laid_out, layout_faults, new_entries, relinked
+from infersweep.plan.changelog_layout import appended_to, laid_out, link_faults, new_entries, relinked, untidiness
 
 
 def _scalar(value: object) -> str:
@@ -48,7 +48,7 @@ def entry_text(entry: ChangelogEntry) -> str:
 
 
 def _write(path: Path, content: bytes, base: Changelog, pull: PullRequest | None = None) -> None:
-    refuse(layout_faults(change_between(base, Changelog.parse(content, path)), pull))
+    refuse(link_faults(change_between(base, Changelog.parse(content, path)), pull))
     write_atomic(path, content)
 
 
@@ -64,7 +64,7 @@ def add_entry(path: Path, entry: ChangelogEntry) -> None:
 def repair_layout(root: Path, base_ref: str, changelog_file: Path = CHANGELOG_FILE) -> bool:
     """Make the work tree's change anew on the base's bytes. Returns whether the file changed."""
     change, _ = change_since(Git(root), base_ref, None, changelog_file)
-    if not layout_faults(change):
+    if not untidiness(change):
         return False
     _write(root / changelog_file, laid_out(change), change.base)
     return True
@@ -73,17 +73,16 @@ def repair_layout(root: Path, base_ref: str, changelog_file: Path = CHANGELOG_FI
 def canonicalize(root: Path, base_ref: str, pull: PullRequest, changelog_file: Path = CHANGELOG_FILE) -> bool:
     """Put the pull request's URL in place of the new entries' placeholders. Returns whether the file changed."""
     change, _ = change_since(Git(root), base_ref, None, changelog_file)
-    refuse(layout_faults(change, pull))
-    links = {index: pull.url for index in change.appended if is_placeholder(change.head.entries[index]["pr-link"])}
+    refuse(link_faults(change, pull))
+    links = {index: pull.url for index in change.added if is_placeholder(change.head.entries[index]["pr-link"])}
     if links:
-        entries = new_entries(change, links).values()
-        _write(root / changelog_file, appended_to(change.base.content, entries), change.base, pull)
+        _write(root / changelog_file, laid_out(change, links), change.base, pull)
     return bool(links)
 
 
 def _with_entries(main: Changelog, change: Change, pull: PullRequest) -> bytes:
     known = list(map(substance, main.entries))
-    own = [index for index in change.appended if substance(change.head.entries[index]) not in known]
+    own = [index for index in change.added if substance(change.head.entries[index]) not in known]
     if not own:
         raise InfersweepError("main already has every entry of this pull request; take main's file, or add an entry")
     texts = new_entries(change, dict.fromkeys(own, pull.url))
@@ -93,14 +92,14 @@ def _with_entries(main: Changelog, change: Change, pull: PullRequest) -> bytes:
 def _with_links(main: Changelog, change: Change) -> bytes:
     links = {}
     for index in change.corrected:
-        before, after = change.base.entries[index], change.head.entries[index]
+        before, after = change.base.entries[index], change.head.entries[change.kept[index]]
         there = main.entries[index] if index < len(main.entries) else None
         if substance(there) != substance(before) or link_of(there) not in (link_of(before), link_of(after)):
             message = "main has changed this entry in another way; take main's file and correct the link again"
-            raise InputError(change.head.document.fault([index, "pr-link"], message))
+            raise InputError(change.head.document.fault([change.kept[index], "pr-link"], message))
         if link_of(there) != link_of(after):
             links[index] = link_of(after)
-    if not links:
+    if not (links or change.added):
         raise InfersweepError("main already has every link that this pull request corrects; take main's file")
     return "".join(relinked(main, links)).encode()
 
@@ -113,8 +112,10 @@ def resolve_conflict(root: Path, pull: PullRequest, changelog_file: Path = CHANG
     stages = ((":1", "the merge base"), (":2", "the branch"), (":3", "main"))
     base, branch, main = (at_revision(git, stage, changelog_file, name) for stage, name in stages)
     change = change_between(base, branch)
-    refuse(layout_faults(change, pull))
-    if not change.appended and not change.corrected:
+    refuse(link_faults(change, pull))
+    if not change.added and not change.corrected:
         raise InfersweepError("this pull request adds no entry and corrects no link; take main's file")
-    content = _with_entries(main, change, pull) if change.appended else _with_links(main, change)
+    content = _with_links(main, change) if change.corrected else main.content
+    if change.added:
+        content = _with_entries(Changelog.parse(content, main.document.path), change, pull)
     _write(root / changelog_file, content, main, pull)

@@ -43,7 +43,7 @@ def no_match(pattern: str, masters: Masters) -> str:
 def requests_of(change: Change, masters: Masters) -> list[ChangelogRequest]:
     document = change.head.document
     requests, faults = [], []
-    for index in change.appended:
+    for index in change.added:
         keys: list[str] = []
         for position, pattern in enumerate(document.data[index]["config-keys"]):
             if not (found := matching_keys(pattern, masters.configs)):

@@ -116,7 +116,7 @@ class Revision:
 
     @cached_property
     def requests(self) -> list[ChangelogRequest]:
-        return requests_of(self.change, self.masters) if self.change.appended else []
+        return requests_of(self.change, self.masters) if self.change.added else []
 
     def delta(self, mode: Mode) -> Delta:
         entries = [ENTRY_DEFAULTS | request.entry for request in self.requests]

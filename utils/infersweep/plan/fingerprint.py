@@ -4,26 +4,35 @@ Stored results are found by it, so the hashed document is a stored format: `test
 
 import hashlib
 import os
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
+from collections.abc import Iterator
+from dataclasses import MISSING, Field, dataclass, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from infersweep.core.job import METHOD_VERSION
+from infersweep.core.git import Git, Tracked
+from infersweep.core.job import METHOD_VERSION, PlannedPoint
 from infersweep.core.launch import Dialect, Launch, Server, Span
 from infersweep.core.load import LoadSettings
 from infersweep.core.named_files import Mention, files_under, holds_weights, inputs_among, mentions_of
-from infersweep.core.point import Component, Deployment, KvOffload, MultiNode, Parallelism, Point, Role, fleet_of
+from infersweep.core.point import (
+    Component,
+    Deployment,
+    KvOffload,
+    MultiNode,
+    Parallelism,
+    Point,
+    Role,
+    gpu_type_of,
+    hardware_of,
+)
 from infersweep.core.repository import Repository
-from infersweep.core.schema import read_checked
 from infersweep.core.stored import digest
 from infersweep.core.workloads import Agentic, FixedLength
-from infersweep.engines.catalog import Rendered
-
-_SOURCE_PATH = re.compile(r"[\w./-]+\.(?:sh|py|ya?ml|jinja|toml|slurm|patch)\b")
-_FOLLOWED_SUFFIXES = (".sh", ".slurm", ".yaml", ".yml")
+from infersweep.engines.catalog import Catalog, Rendered
+from infersweep.formats.script_env import path_variables
+from infersweep.plan.reach import Reach, Reached
+from infersweep.plan.routing import Route, Routes
 
 
 @dataclass(frozen=True)
@@ -35,55 +44,50 @@ class FileDigests:
 class InputFiles:
     """Finds the repository's files that can change a point's number without showing in its launch."""
 
-    def __init__(self, repository: Repository, fleet: str | None, runners_file: Path | None = None) -> None:
-        """`fleet` is the one that the user chose, which then takes every job."""
-        runners_file = runners_file or repository.runners_file
+    def __init__(self, repository: Repository, tracked: Tracked | None = None) -> None:
+        """`tracked` stands in for git, where the repository is a copy of a commit."""
         self._repository = repository
         self._root = repository.root.resolve()
-        self._chosen = fleet
-        self._fleet_files = repository.fleet_files
-        self._labels = read_checked(runners_file, "runners").data["labels"] if runners_file.exists() else {}
+        self._reach = Reach(repository, tracked or Git(repository.root).tracked())
         self._digest = cache(_digest_of)
-        self._named_in = cache(self._find_named_in)
+        self._reached = cache(self._find_reached)
         self._named_by = cache(self._find_named_by)
         self._locate = cache(self._in_repository)
         self._glob = cache(lambda pattern: [path for path in self._root.glob(pattern) if path.is_file()])
 
-    def may_run_on_script(self, runner: str) -> bool:
-        names = {self._chosen} if self._chosen else self._fleets_of(runner)
-        return any(path.suffix == ".sh" for path in self._files_of(names))
+    def of(self, point: Point, rendered: Rendered, route: Route) -> FileDigests:
+        files, submodules = set(self._workload_files(point, rendered.load)), set[str]()
+        recipe = self._repository.srt_slurm_recipe(point.config_file) if point.config_file else None
+        variables = tuple(path_variables(point).items()) if any(path.suffix == ".sh" for path in route.files) else ()
+        for start in (*route.files, *([recipe] if recipe else [])):
+            reached = self._reached(
+                start, variables if start.suffix == ".sh" else (), hardware_of(point.runner), bool(point.config_file)
+            )
+            files |= reached.files
+            submodules |= reached.submodules
+        files |= set(self._named_by(frozenset([*mentions_of(rendered.launch), Mention(rendered.load.tokenizer or "")])))
+        digests = {self._label(path): self._digest(path) for path in files}
+        # A script may keep the file that CONFIG_FILE names anywhere. Else it is in a checkout that the script makes.
+        held = not point.config_file or recipe or any(f"/{name}".endswith(f"/{point.config_file}") for name in digests)
+        return FileDigests(digests | {name: self._reach.submodules[name] for name in submodules}, bool(held))
 
-    def of(self, point: Point, load: LoadSettings, launch: Launch | None = None) -> FileDigests:
-        fleets = self._files_of(self._fleets_of(point.runner) | {self._chosen or ""})
-        files, complete = list(fleets), True
-        if any(path.suffix == ".sh" for path in fleets):
-            files += self._benchmark_scripts(point)
-        if point.config_file:
-            recipe = self._repository.srt_slurm_recipe(point.config_file)
-            files += [recipe] if recipe else []
-            complete = recipe is not None
-        found = self._with_all_they_name(path.resolve() for path in files) | set(self._workload_files(point, load))
-        found |= set(self._named_by(frozenset([*mentions_of(launch), Mention(load.tokenizer or "")])))
-        return FileDigests({self._label(path): self._digest(path) for path in sorted(found)}, complete)
-
-    def _fleets_of(self, runner: str) -> set[str]:
-        """Name the fleets that a runner label may be. One that runners.yaml does not list could be any."""
-        if runner in self._labels:
-            return {fleet_of(node) for node in self._labels[runner]}
-        is_node = any(runner in nodes for nodes in self._labels.values())
-        return {fleet_of(runner)} if is_node else set(self._fleet_files)
-
-    def _files_of(self, fleets: Iterable[str]) -> list[Path]:
-        return [self._fleet_files[name] for name in fleets if name in self._fleet_files]
-
-    def _benchmark_scripts(self, point: Point) -> list[Path]:
-        """List every script that a site's script could mean, since it builds their names from variables."""
-        stem = f"{point.exp_name.partition('_')[0]}_{point.deployment.precision}_"
-        return [path for path in self._glob("benchmarks/**/*.sh") if path.name.startswith(stem)]
+    def _find_reached(
+        self, start: Path, variables: tuple[tuple[str, str], ...], hardware: str, has_recipe: bool
+    ) -> Reached:
+        """Where a script hides how it finds a model's script, each that InferenceX's naming allows is taken for it."""
+        known = dict(variables)
+        reached = self._reach.from_files([start], known, hardware)
+        stem = f"{known.get('MODEL_PREFIX')}_{known.get('PRECISION')}_"
+        if not known or has_recipe or any(path.name.startswith(stem) for path in reached.files):
+            return reached
+        named = (path for path in self._glob("benchmarks/**/*.sh") if path.name.startswith(stem))
+        own = [path for path in named if gpu_type_of(path.stem) in (None, hardware) and "deprecated" not in path.parts]
+        return self._reach.from_files([start, *own], known, hardware) if own else reached
 
     def _workload_files(self, point: Point, load: LoadSettings) -> Iterator[Path]:
         if point.is_eval:
             yield from (path for path in self._glob("evals/**/*") if path.suffix not in (".md", ".pyc"))
+            yield from self._glob("utils/evals/thresholds.*")
         for value in (*load.agentic.values(), *load.evals.values()):
             if isinstance(value, str) and _is_file(self._root / value):
                 yield self._root / value
@@ -100,31 +104,6 @@ class InputFiles:
         """The files that flags and variables name. Weights are no part of a checkout, wherever they lie."""
         named = inputs_among(mentions, self._root, self._locate)
         return [file for path in named if not holds_weights(path) for file in files_under(path)]
-
-    def _with_all_they_name(self, files: Iterable[Path]) -> set[Path]:
-        found, waiting = set(), list(files)
-        while waiting:
-            if (path := waiting.pop()) not in found:
-                found.add(path)
-                waiting += self._named_in(path)
-        return found
-
-    def _find_named_in(self, path: Path) -> list[Path]:
-        """The files that a script mentions, under any prefix such as `$WORKSPACE/` or `$(dirname "$0")/`."""
-        if path.suffix not in _FOLLOWED_SUFFIXES:
-            return []
-        code = re.sub(r"(?m)^\s*#.*", "", path.read_text(errors="replace"))
-        named = set()
-        for mention in set(_SOURCE_PATH.findall(code)):
-            parts = [part for part in mention.split("/") if part]
-            tails = (Path(*parts[start:]) for start in range(len(parts)))
-            candidates = (base / tail for tail in tails for base in (path.parent, self._root))
-            if found := next(filter(_is_file, candidates), None):
-                named.add(found.resolve())
-        # A Python program is also the modules beside it, which it may import.
-        named |= {module for file in named if file.suffix == ".py" for module in file.parent.glob("*.py")}
-        planning_inputs = {file.resolve() for file in (*self._repository.master_files, self._repository.changelog_file)}
-        return [file for file in named - planning_inputs if file.is_relative_to(self._root)]
 
     def _label(self, path: Path) -> str:
         return path.relative_to(self._root).as_posix() if path.is_relative_to(self._root) else path.name
@@ -203,5 +182,26 @@ def fingerprint(point: Point, rendered: Rendered, digests: FileDigests) -> str:
             "launch": _document(rendered.launch) or {},
             "load": _document(rendered.load),
             "files": digests.digests,
+            **({"srt-slurm": rendered.srt_slurm_pin} if rendered.srt_slurm_pin else {}),
         }
     )
+
+
+class Fingerprinter:
+    """Takes the points of one version of a repository to what will run, and to their fingerprints."""
+
+    def __init__(self, catalog: Catalog, routes: Routes, files: InputFiles) -> None:
+        self._catalog, self._routes, self._files = catalog, routes, files
+
+    def plan(self, point: Point) -> tuple[PlannedPoint, Rendered, Route]:
+        rendered = self._catalog.render(point)
+        route = self._routes.of(point.runner, rendered.claimed)
+        if not route.launched:  # the engine's defaults and the recipes' flags reach no script
+            reason = f"the site's script {' or '.join(route.script_names)} takes it; for another fleet, pass --fleet"
+            rendered = replace(rendered, launch=None, reason=reason)
+        digests = self._files.of(point, rendered, route)
+        return (
+            PlannedPoint(point, rendered.load, fingerprint(point, rendered, digests), digests.complete),
+            rendered,
+            route,
+        )

@@ -6,18 +6,19 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError, refuse
-from infersweep.core.point import Point
+from infersweep.core.git import Tracked
 from infersweep.core.repository import Repository
 from infersweep.engines.catalog import Catalog
 from infersweep.formats.matrix_row import points_of
 from infersweep.plan.changelog import CHANGELOG_FILE, PullRequest
-from infersweep.plan.changelog_layout import layout_faults
+from infersweep.plan.changelog_layout import link_faults, untidiness
 from infersweep.plan.changelog_requests import selected_scenarios
 from infersweep.plan.configs import Config, Masters, masters_in
 from infersweep.plan.delta import Delta, Revision
-from infersweep.plan.fingerprint import InputFiles, fingerprint
+from infersweep.plan.fingerprint import Fingerprinter, InputFiles
 from infersweep.plan.labels import FULL_SWEEP, Mode
 from infersweep.plan.matrix import expand_configs
+from infersweep.plan.routing import Routes
 from infersweep.plan.selection import SCENARIO_TYPES, Evals, Selection
 
 
@@ -37,23 +38,18 @@ def check_changelog(
 ) -> GateReport:
     """Refuses whatever would stop the sweep or the merge. A `head_ref` of None is the work tree."""
     revision = Revision.of(root, base_ref, head_ref, changelog_file)
-    refuse(layout_faults(revision.change, pull))
+    refuse(link_faults(revision.change, pull))
     delta = revision.delta(mode)
-    warnings = list(unswept_changes(revision))
+    untidy = untidiness(revision.change)
+    warnings = [*([str(untidy)] if untidy else []), *unswept_changes(revision)]
     if revision.requests and not delta.expanded:
         warnings.append(str(revision.requests[0].fault("the new entries ask for no point; check their options")))
     return GateReport(delta, warnings)
 
 
-class _Fingerprints:
-    """Of one version of a repository."""
-
-    def __init__(self, root: Path) -> None:
-        self._catalog, self._reach = Catalog.load(Repository(root)), InputFiles(Repository(root), fleet=None)
-
-    def of(self, point: Point) -> str:
-        rendered = self._catalog.render(point)
-        return fingerprint(point, rendered, self._reach.of(point, rendered.load, rendered.launch))
+def _fingerprinter(root: Path, tracked: Tracked | None = None) -> Fingerprinter:
+    repository = Repository(root)
+    return Fingerprinter(Catalog.load(repository), Routes(repository), InputFiles(repository, tracked))
 
 
 def unswept_changes(revision: Revision) -> Iterator[str]:
@@ -68,10 +64,10 @@ def unswept_changes(revision: Revision) -> Iterator[str]:
     with git.exported(revision.configs_base, "." if launches_changed else "configs") as root:
         try:
             before = masters_in(Repository(root))
-            old = _Fingerprints(root) if launches_changed else None
+            old = _fingerprinter(root, git.tracked(revision.configs_base)) if launches_changed else None
         except InfersweepError:
             return  # this change may be the one that repairs the base
-        versions = (old, _Fingerprints(git.root)) if old else None
+        versions = (old, _fingerprinter(git.root)) if old else None
         for key, config in masters.configs.items():
             types = tuple(name for name in SCENARIO_TYPES if name not in selected.get(key, ()))
             if types and (what := _what_changed(masters, config, before, types, versions)):
@@ -84,7 +80,7 @@ def _what_changed(
     config: Config,
     before: Masters,
     types: tuple[str, ...],
-    versions: tuple[_Fingerprints, _Fingerprints] | None,
+    versions: tuple[Fingerprinter, Fingerprinter] | None,
 ) -> str | None:
     selection = Selection(scenario_types=types, evals=Evals.NONE)
     rows = expand_configs(masters, [config], selection)
@@ -93,6 +89,6 @@ def _what_changed(
     old_rows = expand_configs(before, [before.configs[config.key]], selection)
     if [each.row for each in rows] != [each.row for each in old_rows]:
         return "changed"
-    if versions and any(versions[0].of(point) != versions[1].of(point) for point in points_of(rows)):
+    if versions and any(len({each.plan(point)[0].fingerprint for each in versions}) > 1 for point in points_of(rows)):
         return "has a changed recipe, engine or fleet"
     return None

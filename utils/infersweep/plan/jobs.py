@@ -14,7 +14,8 @@ from infersweep.core.workloads import NAMED_LENGTHS
 from infersweep.engines.catalog import Catalog, Rendered
 from infersweep.engines.idle_recipes import idle_load
 from infersweep.engines.recipes import Recipe
-from infersweep.plan.fingerprint import InputFiles, fingerprint
+from infersweep.plan.fingerprint import Fingerprinter, InputFiles
+from infersweep.plan.routing import Route, Routes
 
 # Workflows end a job after 480 minutes at the soonest. An hour is left for the boot, and one for a bad estimate.
 _MEASURING_LIMIT_S = 360 * 60
@@ -37,13 +38,38 @@ def _within_time_limit(ladder: Iterable[PlannedPoint], repeats: int) -> Iterator
     yield part
 
 
-def _job(points: Sequence[PlannedPoint], rendered: Rendered, canary: Point | None) -> Job:
+def _job(points: Sequence[PlannedPoint], rendered: Rendered, route: Route, canary: Point | None) -> Job:
     first = points[0].point
     what = first.deployment
     kind = "_eval" if first.is_eval else ""
     label = f"{what.model_prefix}_{first.workload}_{what.precision}_{what.framework}_{what.topology}{kind}"
     job_id = f"{safe_name(label, 80)}_{digest([planned.fingerprint for planned in points])[:10]}"
-    return Job(job_id, rendered.launch, tuple(points), rendered.reason, canary=first == canary)
+    return Job(
+        job_id,
+        rendered.launch,
+        tuple(points),
+        rendered.reason,
+        first == canary,
+        route.script_names,
+        rendered.claimed,
+        rendered.srt_slurm_pin,
+    )
+
+
+def _boot_of(planned: PlannedPoint, rendered: Rendered, route: Route) -> object:
+    """Make a key that is equal for points which share a boot.
+
+    A script or an srt-slurm recipe sizes its servers and its time limit for one row. That is one concurrency, but for
+    a multi-node fixed-length row, which holds its entry's ladder.
+    """
+    point = planned.point
+    launch = digest(to_plain(rendered.launch)) if rendered.launch else rendered.reason
+    shared = (point.deployment, point.workload, point.runner, point.kind, launch, route, rendered.srt_slurm_pin)
+    if not (route.scripts or point.config_file):
+        return shared
+    if point.workload.has_sessions or not point.deployment.topology.multi_node:
+        return planned.fingerprint
+    return (shared, point.config_key, point.max_conc) if route.scripts else shared
 
 
 def plan_jobs(
@@ -55,30 +81,27 @@ def plan_jobs(
     fleet: str | None = None,
     repeats: int = 1,
     runners_file: Path | None = None,
+    endpoint: bool = False,
+    quiet: bool = False,
 ) -> tuple[Job, ...]:
     """Jobs in the order of their first points. A point that is asked for twice is planned once."""
     catalog = Catalog.load(repository).with_recipes(extra_recipes)
-    input_files = InputFiles(repository, fleet, runners_file)
+    fingerprinter = Fingerprinter(catalog, Routes(repository, fleet, runners_file, endpoint), InputFiles(repository))
     boots: dict[object, list[PlannedPoint]] = defaultdict(list)
-    launches: dict[object, Rendered] = {}
+    launches: dict[object, tuple[Rendered, Route]] = {}
     seen: dict[str, tuple[Point, Rendered]] = {}
     for point in sorted(points, key=lambda point: point != canary):
-        rendered = catalog.render(point)
-        digests = input_files.of(point, rendered.load, rendered.launch)
-        planned = PlannedPoint(point, rendered.load, fingerprint(point, rendered, digests), digests.complete)
+        planned, rendered, route = fingerprinter.plan(point)
         if planned.fingerprint in seen:
             continue
         seen[planned.fingerprint] = point, rendered
-        single_node = not point.deployment.topology.multi_node
-        alone = point == canary or (single_node and input_files.may_run_on_script(point.runner))
-        launch = digest(to_plain(rendered.launch)) if rendered.launch else rendered.reason
-        boot = planned.fingerprint if alone else (point.deployment, point.workload, point.runner, point.kind, launch)
+        boot = planned.fingerprint if point == canary else _boot_of(planned, rendered, route)
         boots[boot].append(planned)
-        launches[boot] = rendered
-    for message in idle_load(seen.values()):
+        launches[boot] = rendered, route
+    for message in () if quiet else idle_load(seen.values()):
         warn(message)
     return tuple(
-        _job(part, launches[boot], canary)
+        _job(part, *launches[boot], canary)
         for boot, ladder in boots.items()
         for part in _within_time_limit(sorted(ladder, key=lambda planned: planned.point.conc), repeats)
     )

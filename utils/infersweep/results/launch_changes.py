@@ -1,11 +1,14 @@
 """What differs between the launches of two measurements: the image, the flags and the machine."""
 
+import re
 import shlex
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 
 from infersweep.core.summary import Provenance
 from infersweep.engines.layers import flags_of
+
+_COMMAND = re.compile(r"""(?:'[^']*'|"[^"]*"|.)+""")  # a line, or more where a quote spans them
 
 
 def _settings(command: str) -> dict[str, str]:
@@ -30,7 +33,8 @@ def launch_changes(before: Provenance, after: Provenance) -> list[str]:
     """List the differences in words. What a side did not record is passed over."""
     changes = [f"image: {before.image} → {after.image}"] if before.image != after.image else []
     if before.command and after.command:
-        for servers in zip(before.command.splitlines(), after.command.splitlines(), strict=False):
+        commands = (_COMMAND.findall(each.command) for each in (before, after))
+        for servers in zip_longest(*commands, fillvalue=""):
             changes += _flag_changes(*servers)
     if not changes and before.fingerprint and after.fingerprint and before.fingerprint != after.fingerprint:
         changes.append("its load settings, or a file of the repository that it uses")

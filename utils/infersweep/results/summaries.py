@@ -35,7 +35,7 @@ def aggregate(results: Iterable[Result]) -> list[Json]:
 
 def _load(result: Result) -> Load:
     """The load that the client states, else the planned one. A site's script chooses its own."""
-    point, stated = result.planned.point, result.measurement.load or Load(0)
+    point, stated = result.point, result.measurement.load or Load(0)
     if stated.request_rate is None and result.launch:
         return point.load(result.planned.load)
     return stated._replace(conc=point.conc)
@@ -85,7 +85,7 @@ def _table_metrics(result: Result) -> dict[str, float]:
 def summary_of(repeats: Repeats, origin: str = "run") -> Summary:
     """Summarize a point by its median repeat. Reading its row gives the same summary."""
     result = repeats.median
-    point, measurement, load = result.planned.point, result.measurement, _load(result)
+    point, measurement, load = result.point, result.measurement, _load(result)
     key = PointKey.of(point, load, device=result.environment.hardware or "", short=measurement.short)
     planned, metrics = summary_of_point(point, load, origin), _table_metrics(result)
     return replace(

@@ -33,6 +33,7 @@ def _job(job: Job, name: str, endpoint: str | None) -> dict[str, object]:
         "name": name,
         "launch": described,
         **({} if launch else {"reason": job.reason}),
+        "scripts": list(job.scripts),
         "points": [_point(planned) for planned in job.points],
     }
 
@@ -57,6 +58,8 @@ def job_lines(job: Job, endpoint: str | None) -> Iterator[str]:
     if endpoint:
         yield f"  # nothing is started; the load goes to {endpoint}"
     elif launch := launch_here(job, None):
+        if job.scripts:
+            yield f"  # the site's script {' or '.join(job.scripts)} takes it on its own fleet. Any other runs this:"
         yield f"  # image {launch.image}"
         for server in launch.servers:
             yield from _server_lines(server)

@@ -15,7 +15,7 @@ from infersweep.core.messages import warn
 from infersweep.core.names import repeat_name
 from infersweep.core.result import Measurement, Reason
 from infersweep.formats.artifacts import result_filename, result_name
-from infersweep.formats.external_result import RESULT_MISSING
+from infersweep.formats.external_result import RESULT_MISSING, stand_ins
 from infersweep.formats.power_audit import PowerAudit
 from infersweep.launch.base import BootContext, ExternalLauncher
 from infersweep.launch.script import PRODUCER_STAMP, started_script
@@ -41,6 +41,7 @@ class _Run:
     seconds: float
     failure: Callable[[], Reason]  # what to say where it failed; the logs are read only then
     failed: bool = False  # in a way that voids even a result that looks whole
+    succeeded: bool = False  # a script did, so a point that is lacking was never run
 
 
 def _by_script(
@@ -54,7 +55,7 @@ def _by_script(
         results = sorted(context.folder.glob(f"{name}_*.json" if several else f"{name}.json"))
         output = ExternalOutput(context.folder, tuple(results), external.repository)
         # A ladder that broke off keeps the points that it finished.
-        return _Run(output, time.monotonic() - started, failure, failed=not succeeded and not several)
+        return _Run(output, time.monotonic() - started, failure, not succeeded and not several, succeeded)
 
     with started_script(
         job, external.fleet.path, external.repository.root.absolute(), context, require_power
@@ -117,14 +118,28 @@ def _measurement(planned: PlannedPoint, run: _Run) -> Measurement:
         seen = measurer_of(planned.point).read_external(planned, run.output)
     except InputError as error:
         seen = Measurement((Reason("result_malformed", str(error)),))
-    if run.failed or any(reason.code == RESULT_MISSING for reason in seen.reasons):
+    lacking = any(reason.code == RESULT_MISSING for reason in seen.reasons)
+    if run.failed or (lacking and not (run.succeeded and run.output.results)):
         return replace(seen, reasons=(*seen.reasons, run.failure()))
     return seen
 
 
+def _as_it_ran(planned: PlannedPoint, run: _Run, conc: int) -> Measurement:
+    """srt-slurm runs its recipe's concurrencies, and InferenceX publishes those."""
+    seen = _measurement(replace(planned, point=replace(planned.point, conc=conc)), run)
+    return seen.at_conc(conc, planned.point.conc)
+
+
 def _deliveries(job: Job, run: _Run, context: BootContext, repeat: int) -> Iterator[ExternalPoint]:
+    concs = [planned.point.conc for planned in job.points]
+    others = stand_ins(concs, run.output.results) if run.succeeded and job.first.config_file and not job.is_eval else {}
     for planned in job.points:
-        seen, name, power = _measurement(planned, run), result_name(planned.point, context.runner_name), None
+        seen = (
+            _as_it_ran(planned, run, others[planned.point.conc])
+            if planned.point.conc in others
+            else _measurement(planned, run)
+        )
+        name, power = result_name(planned.point, context.runner_name), None
         if seen.raw is not None and not job.is_eval:
             audit, producer = repeat_name(name, repeat), _producer_sha(run.output)
             power = audit_left_files(planned.point, seen, context.folder, audit, producer_sha=producer)
@@ -162,8 +177,8 @@ def run_external(
             deliver(each)
 
     _require_reachable_load(job, external)
-    if job.deployment.topology.multi_node or len(job.points) == 1:
+    if (job.deployment.topology.multi_node and not job.first.workload.has_sessions) or len(job.points) == 1:
         run_part(job, context)
         return
-    for planned in job.points:  # a single-node script takes one concurrency
+    for planned in job.points:  # on one node, and for a replay, a script takes one concurrency
         run_part(replace(job, points=(planned,)), replace(context, folder=context.folder / f"conc{planned.point.conc}"))

@@ -47,6 +47,9 @@ def run_job(planned: Job, run: RunContext, gpus: tuple[str, ...] | None = None) 
             _run_external(recorder, launcher, [repetition for repetition in repetitions if repetition.repeat == repeat])
     elif launch and launcher.runs_image and (refusal := _unknown_flag(launch, run.catalog)):
         recorder.fail(repetitions, refusal)
+    elif launch and not launcher.runs_image and any(server.setup for server in launch.servers):
+        advice = "use a fleet with containers, or install that yourself and remove `setup`"
+        recorder.fail(repetitions, Reason("launch_refused", f"a recipe's setup would outlast the job here; {advice}"))
     elif launch:
         BootLoop(recorder, launcher, launch, repetitions).run()
     else:

@@ -88,6 +88,7 @@ def planner_for(selection: Selection, request: RunRequest, repository: Repositor
         fleet=request.fleet,
         repeats=request.repeats,
         runners_file=selection.runner_config,
+        endpoint=bool(request.endpoint),
     )
 
 

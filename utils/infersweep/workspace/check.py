@@ -1,26 +1,30 @@
 """Validating every file of a sweep repository in one pass."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from infersweep.core.errors import Fault, InfersweepError, InputError
+from infersweep.core.job import Job
 from infersweep.core.messages import count
 from infersweep.core.point import Point
 from infersweep.core.repository import Repository
 from infersweep.engines.catalog import Catalog, Rendered, catalog_faults
 from infersweep.engines.idle_recipes import idle_recipes
+from infersweep.engines.recipe_files import other_yaml_files
 from infersweep.engines.releases import UnknownFlag
 from infersweep.evals.task_files import task_faults, task_files_in
 from infersweep.evals.thresholds import idle_thresholds, read_thresholds
 from infersweep.formats.matrix_row import points_of
-from infersweep.launch.fleets import fleet_faults, point_faults
+from infersweep.formats.srt_slurm import script_surprises
+from infersweep.launch.fleets import fleet_faults, job_faults
 from infersweep.plan.changelog import read_changelog
 from infersweep.plan.configs import Masters, inspect_masters
-from infersweep.plan.fingerprint import InputFiles
+from infersweep.plan.jobs import plan_jobs
 from infersweep.plan.matrix import expand_configs, unlisted_runners
 from infersweep.plan.priority import read_policy
+from infersweep.plan.routing import Routes
 from infersweep.plan.rows import dram_budget_gb
 from infersweep.plan.selection import Evals, Selection
 from infersweep.results.points import group
@@ -33,6 +37,7 @@ class CheckReport:
     warnings: list[str]  # what is valid, but will not run as it stands
     configs: int = 0
     points: int = 0
+    notes: list[str] = field(default_factory=list)  # what is as it should be, and worth knowing
 
 
 def _priority_faults(repository: Repository) -> list[Fault]:
@@ -91,29 +96,51 @@ def _and_others(keys: list[str]) -> str:
     return f" and {count(len(keys), 'other')}" if keys else ""
 
 
-def _unlaunchable(repository: Repository, masters: Masters, points: list[Point]) -> Iterator[str]:
-    catalog, input_files = Catalog.load(repository), InputFiles(repository, None)
+def _unlaunchable(masters: Masters, jobs: Sequence[Job]) -> Iterator[str]:
     keys_by_reason: dict[str, dict[str, None]] = defaultdict(dict)
-    tops = {(point.config_key, point.deployment, point.workload): point for point in points}
-    for point in tops.values():
-        launched_by_others = point.config_file or input_files.may_run_on_script(point.runner)
-        if not launched_by_others and (reason := catalog.render(point).reason):
-            keys_by_reason[reason][point.config_key] = None
+    for job in jobs:
+        if job.reason and not (job.first.config_file or (job.scripts and not job.claimed)):
+            keys_by_reason[job.reason][job.first.config_key] = None
     for reason, (first, *others) in keys_by_reason.items():
         message = f'"{first}"{_and_others(others)} cannot be launched: {reason}'
         yield str(masters.configs[first].document.fault([first], message))
 
 
+def _sides(jobs: Sequence[Job], routes: Routes, repository: Repository) -> Iterator[str]:
+    """Count the points that a site's script takes, and those that infersweep launches."""
+    if not repository.fleet_scripts:
+        return
+    sides, fleets = Counter[tuple[bool, bool]](), defaultdict[str, Counter[bool]](Counter)
+    for job in jobs:
+        route = routes.of(job.first.runner, job.claimed)
+        sides[bool(route.scripts), route.launched] += len(job.points)
+        for path in route.files:
+            fleets[path.stem.removeprefix("launch_")][path.suffix == ".sh"] += len(job.points)
+    either = f", and {sides[True, True]:,} on either, by the runner that takes them" if sides[True, True] else ""
+    yield f"{count(sides[True, False], 'point')} on the site's scripts, {sides[False, True]:,} on infersweep{either}"
+    for name, script in repository.fleet_scripts.items():
+        if repository.fleet_files[name] != script:
+            yield f"  {name}: {fleets[name][True]:,} on {script.name}, {fleets[name][False]:,} claimed by recipes"
+
+
+def _fleet_findings(repository: Repository, jobs: Sequence[Job], routes: Routes) -> CheckReport:
+    by_file = defaultdict(list)
+    for job in jobs:
+        for path in routes.of(job.first.runner, job.claimed).files:
+            by_file[path].append(job)
+    warnings = dict.fromkeys(str(each) for job in jobs if job.scripts for each in script_surprises(job, repository))
+    return CheckReport(job_faults(repository, by_file), list(warnings), notes=list(_sides(jobs, routes, repository)))
+
+
 def _flag_findings(repository: Repository, masters: Masters, rendered: list[tuple[Point, Rendered]]) -> CheckReport:
     """Report each flag that an image's release lacks, once, at the recipe that sets it."""
-    catalog, input_files = Catalog.load(repository), InputFiles(repository, None)
+    catalog, routes = Catalog.load(repository), Routes(repository)
     keys_by_flag: dict[tuple[str | None, UnknownFlag], dict[str, None]] = defaultdict(dict)
     for point, each in rendered:
-        if catalog.knows_release(point.deployment) and (launch := each.launch):
+        route = routes.of(point.runner, each.claimed)
+        if route.launched and catalog.knows_release(point.deployment) and (launch := each.launch):
             for unknown in catalog.unknown_flags(launch):
-                if (source := catalog.source_of(point, unknown.flag)) or not input_files.may_run_on_script(
-                    point.runner
-                ):
+                if (source := catalog.source_of(point, unknown.flag)) or not route.scripts:
                     keys_by_flag[source, unknown][point.config_key] = None
     found = CheckReport([], [])
     for (source, unknown), (first, *others) in keys_by_flag.items():
@@ -153,9 +180,12 @@ def check_repository(repository: Repository) -> CheckReport:
     rendered, faults = _render_all(catalog, points)
     if faults:
         return CheckReport(faults, [])
-    warnings = [*unlisted_runners(masters, configs), *_unlaunchable(repository, masters, points)]
-    warnings += idle_recipes(catalog, rendered)
+    routes = Routes(repository)
+    jobs = plan_jobs(points, repository, quiet=True)
+    warnings = [*unlisted_runners(masters, configs), *_unlaunchable(masters, jobs), *idle_recipes(catalog, rendered)]
     warnings += idle_thresholds(repository, {point.deployment.model_prefix for point in points})
-    faults = point_faults(repository, points) + _workload_faults(catalog, repository, points)
-    flags = _flag_findings(repository, masters, rendered)
-    return CheckReport(faults + flags.faults, warnings + flags.warnings, len(configs), len(points))
+    fleets, flags = _fleet_findings(repository, jobs, routes), _flag_findings(repository, masters, rendered)
+    faults = fleets.faults + _workload_faults(catalog, repository, points) + flags.faults
+    others = [f"{path} is no recipe, and is left alone" for path in other_yaml_files(repository)]
+    warnings += fleets.warnings + flags.warnings
+    return CheckReport(faults, warnings, len(configs), len(points), others + fleets.notes)

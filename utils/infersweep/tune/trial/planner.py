@@ -146,7 +146,8 @@ class TrialPlanner:
         recipe = merged(merged(self._measuring_recipe(order), self.recipe(order.setting)), extra or {})
         extra_recipes = [Recipe.of(recipe, "the tuning task")]
         point = self.point_for(order.setting)
-        (job,) = plan_jobs([point], self.repository, extra_recipes=extra_recipes, fleet=self.fleet)
+        external = bool(self.task.engine.external_url)
+        (job,) = plan_jobs([point], self.repository, extra_recipes=extra_recipes, fleet=self.fleet, endpoint=external)
         return job
 
     def servers(self, setting: Setting) -> list[Server]:

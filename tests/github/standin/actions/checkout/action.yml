@@ -3,6 +3,7 @@ description: Clones the stand-in's repository. It also names the runner, which a
 inputs:
   ref: {default: ""}
   fetch-depth: {default: "1"}
+  submodules: {default: "false"}
   persist-credentials: {default: "true"}
 runs:
   using: composite
@@ -11,6 +12,7 @@ runs:
       env:
         REF: ${{ inputs.ref }}
         DEPTH: ${{ inputs.fetch-depth }}
+        SUBMODULES: ${{ inputs.submodules }}
       run: |
         git init -q --template= .
         git remote add origin "file://$STANDIN_ORIGIN"
@@ -18,4 +20,5 @@ runs:
         if [[ $DEPTH == 0 ]]; then git fetch -q origin "$sha" '+refs/heads/*:refs/remotes/origin/*'
         else git fetch -q --depth "$DEPTH" origin "$sha"; fi
         git checkout -q --detach "$sha"
+        [[ $SUBMODULES == false || ! -e .gitmodules ]] || git submodule -q update --init --recursive
         echo "RUNNER_NAME=$STANDIN_RUNNER" >>"$GITHUB_ENV"
