@@ -12,9 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from infersweep.core.errors import InfersweepError, InputError
-from infersweep.loadgen.agentic.prompts import Play, corpus_of
+from infersweep.loadgen.agentic.prompts import Play
 from infersweep.loadgen.agentic.settings import ReplaySettings
 from infersweep.loadgen.agentic.traces import fitting_sessions, read_sessions
+from infersweep.loadgen.corpus import corpus_of
 from infersweep.loadgen.tokenizer import load_tokenizer
 from tests.support import ROOT, shared, write_files
 from tests.support.tokenizer import write_tokenizer

@@ -68,6 +68,7 @@ def test_every_field_that_can_change_a_number_is_hashed(job):
         for name, changed in with_one_change(value)
         if hashed(**parts | {part: changed}) == hashed(**parts)
     }
-    labels = {"max_conc", "exp_name", "config_key", "recipe_fingerprint"}
+    labels = {"max_conc", "exp_name", "config_key", "recipe_fingerprint", "varied"}
+    labels |= {"request_rate", "time_scale"}  # a point hands these to its load, where they are hashed
     waiting = {"boot_timeout_s", "version_argv", "health_path", "shared_memory", "ranks_per_worker", "api_key"}
     assert ignored == labels | waiting

@@ -24,7 +24,7 @@ SECTIONS = [
     ("fleet/properties/slurm", SlurmSettings, set()),
     ("fleet/properties/enroot", EnrootSettings, set()),
     ("fleet/properties/srt-slurm", SrtSlurmSettings, set()),
-    ("recipe/definitions/recipe/properties/load", LoadSettings, {"agentic", "evals"}),
+    ("recipe/definitions/recipe/properties/load", LoadSettings, {"agentic", "evals", "time-scale"}),
     ("recipe/definitions/recipe/properties/evals", EvalSettings, set()),
     ("engine", engine.Engine, {"name", "extends", "files", "setup"}),
     ("engine/properties/dialect", Dialect, set()),

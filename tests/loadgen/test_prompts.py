@@ -247,7 +247,7 @@ def test_a_role_is_read_in_any_case_and_refused_where_the_template_drops_it(tmp_
 @pytest.mark.parametrize(
     ("more", "said"),
     [
-        ({"timestamp": 0}, '"timestamp" times the requests'),
+        ({"arrival": 0}, '"arrival" times the requests'),
         ({"Delay-ms": 5}, '"delay_ms" times the requests'),
         ({"system": "Be brief."}, '"system" would not be sent'),
         ({"ouput_len": 9}, 'unknown key "ouput_len"'),
@@ -267,7 +267,6 @@ def test_an_array_of_token_ids_needs_no_tokenizer_and_its_unused_keys_are_named(
     argv = ["bench", "--model", "no/such-model", "--base-url", paced(ttft_ms=30, tpot_ms=5).url]
     argv += ["--prompt-format", "ids", "--dataset-path", "prompts.json", "--result-filename", "raw.json"]
     options = {"cwd": tmp_path, "env": {"HF_HUB_OFFLINE": "1"}}
-    assert "give --request-rate" in infersweep(*argv, expect=1, **options).stderr
     assert "keys are not used: id, timestamp" in infersweep(*argv, "--request-rate", 20, **options).stderr
     raw = json.loads((tmp_path / "raw.json").read_text())
     assert raw["input_lens"] == raw["output_lens"] == [3] * 4

@@ -122,7 +122,7 @@ def test_a_row_given_twice_is_one_measurement(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('{"total_token_throughput": 1}', "is a raw benchmark result"),
+        ('{"total_token_throughput": 1}', "is a benchmark's result without"),
         ('[{"model-prefix": "toy", "conc": 4}]', "is a matrix"),
         ('{"name": "x"}', "its keys: name"),
         ("[1, 2]", "row 1: is '1', not a result row"),

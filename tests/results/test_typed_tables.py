@@ -68,10 +68,3 @@ def test_a_json_rows_date_is_read_in_any_spelling_or_refused(tmp_path):
     assert load(save(tmp_path / "r.json", [row(date="14 Mar 2026")])).summaries[0].date == "2026-03-14"
     with pytest.raises(InputError, match="could start with the day or the month"):
         load(save(tmp_path / "r.json", [row(date="04/03/2026")]))
-
-
-def test_process_result_is_advised_only_for_a_file_that_it_takes(tmp_path):
-    raw = {"model_id": "m", "max_concurrency": 4, "output_throughput": 1.0, "total_token_throughput": 2.0}
-    for changes in ({}, {"max_concurrency": None}, {"total_token_throughput": {"avg": 2.0}}):
-        with pytest.raises(InputError, match="in a CSV" if changes else "process-result"):
-            load(save(tmp_path / "raw.json", raw | changes))

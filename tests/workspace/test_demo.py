@@ -9,7 +9,7 @@ import pytest
 
 from infersweep.launch.node import free_port
 from infersweep.workspace.demo import REPOSITORY
-from tests.support import ROOT, eventually, infersweep, write_files
+from tests.support import ROOT, eventually, infersweep
 from tests.support.sweeps import rows_of
 
 
@@ -22,15 +22,12 @@ def test_the_checkout_and_the_wheel_hold_the_same_demo(name):
 @pytest.mark.usefixtures("llama")
 def test_the_demos_config_runs_on_the_real_engine(tmp_path):
     shutil.copytree(REPOSITORY.root, tmp_path, dirs_exist_ok=True)
-    write_files(
-        tmp_path, {"benchmarks/z.yaml": "match: {model-prefix: smollm2, isl: 16, osl: 32}\nload: {min-requests: 2}"}
-    )
     flags = ["--config-files", "configs/local-master.yaml", "--max-conc", 2, "--out", "out"]
     infersweep("run", "full-sweep", *flags, cwd=tmp_path)
     rows = rows_of(tmp_path / "out")
     assert [row["conc"] for row in rows] == [1, 2]
     for row in rows:
-        assert row["infersweep"]["requests"]["completed"] == 2
+        assert row["infersweep"]["method"] == "steady"
         assert "version" in row["infersweep"]["environment"]["engine_version"]
         assert 0 < row["mean_ttft"] < row["mean_e2el"]
 

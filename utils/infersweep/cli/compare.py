@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from infersweep.cli import reading
-from infersweep.core.errors import InfersweepError
+from infersweep.core.errors import InfersweepError, UsageError, suggestion
 from infersweep.core.messages import count, warn
+from infersweep.core.point_key import ACROSS
 
 _SHORT_LISTS = 40
 
@@ -25,6 +26,9 @@ _SHORT_LISTS = 40
 @click.option(
     "--tolerance", type=reading.Amount("%"), metavar="PERCENT", help="A smaller change gets no verdict.  [default: 2]"
 )
+@click.option(
+    "--across", multiple=True, metavar="NAME", help=f"Match points although they differ in this: {', '.join(ACROSS)}."
+)
 @click.option("--fail-on-regression", is_flag=True, help="Exit 1 if a point or series is worse, or none was compared.")
 @click.option("--all", "everything", is_flag=True, help="List every point, however long the table.")
 @reading.filter_options
@@ -40,15 +44,21 @@ def command(baseline: Path, candidate: Path, history: Path | None, form: str, **
     Example:
       infersweep compare results/monday results/tuesday --fail-on-regression
       infersweep compare history.db results/tuesday --format markdown
+      infersweep compare results/vllm results/sglang --across framework
     """
     from infersweep.report.comparison import comparison_blocks, comparison_json
     from infersweep.report.document import as_markdown, as_text
+    from infersweep.results.across import across
     from infersweep.results.compare import compare
     from infersweep.results.loading import load
 
     filters = reading.filters_of(options)
     before, after = filters.apply(load(baseline), required=False), filters.apply(load(candidate))
     reading.warn_of(before, after)
+    if names := [name for value in options["across"] for name in value.lower().replace(",", " ").split()]:
+        if unknown := next((name for name in names if name not in ACROSS), None):
+            raise UsageError(f'--across: no label "{unknown}"; {suggestion(unknown, ACROSS)}')
+        before, after = across(before, after, names)
     if projected := sum(summary.projected for summary in before.summaries + after.summaries):
         warn(f"left out {count(projected, 'projected point')}, as only measurements are compared")
     shares = {name: options[name] / 100 for name in ("noise", "tolerance") if options[name] is not None}

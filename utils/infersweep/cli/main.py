@@ -27,6 +27,8 @@ SECTIONS = {
         "flags": "Record the flags that a release of an engine accepts.",
     },
     "Measure": {
+        "sweep": "Measure a model's curve, with no config.",
+        "capacity": "Find the request rate that keeps your SLOs, and the GPUs needed.",
         "matrix": "Expand master configs into rows.",
         "run": "Launch engines and measure rows here.",
         "bench": "Load one OpenAI-compatible server.",

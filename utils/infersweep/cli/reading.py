@@ -79,7 +79,10 @@ price_option = click.option(
 
 
 def prices_of(values: Iterable[str], summaries: Iterable["Summary"]) -> dict[str, float]:
-    known = {summary.key.hardware for summary in summaries}
+    return prices_for(values, {summary.key.hardware for summary in summaries})
+
+
+def prices_for(values: Iterable[str], known: set[str]) -> dict[str, float]:
     prices: dict[str, float] = {}
     for value in sorted(values, key=lambda value: "=" in value):
         name, _, amount = value.rpartition("=")

@@ -20,7 +20,8 @@ from infersweep.core.outputs import refuse_to_replace
 def command(inputs: tuple[Path, ...], out: Path, title: str | None, prices: tuple[str, ...], **options: Any) -> None:
     """Write results as one HTML page that works offline.
 
-    An input is a run folder, an agg_bmk.json, a single row, a CSV or a history file.
+    An input is a run folder, an agg_bmk.json, a single row, a CSV, a history file, or the result of `bench`, vLLM's or
+    SGLang's benchmark, AIPerf or GuideLLM.
 
     \b
     Example:

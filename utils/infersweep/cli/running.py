@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -19,63 +20,80 @@ from infersweep.sweep import dry_run
 from infersweep.sweep.options import RunOptions
 from infersweep.sweep.request import Planner, RunRequest, options_for, plan_for, planner_for
 
+if TYPE_CHECKING:
+    from infersweep.sweep.executor import RunOutcome
+
 
 def run(selection: Selection, request: RunRequest, repository: Repository) -> None:
     planner = planner_for(selection, request, repository)
     plan = plan_for(selection, request, planner, repository)
     options = options_for(plan, request, repository)
-    if request.dry_run and not options.endpoint:
-        catalog = Catalog.load(repository)
+    if request.dry_run:
+        print_dry_run(plan, options, request)
+    elif not plan.jobs:
+        raise InfersweepError("no row matches these flags; try them with `infersweep matrix`")
+    elif request.backend == "real":
+        folder = announced_folder(plan, request, options)
+        conclude(folder, measure(plan, folder, options))
+    else:
+        folder = announced_folder(plan, request, options)
+        conclude(folder, _measure_and_project(plan, folder.path, options, request, planner))
+
+
+def print_dry_run(plan: Plan, options: RunOptions, request: RunRequest) -> None:
+    if not options.endpoint:
+        catalog = Catalog.load(options.repository)
         unknown = (each for job in plan.jobs if job.launch for each in catalog.unknown_flags(job.launch))
         for message in dict.fromkeys(each.message for each in unknown):
             warn(message)
     if request.as_json:
         click.echo(json.dumps(dry_run.as_json(plan, options.endpoint)))
-    elif request.dry_run:
+    else:
         click.echo(plain(dry_run.as_text(plan, options.endpoint)))
-    elif not plan.jobs:
-        raise InfersweepError("no row matches these flags; try them with `infersweep matrix`")
-    else:
-        _measure(plan, RunFolder(request.out or new_run_folder()), options, request, planner)
+    if options.follow_up:
+        say("Further points follow from the results.")
 
 
-def _measure(plan: Plan, folder: RunFolder, options: RunOptions, request: RunRequest, planner: Planner) -> None:
-    say(f"{count(len(plan.points), 'point')} in {count(len(plan.jobs), 'job')}, into {folder.path}")
-    if request.backend == "real":
-        shortfalls = _measure_all(plan, folder.path, options)
-    else:
-        shortfalls = _measure_and_project(plan, folder.path, options, request, planner)
+def announced_folder(plan: Plan, request: RunRequest, options: RunOptions) -> RunFolder:
+    folder, more = RunFolder(request.out or new_run_folder()), " to begin with" if options.follow_up else ""
+    say(f"{count(len(plan.points), 'point')} in {count(len(plan.jobs), 'job')}{more}, into {folder.path}")
+    return folder
+
+
+def measure(plan: Plan, folder: RunFolder, options: RunOptions, table_to_stderr: bool = False) -> "RunOutcome":
+    from infersweep.report.listing import run_table
+    from infersweep.sweep.executor import execute
+    from infersweep.sweep.gpu_time import gpu_time
+
+    outcome = execute(plan, folder.path, options)
+    click.echo(run_table(outcome.plan, outcome.results), nl=False, err=table_to_stderr)
+    say(gpu_time(outcome.results, outcome.measured))
+    return outcome
+
+
+def conclude(folder: RunFolder, outcome: "RunOutcome") -> None:
     files = {"Rows": folder.rows_file, "Scores": folder.eval_rows_file, "Report": folder.report_file}
     say("\n".join(f"{name}: {path}" for name, path in files.items() if path.exists()))
-    if shortfalls:
-        say(f"error: {count(len(shortfalls), 'measurement')} missing or invalid; --resume tries them again:")
-        say("\n".join(_shortfall_lines(shortfalls)))
+    if outcome.shortfalls:
+        say(f"error: {count(len(outcome.shortfalls), 'measurement')} missing or invalid; --resume tries them again:")
+        say("\n".join(_shortfall_lines(outcome.shortfalls)))
         sys.exit(1)
-
-
-def _measure_all(plan: Plan, out: Path, options: RunOptions) -> list[Shortfall]:
-    from infersweep.report.listing import print_run_table
-    from infersweep.sweep.executor import execute
-
-    outcome = execute(plan, out, options)
-    print_run_table(plan, outcome.results)
-    return outcome.shortfalls
 
 
 def _measure_and_project(
     plan: Plan, out: Path, options: RunOptions, request: RunRequest, planner: Planner
-) -> list[Shortfall]:
-    from infersweep.report.listing import print_run_table
+) -> "RunOutcome":
+    from infersweep.report.listing import run_table
     from infersweep.results.store import PROJECTED_FILE
     from infersweep.sweep.projected import execute_projected
 
     outcome = execute_projected(
         plan, out, options, anchors=request.anchors, max_tpot_ms=request.max_tpot_ms, planner=planner
     )
-    print_run_table(outcome.measured_plan, outcome.results)
+    click.echo(run_table(outcome.plan, outcome.results), nl=False)
     click.echo(plain(str(outcome.savings)))
     say(f"Projected rows: {out / PROJECTED_FILE}")
-    return outcome.shortfalls
+    return outcome
 
 
 def _shortfall_lines(shortfalls: Sequence[Shortfall]) -> Iterator[str]:

@@ -71,7 +71,8 @@ def command(inputs: tuple[Path, ...], form: str, **options: Any) -> None:
 
     Limits and --frontier go by the newest measurement of each point.
 
-    An input is a run folder, an agg_bmk.json, a single row, a CSV or a history file.
+    An input is a run folder, an agg_bmk.json, a single row, a CSV, a history file, or the result of `bench`, vLLM's or
+    SGLang's benchmark, AIPerf or GuideLLM.
 
     \b
     Example:

@@ -14,8 +14,9 @@ _FLAG = re.compile(r"--|-[^\d\s.]\S*$")  # a negative number is a value
 
 
 class SpacedOption(click.Option):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        kwargs["multiple"] = True
+    def __init__(self, *args: Any, gathers: bool = False, **kwargs: Any) -> None:
+        """One that `gathers` keeps every use."""
+        self.gathers, kwargs["multiple"] = gathers, True
         super().__init__(*args, **kwargs)
 
     def make_metavar(self, ctx: click.Context) -> str:
@@ -54,10 +55,13 @@ class SpacedCommand(click.Command):
                 plain.append(flag + equals + attached)
                 continue
             values = [attached] if equals else _take_values(option, rest)
+            if not values and isinstance(option.flag_value, str):  # its value is optional
+                values = [option.flag_value]
             if not values and not ctx.resilient_parsing:
                 ctx.fail(f"{flag} needs a value; write one that starts with a dash as {flag}=VALUE.")
             if isinstance(option, SpacedOption):
-                spaced[option.name] = [word for value in values for word in (flag, value)]
+                earlier = spaced.get(option.name, []) if option.gathers else []
+                spaced[option.name] = earlier + [word for value in values for word in (flag, value)]
             else:
                 plain += [flag, *values]
         return super().parse_args(ctx, [*(word for words in spaced.values() for word in words), *plain, *rest])

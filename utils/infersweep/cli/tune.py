@@ -28,6 +28,8 @@ _TASK_FLAGS: dict[str, tuple[str, Any, str]] = {
     "--max-model-len": ("model.max_model_len", _COUNT, "Default: from isl and osl."),
     "--isl": ("workload.isl", _COUNT, "Input tokens. Default: 1024."),
     "--osl": ("workload.osl", _COUNT, "Output tokens. Default: 1024."),
+    "--dataset-path": ("workload.dataset_path", str, "Send this file's traffic, in place of random prompts."),
+    "--method": ("search.method", click.Choice(["steady", "classic"]), "Default: steady."),
     "--conc": ("workload.conc", _COUNT, "Concurrency. Default: 64."),
     "--conc-sweep-concs": ("workload.conc_sweep_concs", str, "A ladder to choose from, such as 8,16,32."),
     "--tp": ("hardware.tp", _COUNT, "The baseline's TP size. Default: 1."),

@@ -12,8 +12,9 @@ import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 from infersweep.core import limits
 from infersweep.core.errors import Fault, InfersweepError, InputError, StorageError
@@ -25,6 +26,7 @@ _SAVED_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _MAX_SAVED_BYTES = 64 * limits.MIB  # a larger file is a program's, and is Unicode
 _ALL_BUT_OPENING_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[{")
 _CONTAINERS = frozenset({list, dict})
+_DECODER = json.JSONDecoder()
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 
 
@@ -108,7 +110,7 @@ def _windows_encoding(content: bytes) -> str | None:
     """Return `cp1252`, in which Excel and older editors save CSV and JSONL, unless the content can be Unicode."""
     from charset_normalizer import from_bytes
 
-    if len(content) > _MAX_SAVED_BYTES:
+    if len(content) > _MAX_SAVED_BYTES or content.isascii():
         return None
     # Tables and prompts are no prose, so no reading is ruled out for looking odd.
     readings = from_bytes(content, cp_isolation=_SAVED_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
@@ -174,25 +176,36 @@ def read_json(path: Path) -> Any:
     return parse_json(read_bytes(path), path)
 
 
-def _members(text: str, path: Path, line: int) -> Iterator[tuple[int, Any]]:
-    """Yield each member of a JSON array, or a single object, with the line on which it begins."""
-    if not isinstance(content := parse_json(text, path, line), list):
-        yield line, content
-        return
-    counted, end = 0, text.index("[") + 1
-    for member in content:
-        start = next(_BETWEEN_VALUES.finditer(text, end)).end()
-        line += text.count("\n", counted, start)
-        counted, end = start, json.JSONDecoder().raw_decode(text, start)[1]
-        yield line, member
+def _members(start: str, rest: TextIO, path: Path, line: int) -> Iterator[tuple[int, Any]]:
+    """Yield each member of a JSON array with the line on which it begins, holding little more than one at a time."""
+    text, at, ended = start, start.index("[") + 1, False
+    while True:
+        begins = next(_BETWEEN_VALUES.finditer(text, at)).end()
+        try:
+            end = _DECODER.raw_decode(text, begins)[1]
+        except (ValueError, RecursionError):
+            end = len(text)
+        if end < len(text):  # else a number may go on
+            line += text.count("\n", at, begins)
+            yield line, parse_json(text[begins:end], path, line)
+            line, at = line + text.count("\n", begins, end), end
+        elif ended:  # at the closing bracket, or at a fault, which this names
+            parse_json("[0" + text[at:] if text[at:].lstrip().startswith((",", "]")) else "[" + text[at:], path, line)
+            return
+        elif len(text) - at > limits.JSONL_LINE_BYTES:
+            raise _too_long(path, line + text.count("\n", at, begins), "a value is not JSON, or")
+        else:
+            more = rest.read(max(limits.MIB, len(text) - at))
+            text, at, ended = text[at:] + more, 0, not more
 
 
-def read_jsonl(path: Path) -> Iterator[tuple[int, Any]]:
-    """Yield each value of a JSON Lines file with its line number, reading it as a stream.
+def _too_long(path: Path, line: int, what: str) -> InputError:
+    return InputError(Fault(path, line, f"{what} is over {limits.JSONL_LINE_BYTES // limits.MIB} MiB"))
 
-    People also save such records as one array, or a single one spread over lines. Those are read whole.
-    """
-    first, limit = True, limits.JSONL_LINE_BYTES
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Open a file of any size to read it as a stream, gzipped or not."""
     with _reading(path), path.open("rb") as file:
         encoding = None
         stream: io.BufferedReader[Any] = file
@@ -200,21 +213,31 @@ def read_jsonl(path: Path) -> Iterator[tuple[int, Any]]:
             stream = io.BufferedReader(_GzipReader(file, path), limits.MIB)
         elif path.is_file() and path.stat().st_size <= _MAX_SAVED_BYTES:  # a pipe can be read only once
             encoding = _windows_encoding(path.read_bytes())
-        text = _as_text(stream, stream.peek(4), encoding)
-        for number, line in enumerate(iter(lambda: text.readline(limit), ""), start=1):
-            if len(line) == limit:
-                raise InputError(Fault(path, number, f"a line is over {limit // limits.MIB} MiB"))
-            if not (value := line.strip()):
-                continue
-            if first and (value.startswith("[") or (value.startswith("{") and value.endswith(("{", "[", ",")))):
-                if len(rest := text.read(limit)) == limit:
-                    raise InputError(
-                        Fault(path, number, f"a value is over {limit // limits.MIB} MiB; write JSON Lines")
-                    )
-                yield from _members(line + rest, path, number)
-            else:
-                yield number, parse_json(value, path, number)
-            first = False
+        yield _as_text(stream, stream.peek(4), encoding)
+
+
+def read_jsonl(path: Path) -> Iterator[tuple[int, Any]]:
+    """Yield each value of a JSON Lines file with its line number, reading it as a stream.
+
+    People also save such records as one array, or a single one spread over lines.
+    """
+    limit = limits.JSONL_LINE_BYTES
+    with open_text(path) as text:
+        number, line = 1, text.readline(limits.MIB)  # an array may be all on one line
+        while line.isspace():
+            number, line = number + line.endswith("\n"), text.readline(limits.MIB)
+        if line.lstrip().startswith("["):
+            yield from _members(line, text, path, number)
+            return
+        if not line.endswith("\n"):
+            line += text.readline(max(0, limit - len(line)))
+        if line.lstrip().startswith("{") and line.rstrip().endswith(("{", "[", ",")):
+            line += text.read(limit - len(line))
+        for at, each in enumerate(chain([line], iter(lambda: text.readline(limit), "")), start=number):
+            if len(each) >= limit:
+                raise _too_long(path, at, "a line")
+            if value := each.strip():
+                yield at, parse_json(value, path, at)
 
 
 def explained(error: OSError) -> str:

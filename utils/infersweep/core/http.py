@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -72,7 +73,13 @@ class HttpResponse:
 
 
 def fetch(
-    url: str, *, method: str = "GET", body: object = None, api_key: str = "", timeout_s: float = _TIMEOUT_S
+    url: str,
+    *,
+    method: str = "GET",
+    body: object = None,
+    api_key: str = "",
+    headers: Mapping[str, str] | None = None,
+    timeout_s: float = _TIMEOUT_S,
 ) -> HttpResponse:
     """Send one request, with `body` as JSON. A failure is returned, never raised.
 
@@ -80,9 +87,9 @@ def fetch(
     """
     import urllib3
 
-    headers = {"User-Agent": f"infersweep/{__version__}"}
+    headers = urllib3.HTTPHeaderDict({"User-Agent": f"infersweep/{__version__}", **(headers or {})})
     if api_key:
-        headers["Authorization"] = f"Bearer {api_key}"
+        headers.setdefault("Authorization", f"Bearer {api_key}")
     if body is not None:
         headers["Content-Type"] = "application/json"
     sent = None if body is None else json.dumps(body)  # urllib3's own encoding fails on a lone surrogate

@@ -6,6 +6,11 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 CLOSED_LOOP = math.inf  # as a request rate
+NO_LIMIT = 65_536  # as a concurrency: more than a host has ports, so arrivals alone make the load
+
+TOP_CONC = 1024  # where a ladder that doubles by itself ends, and what a server is sized for under NO_LIMIT
+
+Method = Literal["classic", "steady"]
 
 
 @dataclass(frozen=True)
@@ -30,14 +35,29 @@ class LoadSettings:
     workers: int | None = None  # client processes; None chooses by the load
     agentic: dict[str, Any] = field(default_factory=dict)  # the recipe's `agentic` section, on agentic points
     evals: dict[str, Any] = field(default_factory=dict)  # the recipe's `evals` section, on eval points
+    num_prompts: int | None = None  # in place of a number for each unit of concurrency
+    duration_s: float | None = None  # in place of a number of requests
+    time_scale: float = 0  # how much faster than recorded a trace is replayed; 0 leaves its times unused
+    isl_stddev: float = 0  # tokens; above 0, lengths are log-normal around the nominal one
+    osl_stddev: float = 0
+    prefix_groups: int = 1  # how many different prefixes there are
+    extra_body: dict[str, Any] = field(default_factory=dict)
+    method: Method = "classic"
+    # The steady method goes on until all three are satisfied:
+    max_error_pct: float = 2
+    min_waves: float = 0
+    slo: dict[str, float] = field(default_factory=dict)  # limits by a metric's column, each to be met or missed surely
 
     @property
-    def shape(self) -> dict[str, float | None]:
+    def shape(self) -> dict[str, float | str | None]:
         """What makes it another load, where the lengths and the concurrency are equal."""
-        return {name: getattr(self, name) for name in ("request_rate", "burstiness", "prefix_len", "range_ratio")}
+        stated = {name: getattr(self, name) for name in SHAPE_FIELDS}
+        return {
+            name: value for name, value in stated.items() if name not in OPTIONAL_SHAPE or value != OPTIONAL_SHAPE[name]
+        }
 
     def requests(self, conc: int) -> int:
-        return max(self.min_requests, self.requests_per_conc * conc)
+        return self.num_prompts or max(self.min_requests, self.requests_per_conc * conc)
 
 
 class Load(NamedTuple):
@@ -48,29 +68,37 @@ class Load(NamedTuple):
     burstiness: float | None = None
     prefix_len: float | None = None  # tokens that all prompts share
     range_ratio: float | None = None
+    # A row states these only where they are unusual, so they are never unknown.
+    time_scale: float = LoadSettings.time_scale
+    isl_stddev: float = LoadSettings.isl_stddev
+    osl_stddev: float = LoadSettings.osl_stddev
+    prefix_groups: float = LoadSettings.prefix_groups
+    method: str = LoadSettings.method
 
     @classmethod
-    def of(cls, conc: int, *shape: float | None) -> "Load":
+    def of(cls, conc: int, *shape: float | None, **optional: Any) -> "Load":
         """Make a load. Burstiness spaces arrivals, which a closed loop lacks, so there it is always the usual one."""
-        load = cls(conc, *shape)
+        load = cls(conc, *shape, **optional)  # type: ignore[arg-type]
         return load._replace(burstiness=_USUAL.burstiness) if load.request_rate == CLOSED_LOOP else load
 
     @classmethod
     def planned(cls, conc: int, settings: LoadSettings) -> "Load":
         shape = (settings.request_rate or CLOSED_LOOP, settings.burstiness, settings.prefix_len, settings.range_ratio)
-        return cls.of(conc, *map(float, shape))
+        return cls.of(conc, *map(float, shape), **{name: getattr(settings, name) for name in OPTIONAL_SHAPE})
 
     @property
     def open_loop_rate(self) -> float | None:
         return None if self.request_rate == CLOSED_LOOP else self.request_rate
 
     @property
-    def shape(self) -> dict[str, float]:
+    def shape(self) -> dict[str, float | str]:
         """What is known of it, besides the concurrency."""
         return {name: value for name, value in zip(SHAPE_FIELDS, self[1:], strict=True) if value is not None}
 
 
 SHAPE_FIELDS = Load._fields[1:]
+NUMERIC_SHAPE = tuple(name for name in SHAPE_FIELDS if name != "method")
+OPTIONAL_SHAPE = {name: usual for name, usual in Load._field_defaults.items() if usual is not None}
 _USUAL = Load(0, CLOSED_LOOP, LoadSettings.burstiness, LoadSettings.prefix_len, LoadSettings.range_ratio)
 
 
@@ -89,4 +117,6 @@ def value_text(name: str, value: float | str) -> str:
 
 def condition_text(name: str, value: float | str) -> str:
     """Name a condition with its value, such as `request rate 5`."""
+    if name in ("method", "varied"):  # their values speak for themselves
+        return str(value)
     return f"{name.replace('_', ' ')} {value_text(name, value)}"

@@ -27,7 +27,6 @@ class Metric:
     group: Group = "other"
     higher_is_better: bool = False
     heading: str = ""  # of its column in the tables for people; without one it has none
-    shown_with: str = ""  # the terminal has that column only where this other metric was measured
     repeated: bool = True  # a row lists its value in every repeat
     tunable: bool = True  # it may be the tuner's objective
     top_level: bool = False  # it is a field of InferenceX's rows. Ours go inside the `infersweep` object
@@ -75,7 +74,7 @@ _TABLE = (
     _throughput("tput_per_gpu", "Throughput", "tok/s per GPU", top_level=True),
     _throughput("output_tput_per_gpu", "Output throughput", "tok/s per GPU", top_level=True),
     _throughput("input_tput_per_gpu", "Input throughput", "tok/s per GPU", top_level=True, repeated=False),
-    _throughput("request_throughput", "Request throughput", "req/s", heading="req/s", shown_with="request_goodput"),
+    _throughput("request_throughput", "Request throughput", "req/s", heading="req/s"),
     _throughput("request_goodput", "Goodput", "req/s", heading="good req/s"),
     _throughput("goodput_per_gpu", "Goodput in output tokens", "tok/s per GPU"),
     *_distribution("intvty", "Interactivity", "tok/s per user", "interactivity"),
@@ -92,6 +91,14 @@ _TABLE = (
     _power("decode_avg_power_w", "Decode power", "W per GPU", repeated=False, tunable=False),
     _power("decode_gpu_energy_j", "Decode energy in all", "J", repeated=False, tunable=False),
     _power("decode_joules_per_output_token", "Decode energy", "J per output token", heading="decode J/tok"),
+    Metric(
+        "goodput_share",
+        "Share within the goodput limits",
+        "of requests",
+        higher_is_better=True,
+        repeated=False,
+        tunable=False,
+    ),
     Metric("error_rate", "Error rate", "of requests", repeated=False, tunable=False),
 )
 
@@ -127,3 +134,15 @@ class Slo:
         if self.metric.higher_is_better:
             return value * _ROUNDING_SLACK >= self.limit
         return value <= self.limit * _ROUNDING_SLACK
+
+    def value_in(self, metrics: Mapping[str, float]) -> float | None:
+        value = metrics.get(self.metric.name)
+        return None if value is None else value * self.metric.column_scale
+
+    def __str__(self) -> str:
+        return f"{self.metric.column} {'>=' if self.metric.higher_is_better else '<='} {self.limit:g}"
+
+
+def slos_of(limits: Mapping[str, float]) -> list[Slo]:
+    """Make SLOs of limits that are named by their metrics' columns."""
+    return [Slo(BY_COLUMN[column], limit) for column, limit in limits.items()]

@@ -18,6 +18,12 @@ def safe_name(text: str, longest: int = _MAX_NAME) -> str:
     return f"{name[: longest - 9]}-{digest(text)[:8]}"
 
 
+def model_prefix_of(model: str) -> str:
+    """Make a short name of a Hub id or a path."""
+    name = re.sub(r"/snapshots/[^/]+$", "", model.rstrip("/")).rpartition("/")[2].rpartition("--")[2]
+    return re.sub(r"[^a-z0-9.]+", "-", name.lower().removesuffix(".gguf")).strip("-.")[:60] or "model"
+
+
 def repeat_name(name: str, repeat: int) -> str:
     return f"{name}_repeat{repeat + 1}" if repeat else name
 

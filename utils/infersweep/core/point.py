@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import ClassVar
 
-from infersweep.core.load import Load, LoadSettings
+from infersweep.core.load import NO_LIMIT, Load, LoadSettings, condition_text
 from infersweep.core.workloads import Workload
 
 EVAL = "eval"
@@ -184,6 +184,10 @@ class Point:
     config_key: str = ""
     recipe_fingerprint: str = ""  # InferenceX's hash of the row alone; written, never trusted
     is_eval: bool = False  # it measures accuracy, and not speed
+    # The rung of a ladder that is not one of concurrencies:
+    request_rate: float | None = None
+    time_scale: float | None = None
+    varied: str = ""  # the flags by which `sweep --vary` tells its curves apart; a label
 
     @property
     def kind(self) -> str:
@@ -206,7 +210,19 @@ class Point:
         name = self.config_key or f"{what.model_prefix}-{what.precision}-{self.runner}-{what.framework}"
         spec = "" if what.spec_decoding == "none" else f" {what.spec_decoding}"
         purpose = " eval" if self.is_eval else ""
-        return f"{name} {self.workload} {what.topology}{spec} conc {self.conc}{purpose}"
+        return f"{name} {self.workload} {what.topology}{spec} {self.rung}{purpose}"
+
+    @property
+    def arrivals(self) -> dict[str, float]:
+        """The load settings that the point itself decides."""
+        stated = {"request_rate": self.request_rate, "time_scale": self.time_scale}
+        return {name: value for name, value in stated.items() if value}
+
+    @property
+    def rung(self) -> str:
+        """Its place on its ladder, such as `conc 8` or `request rate 5`."""
+        limit = {} if self.conc == NO_LIMIT else {"conc": self.conc}
+        return ", ".join(condition_text(*each) for each in (limit | self.arrivals).items()) or "no limit"
 
 
 @lru_cache(maxsize=1024)

@@ -6,14 +6,19 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from infersweep.core.job import PlannedPoint
-from infersweep.core.load import Load, load_name
+from infersweep.core.load import NO_LIMIT, Load, load_name
 from infersweep.core.point import Point, Topology, gpu_type_of, hardware_of
 from infersweep.core.workloads import REPLAY, SHORT_REPLAY
 
-UNKNOWN_WORKLOAD = "unknown"
+UNKNOWN = "unknown"  # as a label
+ACROSS = ("framework", "precision", "hardware", "spec", "model", "layout")  # what a comparison may be asked to span
+
 _FRAMEWORKS = {"trtllm": "trt", "dynamo-trtllm": "dynamo-trt", "sglang-disagg": "mori-sglang"}
 _PRECISIONS = {"nvfp4": "fp4", "mxfp4": "fp4"}
 _EDITIONS = ("pcie", "nvl", "40gb", "mig")  # of one GPU type, which differ in speed from its plain SXM module
+
+
+_ARRIVALS = re.compile(r"(request rate|time scale) ([^,]+)")  # in a load's name
 
 
 class Series(NamedTuple):
@@ -29,10 +34,25 @@ class Series(NamedTuple):
     rig: str  # the device or method, only where the results at hand mix several under one name
 
     def __str__(self) -> str:
-        names = (self.model, self.workload, self.hardware, self.framework, self.precision, self.spec)
+        stack = (name for name in (self.hardware, self.framework, self.precision) if name != UNKNOWN)
+        names = (self.model, self.workload, *stack, self.spec)
         text = " ".join(name for name in names if name not in ("", "none"))
         conditions = ", ".join(filter(None, (self.load, self.rig)))
         return f"{text} ({conditions})" if conditions else text
+
+
+class Rung(NamedTuple):
+    """A place on a ladder of loads."""
+
+    kind: str  # conc, request rate or time scale
+    value: float
+
+    @property
+    def number(self) -> str:
+        return "no limit" if self == ("conc", NO_LIMIT) else f"{self.value:.9g}"
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.number}"
 
 
 class PointKey(NamedTuple):
@@ -111,9 +131,20 @@ class PointKey(NamedTuple):
 
     @property
     def series(self) -> Series:
+        """Points that differ only in how fast their requests arrive share a curve, where no limit holds them back."""
+        load = _ARRIVALS.sub("open loop", self.load) if self.conc == NO_LIMIT else self.load
         return Series(
-            self.model, self.workload, self.hardware, self.framework, self.precision, self.spec, self.load, self.rig
+            self.model, self.workload, self.hardware, self.framework, self.precision, self.spec, load, self.rig
         )
+
+    @property
+    def rung(self) -> "Rung":
+        arrivals = _ARRIVALS.search(self.load) if self.conc == NO_LIMIT else None
+        return Rung(arrivals[1], float(arrivals[2])) if arrivals else Rung("conc", self.conc)
+
+    @property
+    def ladder_order(self) -> tuple[object, ...]:
+        return self.series, self.offload, self.gpus, self.layout, self.rung
 
     @property
     def as_planned(self) -> "PointKey":
@@ -135,7 +166,7 @@ class PointKey(NamedTuple):
         return f"{self.layout} offload {self.offload}" if self.offload else self.layout
 
     def __str__(self) -> str:
-        return f"{self.series} {self.setup} conc {self.conc}"
+        return f"{self.series} {self.setup} {self.rung}"
 
 
 @lru_cache(maxsize=1024)

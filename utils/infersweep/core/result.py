@@ -11,6 +11,7 @@ from infersweep.core.load import Load
 from infersweep.core.metrics import METRICS, interactivities
 from infersweep.core.point import Point
 from infersweep.core.privacy import scrub
+from infersweep.core.stats import Interval
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Reason:
     def __str__(self) -> str:
         return f"{self.code}: {self.detail}" if self.detail else self.code
 
+
+SKIPPED = "skipped"  # the reason's code of a point that was not worth measuring
 
 PROGRAM = "the engine's program"  # a key of `Environment.inputs`
 NOT_INSTALLED = "not installed"
@@ -131,6 +134,22 @@ class Measurement:
     short: bool = False  # a fast or short replay, which is valid, and stands in for no full one
     raw: dict[str, Any] | None = None  # the client's own result, which only `formats/` looks into
     conc: int | None = None  # the one that ran, where an srt-slurm recipe chose another than the planned one
+    intervals: Mapping[str, Interval] = field(default_factory=dict)  # by metric
+    after_opening: Mapping[str, float] = field(default_factory=dict)  # latencies without the opening wave
+    classic_s: float | None = None  # what the classic method would have taken, where the steady one ran
+    data: str = ""  # identifies the content of its data set
+
+    def intervals_with(self, metrics: Mapping[str, float]) -> dict[str, Interval]:
+        """Its intervals, and those of the energies among these metrics, which are as sure as the count of tokens."""
+        if not (of_tput := self.intervals.get("tput_per_gpu")):
+            return dict(self.intervals)
+        error = of_tput.error(self.metrics.get("tput_per_gpu", 0))
+        energies = {
+            name: Interval.around(value, error)
+            for name, value in metrics.items()
+            if "joules_per_" in name and name.endswith("_token")
+        }
+        return {**self.intervals, **energies}
 
     def at_conc(self, conc: int, planned: int) -> "Measurement":
         differs = Reason("conc_differs", f"the config lists conc {planned}, and its recipe ran {conc}")
@@ -182,6 +201,10 @@ class Result:
     @property
     def valid(self) -> bool:
         return not self.reasons
+
+    @property
+    def is_skipped(self) -> bool:
+        return any(reason.code == SKIPPED for reason in self.reasons)
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Validating a file that people write against its schema in `core/schemas/`, and building its dataclass."""
 
+import dataclasses
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -61,7 +62,16 @@ def _with_our_tables(node: _Schema) -> _Schema:
     elif blocks := node.get(FixedLength.scenario):
         for spec in (spec for spec in WORKLOADS.values() if spec.scenario not in node):
             properties = {**spec.schema, "search-space": blocks["items"]["properties"]["search-space"]}
-            required = {"required": list(properties)} if "required" in blocks["items"] else {}
+            optional = {
+                each.name.replace("_", "-")
+                for each in dataclasses.fields(spec)
+                if each.default is not dataclasses.MISSING
+            }
+            required = (
+                {"required": [key for key in properties if key not in optional]}
+                if "required" in blocks["items"]
+                else {}
+            )
             node[spec.scenario] = blocks | {"items": blocks["items"] | {"properties": properties} | required}
     return node
 

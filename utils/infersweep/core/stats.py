@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from fractions import Fraction
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -20,6 +20,34 @@ def summarize(values: "ArrayLike", percentiles: Iterable[float]) -> dict[str, fl
     median, *quantiles = np.percentile(array, [50, *wanted]).tolist()
     summary = {"mean": float(array.mean(dtype=float)), "median": median, "std": float(array.std(dtype=float))}
     return summary | {f"p{percent:g}": value for percent, value in zip(wanted, quantiles, strict=True)}
+
+
+class Interval(NamedTuple):
+    """A 95% confidence interval. An end that the samples cannot bound is None."""
+
+    low: float | None
+    high: float | None
+
+    @classmethod
+    def around(cls, value: float, error: float) -> "Interval":
+        """`error` is a share of the value."""
+        return cls(value / (1 + error), value * (1 + error)) if math.isfinite(error) else cls(None, None)
+
+    def scaled(self, factor: float) -> "Interval":
+        return Interval(*(end and end * factor for end in self))
+
+    @property
+    def inverse(self) -> "Interval":
+        return Interval(*(1 / end if end else None for end in reversed(self)))
+
+    def holds(self, value: float) -> bool:
+        return (self.low is None or self.low <= value) and (self.high is None or value <= self.high)
+
+    def error(self, value: float) -> float:
+        """How far its further end lies from the value, as a share of that."""
+        if self.low is None or self.high is None or not value:
+            return math.inf
+        return max(value - self.low, self.high - value) / value
 
 
 def interactivity(tpot_s: float) -> float:

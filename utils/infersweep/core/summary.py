@@ -15,8 +15,9 @@ from infersweep.core.job import PlannedPoint
 from infersweep.core.load import Load, LoadSettings
 from infersweep.core.messages import count
 from infersweep.core.point import Topology
-from infersweep.core.point_key import UNKNOWN_WORKLOAD, PointKey, folded
-from infersweep.core.result import Environment, Reason, Repeats, RequestCounts, Result
+from infersweep.core.point_key import UNKNOWN, PointKey, folded
+from infersweep.core.result import SKIPPED, Environment, Reason, Repeats, RequestCounts, Result
+from infersweep.core.stats import Interval
 
 TYPICAL = "typical"  # as a statistic: the median, else the mean
 MEAN_LENGTH_SHARE = (1 + LoadSettings.range_ratio) / 2  # of a nominal length
@@ -25,7 +26,7 @@ _TIME_OF_ADDING = re.compile(r".*\.\d{6}Z")  # what histories of the first relea
 
 MISSING = "missing"  # the reason's code of a point without a result
 # An incomplete point has a valid repeat, but not all that were planned.
-ShortfallKind = Literal["missing", "invalid", "incomplete"]
+ShortfallKind = Literal["missing", "invalid", "incomplete", "skipped"]
 Conditions = Mapping[str, float | str]
 
 
@@ -65,6 +66,8 @@ class Provenance:
     changelog: tuple[ChangelogNote, ...] = ()
     copy_of: str = ""  # the hash of the row that a CSV's line is an unedited copy of
     one_off: str = ""  # what a dispatch changed of the config
+    varied: str = ""  # the flags by which `sweep --vary` tells its curves apart
+    data: str = ""  # identifies the content of its data set
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,8 @@ class Summary:
     date: str = ""  # ISO 8601, UTC
     metrics: dict[str, float] = field(default_factory=dict)  # of the table, and of the median repeat
     repeats: dict[str, list[float]] = field(default_factory=dict)  # a metric's value in each valid repeat
+    intervals: Mapping[str, Interval] = field(default_factory=dict)  # of the median repeat, by metric
+    after_opening: Mapping[str, float] = field(default_factory=dict)  # latencies without the opening wave
     output_gpus: int = 0  # the GPUs that `output_tput_per_gpu` divides by; 0 for all
     requests: RequestCounts | None = None
     ttft_samples: int | None = None
@@ -136,8 +141,9 @@ class Summary:
 
     @property
     def rig(self) -> Conditions:
-        """The device and the method, where they are known."""
-        rig = {"device": self.provenance.device, "method_version": self.provenance.method_version}
+        """The device, the method, the varied flags and the data, where they are known."""
+        of = self.provenance
+        rig = {"device": of.device, "method_version": of.method_version, "varied": of.varied, "data": of.data}
         return {name: value for name, value in rig.items() if isinstance(value, str | float) and value}
 
     @property
@@ -237,7 +243,7 @@ class EvalScore:
     def series_name(self) -> str:
         """The name of its series. An eval of an agentic config has no lengths."""
         series = self.key.series
-        return str(series._replace(workload="") if series.workload == UNKNOWN_WORKLOAD else series)
+        return str(series._replace(workload="") if series.workload == UNKNOWN else series)
 
     @property
     def percent(self) -> str:
@@ -262,7 +268,8 @@ class Shortfall:
 
     @classmethod
     def of(cls, planned: PlannedPoint, reasons: tuple[Reason, ...], repeat: int = 0) -> "Shortfall":
-        kind: ShortfallKind = "missing" if reasons[0].code == MISSING else "invalid"
+        kinds: dict[str, ShortfallKind] = {MISSING: "missing", SKIPPED: "skipped"}
+        kind = kinds.get(reasons[0].code, "invalid")
         return cls(PointKey.planned(planned), kind, reasons, planned, repeat)
 
     @property
@@ -281,7 +288,7 @@ class Shortfall:
     @property
     def ladder(self) -> str:
         """The label without its concurrency."""
-        return "".join(self.label.rsplit(f" conc {self.key.conc}", 1))
+        return "".join(self.label.rsplit(f" {self.key.rung}", 1))
 
     def __str__(self) -> str:
         first_lines = (str(reason.headline) for reason in self.reasons)

@@ -13,11 +13,12 @@ from itertools import islice
 from pathlib import Path
 
 from infersweep.core.errors import Fault, InputError
-from infersweep.core.files import read_csv_text
+from infersweep.core.files import open_text, read_csv_text
 from infersweep.core.messages import plain
 
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_ROWS = 50
+_PART_BYTES = 1 << 20
 _MISSING = {"", "-", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none"}
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _DATE_FORMS = ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%d-%b-%y", "%b %d, %Y")
@@ -219,6 +220,7 @@ def parse_table(
     is_header: Callable[[list[str]], bool] = lambda names: False,
     ragged: bool = False,
     rename: Rename = tuple,
+    lines_before: int = 0,
 ) -> Table:
     """The table in some text. Titles, code fences, blank rows and repeats of the header are passed over.
 
@@ -244,8 +246,10 @@ def parse_table(
             continue
         if len(cells) > width and any(cells[width:]) and not ragged:
             advice = f"put quotes around a cell that holds {separator!r}"
-            raise InputError(Fault(path, line, f"has {len(cells)} cells under a header of {width}; {advice}"))
-        table.rows.append(Row(table, line, cells))
+            raise InputError(
+                Fault(path, lines_before + line, f"has {len(cells)} cells under a header of {width}; {advice}")
+            )
+        table.rows.append(Row(table, lines_before + line, cells))
     return table
 
 
@@ -259,6 +263,18 @@ def read_table(
 ) -> Table:
     """`parse_table` of a file in Unicode or Windows-1252, gzipped or not."""
     return parse_table(read_csv_text(path), path, required, is_header=is_header, ragged=ragged, rename=rename)
+
+
+def stream_table(path: Path, required: Sequence[str], rename: Rename = tuple) -> Iterator[Row]:
+    """Yield the rows of a table of any length, a part at a time. No cell may hold a line end."""
+    with open_text(path) as text:
+        header, lines_before = "", 0
+        while lines := text.readlines(_PART_BYTES):
+            table = parse_table(
+                header + "".join(lines), path, required, rename=rename, lines_before=lines_before - bool(header)
+            )
+            yield from table.rows
+            header, lines_before = table.separator.join(table.titles) + "\n", lines_before + len(lines)
 
 
 def _cell(value: object) -> object:

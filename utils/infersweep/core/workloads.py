@@ -3,12 +3,16 @@
 Configs, plans, fingerprints, stored files and rows take all that they know of one from its spec.
 """
 
+import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from pathlib import PurePosixPath
 from typing import ClassVar
 
-from infersweep.core.load import Load, LoadSettings
+from infersweep.core.load import NO_LIMIT, Load, LoadSettings
+from infersweep.core.names import safe_name
 
 NAMED_LENGTHS = {"1k1k": (1024, 1024), "8k1k": (8192, 1024)}
 CONTEXT_MARGIN_TOKENS = 256
@@ -17,9 +21,21 @@ SHORTEST_FULL_REPLAY_S = 900
 REPLAY, SHORT_REPLAY = "agentic", "agentic-short"
 
 # A wave of requests lasts as long as one slow stream, or as saturated GPUs need for all its tokens.
-_SLOW_TPOT_S = 0.05
+SLOW_TPOT_S = 0.05
 _SATURATED_TOKENS_PER_GPU_S = 4000
 _REPLAY_WARMUP_S = 1800
+_OF_RANDOM_PROMPTS = ("range_ratio", "prefix_len", "prefix_groups", "isl_stddev", "osl_stddev")
+_LEAST_OPEN_LOOP_S, _LEAST_OPEN_LOOP_REQUESTS, _MOST_OPEN_LOOP_REQUESTS = 30, 60, 100_000
+
+
+def open_loop_requests(load: LoadSettings, request_s: float) -> int:
+    """Count the requests of an open loop that has no limit on concurrency to count them by.
+
+    The steady method ends it sooner, once it has seen how long a request really takes.
+    """
+    waves = load.requests_per_conc + load.warmups_per_conc if load.method == "steady" else 1
+    wanted = (load.request_rate or 0) * max(_LEAST_OPEN_LOOP_S, waves * request_s)
+    return load.num_prompts or min(max(math.ceil(wanted), _LEAST_OPEN_LOOP_REQUESTS), _MOST_OPEN_LOOP_REQUESTS)
 
 
 @dataclass(frozen=True)
@@ -29,7 +45,7 @@ class Workload(ABC):
     scenario: ClassVar[str]  # its key under a config's `scenarios`, and its tag in stored files
     measurer: ClassVar[str]  # the module of `workloads/` that measures its speed
     # The JSON schema of each field. InferenceX's two scenarios have theirs in the master schema.
-    schema: ClassVar[Mapping[str, Mapping[str, object]]] = {}
+    schema: ClassVar[Mapping[str, Mapping[str, object]]] = {}  # a field with a default may be left out
     kind: ClassVar[str] = "throughput"  # what recipes, plans and artifacts call a point that measures its speed
     load_keys: ClassVar[tuple[str, ...] | None] = None  # those of a recipe's `load` that count; None is all
     has_sessions: ClassVar[bool] = False  # requests build on earlier ones, so the prefix cache is wanted
@@ -80,9 +96,13 @@ class FixedLength(Workload):
         return next(named, f"{self.isl}_{self.osl}")
 
     def estimated_s(self, conc: int, load: LoadSettings, gpus: int) -> float:
+        slow_s = self.osl * SLOW_TPOT_S
+        if load.duration_s:
+            return load.duration_s + (1 + load.warmups_per_conc) * slow_s
+        if conc == NO_LIMIT:
+            return open_loop_requests(load, slow_s) / (load.request_rate or math.inf) + slow_s
         waves = load.requests(conc) / conc + load.warmups_per_conc
-        saturated_s = conc * (self.isl + self.osl) / (gpus * _SATURATED_TOKENS_PER_GPU_S)
-        return waves * max(self.osl * _SLOW_TPOT_S, saturated_s)
+        return waves * max(slow_s, conc * (self.isl + self.osl) / (gpus * _SATURATED_TOKENS_PER_GPU_S))
 
     @property
     def lengths(self) -> tuple[int, int]:
@@ -127,4 +147,49 @@ class Agentic(Workload):
         return SHORT_REPLAY if cut_short or self.fast or self.duration_s < SHORTEST_FULL_REPLAY_S else REPLAY
 
 
-WORKLOADS: dict[str, type[Workload]] = {spec.scenario: spec for spec in (FixedLength, Agentic)}
+@dataclass(frozen=True)
+class Dataset(Workload):
+    """The prompts, conversations or recorded requests of a file."""
+
+    scenario = "dataset"
+    measurer = "dataset"
+    has_sessions = True
+    load_keys = tuple(
+        each.name.replace("_", "-") for each in fields(LoadSettings) if each.name not in _OF_RANDOM_PROMPTS
+    )
+    schema: ClassVar = {
+        "dataset-path": {"description": "A file, or hf://datasets/OWNER/NAME/FILE.", "type": "string", "minLength": 1},
+        "output-len": {"description": "Tokens of each reply, in place of the file's.", "type": "integer", "minimum": 1},
+        "context-len": {"description": "The context to launch with.", "type": "integer", "minimum": 1},
+        "skip-too-long": {"description": "Leave out what the context cannot hold.", "type": "boolean"},
+    }
+    # For estimates that are made before the file is read.
+    typical: ClassVar = FixedLength(2048, 512)
+
+    dataset_path: str
+    output_len: int | None = None
+    context_len: int | None = None
+    skip_too_long: bool = False
+
+    def __str__(self) -> str:
+        stem = re.sub(r"(\.(gz|jsonl?|csv|tsv|txt))+$", "", PurePosixPath(self.dataset_path).name, flags=re.IGNORECASE)
+        return f"{self.scenario}-{safe_name(stem, 40)}" + (f"-osl{self.output_len}" if self.output_len else "")
+
+    def estimated_s(self, conc: int, load: LoadSettings, gpus: int) -> float:
+        if load.time_scale and not load.duration_s:
+            return Agentic.duration_s / load.time_scale  # published traces last about as long
+        return self.typical.estimated_s(conc, load, gpus)
+
+    @property
+    def max_model_len(self) -> int | None:
+        return self.context_len
+
+    def files(self, load: LoadSettings) -> tuple[str, ...]:
+        return (self.dataset_path,)
+
+    def load(self, conc: int, settings: LoadSettings) -> Load:
+        usual = {name: getattr(LoadSettings, name) for name in _OF_RANDOM_PROMPTS}  # the file gives the lengths
+        return Load.planned(conc, replace(settings, **usual))._replace(range_ratio=None)
+
+
+WORKLOADS: dict[str, type[Workload]] = {spec.scenario: spec for spec in (FixedLength, Agentic, Dataset)}

@@ -19,7 +19,7 @@ def idle_load(rendered: Iterable[tuple[Point, Rendered]]) -> Iterator[str]:
         for recipe in each.recipes:
             if not point.is_eval or "kind" in recipe.match:  # an eval merely comes along with its row
                 keys = idle.get(recipe, recipe.sections.get("load", ()))
-                idle[recipe] = [key for key in keys if not takes_effect(key, point, each.load)]
+                idle[recipe] = [key for key in keys if key != "method" and not takes_effect(key, point, each.load)]
     for recipe, keys in idle.items():
         if keys == ["burstiness"]:
             yield f"{recipe.source}: load.burstiness has no effect without load.request-rate; add that, or remove it"

@@ -1,6 +1,7 @@
 """A point's load settings, from the sections of its recipes, and those that cannot take effect."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from infersweep.core.load import LoadSettings
@@ -37,4 +38,8 @@ def load_settings(point: Point, sections: Mapping[str, Any]) -> LoadSettings:
     # A kind of point may have a recipe section of its own, named after it.
     section = "evals" if point.is_eval else point.kind
     by_kind = {section: sections[section]} if section in sections else {}
-    return from_plain(defaults | snake_keys(sections.get("load", {})) | by_kind, LoadSettings)
+    load = from_plain(defaults | snake_keys(sections.get("load", {})) | by_kind | point.arrivals, LoadSettings)
+    if point.time_scale:  # the trace's own times decide
+        load = replace(load, request_rate=None, method="classic")
+    # A repository that asks for the steady method everywhere keeps the fingerprints of its replays and evals.
+    return load if takes_effect("method", point, load) else replace(load, method="classic")

@@ -6,6 +6,7 @@ Only those files are templates. What a config says reaches them as the value of 
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -95,3 +96,17 @@ def templates_in(value: Any, location: Location = ()) -> Iterator[tuple[Location
 def variables_of(text: str) -> frozenset[str]:
     """The variables that a template reads. Bad syntax raises jinja2.TemplateError."""
     return frozenset(meta.find_undeclared_variables(_JINJA.parse(text)))
+
+
+def literal(text: str | None) -> str | None:
+    """Text that a recipe, whose values are templates, will leave as it is."""
+    return text and re.sub(r"\{(?=[{%#])", "{{ '{' }}", text)
+
+
+def typed(value: str | bool) -> str | bool | float:
+    """Engine files do arithmetic on some flags, so a number must reach them as one."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            if isinstance(value, str) and value[-1:].isdigit() and str(kind(value)) == value:
+                return kind(value)
+    return value

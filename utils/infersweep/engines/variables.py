@@ -3,6 +3,7 @@
 from typing import Any
 
 from infersweep.core.launch import blank
+from infersweep.core.load import NO_LIMIT, TOP_CONC
 from infersweep.core.point import Deployment, Parallelism, Point, hardware_of
 from infersweep.core.workloads import FixedLength
 
@@ -46,8 +47,8 @@ def point_variables(point: Point) -> dict[str, Any]:
         "isl": isl or None,
         "osl": osl or None,
         "max_model_len": workload.max_model_len and max(workload.max_model_len, min_context),
-        "conc": point.conc,
-        "max_conc": point.max_conc,
+        "conc": TOP_CONC if point.conc == NO_LIMIT else point.conc,
+        "max_conc": TOP_CONC if point.max_conc == NO_LIMIT else point.max_conc,
         "role": "server",
         "routed_by": deployment.router and deployment.router.name,
         "kv_transfer": deployment.topology.kv_p2p_transfer,

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.job import PlannedPoint
-from infersweep.core.load import SHAPE_FIELDS, LoadSettings
+from infersweep.core.load import NUMERIC_SHAPE, LoadSettings
 from infersweep.core.metrics import BY_COLUMN, METRICS, OWN_METRICS, interactivities, names_in
 from infersweep.core.point import Point
 from infersweep.core.point_key import PointKey, device_name, folded
@@ -51,12 +51,12 @@ _UNHASHED = ("changelog", "recorded_at", "metrics")  # of the `infersweep` objec
 # A history reads 100,000 rows at once, so a reader is called only for a row that has its keys.
 _SOURCES_OF_OWN_METRICS = frozenset(("requests", "goodput", "metrics"))
 _TEXTS_OF_PROVENANCE = frozenset(
-    ("config_key", "fingerprint", "host", "finished_at", "recorded_at", "copy_of", "one_off")
+    ("config_key", "fingerprint", "host", "finished_at", "recorded_at", "copy_of", "one_off", "varied")
 )
 # Fields that are read elsewhere, that are figures, or that only keep track of a run. Any other may be a setting.
 _NO_SETTING = re.compile(
     rf"""hw|conc|image|framework|precision|spec_decoding|disagg|isl|osl|is_multinode|scenario_type|(kv_)?offloading
-    |(infmax_)?model(_prefix)?|num_gpus|num_(prefill|decode)_gpu|{"|".join(SHAPE_FIELDS)}|valid|verdict|projected
+    |(infmax_)?model(_prefix)?|num_gpus|num_(prefill|decode)_gpu|{"|".join(NUMERIC_SHAPE)}|valid|verdict|projected
     |((prefill|decode)_)?(tp|pp|ep|[dp]cp_size|dp_attention|num_workers|hw)|{KEY}
     |(mean|median|std|min|p[\d.]+|total|avg|joules|power|num_requests|kv_offload_(bytes|time)|cost)_.*
     |.*(tput|throughput|ttft|tpot|e2el|intvty|latency|hit_rate|usage|duration|pool_tokens|fingerprint).*|.*_(url|at)
@@ -88,6 +88,8 @@ def measured_row(point: Point, measurement: Measurement, power: Power | None) ->
     ours = {**extension_in(raw), **workload_fields(point)}
     if own := extension.own_metrics_of(metrics):
         ours["metrics"] = own
+    if measurement.intervals:
+        ours["intervals"] = {name: list(ends) for name, ends in measurement.intervals_with(metrics).items()}
     return row | _top_level(metrics) | {KEY: ours}
 
 
@@ -232,6 +234,7 @@ def _provenance(row: Json, ours: Json, origin: str) -> Provenance:
         provenance.method_version = number_in(ours.get("method_version"))
         provenance.shared_host = bool(ours.get("shared_host"))
         provenance.changelog = extension.changelog_in(ours)
+        provenance.data = extension.data_in(ours)
     found = provenance.environment.hardware if provenance.environment else None
     provenance.device = device_name(found or "", provenance.runner)
     return provenance
@@ -276,7 +279,9 @@ def _labelled(row: Json, ours: Json, origin: str) -> Summary:
     try:
         topology = topology_in(row)
         # Another harness may state the load's shape at the top.
-        load = extension.load_in(ours, whole_in(row, "conc"), {name: row[name] for name in SHAPE_FIELDS if name in row})
+        load = extension.load_in(
+            ours, whole_in(row, "conc"), {name: row[name] for name in NUMERIC_SHAPE if name in row}
+        )
         key = key_in(row, topology, load)
         _require_labels(key)
         lengths = whole_in(row, "isl"), whole_in(row, "osl")
@@ -319,6 +324,10 @@ def _add_own_fields(summary: Summary, ours: Json) -> None:
         summary.metrics |= extension.own_metrics_in(ours, summary.key.gpus)
     summary.repeats = extension.repeats_in(ours)
     summary.ttft_samples = extension.ttft_samples_in(ours)
+    if "intervals" in ours and not summary.projected:
+        summary.intervals = extension.intervals_in(ours)
+    if "after_opening" in ours:
+        summary.after_opening = extension.after_opening_in(ours)
     for column, text in section(ours, "extra").items():
         if column not in BY_COLUMN:
             summary.extra[column] = str(text)

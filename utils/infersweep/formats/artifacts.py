@@ -52,8 +52,9 @@ def result_name(point: Point, runner_name: str, concs: Sequence[int] = ()) -> st
     what = point.deployment
     ladder = safe_name("x".join(map(str, concs or [point.conc])), _MAX_LADDER)
     recipe = f"_recipe-{point.recipe_fingerprint[:16]}" if point.recipe_fingerprint else ""
+    arrivals = "".join(f"_{name.rpartition('_')[2]}{value:g}" for name, value in point.arrivals.items())
     return safe_name(
-        f"{point.exp_name}_{what.precision}_{what.framework}_{_topology(what.topology)}"
+        f"{point.exp_name}{arrivals}_{what.precision}_{what.framework}_{_topology(what.topology)}"
         f"_spec-{what.spec_decoding}_conc{ladder}_{runner_name}{recipe}"
     )
 

@@ -18,6 +18,10 @@ def bench_summary(raw: Json) -> str:
             total_token_throughput="{:,.1f} total tok/s",
             request_throughput="{:,.2f} req/s",
         ),
+        "Steady": _steady(ours["steady"]) if "steady" in ours else "",
+        "After opening": _figures(
+            ours.get("after_opening", {}), mean_ttft_ms="TTFT mean {:,.1f} ms", p99_ttft_ms="p99 {:,.1f} ms"
+        ),
         "Goodput": _figures(raw, request_goodput="{:,.2f} req/s")
         + _figures(ours.get("goodput", {}), share=" ({:.1%} of requests)"),
         "Server": _figures(
@@ -38,6 +42,16 @@ def _requests(raw: Json) -> str:
     requests = raw[KEY]["requests"]
     failures = "".join(f", {number:,} {cause}" for cause, number in requests["by_cause"].items())
     return f"{requests['completed']:,} of {requests['planned']:,} completed in {raw['duration']:,.2f} s{failures}"
+
+
+def _steady(account: Json) -> str:
+    error = (
+        "no bounded error"
+        if account["error_pct"] is None
+        else f"throughput and TPOT within {account['error_pct']:.1f}%"
+    )
+    classic = f", where the classic method takes about {account['classic_s']:,.1f} s" if account["classic_s"] else ""
+    return f"{error} after {account['elapsed_s']:,.1f} s{classic}"
 
 
 def _client(client: Json) -> str:

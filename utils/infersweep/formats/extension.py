@@ -9,15 +9,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any, TypedDict
 
-from infersweep.core.load import SHAPE_FIELDS, Load, LoadSettings
+from infersweep.core.load import OPTIONAL_SHAPE, SHAPE_FIELDS, Load, LoadSettings
 from infersweep.core.metrics import METRICS, OWN_METRICS
 from infersweep.core.privacy import scrub
 from infersweep.core.result import Environment, Reason, RequestCounts, Result
+from infersweep.core.stats import Interval
 from infersweep.core.stored import FORMAT_VERSION, to_plain
 from infersweep.core.summary import LEAST_FIGURE, MAX_FIGURE, ChangelogNote, ProjectionBasis
 from infersweep.formats.fields import Json, count_in, number_in, objects_in, section, text_in, texts_in
 
 KEY = "infersweep"
+_USUAL_SHAPE = [name for name in SHAPE_FIELDS if name not in OPTIONAL_SHAPE]
 _ENVIRONMENT_FACTS = [field.name for field in fields(Environment) if field.name not in ("fleet", "inputs")]
 
 
@@ -40,12 +42,17 @@ class Extension(TypedDict, total=False):
     measured_in: Json
     on_main: Json
     one_off: str
+    varied: str
     # What was measured:
     workload: str
     load: Mapping[str, float | str | None]
     metrics: dict[str, float]
     repeats: Mapping[str, int | list[float]]
     requests: Json
+    method: str
+    intervals: Mapping[str, list[float | None]]  # 95% of a measurement, and 80% of a projection
+    after_opening: dict[str, float]
+    steady: Json
     # What our load generator saw besides:
     warmup: Json
     prompts: Json
@@ -80,7 +87,6 @@ class Extension(TypedDict, total=False):
     extrapolates: list[str]
     notes: list[str]
     kv_fits: bool | None
-    intervals: Mapping[str, list[float | None]]
     # Of a row that came through a history or a CSV:
     changelog: list[dict[str, str]]
     recorded_at: str
@@ -125,6 +131,8 @@ def provenance_fields(result: Result) -> Extension:
         ours["host"] = result.host
     if result.measured_in:
         ours["measured_in"] = to_plain(result.measured_in)
+    if varied := result.planned.point.varied:
+        ours["varied"] = scrub(varied, result.private_paths or {})
     if result.one_off:
         ours["one_off"] = scrub(result.one_off, result.private_paths or {})
     return ours
@@ -200,7 +208,29 @@ def load_in(ours: Json, conc: int, stated_elsewhere: Json | None = None) -> Load
         stated = {"prefix_len": prompts.get("prefix_len"), "range_ratio": _range_ratio(prompts)}
     if not stated:
         return Load(conc)
-    return Load.of(conc, *[_shape_value(stated, name) for name in SHAPE_FIELDS])
+    optional: dict[str, Any] = {
+        name: text_in(stated, name).lower() if name == "method" else number_in(stated[name])
+        for name in OPTIONAL_SHAPE.keys() & stated.keys()
+    }
+    known = {name: value for name, value in optional.items() if value}
+    return Load.of(conc, *[_shape_value(stated, name) for name in _USUAL_SHAPE], **known)
+
+
+def intervals_in(ours: Json) -> dict[str, Interval]:
+    pairs = (
+        (name, ends) for name, ends in section(ours, "intervals").items() if isinstance(ends, list) and len(ends) == 2
+    )
+    return {name: Interval(*map(number_in, ends)) for name, ends in pairs}
+
+
+def after_opening_in(ours: Json) -> dict[str, float]:
+    """The latencies without the opening wave, as metrics."""
+    stated = section(ours, "after_opening").items()
+    return {key.removesuffix("_ms"): value / 1000 for key, text in stated if (value := number_in(text))}
+
+
+def data_in(ours: Json) -> str:
+    return text_in(section(ours, "prompts"), "sha256")[:8]
 
 
 def requests_in(ours: Json) -> RequestCounts | None:
@@ -223,6 +253,8 @@ def own_metrics_in(ours: Json, gpus: int) -> dict[str, float]:
     metrics = {}
     if (requests := requests_in(ours)) and requests.planned:
         metrics["error_rate"] = (requests.planned - requests.completed) / requests.planned
+    if (share := number_in(section(ours, "goodput").get("share"))) is not None:
+        metrics["goodput_share"] = share
     if (good_tokens := number_in(section(ours, "goodput").get("output_throughput"))) is not None:
         metrics["goodput_per_gpu"] = good_tokens / gpus
     for name, value in section(ours, "metrics").items():

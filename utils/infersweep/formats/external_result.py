@@ -9,7 +9,7 @@ from pathlib import Path
 from infersweep.core.errors import InputError
 from infersweep.core.files import read_json
 from infersweep.core.job import PlannedPoint
-from infersweep.core.load import LoadSettings
+from infersweep.core.load import OPTIONAL_SHAPE, LoadSettings
 from infersweep.core.point import Topology
 from infersweep.core.result import Measurement, Reason
 from infersweep.core.stats import finite
@@ -121,9 +121,9 @@ def _model_mismatch(model: str, raw: Json) -> Reason | None:
     return Reason(_LABEL_MISMATCH, f"it measured {raw['model_id']:.100}, and the row says {model}; make them agree")
 
 
-def _load_made(load: LoadSettings, osl: int, raw: Json) -> dict[str, float | None]:
+def _load_made(load: LoadSettings, osl: int, raw: Json) -> dict[str, float | str | None]:
     """The load as far as the result shows it, since the script or the srt-slurm recipe chose it."""
-    shape = load.shape
+    shape = {name: value for name, value in load.shape.items() if name not in OPTIONAL_SHAPE}
     if rate := finite(raw.get("request_rate")):
         shape |= {"request_rate": rate, "burstiness": finite(raw.get("burstiness")) or 1}
     lengths = raw.get("output_lens")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -121,3 +122,15 @@ def encode(value: Mapping[str, Any]) -> bytes:
 def flag(value: bool) -> str:
     """Spell a boolean as InferenceX writes it in names, variables and rows."""
     return "true" if value else "false"
+
+
+@lru_cache(maxsize=1024)
+def _plain_key(key: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", key.strip()).lower()
+
+
+def with_plain_keys(line: Any) -> Any:
+    """Give an object's keys one spelling, and drop those that a table's export left empty."""
+    if not isinstance(line, dict):
+        return line
+    return {_plain_key(key): value for key, value in line.items() if value is not None}

@@ -10,6 +10,7 @@ from infersweep.core.workloads import WORKLOADS, Agentic, FixedLength, Workload
 from infersweep.formats.fields import Json
 
 RowFields = Json
+ARRIVAL_LADDERS = {"request-rate-list": "request-rate", "time-scale-list": "time-scale"}  # of an entry, and of its rows
 _EVAL_FIELDS = ("run-eval", "eval-only", "eval-conc", "eval-all-concs")
 
 
@@ -66,9 +67,14 @@ def workload_in(fields: RowFields, scenario: str | None = None) -> Workload:
     return spec(**{name: fields[key] for name, key in keys.items() if key in fields})
 
 
+def workload_block(workload: Workload) -> RowFields:
+    """Write a workload's own keys, as a master config's block has them."""
+    return {name.replace("_", "-"): value for name, value in vars(workload).items() if value not in (None, False)}
+
+
 def workload_row_fields(workload: Workload) -> RowFields:
     """Write a workload other than a replay. InferenceX's fixed lengths go without a `scenario-type`."""
-    fields = {name.replace("_", "-"): value for name, value in vars(workload).items()}
+    fields = workload_block(workload)
     if not isinstance(workload, FixedLength):
         fields["scenario-type"] = workload.scenario
     return fields | {"max-model-len": workload.max_model_len}
@@ -136,6 +142,8 @@ def points_of(
                 exp_name=row["exp-name"],
                 config_key=each.config_key,
                 recipe_fingerprint=row.get("recipe-fingerprint", ""),
+                request_rate=row.get("request-rate") and float(row["request-rate"]),
+                time_scale=row.get("time-scale") and float(row["time-scale"]),
             )
             for is_eval, conc in _asked(row)
         ]

@@ -7,7 +7,7 @@ from typing import Any
 
 from infersweep.core.load import Load
 from infersweep.core.point import MultiNode, Parallelism, Point, Role, Topology
-from infersweep.core.point_key import UNKNOWN_WORKLOAD, PointKey, folded
+from infersweep.core.point_key import UNKNOWN, PointKey, folded
 from infersweep.core.workloads import REPLAY, SHORT_REPLAY, Agentic, FixedLength
 from infersweep.formats.extension import KEY, Extension, extension_in, is_short
 from infersweep.formats.fields import Json, flag, is_true, section, text_in, whole_in
@@ -158,7 +158,7 @@ def _workload_in(row: Mapping[str, Any]) -> str:
 
 @lru_cache(maxsize=1024)
 def _lengths_name(isl: int, osl: int) -> str:
-    return str(FixedLength(isl, osl)) if isl and osl else UNKNOWN_WORKLOAD
+    return str(FixedLength(isl, osl)) if isl and osl else UNKNOWN
 
 
 def key_in(row: Mapping[str, Any], topology: Topology, load: Load) -> PointKey:

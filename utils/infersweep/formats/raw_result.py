@@ -16,7 +16,7 @@ from infersweep.core.files import read_json
 from infersweep.core.point import Topology
 from infersweep.core.privacy import scrub
 from infersweep.core.result import Measurement, PowerWindow, Reason
-from infersweep.core.stats import finite, interactivity
+from infersweep.core.stats import Interval, finite, interactivity
 from infersweep.core.stored import require_known_version
 from infersweep.formats import extension
 from infersweep.formats.extension import KEY, Extension, extension_in
@@ -39,12 +39,13 @@ class RequestStatistics:
 
     duration_s: float
     completed: int
-    within_slos: int | None  # None where there are no SLOs
+    within_slos: float | None  # None where there are no SLOs
     input_tokens: int | None
     output_tokens: int | None
     input_lens: Sequence[int | None]
     output_lens: Sequence[int | None]
     latencies_ms: Mapping[str, Mapping[str, float]]  # by latency and statistic
+    requests_per_s: float | None = None  # where requests cross the ends of the window, so that no count gives it
 
 
 @dataclass(frozen=True)
@@ -74,13 +75,18 @@ def finite_or_inf(value: float) -> float | str:
 def statistics_fields(seen: RequestStatistics) -> Json:
     """The figures, in InferenceX's order. One that was not observed is left out."""
 
-    def rate(*counts: int | None) -> float | None:
+    def rate(*counts: float | None) -> float | None:
         return None if None in counts else sum(filter(None, counts)) / seen.duration_s
+
+    def request_rate(count: float | None) -> float | None:
+        if count is None or seen.requests_per_s is None or not seen.completed:
+            return rate(count)
+        return seen.requests_per_s * count / seen.completed
 
     fields = {
         **dict(zip(WINDOW_COUNTS, (seen.completed, seen.input_tokens, seen.output_tokens), strict=True)),
-        "request_throughput": rate(seen.completed),
-        **dict.fromkeys(_GOODPUT_KEYS, rate(seen.within_slos)),
+        "request_throughput": request_rate(seen.completed),
+        **dict.fromkeys(_GOODPUT_KEYS, request_rate(seen.within_slos)),
         "output_throughput": rate(seen.output_tokens),
         "total_token_throughput": rate(seen.input_tokens, seen.output_tokens),
         "input_lens": seen.input_lens,
@@ -254,12 +260,32 @@ def measurement_with(raw: Json, metrics: Mapping[str, float], gpus: int) -> Meas
         window=window_in(raw),
         short=extension.is_short(ours),
         raw=raw,
+        after_opening=extension.after_opening_in(ours),
+        classic_s=finite(section(ours, "steady").get("classic_s")),
+        data=extension.data_in(ours),
     )
+
+
+def _intervals(raw: Json, topology: Topology) -> dict[str, Interval]:
+    """Give the intervals of a raw result's figures the names and the units of the metrics."""
+    per_gpu = {
+        "total_token_throughput": ("tput_per_gpu", topology.gpus),
+        "output_throughput": ("output_tput_per_gpu", topology.decode_gpus or topology.prefill_gpus),
+        "input_throughput": ("input_tput_per_gpu", topology.prefill_gpus),
+    }
+    intervals = {}
+    for key, interval in extension.intervals_in(extension_in(raw)).items():
+        name, divisor = per_gpu.get(key, (key.removesuffix("_ms"), 1000 if key.endswith("_ms") else 1))
+        intervals[name] = interval.scaled(1 / divisor)
+        if name.endswith("_tpot"):
+            intervals[name.removesuffix("tpot") + "intvty"] = intervals[name].inverse
+    return intervals
 
 
 def fixed_length_measurement(raw: Json, topology: Topology) -> Measurement:
     metrics = _throughputs(raw, topology) | _latencies(raw) | _request_rates(raw)
-    return measurement_with(raw, metrics | corrected_tpot(metrics, extension_in(raw)), topology.gpus)
+    seen = measurement_with(raw, metrics | corrected_tpot(metrics, extension_in(raw)), topology.gpus)
+    return replace(seen, intervals=_intervals(raw, topology))
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from functools import lru_cache
 from typing import Any
 
 from infersweep.core.errors import InputError
-from infersweep.core.load import SHAPE_FIELDS
+from infersweep.core.load import NUMERIC_SHAPE, OPTIONAL_SHAPE, SHAPE_FIELDS
 from infersweep.core.metrics import BY_COLUMN, METRICS, OWN_METRICS, names_in
 from infersweep.core.point import MultiNode, Parallelism
 from infersweep.core.summary import Summary
 from infersweep.core.tables import Row, Table, format_csv
-from infersweep.core.workloads import SHORT_REPLAY
+from infersweep.core.workloads import SHORT_REPLAY, WORKLOADS, Agentic, FixedLength
 from infersweep.formats.agg_row import POWER_SCHEMA_VERSION, read_row, row_hash
 from infersweep.formats.extension import KEY
 from infersweep.formats.fields import date_in
@@ -26,6 +26,7 @@ _FIRST_FIGURES = (*_FIRST_THROUGHPUTS, *_LATENCIES, *_FIRST_POWERS)
 _FURTHER_FIGURES = tuple(name for name in METRICS if name not in (*_FIRST_FIGURES, *_INTERACTIVITIES))
 _FIGURES = (*_FIRST_FIGURES, *_FURTHER_FIGURES)
 _RIG_FIELDS = ("device", "method_version")
+
 
 # The titles that people give to columns, by our names for them.
 _SPELLINGS = {
@@ -107,8 +108,12 @@ _WHOLES |= {name for role in _ROLES for name in (f"{role}_num_workers", f"num_{r
 _DERIVED = {*_INTERACTIVITIES, "layout", "estimated_tput_per_gpu", "whole_output_tput_per_gpu", "repeats", "origin"}
 _DERIVED |= {"load", "rig"}
 _OWN = {"valid", "projected", "verdict", "reasons", "config_key", "command", "checkpoint", "runner", "workload", "date"}
-_OWN |= {"row_id", "warnings", *SHAPE_FIELDS, *_RIG_FIELDS}
+_OWN |= {"row_id", "warnings", *NUMERIC_SHAPE, *_RIG_FIELDS}
+_EXPORTED = {"method", "varied", "data"}  # ours only in a table that we wrote
 _VERDICTS = ("valid", "invalid", "projected", "unchecked", "")
+_NAMED_WORKLOAD = re.compile(
+    "|".join(f"{name}-.+" for name, spec in WORKLOADS.items() if spec not in (FixedLength, Agentic))
+)
 _LENGTHS = re.compile(r"(\d{1,9})(k)?[_/]?(?<!\d)(\d{1,9})(k)?")
 
 
@@ -138,7 +143,11 @@ def _readers(header: tuple[str, ...]) -> list[tuple[int, str, str, Any]]:
 @lru_cache(maxsize=16)
 def _extra_columns(header: tuple[str, ...]) -> list[str]:
     known = {column for _, column, _, _ in _readers(header)} | _OWN
-    known |= _DERIVED if "row_id" in header else _DERIVED - {"load", "rig", *(() if "tp" in header else ["layout"])}
+    known |= (
+        _DERIVED | _EXPORTED
+        if "row_id" in header
+        else _DERIVED - {"load", "rig", *(() if "tp" in header else ["layout"])}
+    )
     return [column for column in header if column and column not in known]
 
 
@@ -155,7 +164,7 @@ def _load(line: Row) -> dict[str, Any]:
     """What the line states of its load's shape. A closed loop's rate is `inf`."""
     load = {
         name: "inf" if line.text(name).lower() in ("inf", "infinity") else line.number(name)
-        for name in SHAPE_FIELDS
+        for name in NUMERIC_SHAPE
         if line.text(name)
     }
     if load.get("prefix_len"):
@@ -174,6 +183,10 @@ def _own_fields(line: Row) -> dict[str, Any]:
         "projected": line.flag("projected") or verdict == "projected",
     }
     own |= {"short": line.text("workload") == SHORT_REPLAY, "load": _load(line)}
+    if "row_id" in line.table.positions:
+        own["load"] |= {"method": line.text("method")} if line.text("method") else {}
+        own |= {"varied": line.text("varied"), "prompts": line.text("data") and {"sha256": line.text("data")}}
+    own["workload"] = _NAMED_WORKLOAD.fullmatch(line.text("workload")) and line.text("workload")
     own["method_version"] = line.whole("method_version")
     own["environment"] = (device := line.text("device")) and {"hardware": device}
     own["extra"] = {column: line.text(column) for column in unused_columns(line.table)}
@@ -188,7 +201,7 @@ def _lengths(line: Row) -> dict[str, Any]:
     workload = line.text("workload").lower()
     if workload.startswith("agentic"):
         return {"scenario_type": "agentic-coding"}
-    if workload in ("", "unknown") or (line.text("isl") and line.text("osl")):
+    if workload in ("", "unknown") or _NAMED_WORKLOAD.fullmatch(workload) or (line.text("isl") and line.text("osl")):
         return {}
     if not (named := _LENGTHS.fullmatch(workload)):
         raise InputError(line.fault(f'workload is "{workload[:40]}"; write it as 8k1k or 2000_500, or add isl and osl'))
@@ -273,7 +286,7 @@ COLUMNS = (
     *("power_metric_schema_version", "disagg", "offload", *_sizes(None), *_sizes(None, "prefill_")),
     *(name for role in _ROLES for name in (f"{role}_num_workers", f"num_{role}_gpu", f"{role}_hw")),
     *("checkpoint", "runner", "version", "date", "config_key", "command", "origin", "row_id"),
-    *("warnings", "load", "rig", *SHAPE_FIELDS, *_RIG_FIELDS),
+    *("warnings", "load", "rig", *(name for name in SHAPE_FIELDS if name not in OPTIONAL_SHAPE), *_RIG_FIELDS),
     *_FURTHER_COLUMNS,
 )
 
@@ -299,7 +312,8 @@ def flatten(summary: Summary) -> dict[str, Any]:
         "origin": summary.provenance.origin,
         "row_id": f"{row_hash(summary).hex()}-{_seal(summary)}",
     }
-    columns |= {name: "inf" if value == math.inf else value for name, value in summary.conditions.items()}
+    unusual = {name: value for name, value in summary.conditions.items() if value != OPTIONAL_SHAPE.get(name)}
+    columns |= {name: "inf" if value == math.inf else value for name, value in unusual.items()}
     return columns | {name: text for name, text in (summary.settings | summary.extra).items() if name not in columns}
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -12,16 +11,18 @@ from infersweep.core.files import parse_json, read_csv_text, read_json
 from infersweep.core.summary import ChangelogNote, ResultSet, Summary
 from infersweep.core.tables import Table, parse_table, row_of_values
 from infersweep.formats.agg_row import read_row
+from infersweep.formats.client_results import client_rows, guidellm_table, is_client_result
 from infersweep.formats.eval_row import is_eval_row, read_score
 from infersweep.formats.fields import Json, text_in, texts_in
-from infersweep.formats.raw_result import read_raw
 from infersweep.formats.results_csv import column_names, has_figures, is_results_header, read_line, unused_columns
 
-ACCEPTED = "give a run folder, an agg_bmk.json, a result row, a results CSV or a history file"
-_AS_TABLE = "put its figures in a CSV with the columns model, hardware, tp, conc and tput_per_gpu"
+ACCEPTED = (
+    "give a run folder, an agg_bmk.json, a result row, a benchmark client's result, a results CSV or a history file"
+)
 # A key that gives away another kind of JSON file, and what to say of it.
 _OTHER_JSON = {
-    "total_token_throughput": f"is a raw benchmark result, and no row; {_AS_TABLE}",
+    "total_token_throughput": "is a benchmark's result without `completed` or `duration`; give the client's whole file",
+    "metadata": "holds a benchmark's requests or settings; give its summary, such as profile_export_aiperf.json",
     "model-prefix": "is a matrix of points still to measure; give the folder that `infersweep run` leaves",
     "base_ref": "is changelog metadata, which is read when it lies beside results",
     "lm_eval_version": "is lm-eval's own output; give the agg_eval_all.json of the run that it belongs to",
@@ -32,14 +33,6 @@ _JSON_LINES = re.compile(r"\s*\{.*\}[ \t]*\n\s*\{")  # a whole object on the fir
 _SHAPE_IN_NAME = re.compile(r"_(\d+)k(\d+)k[_.]")
 
 
-def _other_json(clue: str, origin: str) -> str:
-
-    with suppress(InputError):
-        if clue == "total_token_throughput" and Path(origin).is_file() and read_raw(Path(origin)):
-            return "is a raw benchmark result; `infersweep process-result` turns it into a row"
-    return _OTHER_JSON[clue]
-
-
 def read_rows(rows: Iterable[dict[str, Any]], origin: str = "results") -> ResultSet:
     """Rows of agg_bmk.json or agg_eval_all.json that are in memory already."""
     loaded = ResultSet()
@@ -47,10 +40,12 @@ def read_rows(rows: Iterable[dict[str, Any]], origin: str = "results") -> Result
         where = f"{origin} row {number}"
         if not isinstance(row, dict):
             raise InputError(Fault(where, None, f"is {str(row)[:30]!r}, not a result row; {ACCEPTED}"))
-        if is_eval_row(row):
+        if is_client_result(row):
+            loaded.summaries += [read_row(each, where) for each in client_rows(row, where)]
+        elif is_eval_row(row):
             loaded.scores.append(read_score(row, where))
         elif "hw" not in row and (clue := next((key for key in _OTHER_JSON if key in row), None)):
-            raise InputError(Fault(origin, None, _other_json(clue, origin)))
+            raise InputError(Fault(origin, None, _OTHER_JSON[clue]))
         elif "hw" not in row and "hardware" in (line := row_of_values(row, where, column_names)).table.header:
             _require_columns(line.table)  # as `show` and `project` write JSON
             loaded.unused_columns += [each for each in _unused(line.table) if each not in loaded.unused_columns]
@@ -78,6 +73,12 @@ def _unused(table: Table) -> list[str]:
 
 
 def _table(text: str, path: Path) -> ResultSet:
+    if report := guidellm_table(text, str(path)):
+        return read_rows([report], str(path))
+    if text.startswith("Metric,avg"):
+        raise InputError(
+            Fault(path, None, "is AIPerf's table, which names no model or load; give the .json file beside it")
+        )
     try:
         table = parse_table(text, path, is_header=is_results_header, rename=column_names)
     except InputError as error:

@@ -68,6 +68,10 @@ class DockerFleet(HostFleet):
     prerequisites = (Prerequisite("docker", ("docker", "version", "--format", "{{.Server.Version}}")),)
     removers: ClassVar = {CONTAINER_LEASE: remove_containers}
 
+    @property
+    def runs_images(self) -> bool:
+        return True
+
     def launcher(self, job: Job, repository: Repository) -> "DockerLauncher":
         return DockerLauncher(self)
 

@@ -16,6 +16,7 @@ from infersweep.core.launch import Launch
 from infersweep.core.result import Environment, Reason
 from infersweep.core.secrets import redact
 from infersweep.core.stored import digest
+from infersweep.formats.fields import count_in, text_in
 from infersweep.launch.base import BootContext, Launcher, Running
 from infersweep.launch.labels import FoundLabels, require_labels
 from infersweep.launch.node import listener_at
@@ -37,6 +38,7 @@ class ServedModel:
 
     name: str  # which requests must carry
     root: str | None  # what vLLM loaded under that name
+    context: int | None = None  # vLLM and SGLang state it
 
     def __str__(self) -> str:
         return self.name if self.root in (None, self.name) else f"{self.name} ({self.root})"
@@ -47,11 +49,14 @@ class ServedModel:
         return self.root if self.root and _HUB_ID.fullmatch(self.root) else self.name
 
 
-def _models_in(listing: HttpResponse) -> list[ServedModel]:
+def models_in(listing: HttpResponse) -> list[ServedModel]:
     """Read an answer of /v1/models; empty where it is no list of models."""
     with suppress(LookupError, TypeError, AttributeError):
         entries = listing.json()["data"]
-        return [ServedModel(str(each["id"]), str(each["root"]) if each.get("root") else None) for each in entries]
+        return [
+            ServedModel(str(each["id"]), text_in(each, "root") or None, count_in(each.get("max_model_len")))
+            for each in entries
+        ]
     return []
 
 
@@ -102,7 +107,7 @@ class EndpointLauncher(Launcher):
 
     def _served(self, job: Job) -> tuple[ServedModel | None, list[ServedModel]]:
         """Return the job's model, and all that are listed."""
-        listed = _models_in(self.get("/v1/models"))
+        listed = models_in(self.get("/v1/models"))
         return match_model(self._planned or job, listed), listed
 
     def _version(self) -> str | None:
@@ -128,9 +133,10 @@ class EndpointLauncher(Launcher):
         return FoundLabels(self.url, other_models=[] if ours else list(dict.fromkeys(each.model for each in listed)))
 
     def launch_for(self, job: Job) -> Launch | None:
-        """Return the launch with the model's name as the server knows it, for requests to carry."""
-        ours = self._served(job)[0]
-        return replace(job.launch, served_model=ours.name) if job.launch and ours else job.launch
+        """Return the launch with the model's name as the server knows it, for requests to carry, and its context."""
+        if not (job.launch and (ours := self._served(job)[0])):
+            return job.launch
+        return replace(job.launch, served_model=ours.name, context_length=None if job.is_eval else ours.context)
 
     def boot(self, job: Job, context: BootContext) -> AbstractContextManager[Running]:
         return nullcontext(_Endpoint(self, job, context))

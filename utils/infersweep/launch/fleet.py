@@ -80,6 +80,10 @@ class Fleet:
     def launcher(self, job: Job, repository: Repository) -> "Launcher | ExternalLauncher":
         raise NotImplementedError
 
+    @property
+    def runs_images(self) -> bool:
+        return False
+
     def own_prerequisites(self) -> tuple[Prerequisite, ...]:
         """Return those of its kind's prerequisites that this fleet needs."""
         return self.prerequisites

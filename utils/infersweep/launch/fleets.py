@@ -17,7 +17,8 @@ from infersweep.core.yamlfile import Document, parse_yaml
 from infersweep.launch.base import ExternalLauncher, Launcher
 from infersweep.launch.fleet import Fleet
 
-_THIS_HOST = "local"
+THIS_HOST = "local"
+THIS_HOSTS_DOCKER = "docker"
 _SCRIPT = "script"  # the one kind whose file is no YAML
 
 
@@ -64,13 +65,15 @@ def _fleet_of_runner(repository: Repository, runner_name: str | None) -> str | N
 
 def find_fleet(repository: Repository, fleet: str | None, runner_name: str | None, claimed: bool = True) -> Fleet:
     """Read the fleet that is named, else the one that the runner's name begins with, else `local`."""
-    name = fleet or _fleet_of_runner(repository, runner_name) or _THIS_HOST
+    name = fleet or _fleet_of_runner(repository, runner_name) or THIS_HOST
     if path := repository.fleet_file(name, claimed):
         return read_fleet(name, path.absolute())
-    if fleet and fleet != _THIS_HOST:
-        known = {*repository.fleet_files, _THIS_HOST}
+    if fleet == THIS_HOSTS_DOCKER:
+        return fleet_class("docker")(fleet)
+    if fleet and fleet != THIS_HOST:
+        known = {*repository.fleet_files, THIS_HOST}
         raise UsageError(f'no fleet "{fleet}" in {repository.root / "runners"}; {suggestion(fleet, known)}')
-    return fleet_class("process")(_THIS_HOST)
+    return fleet_class("process")(THIS_HOST)
 
 
 def require_chosen_fleet(job: Job, repository: Repository, runner_name: str | None) -> None:
@@ -79,11 +82,11 @@ def require_chosen_fleet(job: Job, repository: Repository, runner_name: str | No
         return
     label, labels = job.first.runner, read_checked(repository.runners_file, "runners").data["labels"]
     fleets = sorted({fleet_of(node) for node in labels.get(label, [label])})
-    if fleets and _THIS_HOST not in fleets and set(fleets) <= set(repository.fleet_files):
+    if fleets and THIS_HOST not in fleets and set(fleets) <= set(repository.fleet_files):
         seen = f'RUNNER_NAME "{runner_name}" begins with no fleet\'s name' if runner_name else "no fleet was chosen"
         raise InfersweepError(
             f'the runner "{label}" belongs to the fleet {" or ".join(fleets)}, and {seen}; pass --fleet {fleets[0]}, '
-            f"or --fleet {_THIS_HOST} for the engine that is installed on this host"
+            f"or --fleet {THIS_HOST} for the engine that is installed on this host"
         )
 
 

@@ -97,6 +97,10 @@ class SlurmFleet(Fleet):
             return srt_slurm_launcher(replace(self, srt_slurm=self.srt_slurm.for_job(job)), job, repository)
         return SlurmLauncher(self)
 
+    @property
+    def runs_images(self) -> bool:
+        return self.enroot is not None
+
     def own_prerequisites(self) -> tuple[Prerequisite, ...]:
         return (_SLURM, _ENROOT) if self.enroot and self.enroot.import_on == "here" else (_SLURM,)
 

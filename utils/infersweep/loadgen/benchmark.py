@@ -2,56 +2,49 @@
 
 import math
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from http import HTTPStatus
-
-import numpy as np
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import warn
 from infersweep.core.progress import Watch
 from infersweep.formats.fields import Json
 from infersweep.loadgen.endpoint import ROUTES, Endpoint
-from infersweep.loadgen.host import choose_workers, require_room, reserve_connections
-from infersweep.loadgen.overlap import Overlap, Shared
+from infersweep.loadgen.host import choose_workers, reserve_connections
 from infersweep.loadgen.prometheus import Scraper
-from infersweep.loadgen.prompt_file import FileSource
-from infersweep.loadgen.prompts import RandomSource
-from infersweep.loadgen.request_queue import RequestQueue, request_body
-from infersweep.loadgen.result import BenchmarkRun, result_of
+from infersweep.loadgen.reading import BenchmarkRun
+from infersweep.loadgen.request_queue import Batch, keep_prompts_out
+from infersweep.loadgen.result import result_of
+from infersweep.loadgen.schedule import Ending
 from infersweep.loadgen.settings import BenchmarkSettings, FilePrompts, RandomPrompts
+from infersweep.loadgen.steady.idle import wait_until_idle
 from infersweep.loadgen.tokenizer import load_tokenizer
-from infersweep.loadgen.workers import LoadPlan, LoadRun, deliver
+from infersweep.loadgen.traffic import Prepared, Traffic
+from infersweep.loadgen.workers import LoadPlan, LoadRun, StopRule, deliver
+from infersweep.loadgen.woven import WovenQueue
 
 _ASSUMED_TOKENS_A_SECOND = 100  # of one stream, to guess how many an open loop will have
 _PROFILER_TIMEOUT_S = 1800  # stopping one writes out its trace
-
-
-@dataclass(frozen=True)
-class _Prepared:
-    warmup: RequestQueue
-    measured: RequestQueue
-    shared: Shared | None
+_SCRAPE_EVERY_S = 1
+_MOST_EARLY_CONNECTIONS = 512
 
 
 class Benchmark:
-    """One fixed-length benchmark. Making one refuses what this host cannot do."""
+    """One benchmark. Making one refuses what this host cannot do."""
 
     def __init__(self, settings: BenchmarkSettings) -> None:
-        self._settings = settings
-        self._prepared: _Prepared | None = None
+        self._settings, self._traffic = settings, Traffic(settings)
+        self._prepared: Prepared | None = None
         self._preparing = threading.Lock()
-        self._capacity(settings.requests or 1)
-        if isinstance(shape := settings.prompts, RandomPrompts):
-            mean_len = shape.prefix_len + sum(shape.bounds(shape.input_len)) / 2
-            require_room(mean_len * (settings.warmups + (settings.requests or 1)))
-            next(RandomSource(settings, shape).prompts(1, warmup=True))  # a missing tokenizer must not cost a boot
+        self._capacity(self._traffic.count or 1)
 
-    def prepare(self) -> _Prepared:
+    def prepare(self) -> Prepared:
         """Make the requests. It needs no server, may run in a thread, and does its work once."""
         with self._preparing:
-            self._prepared = self._prepared or self._make_requests()
+            self._prepared = self._prepared or self._traffic.prepare()
+            self._capacity(len(self._prepared.measured.starts))
             return self._prepared
 
     def run(
@@ -64,56 +57,73 @@ class Benchmark:
         """Measure, and return the raw result. `engine_url` has the metrics, where `url` is a router."""
         settings = self._settings
         endpoint = Endpoint.parse(url, settings.path or ROUTES[settings.route], settings.dialect.keep_alive, api_key)
+        endpoint = replace(endpoint, headers=settings.headers)
         endpoint.resolve()
         prepared = self.prepare()
         try:
-            return result_of(self._measure(endpoint, endpoint.beside(engine_url), prepared, watch))
+            measure = self._measure_steady if settings.steady else self._measure
+            run = measure(endpoint, endpoint.beside(engine_url), prepared, watch)
+            if isinstance(settings.prompts, FilePrompts) and not isinstance(prepared.measured.queue, WovenQueue):
+                keep_prompts_out(run.load_run.records, prepared.measured.queue)
+                if run.warmup and prepared.warmup:
+                    keep_prompts_out(run.warmup.records, prepared.warmup.queue)
+            return result_of(run)
         finally:
-            prepared.warmup.close()
-            prepared.measured.close()
+            prepared.close()
             self._prepared = None
 
-    def _make_requests(self) -> _Prepared:
-        settings, prompts = self._settings, self._settings.prompts
-        source = FileSource(settings, prompts) if isinstance(prompts, FilePrompts) else RandomSource(settings, prompts)
-        count = source.lines - settings.warmups if isinstance(source, FileSource) else settings.requests or 1
-        self._capacity(count)
-        forcing = settings.dialect.fixed_length_body if settings.force_length else {}
-        model, extra = settings.served_model or settings.model, {**forcing, **settings.extra_body}
-        warmup, measured = RequestQueue(settings.force_length), RequestQueue(settings.force_length)
-        overlap = Overlap()
-        for queue, size in ((measured, count), (warmup, settings.warmups)):
-            for prompt in source.prompts(size, warmup=queue is warmup):
-                queue.append(
-                    request_body(model, prompt.fields, prompt.max_tokens, extra), prompt.tokens, prompt.max_tokens
-                )
-                if isinstance(source, FileSource):
-                    overlap.add(prompt.fields, warmup=queue is warmup)
-        shared = overlap.shared() if isinstance(source, FileSource) else Shared(source.shared_tokens)
-        return _Prepared(warmup, measured, None if "tools" in extra else shared)  # tools go before every prompt
-
-    def _measure(self, endpoint: Endpoint, engine: Endpoint, prepared: _Prepared, watch: Watch) -> BenchmarkRun:
-        settings, warmups = self._settings, len(prepared.warmup)
-        total = warmups + len(prepared.measured)
-        warmup = self._deliver(endpoint, prepared.warmup, lambda done: watch(done, total)) if warmups else None
-        alive = watch(warmups, total) and not (warmup and warmup.cancelled)
-        scraper = Scraper(engine, settings.dialect.metrics_path if alive else None)
-        if settings.profile and not _profiler_obeys(endpoint, "/start_profile"):
+    @contextmanager
+    def _profiled(self, endpoint: Endpoint) -> Iterator[None]:
+        if self._settings.profile and not _profiler_obeys(endpoint, "/start_profile"):
             raise InfersweepError(f"{endpoint.url}: POST /start_profile failed; start the engine with its profiler on")
         try:
+            yield
+        finally:
+            if self._settings.profile and not _profiler_obeys(endpoint, "/stop_profile"):
+                warn(f"{endpoint.url}: POST /stop_profile failed, so the trace may be missing")
+
+    def _measure(self, endpoint: Endpoint, engine: Endpoint, prepared: Prepared, watch: Watch) -> BenchmarkRun:
+        settings, queue = self._settings, prepared.measured.queue
+        warmups = len(prepared.warmup.queue) if prepared.warmup else 0
+        total = 0 if queue.open_ended else warmups + len(queue)
+        warmup = self._deliver(endpoint, prepared.warmup, lambda done: watch(done, total)) if prepared.warmup else None
+        alive = watch(warmups, total) and not (warmup and warmup.cancelled)
+        scraper = Scraper(engine, settings.dialect.metrics_path if alive else None)
+        with self._profiled(endpoint):
             load_run = (
                 self._deliver(endpoint, prepared.measured, lambda done: watch(warmups + done, total))
                 if alive
-                else LoadRun.of_nothing(len(prepared.measured))
+                else LoadRun.of_nothing(1 if queue.open_ended else len(queue))
             )
-        finally:
-            if settings.profile and not _profiler_obeys(endpoint, "/stop_profile"):
-                warn(f"{endpoint.url}: POST /stop_profile failed, so the trace may be missing")
         watch(total, total)
         if not load_run.cancelled:
             scraper.scrape()
-        lengths = prepared.measured.input_lens, prepared.measured.max_tokens
-        return BenchmarkRun(settings, *lengths, prepared.shared, warmup, load_run, scraper, self._counter())
+        return BenchmarkRun(settings, prepared, warmup, load_run, scraper, self._counter())
+
+    def _measure_steady(self, endpoint: Endpoint, engine: Endpoint, prepared: Prepared, watch: Watch) -> BenchmarkRun:
+        from infersweep.loadgen.steady.figures import SteadyRule  # SciPy is slow to import
+        from infersweep.loadgen.steady.window import Offered
+
+        it, batch = self._settings, prepared.measured
+        assert it.steady
+        slots, rate = (None, it.rate) if it.open_loop else (it.concurrency, None)
+        rule = SteadyRule(
+            Offered(batch.queue.input_lens, slots, rate, prepared.mean_lengths), it.steady, it.percentiles
+        )
+        scraper = Scraper(engine, it.dialect.metrics_path)
+
+        def look(done: int) -> bool:
+            scraper.mark(_SCRAPE_EVERY_S)
+            return watch(done, 0)
+
+        with self._profiled(endpoint):
+            load_run = self._deliver(endpoint, batch, look, rule)
+        if not (load_run.cancelled or load_run.hung):
+            scraper.mark()
+            longest_s = max(each.ended - each.sent for each in load_run.records)
+            probe = self._traffic.probe()
+            wait_until_idle(endpoint, engine, it.dialect.metrics_path, probe, longest_s + 1, lambda: watch(0, 0))
+        return BenchmarkRun(it, prepared, None, load_run, scraper, self._counter(), rule)
 
     def _counter(self) -> Callable[[str], int] | None:
         """Counts tokens, where the tokenizer was named or the prompts needed it."""
@@ -123,22 +133,25 @@ class Benchmark:
             return load_tokenizer(settings.tokenizer or settings.model).count
         return None
 
-    def _deliver(self, endpoint: Endpoint, queue: RequestQueue, watch: Callable[[int], bool]) -> LoadRun:
-        settings = self._settings
-        workers, slots = self._capacity(len(queue))
-        connections = min(slots, math.ceil(settings.rate)) if settings.open_loop else slots
-        arrivals = _arrivals_s(settings, len(queue)) if settings.open_loop else None
-        load = LoadPlan(endpoint, queue, arrivals, slots, connections, settings.idle_timeout_s, settings.detailed)
-        return deliver(load, workers, watch)
+    def _deliver(
+        self, endpoint: Endpoint, batch: Batch, watch: Callable[[int], bool], rule: StopRule | None = None
+    ) -> LoadRun:
+        it = self._settings
+        workers, slots = self._capacity(len(batch.starts))
+        connections = min(slots, math.ceil(self._traffic.rate), _MOST_EARLY_CONNECTIONS) if it.open_loop else slots
+        ending = Ending(it.duration_s if it.duration_s and batch.queue.open_ended else math.inf, drains=not rule)
+        return deliver(
+            LoadPlan(endpoint, batch, slots, connections, it.idle_timeout_s, it.detailed, ending), workers, watch, rule
+        )
 
     def _capacity(self, requests: int) -> tuple[int, int]:
         """The workers, and the most requests in flight."""
         settings = self._settings
         slots = min(requests, settings.concurrency or requests)
         if settings.open_loop and not settings.concurrency:
-            streams = min(slots, settings.rate * settings.prompts.output_len / _ASSUMED_TOKENS_A_SECOND)
+            streams = min(slots, self._traffic.rate * self._traffic.output_len / _ASSUMED_TOKENS_A_SECOND)
             workers = settings.workers or choose_workers(streams)
-            return workers, min(slots, reserve_connections(math.ceil(streams), workers))
+            return workers, min(slots, reserve_connections(min(math.ceil(streams), _MOST_EARLY_CONNECTIONS), workers))
         workers = settings.workers or choose_workers(slots)
         reserve_connections(slots, workers)
         return workers, slots
@@ -146,13 +159,3 @@ class Benchmark:
 
 def _profiler_obeys(endpoint: Endpoint, path: str) -> bool:
     return endpoint.fetch("POST", path, _PROFILER_TIMEOUT_S).status == HTTPStatus.OK
-
-
-def _arrivals_s(settings: BenchmarkSettings, count: int) -> list[float]:
-    """Draw when each request is due, with gaps from Gamma(shape = burstiness): 1 is Poisson, and infinity is even.
-
-    They are scaled to give exactly the rate asked for, which a short run would otherwise miss by chance.
-    """
-    rng = np.random.default_rng(settings.seed)
-    gaps = rng.gamma(settings.burstiness, size=count - 1) if math.isfinite(settings.burstiness) else np.ones(count - 1)
-    return [0.0, *(np.cumsum(gaps) * (count - 1) / settings.rate / (gaps.sum() or 1)).tolist()]

@@ -68,6 +68,7 @@ class ClientStats:
     unstamped_reads: int = 0  # timed by us, for want of a sound stamp from the kernel
     connections: int = 0
     resent: int = 0  # found their connection closed, and went out again on a new one
+    gave_up: bool = False  # the server hung
 
 
 class Client:
@@ -104,13 +105,20 @@ class Client:
         while monotonic() < deadline and not all(each.ready for each in self._pool.idle) and not cancelled():
             self._serve(monotonic() + _TICK_S)
 
-    def send(self, request: StreamRequest, on_end: Callable[[RequestRecord], object]) -> None:
+    def send(self, request: StreamRequest, on_end: Callable[[RequestRecord], object]) -> RequestRecord:
         """Start a request now. `on_end` is called once, from `run`, whatever becomes of it."""
         reply = Reply(
             RequestRecord(request.index), request.max_tokens, request.forced, self._keep_text or request.keep_text
         )
         self.in_flight += 1
         self._transmit(Exchange(request, reply, on_end), self._pool.idle.popleft() if self._pool.idle else None)
+        return reply.record
+
+    def under_way(self) -> list[RequestRecord]:
+        """The records of the requests in flight, with all that has been read of them."""
+        for connection in list(self._pool.by_fd.values()):
+            self._digest(connection, monotonic())
+        return [each.exchange.reply.record for each in self._pool.by_fd.values() if each.exchange]
 
     def call_at(self, when: float, action: Callable[[], object]) -> Timer:
         """Call `action` from `run` at a time of `time.monotonic()`, unless the timer's `cancelled` is set first."""
@@ -279,6 +287,8 @@ class Client:
 
     def _deliver(self, exchange: Exchange, at: float) -> None:
         record = exchange.reply.conclude()
-        record.ended, record.error = at, without_key(record.error, self._endpoint.api_key)
+        record.ended = at
+        for secret in (self._endpoint.api_key, *self._endpoint.headers.values()) if record.error else ():
+            record.error = without_key(record.error, secret.rpartition(" ")[2])
         self.in_flight -= 1
         exchange.on_end(record)

@@ -1,6 +1,7 @@
 """Where requests go, and what precedes each body on the wire."""
 
 import socket
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote
@@ -22,6 +23,7 @@ class Endpoint:
     path: str
     keep_alive: bool = True
     api_key: str = field(default="", repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # the user's, which may hold a key
 
     @classmethod
     def parse(cls, url: str, path: str, keep_alive: bool = True, api_key: str | None = None) -> "Endpoint":
@@ -55,6 +57,8 @@ class Endpoint:
         headers["Accept-Encoding"] = "identity"  # or a proxy is free to compress the stream
         if not self.keep_alive:
             headers["Connection"] = "close"
+        replaced = {name.lower() for name in self.headers}
+        headers = {name: text for name, text in headers.items() if name.lower() not in replaced} | dict(self.headers)
         lines = [
             f"POST {self.root + self.path or '/'} HTTP/1.1",
             *(f"{name}: {text}" for name, text in headers.items()),
@@ -73,7 +77,7 @@ class Endpoint:
     def fetch(self, method: str, path: str, timeout_s: float = _SIDE_TIMEOUT_S) -> HttpResponse:
         """Send a plain request to another route of the server."""
         url = replace(self, path=path).url
-        return fetch(url, method=method, api_key=self.api_key, timeout_s=timeout_s)
+        return fetch(url, method=method, api_key=self.api_key, headers=self.headers, timeout_s=timeout_s)
 
 
 def _accepts(family: int, address: Any) -> bool:

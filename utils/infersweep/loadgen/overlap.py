@@ -29,8 +29,9 @@ class Overlap:
     _in_text: bool = False
     _unknown: bool = False
 
-    def add(self, fields: Mapping[str, Any], warmup: bool) -> None:
-        """Take a request's `prompt` or `messages`."""
+    def add(self, fields: Mapping[str, Any], warmup: bool, follows: bool = False) -> None:
+        """Take a request's `prompt` or `messages`. One that follows another holds a reply that is not written yet."""
+        self._unknown |= follows
         prompt = fields.get("prompt")
         if prompt is None:
             texts = [_text_of(message) for message in fields["messages"]]
@@ -41,7 +42,7 @@ class Overlap:
         (self._warmups if warmup else self._prompts).append(packed)
 
     def shared(self) -> Shared | None:
-        """None where prompts hold pictures or tool calls, whose tokens we cannot weigh."""
+        """None where prompts hold pictures, tool calls or replies, whose tokens we cannot weigh."""
         if self._unknown or not (size := sum(map(len, self._prompts))):
             return None
         share = (_repeated(self._prompts + self._warmups) - _repeated(self._warmups)) / size

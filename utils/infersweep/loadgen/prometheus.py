@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from http import HTTPStatus
+from time import monotonic
 
 from infersweep.loadgen.endpoint import Endpoint
 
@@ -13,6 +14,10 @@ _CACHE_HITS_AND_QUERIES = [
     ("vllm:prefix_cache_hits_total", "vllm:prefix_cache_queries_total"),
     ("sglang:cached_tokens_total", "sglang:prompt_tokens_total"),
 ]
+_REQUESTS_HELD = {
+    *("vllm:num_requests_running", "vllm:num_requests_waiting", "sglang:num_running_reqs", "sglang:num_queue_reqs"),
+    *("llamacpp:requests_processing", "llamacpp:requests_deferred"),
+}
 _START_TIME = "process_start_time_seconds"
 _ACCEPTED_AND_DRAFTS = ("vllm:spec_decode_num_accepted_tokens_total", "vllm:spec_decode_num_drafts_total")
 
@@ -46,6 +51,11 @@ def scrape(endpoint: Endpoint, path: str | None) -> list[MetricSample]:
     return parse_samples("\n".join(lines))
 
 
+def requests_held(endpoint: Endpoint, path: str | None) -> float:
+    """Count the requests that run or wait; 0 where the server does not say."""
+    return sum(sample.value for sample in scrape(endpoint, path) if sample.name in _REQUESTS_HELD)
+
+
 @dataclass
 class ScrapedSeries:
     """One series over a measurement. A counter appears only once it has counted, so one that came late began at 0."""
@@ -66,7 +76,8 @@ class Scraper:
     def __init__(self, endpoint: Endpoint, path: str | None) -> None:
         self._endpoint, self._path = endpoint, path
         self._series: dict[object, ScrapedSeries] = {}
-        self.scrape()
+        self._marks: list[tuple[float, dict[object, float]]] = []
+        self.mark()
         self._path = path if self._series else None
         for series in self.series:
             series.first = series.last
@@ -76,6 +87,21 @@ class Scraper:
             new = ScrapedSeries(sample.name, sample.labels, 0, sample.value, sample.value)
             series = self._series.setdefault((sample.name, *sample.labels.items()), new)
             series.last, series.peak = sample.value, max(series.peak, sample.value)
+
+    def mark(self, every_s: float = 0) -> None:
+        """Scrape, unless the last mark is younger than this, and keep the counters for `narrow`."""
+        if not self._marks or monotonic() - self._marks[-1][0] >= every_s:
+            self.scrape()
+            counters = {key: each.last for key, each in self._series.items() if each.name.endswith("_total")}
+            self._marks.append((monotonic(), counters))
+
+    def narrow(self, start: float, end: float) -> None:
+        """Count only between the marks that enclose these times most closely."""
+        first = next((counts for at, counts in reversed(self._marks) if at <= start), self._marks[0][1])
+        last = next((counts for at, counts in self._marks if at >= end), self._marks[-1][1])
+        for key, series in self._series.items():
+            if series.name.endswith("_total"):
+                series.first, series.last = first.get(key, 0), last.get(key, 0)
 
     @property
     def series(self) -> list[ScrapedSeries]:

@@ -1,17 +1,25 @@
-"""Prompts from a JSON Lines file. Each line is sent once: the first ones warm up, and the rest are measured."""
+"""Prompts and conversations from a file: our JSON Lines, or ShareGPT."""
 
 import re
 from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import orjson
 
-from infersweep.core.errors import Fault, InputError, refuse
+from infersweep.core.errors import Fault, InfersweepError, InputError
 from infersweep.core.files import read_jsonl
 from infersweep.core.messages import warn
+from infersweep.core.result import Reason
+from infersweep.formats import sharegpt
+from infersweep.formats.fields import Json, number_in, with_plain_keys
+from infersweep.formats.sharegpt import Exchange
+from infersweep.loadgen.data_file import MAX_FAULTS, DataSource, Entry, Survey
 from infersweep.loadgen.prompts import Prompt, user_turn
 from infersweep.loadgen.settings import BenchmarkSettings, FilePrompts
 from infersweep.loadgen.tokenizer import Tokenizer, load_tokenizer
@@ -20,24 +28,67 @@ _LENGTH_KEYS = (
     *("output_len", "output_tokens", "output_length", "osl"),
     *("max_tokens", "max_completion_tokens", "max_new_tokens", "max_output_tokens"),
 )
+_TIME_KEYS = {"timestamp": 1, "timestamp_s": 1, "timestamp_ms": 1000}  # with their units in a second
 # To pass over one of these would measure another load than the file's.
-_TIME_KEY = re.compile(r"(timestamp|time|t|ts|delay|arrival(_time)?|arrived_at|(start|send)_time)(_[mun]?s)?")
+_OTHER_TIME_KEY = re.compile(r"(timestamp|time|t|ts|delay|arrival(_time)?|arrived_at|(start|send)_time)(_[mun]?s)?")
 _REQUEST_KEY = re.compile(
     r"system(_prompt)?|tools|tool_choice|response_format|temperature|top_[pk]|stop|n|min_tokens|ignore_eos"
     r"|extra(_body)?|(image|audio|video)(s|_urls?|_files)?"
 )
-_MAX_FAULTS = 20
 _TELLING_CHARACTERS = 16
+_BYTES_A_TOKEN = 4  # of English text, where there is no tokenizer to ask
+_TOKENS_A_MESSAGE = 5  # that chat templates add, and a mark likewise
+# vLLM's benchmark takes a first turn within these, in tokens.
+_LEAST_TOKENS, _MOST_PROMPT_TOKENS, _MOST_TOKENS = 4, 1024, 2048
 
 
-class FileSource:
+def first_line_of(path: Path) -> Json:
+    with closing(cast(Any, read_jsonl(path))) as lines:
+        first = with_plain_keys(next(lines, (0, None))[1])
+    return first if isinstance(first, dict) else {}
+
+
+def is_conversation(line: Json) -> bool:
+    return any(key in line for key in sharegpt.KEYS)
+
+
+def has_time(line: Json) -> bool:
+    return any(key in line for key in _TIME_KEYS)
+
+
+class FileSource(DataSource):
     def __init__(self, settings: BenchmarkSettings, file: FilePrompts) -> None:
-        self._settings, self._file = settings, file
-        self.lines = self._check()
+        self._unused: set[str] = set()  # keys
+        super().__init__(settings, file)
 
-    def prompts(self, count: int, warmup: bool) -> Iterator[Prompt]:
-        first = 0 if warmup else self._settings.warmups
-        return (self._prompt(line) for _, line in islice(self._lines(), first, first + count))
+    def prompts(self, count: int | None, warmup: bool) -> Iterator[Prompt]:
+        made = (each for entry, mark in self.chosen(warmup) for each in self._prompts(entry, mark))
+        return islice(made, count)
+
+    @cached_property
+    def _first(self) -> Json:
+        return first_line_of(self._file.path)
+
+    @property
+    def format(self) -> str:  # type: ignore[override]
+        return "sharegpt" if is_conversation(self._first) else "jsonl"
+
+    @property
+    def gives_lengths(self) -> bool:
+        return bool(self._file.fixed_output_len or is_conversation(self._first) or _length_key(self._first))
+
+    @property
+    def _may_repeat(self) -> bool:
+        return super()._may_repeat and (self._file.fresh or is_conversation(self._first))
+
+    @property
+    def warnings(self) -> list[Reason]:
+        if not is_conversation(self._first) or self._file.fixed_output_len or self._counter:
+            return super().warnings
+        seen = (
+            f"without a tokenizer, a recorded reply is taken to have a token for each {_BYTES_A_TOKEN} bytes; name one"
+        )
+        return [*super().warnings, Reason("lengths_estimated", seen)]
 
     @cached_property
     def _tokenizer(self) -> Tokenizer | None:
@@ -46,78 +97,153 @@ class FileSource:
         needed = settings.tokenizer or settings.chat_template or settings.prompt_format == "ids"
         return load_tokenizer(settings.tokenizer or settings.model) if needed else None
 
-    def _lines(self) -> Iterator[tuple[int, Any]]:
-        """With keys in one spelling, and without those that a table's export left empty."""
-        for number, line in read_jsonl(self._file.path):
-            if isinstance(line, dict):
-                line = {_spelling(key): value for key, value in line.items() if value is not None}
-            yield number, line
-
-    def _check(self) -> int:
-        """Refuse the file's bad lines, and count those that may be used."""
-        settings, path = self._settings, self._file.path
-        if path.exists() and not path.is_file():
-            raise InputError(Fault(path, None, "is not a regular file; save the prompts in one"))
-        wanted = settings.warmups + settings.requests if settings.requests else None
-        faults: list[Fault] = []
-        unused: dict[str, int] = {}  # with the first line that has it
-        lines = 0
-        for number, line in islice(self._lines(), wanted):
-            lines += 1
-            if problem := self._problem(line):
-                faults += [Fault(path, number, problem)][: _MAX_FAULTS - len(faults)]
-            else:
-                unused |= dict.fromkeys(line.keys() - {"prompt", "messages", _length_key(line), *unused}, number)
-        faults += [Fault(path, unused[key], harm) for key in unused if (harm := self._harm_of_ignoring(key))]
-        refuse(faults)
-        if lines < (needed := wanted or settings.warmups + 1):
-            message = f"holds {lines} of the {needed} prompts needed, warm-up included; add lines or ask for fewer"
-            raise InputError(Fault(path, None, message))
-        if unused:
-            warn(f"{path}: these keys are not used: {', '.join(key[:40] for key in sorted(unused)[:_MAX_FAULTS])}")
-        return lines
-
-    def _harm_of_ignoring(self, key: str) -> str | None:
-        if _TIME_KEY.fullmatch(key) and not self._settings.open_loop:
-            return f'"{key}" times the requests, and such times are not replayed; remove it, or give --request-rate'
-        if _REQUEST_KEY.fullmatch(key):
-            return f'"{key}" would not be sent; remove it, and say it in "messages" or for all lines with --extra-body'
-        if key not in _LENGTH_KEYS and get_close_matches(key, _LENGTH_KEYS, cutoff=0.85):
-            return f'unknown key "{key}"; write "output_len" for the length of the reply, or remove it'
+    @cached_property
+    def _counter(self) -> Tokenizer | None:
+        if self._tokenizer:
+            return self._tokenizer
+        with suppress(InfersweepError):
+            return load_tokenizer(self._settings.model)
         return None
 
-    def _problem(self, line: Any) -> str | None:
-        if not isinstance(line, dict) or ("prompt" in line) == ("messages" in line):
-            return 'write each line as {"prompt": "..."} or {"messages": [...]}, with "output_len" if you like'
+    def _count(self, text: str) -> int:
+        return max(1, self._counter.count(text) if self._counter else len(text.encode()) // _BYTES_A_TOKEN)
+
+    # Reading
+
+    def _survey(self, wanted: int | None) -> Survey:
+        survey = super()._survey(wanted)
+        if names := sorted(self._unused)[:MAX_FAULTS]:
+            warn(f"{self._file.path}: these keys are not used: {', '.join(key[:40] for key in names)}")
+        return survey
+
+    def _entries(self) -> Iterator[Entry]:
+        for number, line in read_jsonl(self._file.path):
+            try:
+                yield self._entry(number, with_plain_keys(line))
+            except ValueError as error:
+                yield Entry(number, fault=str(error))
+
+    def _entry(self, number: int, line: Any) -> Entry:
+        """Raises ValueError, worded for people. It never quotes the line, which is private."""
+        if not isinstance(line, dict) or sum(key in line for key in ("prompt", "messages", *sharegpt.KEYS)) != 1:
+            raise ValueError(
+                'write each line as {"prompt": "..."} or {"messages": [...]}, with "output_len" if you like, or as '
+                'ShareGPT\'s {"conversations": [...]}'
+            )
         try:
             orjson.dumps(line)
         except orjson.JSONEncodeError as error:
-            return f"cannot be sent as JSON ({error})"
-        length = self._output_len(line)
+            raise ValueError(f"cannot be sent as JSON ({error})") from None
+        self._check_keys(line)
+        entry = self._conversation(number, line) if is_conversation(line) else self._single(number, line)
+        return entry._replace(time_s=self._time_s(line))
+
+    def _check_keys(self, line: Json) -> None:
+        used = {
+            "prompt",
+            "messages",
+            *sharegpt.KEYS,
+            _length_key(line),
+            *(_TIME_KEYS if self._settings.time_scale else ()),
+        }
+        for key in line.keys() - used - self._unused:
+            if key not in _TIME_KEYS and _OTHER_TIME_KEY.fullmatch(key) and self._settings.rate == float("inf"):
+                raise ValueError(
+                    f'"{key}" times the requests; write "timestamp" in seconds from the start, or remove it'
+                )
+            if _REQUEST_KEY.fullmatch(key):
+                advice = 'remove it, and say it in "messages" or for all lines with --extra-body'
+                raise ValueError(f'"{key}" would not be sent; {advice}')
+            if key not in _LENGTH_KEYS and get_close_matches(key, _LENGTH_KEYS, cutoff=0.85):
+                raise ValueError(f'unknown key "{key}"; write "output_len" for the length of the reply, or remove it')
+            self._unused.add(key)
+
+    def _time_s(self, line: Json) -> float | None:
+        if not (key := next((key for key in _TIME_KEYS if key in line), None)):
+            return None
+        if (time := number_in(line[key])) is None and self._settings.time_scale:
+            raise ValueError(f'"{key}" must be a number')
+        return time and time / _TIME_KEYS[key]
+
+    def _output_len(self, line: Json) -> int:
+        length = self._file.fixed_output_len or (line[key] if (key := _length_key(line)) else self._file.output_len)
+        length = int(length) if isinstance(length, float) and length.is_integer() else length  # pandas writes 200.0
         if type(length) is not int or not 0 < length < 2**31:
-            return f"the output length is {length!r}; give a whole number above 0"
+            raise ValueError(f"the output length is {length!r:.20}; give a whole number above 0")
+        return length
+
+    def _single(self, number: int, line: Json) -> Entry:
+        settings, prompt, output = self._settings, line.get("prompt"), self._output_len(line)
         if "messages" in line:
             if not (_list_of(dict, line["messages"]) and all(map(_is_message, line["messages"]))):
-                return '"messages" must be a list of objects with "role" and "content"'
-            if self._settings.route != "chat" and not self._settings.chat_template:
-                return '"messages" needs --backend openai-chat or --use-chat-template'
-        elif _list_of(int, line["prompt"]) and min(line["prompt"]) >= 0:
-            if self._settings.route == "chat" or self._settings.chat_template:
-                return "token ids cannot go through a chat route or template; give text"
-        elif not (isinstance(line["prompt"], str) and line["prompt"]):
-            return '"prompt" must be text or a list of token ids, and not empty'
-        return None
+                raise ValueError('"messages" must be a list of objects with "role" and "content"')
+            if settings.route != "chat" and not settings.chat_template:
+                raise ValueError('"messages" needs --backend openai-chat or --use-chat-template')
+            texts = [each["content"] for each in line["messages"] if isinstance(each.get("content"), str)]
+        elif isinstance(prompt, list) and _list_of(int, prompt) and min(prompt) >= 0:
+            if settings.route == "chat" or settings.chat_template:
+                raise ValueError("token ids cannot go through a chat route or template; give text")
+            return Entry(number, line, None, 1, len(prompt), output, len(prompt) + output + 2 * self._file.fresh)
+        elif isinstance(prompt, str) and prompt:
+            texts = [prompt]
+        else:
+            raise ValueError('"prompt" must be text or a list of token ids, and not empty')
+        return Entry(number, line, None, 1, sum(map(len, texts)) / _BYTES_A_TOKEN, output, self._context(texts, output))
 
-    def _output_len(self, line: dict[str, Any]) -> Any:
-        length = line[key] if (key := _length_key(line)) else self._file.output_len
-        return int(length) if isinstance(length, float) and length.is_integer() else length  # pandas writes 200.0
+    def _conversation(self, number: int, line: Json) -> Entry:
+        exchanges = sharegpt.exchanges_in(next(line[key] for key in sharegpt.KEYS if key in line))
+        if not exchanges:
+            return Entry(number, unusable="in which the user never speaks")
+        if self._file.first_turns:
+            return self._first_turn(number, exchanges[0])
+        if self._settings.route != "chat":
+            raise ValueError(
+                "a conversation needs --backend openai-chat; --dataset-name sharegpt sends first turns alone"
+            )
+        output, own_lengths = self._output_len(line), not (self._file.fixed_output_len or _length_key(line))
+        turns = [each if own_lengths else each._replace(reply=None) for each in exchanges]
+        texts = [text for turn in turns for text in (*(each["content"] for each in turn.messages), turn.reply or "")]
+        unrecorded = output * sum(turn.reply is None for turn in turns)
+        said = unrecorded + sum(len(turn.reply or "") for turn in turns) / _BYTES_A_TOKEN
+        read = sum(map(len, texts)) / _BYTES_A_TOKEN * (len(turns) + 1) / 2 - said  # each turn repeats those before
+        return Entry(number, (turns, output), None, len(turns), max(1, read), said, self._context(texts, unrecorded))
 
-    def _prompt(self, line: dict[str, Any]) -> Prompt:
+    def _first_turn(self, number: int, turn: Exchange) -> Entry:
+        text = turn.messages[-1]["content"]
+        tokens, output = self._count(text), self._file.fixed_output_len or self._count(turn.reply or "")
+        is_short = tokens < _LEAST_TOKENS or (output < _LEAST_TOKENS and not self._file.fixed_output_len)
+        if is_short or tokens > _MOST_PROMPT_TOKENS or tokens + output > _MOST_TOKENS:
+            return Entry(number, unusable="outside the lengths that vLLM's benchmark takes")
+        return Entry(number, {"prompt": text, "output_len": output}, None, 1, tokens, output, tokens + output)
+
+    def _context(self, texts: list[str], more: int) -> int:
+        """A token has at least a byte, so most lines need no tokenizing."""
+        more += _TOKENS_A_MESSAGE * (len(texts) * (self._settings.route == "chat") + 2 * self._file.fresh)
+        at_most = more + sum(len(text.encode()) for text in texts)
+        is_sure = at_most <= (self._settings.context_length or at_most)
+        return at_most if is_sure else more + sum(map(self._count, texts))
+
+    # Making requests
+
+    def _prompts(self, entry: Entry, mark: str) -> Iterator[Prompt]:
+        if isinstance(entry.content, dict):
+            yield replace(self._prompt(entry.content, mark), time_s=entry.time_s)
+            return
+        turns, output = entry.content
+        for place, turn in enumerate(turns):
+            messages = turn.messages if place else _marked(turn.messages, mark)
+            max_tokens = output if turn.reply is None else self._count(turn.reply)
+            yield Prompt({"messages": messages}, None, max_tokens, follows=bool(place), time_s=entry.time_s)
+
+    def _prompt(self, line: Json, mark: str) -> Prompt:
         settings, max_tokens = self._settings, self._output_len(line)
         prompt: Any = line.get("prompt")
         if isinstance(prompt, list):
-            return Prompt({"prompt": prompt}, len(prompt), max_tokens)
+            ids = [1000 + int(mark[at : at + 3], 16) for at in (0, 3) if mark] + prompt
+            return Prompt({"prompt": ids}, len(ids), max_tokens)
         messages = [each | {"role": each["role"].strip().lower()} for each in line.get("messages") or user_turn(prompt)]
+        messages = _marked(messages, mark)
+        prompt = messages[0].get("content")
         if settings.route == "chat":
             return Prompt({"messages": messages}, None, max_tokens)
         if (tokenizer := self._tokenizer) is None:
@@ -141,8 +267,13 @@ class FileSource:
         return text
 
 
-def _spelling(key: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", key.strip()).lower()
+def _marked(messages: list[Json], mark: str) -> list[Json]:
+    """All prompts of a pass get the same mark, so they share with each other what they did, and nothing with others."""
+    if not mark:
+        return messages
+    content = messages[0].get("content") or ""
+    marked = f"[{mark}] {content}" if isinstance(content, str) else [{"type": "text", "text": f"[{mark}]"}, *content]
+    return [messages[0] | {"content": marked}, *messages[1:]]
 
 
 def _length_key(line: dict[str, Any]) -> str | None:

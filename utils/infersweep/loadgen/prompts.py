@@ -1,8 +1,8 @@
 """Random prompts: InferenceX's lengths, with contents that differ for each point, repeat and warm-up."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.stored import digest
+from infersweep.loadgen.corpus import corpus_of, corpus_of_ids
+from infersweep.loadgen.lengths import Lengths
 from infersweep.loadgen.settings import BenchmarkSettings, RandomPrompts
 from infersweep.loadgen.text import TextMaker
 from infersweep.loadgen.tokenizer import Tokenizer, load_tokenizer
+from infersweep.loadgen.woven import OUTPUT_SLOT, SLOT, Loom
 
 _COMMON_IDS = range(1000, 30000)  # ordinary tokens in the vocabulary of any model that is served
 _LENGTH_TOLERANCE, _LENGTH_SLACK_TOKENS = 0.02, 4
@@ -24,6 +27,8 @@ class Prompt:
     fields: dict[str, Any]  # of the request: `prompt` or `messages`
     tokens: int | None
     max_tokens: int
+    follows: bool = False  # it is the next turn of the prompt before, and holds only its new messages
+    time_s: float | None = None  # on its file's clock
 
 
 def user_turn(text: str) -> list[dict[str, Any]]:
@@ -36,6 +41,7 @@ class RandomSource:
         # We write the text of a completion, and the engine adds to it. On the chat route it adds only the template.
         self._sends_text = settings.route == "completions" and settings.prompt_format == "text"
         self._template_tokens = 0
+        self._text_maker, self._prefix_ids = cache(self._make_text_maker), cache(self._make_prefix_ids)
         if self._templated:
             self._template_tokens = self._added_tokens + self._tokenizer.count(self._framed("a")) - 1
         if self._template_tokens >= shape.input_len:
@@ -49,18 +55,46 @@ class RandomSource:
         """How much of each prompt a prefix cache may rightly hold."""
         return self._shape.prefix_len + self._template_tokens
 
-    def prompts(self, count: int, warmup: bool) -> Iterator[Prompt]:
-        shape = self._shape
-        lengths = np.random.RandomState(self._settings.seed if not warmup else [self._settings.seed, 1])
-        (low_in, high_in), (low_out, high_out) = map(
-            shape.bounds, (shape.input_len - self._template_tokens, shape.output_len)
-        )
-        inputs = lengths.randint(low_in, high_in + 1, size=count).tolist()
-        outputs = lengths.randint(low_out, high_out + 1, size=count).tolist()
+    @property
+    def _own_inputs(self) -> Lengths:
+        return replace(self._shape.inputs, nominal=self._shape.input_len - self._template_tokens)
+
+    @property
+    def mean_lengths(self) -> tuple[float, float]:
+        return self._own_inputs.mean + self.shared_tokens, self._shape.outputs.mean
+
+    def lengths(self, count: int, warmup: bool, under_way: int = 0) -> tuple[list[int], list[int]]:
+        """Draw input and output tokens. The first `under_way` requests have a part of their reply in their prompt."""
+        rng = np.random.RandomState(self._settings.seed if not warmup else [self._settings.seed, 1])
+        inputs, outputs = self._own_inputs.draw(rng, count) + self.shared_tokens, self._shape.outputs.draw(rng, count)
+        if under_way:
+            # Repeats must differ in this draw, or they would all share its luck.
+            ages = np.random.RandomState(self._rng("ages").integers(2**32))
+            written, outputs[:under_way] = self._shape.outputs.under_way(ages, under_way)
+            inputs[:under_way] += written
+        return inputs.tolist(), outputs.tolist()
+
+    def prompts(self, count: int, warmup: bool, under_way: int = 0) -> Iterator[Prompt]:
         rng = self._rng("warm-up" if warmup else "measured")
         make = self._ids if self._settings.prompt_format == "ids" else self._text
-        for own_tokens, max_tokens in zip(inputs, outputs, strict=True):
-            yield Prompt(*make(own_tokens + self.shared_tokens, rng), max_tokens)
+        groups = self._rng(f"groups {warmup}").integers(self._shape.prefix_groups, size=count).tolist()
+        for tokens, max_tokens, group in zip(*self.lengths(count, warmup, under_way), groups, strict=True):
+            yield Prompt(*make(tokens, rng, group), max_tokens)
+
+    def loom(self, body: Callable[[dict[str, Any], int], bytes]) -> Loom:
+        """Prepare to make prompts as they are sent. `body` makes a request of its fields and its output tokens."""
+        fields: dict[str, Any]
+        if self._settings.prompt_format == "ids":
+            before, after = self._frame_ids
+            fields, frame = {"prompt": [*before, SLOT, *after]}, len(before) + len(after)
+            return Loom.of(corpus_of_ids(self._vocabulary), body(fields, OUTPUT_SLOT), frame)
+        fields = {"messages": user_turn(SLOT)} if self._settings.route == "chat" else {"prompt": self._framed(SLOT)}
+        return Loom.of(
+            corpus_of(self._tokenizer), body(fields, OUTPUT_SLOT), self._template_tokens or self._added_tokens
+        )
+
+    def key(self, purpose: str) -> int:
+        return int(self._rng(purpose).integers(2**63))
 
     def _rng(self, purpose: str) -> np.random.Generator:
         """Runs that differ in their load differ in their prompts, so a ladder against one server replays nothing."""
@@ -98,8 +132,8 @@ class RandomSource:
         framed = self._tokenizer.chat_template(user_turn(text))
         return self._tokenizer.without_opening(framed) if self._sends_text else framed
 
-    def _text(self, tokens: int, rng: np.random.Generator) -> tuple[dict[str, Any], int]:
-        text, written = self._text_maker.make(tokens - self._added_tokens, rng)
+    def _text(self, tokens: int, rng: np.random.Generator, group: int) -> tuple[dict[str, Any], int]:
+        text, written = self._text_maker(group).make(tokens - self._added_tokens, rng)
         if abs((made := written + self._added_tokens) - tokens) > _LENGTH_TOLERANCE * tokens + _LENGTH_SLACK_TOKENS:
             culprit = "chat template" if self._settings.chat_template else "tokenizer"
             raise InfersweepError(
@@ -108,14 +142,20 @@ class RandomSource:
             )
         return {"messages": user_turn(text)} if self._settings.route == "chat" else {"prompt": self._framed(text)}, made
 
-    @cached_property
-    def _text_maker(self) -> TextMaker:
+    def _prefix_rng(self, group: int) -> np.random.Generator:
+        return self._rng(f"prefix {group}" if group else "prefix")
+
+    def _make_prefix_ids(self, group: int) -> NDArray[np.int64]:
+        return self._run_of_ids(self._shape.prefix_len, self._prefix_rng(group))
+
+    def _make_text_maker(self, group: int) -> TextMaker:
         length = self._shape.prefix_len
-        prefix = TextMaker(self._tokenizer).make(length, self._rng("prefix"))[0] if length else ""
+        prefix = TextMaker(self._tokenizer).make(length, self._prefix_rng(group))[0] if length else ""
         return TextMaker(self._tokenizer, self._framed, prefix)
 
-    def _ids(self, tokens: int, rng: np.random.Generator) -> tuple[dict[str, Any], int]:
-        before, after = self._frame_ids
+    def _ids(self, tokens: int, rng: np.random.Generator, group: int) -> tuple[dict[str, Any], int]:
+        before, after = (np.array(ids, dtype=np.int64) for ids in self._frame_ids)
+        before = np.append(before, self._prefix_ids(group))
         ids = np.concatenate([before, self._run_of_ids(max(1, tokens - len(before) - len(after)), rng), after])
         return {"prompt": ids}, len(ids)
 
@@ -129,11 +169,9 @@ class RandomSource:
         return np.array(self._tokenizer.ordinary_ids if named else _COMMON_IDS)
 
     @cached_property
-    def _frame_ids(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The ids before and after a prompt's own."""
-        before: list[int] = []
-        after: list[int] = []
-        if self._settings.chat_template:
-            before, after = map(self._tokenizer.encode, self._framed("@@TEXT@@").partition("@@TEXT@@")[::2])
-        before += self._run_of_ids(self._shape.prefix_len, self._rng("prefix")).tolist()
-        return np.array(before, dtype=np.int64), np.array(after, dtype=np.int64)
+    def _frame_ids(self) -> tuple[list[int], list[int]]:
+        """The ids of the chat template, before and after a prompt."""
+        if not self._settings.chat_template:
+            return [], []
+        before, _, after = self._framed(SLOT).partition(SLOT)
+        return self._tokenizer.encode(before), self._tokenizer.encode(after)

@@ -52,6 +52,10 @@ class RequestRecord:
         return self.cause is None
 
     @property
+    def unfinished(self) -> bool:
+        return self.cause is Cause.ABANDONED
+
+    @property
     def chunks_with_first(self) -> int:
         """The further chunks that were read together with the first text."""
         return next((place for place, gap_s in enumerate(self.gaps_s) if gap_s), len(self.gaps_s))

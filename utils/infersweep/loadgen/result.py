@@ -1,13 +1,14 @@
 """From what a benchmark saw to its verdict and its raw result."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 from typing import cast
 
 from infersweep.core.job import METHOD_VERSION
+from infersweep.core.load import LoadSettings
 from infersweep.core.metrics import LATENCIES
 from infersweep.core.result import Reason
-from infersweep.core.stats import interactivity, summarize
+from infersweep.core.stats import finite, interactivity, summarize
 from infersweep.core.validity import missing_usage
 from infersweep.formats.extension import Extension, verdict_fields
 from infersweep.formats.fields import Json
@@ -17,109 +18,92 @@ from infersweep.loadgen.metrics import (
     ClientReport,
     RequestTally,
     details,
-    latencies_s,
-    meets,
     observed,
-    statistics,
     summary_ms,
 )
-from infersweep.loadgen.overlap import Shared
-from infersweep.loadgen.prometheus import Scraper
+from infersweep.loadgen.reading import BenchmarkRun, Reading, classic_reading
 from infersweep.loadgen.request_record import RequestRecord
 from infersweep.loadgen.settings import BenchmarkSettings, RandomPrompts
-from infersweep.loadgen.workers import LoadRun
-
-
-@dataclass(frozen=True)
-class BenchmarkRun:
-    settings: BenchmarkSettings
-    input_lens: Sequence[int | None]
-    max_tokens: Sequence[int]
-    shared: Shared | None  # None where that is unknown
-    warmup: LoadRun | None
-    load_run: LoadRun
-    scraper: Scraper
-    count_tokens: Callable[[str], int] | None  # where the prompts needed a tokenizer
+from infersweep.loadgen.traffic import Prepared
 
 
 def result_of(run: BenchmarkRun) -> Json:
     """Make the raw result, with its verdict."""
-    settings, load_run = run.settings, run.load_run
-    records, tokenizer = load_run.records, settings.tokenizer or settings.model
-    labels = ClientLabels(
-        settings.backend, settings.model, tokenizer, settings.rate, settings.burstiness, settings.concurrency
-    )
-    seen = statistics(
-        records, run.input_lens, load_run.duration_s, settings.percentiles, settings.latencies, settings.slos_ms
-    )
-    ours = cast(Extension, _our_part(run))
-    return raw_result(labels, load_run.began_unix, seen, details(records) if settings.detailed else None, ours)
+    it, load_run = run.settings, run.load_run
+    if not run.rule:
+        reading = classic_reading(run)
+    else:
+        from infersweep.loadgen.steady.reading import steady_reading
+
+        reading = steady_reading(run, run.rule)
+    labels = ClientLabels(it.backend, it.model, it.tokenizer or it.model, it.rate, it.burstiness, it.concurrency)
+    began_unix, ours = load_run.began_unix + reading.began - load_run.began, cast(Extension, _our_part(run, reading))
+    return raw_result(labels, began_unix, reading.seen, details(reading.records) if it.detailed else None, ours)
 
 
-def _our_part(run: BenchmarkRun) -> dict[str, object]:
-    settings, load_run = run.settings, run.load_run
-    requests, client = RequestTally.of(load_run.records), ClientReport.of(load_run)
-    tokens = verdict.Tokens.of(load_run.records, run.input_lens, run.scraper, settings.disaggregated)
-    good = [record for record in load_run.records if record.ok]
-    warmup = RequestTally.of(run.warmup.records) if run.warmup else None
-    found = list(_reasons(run, requests, tokens, client))
+def _our_part(run: BenchmarkRun, reading: Reading) -> dict[str, object]:
+    settings, records = run.settings, reading.records
+    requests, client = RequestTally.of(records), ClientReport.of(run.load_run)
+    tokens = verdict.Tokens.of(records, run.input_lens(records), run.scraper, settings.disaggregated)
+    good = [record for record in records if record.ok]
+    warmup = RequestTally.of(reading.warmup) if reading.warmup else None
+    found = list(_reasons(run, reading, requests, tokens, client))
     cautions = [
         verdict.tolerated_failures(requests, settings.max_failed_share),
         verdict.warmup_failures(warmup) if warmup else None,
         verdict.merged_chunks(client),
         verdict.missing_text(good),
         verdict.untemplated_speculation(settings, tokens),
+        *reading.warnings,
+        *run.prepared.warnings,
     ]
     return observed(
         **verdict_fields(filter(None, found)),
         method_version=METHOD_VERSION,
+        method="steady" if settings.steady else None,
         warnings=[caution.as_json() for caution in cautions if caution],
         requests=asdict(requests),
-        warmup=warmup and asdict(warmup),
+        warmup=asdict(warmup) if warmup else None,
         load=_load(settings),
-        prompts=_prompts(settings),
+        prompts=_prompts(settings, run.prepared),
         tokens=observed(**asdict(tokens)),
-        **_further_figures(good, settings),
-        goodput=_goodput(run) if settings.slos_ms else None,
+        **_further_figures(good, reading, settings),
+        **reading.more,
         client=observed(**asdict(client)),
-        per_request=_per_request(load_run.records, load_run.began) if settings.detailed else None,
+        per_request=_per_request(records, reading.began) if settings.detailed else None,
     )
 
 
 def _reasons(
-    run: BenchmarkRun, requests: RequestTally, tokens: verdict.Tokens, client: ClientReport
+    run: BenchmarkRun, reading: Reading, requests: RequestTally, tokens: verdict.Tokens, client: ClientReport
 ) -> Iterator[Reason | None]:
     settings, load_run = run.settings, run.load_run
-    good = [record for record in load_run.records if record.ok]
+    good = [record for record in reading.records if record.ok]
     if load_run.cancelled:
         yield Reason("server_died", "the server ended while it was being measured")
     yield (failed := verdict.failures(requests, settings.max_failed_share))
     if not good:
         return
     yield missing_usage(tokens.without_usage, requests.completed)
-    yield (too_long := usage.long_outputs(good, run.max_tokens))
+    yield (too_long := usage.long_outputs(good, run.prepared.measured.queue.max_tokens))
     yield None if too_long else usage.undercounted(good) or usage.overcounted(good, run.count_tokens)
     yield None if settings.random_weights else usage.degenerate(good)
     yield verdict.prompt_mismatch(tokens, settings)
-    yield verdict.unasked_cache_hits(tokens, settings, run.shared)
-    yield window.replaced(load_run.records, run.scraper.started_since(load_run.began_unix))
+    yield verdict.unasked_cache_hits(tokens, settings, run.prepared.shared)
+    yield window.replaced(reading.records, run.scraper.started_since(load_run.began_unix))
     yield (limited := verdict.client_limit(client, load_run.duration_s))
     if limited or failed:  # either would look like the faults below, whose advice would mislead
         return
     yield verdict.buffered_streams(good)
-    slots = None if settings.open_loop else settings.concurrency or requests.planned
-    yield window.stalled(load_run.records, load_run.duration_s, slots)
-    if slots and settings.concurrency:
-        yield window.underfilled(requests.planned, slots, client.mean_concurrency)
-        yield window.drifted(good, slots)
+    yield from reading.faults
 
 
-def _further_figures(good: Sequence[RequestRecord], settings: BenchmarkSettings) -> dict[str, object]:
-    interactivities = [interactivity(tpot_s) for tpot_s in latencies_s(good, "tpot") if tpot_s]
+def _further_figures(good: Sequence[RequestRecord], reading: Reading, settings: BenchmarkSettings) -> dict[str, object]:
+    interactivities = [interactivity(tpot_s) for tpot_s in reading.latencies_s["tpot"] if tpot_s]
     uncorrected_s = [tpot_s for record in good if (tpot_s := record.tpot_s) is not None]
     return {
-        "samples": {name: len(latencies_s(good, name)) for name in LATENCIES if name in settings.latencies},
-        "corrected_tpot_ms": summary_ms(latencies_s(good, "tpot"), settings.percentiles) or None,
+        "samples": {name: len(reading.latencies_s[name]) for name in LATENCIES if name in settings.latencies},
+        "corrected_tpot_ms": summary_ms(reading.latencies_s["tpot"], settings.percentiles) or None,
         "uncorrected_tpot_ms": summary_ms(uncorrected_s, settings.percentiles) or None,
         "corrected_tpot_estimated": sum(record.first_tokens_estimated for record in good),
         "std_intvty": summarize(interactivities, ()).get("std"),
@@ -128,48 +112,26 @@ def _further_figures(good: Sequence[RequestRecord], settings: BenchmarkSettings)
 
 def _load(settings: BenchmarkSettings) -> dict[str, object]:
     """As `LoadSettings.shape`. A file's prompts have no range."""
-    drawn = settings.prompts if isinstance(settings.prompts, RandomPrompts) else None
-    return {
-        "request_rate": settings.rate if settings.open_loop else None,
-        "burstiness": finite_or_inf(settings.burstiness),
-        "prefix_len": drawn.prefix_len if drawn else 0,
-        "range_ratio": drawn.range_ratio if drawn else None,
-    }
+    load = LoadSettings(
+        request_rate=finite(settings.rate),
+        time_scale=settings.time_scale,
+        method="steady" if settings.steady else "classic",
+    )
+    if isinstance(drawn := settings.prompts, RandomPrompts):
+        spread = {"isl_stddev": drawn.input_stddev, "osl_stddev": drawn.output_stddev}
+        load = replace(load, prefix_len=drawn.prefix_len, prefix_groups=drawn.prefix_groups, **spread)  # type: ignore[arg-type]
+    range_ratio = drawn.range_ratio if isinstance(drawn, RandomPrompts) else None
+    return {**load.shape, "burstiness": finite_or_inf(settings.burstiness), "range_ratio": range_ratio}
 
 
-def _prompts(settings: BenchmarkSettings) -> dict[str, object]:
-    prompts = settings.prompts
-    source: dict[str, object]
-    if isinstance(prompts, RandomPrompts):
-        bounds = {
-            "input_bounds": prompts.bounds(prompts.input_len),
-            "output_bounds": prompts.bounds(prompts.output_len),
-        }
-        source = {
-            "source": "random",
-            **{name: list(pair) for name, pair in bounds.items()},
-            "prefix_len": prompts.prefix_len,
-        }
-    else:
-        source = {"source": "file", "file": prompts.path.name}
-    return source | {
+def _prompts(settings: BenchmarkSettings, prepared: Prepared) -> dict[str, object]:
+    return prepared.origin | {
         "route": settings.route,
         "format": settings.prompt_format,
         "chat_template": settings.chat_template,
-        "forced_length": settings.force_length,
+        "forced_length": prepared.measured.queue.forced,
         "seed": settings.seed,
         "salt": settings.salt,
-    }
-
-
-def _goodput(run: BenchmarkRun) -> dict[str, object]:
-    slos_ms, load_run = run.settings.slos_ms, run.load_run
-    good = [record for record in load_run.records if meets(record, slos_ms)]
-    return {
-        "slos_ms": dict(slos_ms),
-        "requests": len(good),
-        "share": len(good) / len(load_run.records),
-        "output_throughput": sum(record.output_tokens or 0 for record in good) / load_run.duration_s,
     }
 
 

@@ -4,6 +4,8 @@ import os
 from itertools import count
 from pathlib import Path
 
+import orjson
+
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.files import read_json, write_json
 from infersweep.core.messages import say
@@ -44,3 +46,10 @@ def _aside(path: Path, folder: str) -> Path:
     """A free name in a folder of its own, where no script's `*.json` finds it."""
     names = (path.parent / folder / f"{path.stem}-{number}{path.suffix}" for number in count(1))
     return first_unused(names)
+
+
+def append(path: Path, raw: Json | None) -> None:
+    """Add a result as one line. None only tries whether the file can take it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        file.write(orjson.dumps(without_home(raw), option=orjson.OPT_APPEND_NEWLINE) if raw else b"")

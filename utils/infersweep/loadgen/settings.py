@@ -1,7 +1,7 @@
 """All that a benchmark is asked to do, apart from where the server is."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -9,38 +9,71 @@ from typing import Any, Literal
 from infersweep.core.errors import UsageError, suggestion
 from infersweep.core.launch import Dialect
 from infersweep.core.load import LoadSettings
-from infersweep.core.metrics import LATENCIES, PERCENTILES, REQUEST_LATENCIES
+from infersweep.core.metrics import LATENCIES, PERCENTILES, REQUEST_LATENCIES, Slo
+from infersweep.loadgen.lengths import Lengths
 
 _MAX_REQUESTS = 10_000_000
 _MAX_TOKENS = 100_000_000
+_MAX_DURATION_S = 30 * 86_400
+_MAX_PREFIX_GROUPS = 100_000
 
 
 @dataclass(frozen=True)
 class RandomPrompts:
-    """Lengths are drawn from `range_ratio` of the nominal length up to all of it."""
+    """Lengths are drawn from `range_ratio` of the nominal length up to all of it, or log-normally around it."""
 
     input_len: int
     output_len: int
     range_ratio: float = 1.0
-    prefix_len: int = 0  # tokens that all prompts share, on top of `input_len`
+    prefix_len: int = 0  # tokens that prompts share, on top of `input_len`
+    input_stddev: float = 0
+    output_stddev: float = 0
+    prefix_groups: int = 1
 
-    def bounds(self, length: int) -> tuple[int, int]:
-        return max(1, int(length * self.range_ratio)), length
+    @property
+    def inputs(self) -> Lengths:
+        return Lengths(self.input_len, self.range_ratio, self.input_stddev)
+
+    @property
+    def outputs(self) -> Lengths:
+        return Lengths(self.output_len, self.range_ratio, self.output_stddev)
+
+    @property
+    def longest(self) -> int:
+        """The tokens of the longest request, with its reply."""
+        return self.prefix_len + self.inputs.bounds[1] + self.outputs.bounds[1]
 
 
 @dataclass(frozen=True)
 class FilePrompts:
     path: Path
-    output_len: int  # for lines that give none
+    output_len: int = 256  # for lines that give none
+    fixed_output_len: int | None = None  # for every line
+    skip_too_long: bool = False
+    first_turns: bool = False  # of conversations, as vLLM's and SGLang's benchmarks take ShareGPT
+    fresh: bool = False  # the server may have seen the file, so each pass through it is marked
+
+
+@dataclass(frozen=True)
+class Precision:
+    """When the steady method has seen enough."""
+
+    max_error: float = LoadSettings.max_error_pct / 100
+    min_waves: float = 0
+    slos: Sequence[Slo] = ()
+    time_boxed: bool = False  # an open loop has requests to spare, and ends after the classic method's waves
 
 
 @dataclass(frozen=True)
 class BenchmarkSettings:
     model: str
     prompts: RandomPrompts | FilePrompts
-    requests: int | None  # None is all of a file's
+    requests: int | None  # None is all of a file's, or as many as `duration_s` takes
     concurrency: int | None = None
     warmups: int = 0
+    duration_s: float | None = None  # no request leaves later
+    steady: Precision | None = None  # None is the classic method. With it, `requests` and `warmups` are a budget
+    time_scale: float = 0  # above 0, a file's requests leave at their own times, so many times faster
     rate: float = math.inf  # requests a second; finite makes an open loop
     burstiness: float = 1.0
     served_model: str | None = None
@@ -53,7 +86,8 @@ class BenchmarkSettings:
     speculative: bool = False  # the server is known to decode speculatively
     disaggregated: bool = False  # prefill and decode run on different workers
     random_weights: bool = False  # what the model says means nothing
-    force_length: bool = True
+    force_length: bool | None = True  # None is wherever the file gives lengths
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     dialect: Dialect = field(default_factory=Dialect)
     extra_body: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
@@ -75,7 +109,7 @@ class BenchmarkSettings:
 
     @property
     def open_loop(self) -> bool:
-        return math.isfinite(self.rate)
+        return math.isfinite(self.rate) or self.time_scale > 0
 
     def _bad_numbers(self) -> list[str]:
         prompts = self.prompts
@@ -86,6 +120,9 @@ class BenchmarkSettings:
             ("the number of workers", self.workers, 1, 256),
             ("the output length", prompts.output_len, 1, _MAX_TOKENS),
             ("the request rate", self.rate, 1e-6, math.inf),
+            ("the duration", self.duration_s, 1e-3, _MAX_DURATION_S),
+            ("the time scale", self.time_scale, 0, 1e9),
+            ("the error allowed", 100 * self.steady.max_error if self.steady else None, 0, 100),
             ("the burstiness", self.burstiness, 1e-6, math.inf),
             ("the idle timeout", self.idle_timeout_s, 1e-3, math.inf),
             ("the share of failures allowed", self.max_failed_share, 0, 1),
@@ -98,7 +135,12 @@ class BenchmarkSettings:
                 ("the input length", prompts.input_len, 1, _MAX_TOKENS),
                 ("the prefix length", prompts.prefix_len, 0, _MAX_TOKENS),
                 ("the range ratio", prompts.range_ratio, 0, 1),
+                ("the deviation of input lengths", prompts.input_stddev, 0, _MAX_TOKENS),
+                ("the deviation of output lengths", prompts.output_stddev, 0, _MAX_TOKENS),
+                ("the number of prefix groups", prompts.prefix_groups, 1, _MAX_PREFIX_GROUPS),
             ]
+        else:
+            ranges.append(("the output length", prompts.fixed_output_len, 1, _MAX_TOKENS))
         return [
             f"{what} is {value}, and must be " + (f"at least {low}" if math.isinf(high) else f"from {low} to {high:,}")
             for what, value, low, high in ranges
@@ -117,11 +159,23 @@ class BenchmarkSettings:
 
     def _bad_combinations(self) -> list[str]:
         problems = []
+        if self.steady and self.time_scale:
+            problems.append("a replay follows the trace's own times to their end, so it has no steady state to stop in")
+        if self.steady and not (self.concurrency or self.open_loop):
+            problems.append("the steady method needs a concurrency or a request rate")
+        if self.duration_s and not (self.concurrency or self.open_loop):
+            problems.append("a run that is bounded by time needs a concurrency or a request rate")
+        if self.time_scale and math.isfinite(self.rate):
+            problems.append("a time scale and a request rate both say when requests leave; give one of them")
+        if isinstance(self.prompts, RandomPrompts) and self.time_scale:
+            problems.append("a time scale speeds up a trace; name one, or give a request rate")
+        if isinstance(self.prompts, RandomPrompts) and self.prompts.prefix_groups > 1 and not self.prompts.prefix_len:
+            problems.append("prefix groups need a prefix length")
         if self.prompt_format == "ids" and (self.route == "chat" or not self.dialect.token_ids):
             who = "the chat route" if self.route == "chat" else "this engine"
             problems.append(f"{who} takes no token ids; use the prompt format text")
         if isinstance(self.prompts, RandomPrompts) and self.context_length:
-            longest = self.prompts.prefix_len + self.prompts.input_len + self.prompts.output_len
+            longest = self.prompts.longest
             if longest > self.context_length:
                 problems.append(
                     f"the longest request has {longest:,} tokens, and the server's context holds "

@@ -6,11 +6,9 @@ import select
 import subprocess
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from time import monotonic
 from typing import IO, Any
 
@@ -18,78 +16,12 @@ from infersweep.core.errors import InfersweepError
 from infersweep.loadgen.client import Client, ClientStats
 from infersweep.loadgen.connection import wall_clock_offset
 from infersweep.loadgen.endpoint import Endpoint
-from infersweep.loadgen.request_queue import RequestQueue, scratch_file
+from infersweep.loadgen.live import LiveRecords, Reporter
+from infersweep.loadgen.request_queue import Batch, scratch_file
 from infersweep.loadgen.request_record import Cause, RequestRecord
+from infersweep.loadgen.schedule import Ending, Schedule
 
-_MIN_STALLS_OF_A_HANG = 4
-
-
-class Schedule:
-    """Drives a client. A request leaves when it is due and a slot is free; in a closed loop all are due at once.
-
-    `take` gives the number of the next request. Processes that share it share one queue.
-    """
-
-    def __init__(
-        self,
-        client: Client,
-        queue: RequestQueue,
-        arrivals_s: Sequence[float] | None,
-        take: Callable[[], int],
-        on_end: Callable[[RequestRecord], object],
-    ) -> None:
-        self._client, self._spool, self._arrivals_s, self._take, self._on_end = client, queue, arrivals_s, take, on_end
-        self._began = 0.0
-        self._free_since: deque[float] = deque()  # one entry a free slot
-        self._waiting = False  # for the next request to be due
-        self._stalls = self._peak = 0
-        self._ramped_up: bool | None = None  # whether the opening wave had all left before any of it ended
-
-    def start(self, at: float, slots: int) -> None:
-        self._began = at
-        self._free_since.extend([at] * slots)
-        self._waiting = True
-        self._client.call_at(at, self._resume)
-
-    def _resume(self) -> None:
-        self._waiting = False
-        self._advance()
-
-    def _advance(self) -> None:
-        if self._waiting or not self._free_since or (index := self._take()) >= len(self._spool):
-            return
-        due = self._began + (self._arrivals_s[index] if self._arrivals_s else 0)
-        if due > monotonic():
-            self._waiting = True
-            self._client.call_at(due, partial(self._send, index, due))
-        else:
-            self._send(index, due)
-
-    def _send(self, index: int, due: float) -> None:
-        self._client.send(self._spool[index], partial(self._ended, due, self._free_since.popleft()))
-        self._peak = max(self._peak, self._client.in_flight)
-        self._waiting = bool(self._free_since)
-        if self._waiting:
-            self._client.call_at(0, self._resume)
-
-    def _ended(self, due: float, free_since: float, record: RequestRecord) -> None:
-        if self._ramped_up is None:
-            self._ramped_up = not self._waiting
-        record.send_lag_s = record.sent - max(due, free_since)
-        if self._arrivals_s:
-            record.started, record.queue_s = due, max(0, free_since - due)
-        elif self._ramped_up and free_since == self._began:
-            record.send_lag_s = 0  # a wave can only leave one request at a time
-        self._on_end(record)
-        self._stalls = self._stalls + 1 if record.cause is Cause.STALL else 0
-        if self._stalls >= max(_MIN_STALLS_OF_A_HANG, 2 * self._peak):
-            self._client.stop()  # the server hangs, and each further wave would cost a whole idle timeout
-        if not self._client.stopped:
-            self._free_since.append(record.ended)
-            self._advance()
-
-
-_WATCH_S = 0.5
+_WATCH_S, _RULE_S = 0.5, 0.03
 _HEAD_START_S = 0.02  # for every worker to hear when to begin
 _Share = tuple[list[RequestRecord], ClientStats]
 
@@ -97,17 +29,21 @@ _Share = tuple[list[RequestRecord], ClientStats]
 @dataclass(frozen=True)
 class LoadPlan:
     endpoint: Endpoint
-    queue: RequestQueue
-    arrivals_s: Sequence[float] | None  # None is a closed loop
+    batch: Batch
     slots: int  # the most requests in flight
     connections: int  # opened before the clock starts
     idle_timeout_s: float
     keep_text: bool = False
+    ending: Ending = field(default_factory=Ending)
+
+
+# Given every request so far and the time up to which they are known, it says whether the load may stop.
+StopRule = Callable[[Sequence[RequestRecord], float], bool]
 
 
 @dataclass(frozen=True)
 class LoadRun:
-    records: list[RequestRecord]  # one a request, in order
+    records: list[RequestRecord]  # in the order of their indexes
     client_stats: list[ClientStats]  # one a worker
     began: float
     began_unix: float
@@ -116,14 +52,19 @@ class LoadRun:
 
     @classmethod
     def of(cls, shares: Sequence[_Share], requests: int, began: float, cancelled: bool) -> "LoadRun":
+        """Each of the first `requests` that has no record was never sent, and has failed."""
         known = {record.index: record for records, _ in shares for record in records}
         end = max((record.ended for record in known.values()), default=began + 1e-6)
         records = [
             known.get(index) or RequestRecord(index, end, end, end, cause=Cause.ABANDONED, error="never sent")
-            for index in range(requests)
+            for index in sorted(known.keys() | range(requests))
         ]
         client_stats = [stats for _, stats in shares]
         return cls(records, client_stats, began, began + wall_clock_offset(), end - began, cancelled)
+
+    @property
+    def hung(self) -> bool:
+        return any(stats.gave_up for stats in self.client_stats)
 
     @classmethod
     def of_nothing(cls, requests: int) -> "LoadRun":
@@ -154,10 +95,12 @@ class _WorkerGroup:
     taken: _Counter = field(default_factory=_Counter)
     ended: _Counter = field(default_factory=_Counter)
     cancels: _Counter = field(default_factory=_Counter)
+    stops: _Counter = field(default_factory=_Counter)
+    reports: tuple[int, ...] = ()  # a file for each worker, where a rule wants to hear of the load as it goes
 
     @property
-    def counters(self) -> list[int]:
-        return [self.taken.fd, self.ended.fd, self.cancels.fd]
+    def files(self) -> list[int]:
+        return [self.taken.fd, self.ended.fd, self.cancels.fd, self.stops.fd, *self.reports]
 
     def work(self, worker: int, ready: Callable[[], float], orphaned: Callable[[], bool] = lambda: False) -> _Share:
         """Do one worker's share. `ready` is called once it is connected, and gives the time to begin."""
@@ -170,38 +113,61 @@ class _WorkerGroup:
             self.ended.add()
 
         def cancelled() -> bool:
-            return self.cancels.value() > 0 or orphaned()
+            return self.cancels.value() > 0 or self.stops.value() > 0 or orphaned()
 
         with Client(load.endpoint, load.idle_timeout_s, load.keep_text) as client:
             client.connect(connections, cancelled)
-            Schedule(client, load.queue, load.arrivals_s, self.taken.add, note).start(ready(), slots)
+            Schedule(client, load.batch, load.ending, self.taken.add, note).start(began := ready(), slots)
+            if self.reports:
+                Reporter(client, self.reports[worker], records, began)
             client.run(cancelled)
         return records, client.stats
 
 
-def deliver(load: LoadPlan, workers: int, watch: Callable[[int], bool]) -> LoadRun:
-    """Send the whole load. `watch` is told how many requests have ended, and cancels the rest by returning False."""
-    group = _WorkerGroup(load, max(1, min(workers, load.slots)))
+def deliver(load: LoadPlan, workers: int, watch: Callable[[int], bool], rule: StopRule | None = None) -> LoadRun:
+    """Send the load. `watch` is told how many requests have ended, and cancels the rest by returning False."""
+    workers = max(1, min(workers, load.slots))
+    group = _WorkerGroup(load, workers, reports=tuple(scratch_file() for _ in range(workers if rule else 0)))
     # Other threads would contend for the interpreter, and the one loop that has it to itself is the main thread's.
-    alone = group.workers == 1 and threading.current_thread() is threading.main_thread()
+    alone = workers == 1 and not rule and threading.current_thread() is threading.main_thread()
     try:
-        with watching(lambda: watch(group.ended.value()), group.cancels.add):
+        with watching(lambda: watch(group.ended.value()), group.cancels.add), _ruled_by(rule, group):
             began, shares = _work_here(group) if alone else _work_in_children(group)
-        return LoadRun.of(shares, len(load.queue), began, cancelled=group.cancels.value() > 0)
+        cancelled, queue = group.cancels.value() > 0, load.batch.queue
+        owed = len(queue)
+        if queue.open_ended:  # where it broke off, one more request stands for the rest
+            last = max((record.index for records, _ in shares for record in records), default=-1)
+            owed = min(owed, last + 2) if cancelled or last < 0 or any(stats.gave_up for _, stats in shares) else 0
+        return LoadRun.of(shares, owed, began, cancelled)
     finally:
-        for fd in group.counters:
+        for fd in group.files:
             os.close(fd)
 
 
+def _ruled_by(rule: StopRule | None, group: _WorkerGroup) -> AbstractContextManager[None]:
+    if not rule:
+        return nullcontext()
+    live, judged_at = LiveRecords(group.reports), 0.0
+
+    def goes_on() -> bool:
+        nonlocal judged_at
+        if (known_until := live.update()) == judged_at:
+            return True
+        judged_at = known_until
+        return not rule(list(live.records.values()), known_until)
+
+    return watching(goes_on, group.stops.add, _RULE_S)
+
+
 @contextmanager
-def watching(look: Callable[[], bool], cancel: Callable[[], object]) -> Iterator[None]:
+def watching(look: Callable[[], bool], cancel: Callable[[], object], every_s: float = _WATCH_S) -> Iterator[None]:
     """Call `cancel` once `look` says no. It runs in a thread: asking Docker or Slurm would stall the loop."""
     over = threading.Event()
     errors: list[Exception] = []
 
     def keep_watch() -> None:
         try:
-            while not over.wait(_WATCH_S) and look():
+            while not over.wait(every_s) and look():
                 pass
         except Exception as error:
             errors.append(error)
@@ -250,7 +216,7 @@ def _child(group: _WorkerGroup) -> Iterator["subprocess.Popen[bytes]"]:
         [sys.executable, "-c", code],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        pass_fds=[group.load.queue.fd, *group.counters],
+        pass_fds=[group.load.batch.queue.fd, *group.files],
         process_group=0,  # Ctrl-C is for the parent
     ) as child:
         try:

@@ -6,7 +6,9 @@ They run on configs that the schema may have refused, so that one pass finds eve
 from collections.abc import Iterator
 from typing import Any
 
+from infersweep.core.workloads import Dataset
 from infersweep.core.yamlfile import Location
+from infersweep.formats.matrix_row import ARRIVAL_LADDERS
 from infersweep.plan.selection import AGENTIC, SCENARIO_TYPES
 
 _Fields = dict[str, Any]
@@ -24,6 +26,8 @@ def broken_rules(key: str, config: Any) -> _Broken:
     yield from _transfer_rules(config, {where: entry for where, _, entry in entries})
     for where, block, entry in entries:
         broken = [*_concurrency_rules(entry), *_size_rules(entry), *_placement_rules(config, entry)]
+        if "time-scale-list" in entry and Dataset.scenario not in where:
+            broken.append((("time-scale-list",), f"time-scale-list speeds up a trace; use it under {Dataset.scenario}"))
         if AGENTIC in where:
             broken += _offload_rules(block, entry)
         yield from (((*where, *field), message) for field, message in broken)
@@ -65,7 +69,12 @@ def _transfer_rules(config: _Fields, entries: dict[Location, _Fields]) -> _Broke
 def _concurrency_rules(entry: _Fields) -> _Broken:
     start, end = entry.get("conc-start"), entry.get("conc-end")
     ends = [field for field in ("conc-start", "conc-end") if field in entry]
-    if "conc-list" in entry and ends:
+    ladders = [field for field in ARRIVAL_LADDERS if field in entry]
+    if len(ladders) > 1:
+        yield (ladders[1],), f"{' and '.join(ladders)} both say when requests leave; keep one of them"
+    elif ladders and not ends and "conc-list" not in entry:
+        return
+    elif "conc-list" in entry and ends:
         yield (ends[0],), f"conc-list stands beside {' and '.join(ends)}; keep the list or the range"
     elif "conc-list" not in entry and len(ends) < 2:
         seen = f"only {ends[0]}" if ends else "no concurrency"

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from infersweep.core.workloads import NAMED_LENGTHS
 from infersweep.formats.matrix_row import (
+    ARRIVAL_LADDERS,
     MatrixRow,
     RowFields,
     concs_of,
@@ -31,7 +32,14 @@ def _group_of(row: RowFields) -> Hashable:
     return tuple(row[name] for name in names)
 
 
+def _has_arrivals(row: RowFields) -> bool:
+    """An eval sends its own questions at a concurrency, which says nothing of such a row."""
+    return any(field in row for field in ARRIVAL_LADDERS.values())
+
+
 def _is_candidate(row: RowFields) -> bool:
+    if _has_arrivals(row):
+        return False
     if is_agentic(row) and not is_multinode(row):
         return True
     right_length = is_agentic(row) or workload_in(row).lengths == NAMED_LENGTHS["8k1k"]
@@ -72,7 +80,7 @@ def mark_evals(expanded: list[MatrixRow], mode: Evals) -> list[MatrixRow]:
     if mode is Evals.NONE:
         return expanded
     if mode is Evals.ALL:
-        return list(_all_evals(expanded))
+        return list(_all_evals(each for each in expanded if not _has_arrivals(each.row)))
     chosen = dict(_chosen([each.row for each in expanded]))
     if mode is Evals.ONLY:
         return [expanded[index].with_fields(chosen[index] | _EVAL_ONLY) for index in sorted(chosen)]

@@ -196,9 +196,9 @@ class Fingerprinter:
     def plan(self, point: Point) -> tuple[PlannedPoint, Rendered, Route]:
         rendered = self._catalog.render(point)
         route = self._routes.of(point.runner, rendered.claimed)
-        if not route.launched:  # the engine's defaults and the recipes' flags reach no script
+        if not route.launched:  # the engine's defaults and the recipes' flags reach no script, nor does our method
             reason = f"the site's script {' or '.join(route.script_names)} takes it; for another fleet, pass --fleet"
-            rendered = replace(rendered, launch=None, reason=reason)
+            rendered = replace(rendered, launch=None, reason=reason, load=replace(rendered.load, method="classic"))
         digests = self._files.of(point, rendered, route)
         return (
             PlannedPoint(point, rendered.load, fingerprint(point, rendered, digests), digests.complete),

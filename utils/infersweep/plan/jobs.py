@@ -56,6 +56,10 @@ def _job(points: Sequence[PlannedPoint], rendered: Rendered, route: Route, canar
     )
 
 
+def _load_order(planned: PlannedPoint) -> tuple[float, ...]:
+    return planned.point.conc, *planned.point.arrivals.values()
+
+
 def _boot_of(planned: PlannedPoint, rendered: Rendered, route: Route) -> object:
     """Make a key that is equal for points which share a boot.
 
@@ -103,7 +107,7 @@ def plan_jobs(
     return tuple(
         _job(part, *launches[boot], canary)
         for boot, ladder in boots.items()
-        for part in _within_time_limit(sorted(ladder, key=lambda planned: planned.point.conc), repeats)
+        for part in _within_time_limit(sorted(ladder, key=_load_order), repeats)
     )
 
 
@@ -114,5 +118,5 @@ def choose_canary(points: Iterable[Point]) -> Point | None:
     """
     rank = {name: index for index, name in enumerate(NAMED_LENGTHS)}
     alone = (point for point in points if not (point.is_eval or point.deployment.topology.multi_node))
-    candidates = (point for point in alone if not point.workload.has_sessions)
+    candidates = (point for point in alone if not (point.workload.has_sessions or point.arrivals))
     return min(candidates, key=lambda point: (point.conc, rank.get(str(point.workload), len(rank))), default=None)

@@ -10,7 +10,7 @@ from infersweep.core.workloads import NAMED_LENGTHS
 from infersweep.formats.matrix_row import MatrixRow, RowFields, concs_of, curve_of, is_agentic, is_multinode
 from infersweep.plan.configs import Config, Entry, Masters, load_masters
 from infersweep.plan.eval_marks import WHY_NO_EVAL, mark_evals
-from infersweep.plan.rows import row_template, rows_from, selected_concs, written_concs
+from infersweep.plan.rows import row_template, rows_from, selected_concs, with_arrivals, written_concs
 from infersweep.plan.selection import FIXED, Evals, Selection
 
 
@@ -115,7 +115,7 @@ def _wanted(
             if selection.max_ep and entry.scenario_type == FIXED and not entry.multinode:
                 template["ep"] = min(template["ep"], selection.max_ep)
             if concs := selected_concs(entry, selection):
-                yield entry, template, concs, runners
+                yield from ((entry, each, concs, runners) for each in with_arrivals(template, entry))
 
 
 def unlisted_runners(masters: Masters, configs: Sequence[Config]) -> Iterator[str]:

@@ -5,9 +5,11 @@ from fractions import Fraction
 
 from infersweep.core.errors import InputError
 from infersweep.core.limits import MIB
+from infersweep.core.load import NO_LIMIT
 from infersweep.core.workloads import Agentic
 from infersweep.core.yamlfile import Document
 from infersweep.formats.matrix_row import (
+    ARRIVAL_LADDERS,
     RowFields,
     is_agentic,
     is_multinode,
@@ -29,6 +31,8 @@ def _ladder(start: int, end: int, step: int) -> list[int]:
 
 def written_concs(entry: Entry, step: int = 2) -> list[int]:
     fields = entry.fields
+    if not {"conc-list", "conc-start"} & fields.keys():  # arrivals alone make its load
+        return [NO_LIMIT]
     return list(fields.get("conc-list") or _ladder(fields["conc-start"], fields["conc-end"], step))
 
 
@@ -36,6 +40,8 @@ def selected_concs(entry: Entry, selection: Selection) -> list[int]:
     """`--min-conc` and `--max-conc` act in InferenceX's three ways, by the kind of entry."""
     low, high, fields = selection.min_conc, selection.max_conc, entry.fields
     written = written_concs(entry, selection.step_size)
+    if written == [NO_LIMIT]:
+        return [] if selection.concs else written
     values = [
         conc
         for conc in (*written, *(conc for conc in selection.added_concs if conc not in written))
@@ -101,6 +107,12 @@ def row_template(entry: Entry, runners: Document) -> RowFields:
         return row | {"duration": Agentic.duration_s, "scenario-type": AGENTIC}
     workload = workload_in(entry.block, entry.scenario_type)
     return row | workload_row_fields(workload) | {"exp-name": f"{row['model-prefix']}_{workload}", "run-eval": False}
+
+
+def with_arrivals(template: RowFields, entry: Entry) -> list[RowFields]:
+    """Make a template for each request rate or time scale that the entry lists."""
+    rungs = [{field: value} for ladder, field in ARRIVAL_LADDERS.items() for value in entry.fields.get(ladder, ())]
+    return [template | rung for rung in rungs or [{}]]
 
 
 def _worker_name(worker: RowFields) -> str:

@@ -10,7 +10,7 @@ from infersweep.core.load import Load, LoadSettings
 from infersweep.core.point import Point
 from infersweep.core.result import Result
 from infersweep.core.summary import Summary
-from infersweep.core.workloads import FixedLength
+from infersweep.core.workloads import Dataset, FixedLength
 from infersweep.projection import regime as regimes
 from infersweep.projection.store import spread_of
 from infersweep.projection.types import Anchor, Build, Layout, Query, Regime, Rejection, Statistic
@@ -31,7 +31,7 @@ class OfferedAnchors:
     rejections: list[Rejection] = field(default_factory=list)
 
     def add(self, summary: Summary, launch: Launch | None = None) -> None:
-        if summary.key.is_replay:
+        if summary.key.is_replay or summary.key.workload.startswith(Dataset.scenario):
             return
         try:
             self.anchors.append(_anchor_of(summary, launch))
@@ -64,6 +64,7 @@ def _regime_of(summary: Summary, settings: regimes.LaunchSettings | None) -> Reg
         disaggregated=Layout.of(summary.topology).prefill is not None,
         prefix_len=int(summary.load.prefix_len or 0),
         range_ratio=summary.load.range_ratio or None,
+        method=summary.load.method,
     )
     extra = summary.extra
     stated = {axis: str(extra[axis]).lower() for axis in regimes.LAUNCH_AXES if extra.get(axis)}
@@ -109,6 +110,10 @@ def figures_in(metrics: Mapping[str, float]) -> tuple[float, float | None, Stati
     return 1000 * metrics.get(f"{statistic}_tpot", tpot), ttft and 1000 * ttft, statistic, metrics.get("tput_per_gpu")
 
 
+def _has_own_lengths(load: Load) -> bool:
+    return bool(load.isl_stddev or load.osl_stddev)
+
+
 def _anchor_of(summary: Summary, launch: Launch | None) -> Anchor:
     settings, metrics, extra = _settings(summary, launch), summary.metrics, summary.extra
     query = _query_of(summary, settings)
@@ -116,6 +121,8 @@ def _anchor_of(summary: Summary, launch: Launch | None) -> Anchor:
         raise UnfitError("it is projected, not measured" if summary.valid else f"it is invalid ({summary.reasons[0]})")
     if rate := summary.load.open_loop_rate:
         raise UnfitError(f"it ran at {rate:g} requests a second, and only closed loops are projected")
+    if _has_own_lengths(summary.load):
+        raise UnfitError("its lengths are log-normal, and only uniform ones are projected")
     if (method := summary.provenance.method_version or METHOD_VERSION) != METHOD_VERSION:
         raise UnfitError(f"it was measured by method {method:g}, and points are projected for method {METHOD_VERSION}")
     tpot_ms, ttft_ms, statistic, tput_per_gpu = figures_in(metrics)
@@ -155,6 +162,6 @@ def anchors_of_results(results: Sequence[Result]) -> OfferedAnchors:
 def query_of_point(point: Point, launch: Launch | None, load: LoadSettings | None) -> Query | None:
     """Make a point's query; None unless it is a closed loop of fixed lengths."""
     summary = summary_of_point(point, point.load(load) if load else Load(point.conc), str(point))
-    if not isinstance(point.workload, FixedLength) or summary.load.open_loop_rate:
+    if not isinstance(point.workload, FixedLength) or summary.load.open_loop_rate or _has_own_lengths(summary.load):
         return None
     return _query_of(summary, regimes.settings_of_launch(launch))

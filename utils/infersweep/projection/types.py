@@ -25,6 +25,7 @@ class Regime(NamedTuple):
     kernel_switches: str | None = None
     prefix_len: int = 0
     range_ratio: float | None = None
+    method: str = "classic"
 
     @property
     def speculates(self) -> bool:
@@ -33,7 +34,16 @@ class Regime(NamedTuple):
     @property
     def series(self) -> tuple[object, ...]:
         """The axes that a result's labels show."""
-        return self.models, self.engine, self.gpu, self.precision, self.speculation, self.prefix_len, self.range_ratio
+        return (
+            self.models,
+            self.engine,
+            self.gpu,
+            self.precision,
+            self.speculation,
+            self.prefix_len,
+            self.range_ratio,
+            self.method,
+        )
 
 
 class Layout(NamedTuple):

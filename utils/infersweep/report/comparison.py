@@ -17,6 +17,7 @@ _BASES = {
     "repeats": "repeats",
     "history": "earlier runs",
     "scatter": "the scatter of this sweep's own changes",
+    "own interval": "each run's own interval, with an assumed noise of {noise:.1%} between runs",
     "noise floor": "an assumed noise of {noise:.1%} a run",
 }
 
@@ -43,7 +44,7 @@ def _line(point: PointComparison) -> list[str]:
     changes = [("*" if each is lead else "") + percent(each.change.change) if each else "" for each in findings]
     interval = interval_text(lead.change) if lead else ""
     other = f"*{percent(lead.change.change)} {lead.metric}" if lead and lead not in findings else ""
-    return [point.key.setup, str(point.key.conc), *changes, other, interval, point.verdict]
+    return [point.key.setup, point.key.rung.number, *changes, other, interval, point.verdict]
 
 
 def _settings(summary: Summary) -> str:
@@ -63,10 +64,10 @@ def _point_tables(points: Sequence[PointComparison], most: int | None) -> list[B
         )
         title = f"{point.key.series} ({config})" if config else str(point.key.series)
         tables.setdefault(title, []).append(point)
-    header = ("layout", "conc", *_TITLES.values(), "other", "95% interval*", "verdict")
     blocks: list[Block] = []
     for title, members in tables.items():
-        lines = [_line(point) for point in sorted(members, key=lambda point: point.key)]
+        header = ("layout", members[0].key.rung.kind, *_TITLES.values(), "other", "95% interval*", "verdict")
+        lines = [_line(point) for point in sorted(members, key=lambda point: point.key.ladder_order)]
         blocks += [Heading(title), Grid(header, lines).without_empty_columns()]
     if left := Counter(point.verdict for point in ranked[len(kept) :]):
         blocks.append(f"Not listed: {', '.join(f'{number:,} {verdict}' for verdict, number in left.items())}.")

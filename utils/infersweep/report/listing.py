@@ -1,12 +1,13 @@
 """Results as tables for people: a table for each curve, then eval scores, then what is missing."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from infersweep.core.job import Plan
 from infersweep.core.messages import count
-from infersweep.core.metrics import METRICS, Metric
+from infersweep.core.metrics import METRICS, REQUEST_LATENCIES, Metric
 from infersweep.core.point_key import PointKey
 from infersweep.core.result import Reason, Result
 from infersweep.core.secrets import redact
@@ -19,6 +20,7 @@ from infersweep.results.significance import repeat_noise
 from infersweep.results.summaries import summarize_run
 
 _MAX_REASON = 300
+_WIDE_FACTOR, _WIDE_S = 2, 0.02
 _FURTHER_METRICS = [metric for metric in METRICS.values() if metric.heading]
 
 
@@ -35,7 +37,14 @@ def throughput_text(summary: Summary) -> str:
 
 def _throughput(summary: Summary) -> str:
     noise = repeat_noise(summary.values("tput_per_gpu"))
-    return throughput_text(summary) + (f" ±{noise.share:.1%}" if noise else "")
+    return throughput_text(summary) + (f" ±{noise.share:.1%}" if noise else _error(summary, "tput_per_gpu"))
+
+
+def _error(summary: Summary, metric: str) -> str:
+    if not (interval := summary.intervals.get(metric)) or not (value := summary.metrics.get(metric)):
+        return ""
+    error = interval.error(value)
+    return " ±?" if math.isinf(error) else f" ±{error:.0%}" if error >= 0.0995 else f" ±{error:.1%}"
 
 
 def _is_mean(summary: Summary, view: View) -> bool:
@@ -44,13 +53,13 @@ def _is_mean(summary: Summary, view: View) -> bool:
 
 def _latency(summary: Summary, quantity: str, view: View) -> str:
     value = summary.statistic(quantity, view.statistic)
-    return figure(value and value * METRICS[f"mean_{quantity}"].unit_scale)
+    name = f"{'median' if view.statistic == TYPICAL else view.statistic}_{quantity}"
+    return figure(value and value * METRICS[name].unit_scale) + (_error(summary, name) if quantity != "intvty" else "")
 
 
 def _metric(summary: Summary, metric: Metric) -> str:
-    if (metric.shown_with or metric.name) not in summary.metrics or metric.name not in summary.metrics:
-        return ""
-    return figure(summary.metrics[metric.name] * metric.unit_scale)
+    value = summary.metrics.get(metric.name)
+    return figure(value and value * metric.unit_scale)
 
 
 def _interactivity(summary: Summary, view: View) -> str:
@@ -70,15 +79,26 @@ def _curve(summaries: Sequence[Summary], view: View) -> Grid:
     details = sorted({name for rows in alike for name in varying(rows, blanks=True)})
     dates = view.dated or any(len({summary.day for summary in rows}) > 1 for rows in alike)
     further = [metric.heading for metric in _FURTHER_METRICS]
-    header = ("layout", "conc", "tok/s/GPU", "tok/s/user", "TTFT ms", "E2EL s", *further, "$/M tok", "date")
+    header = (
+        "layout",
+        summaries[0].key.rung.kind,
+        "tok/s/GPU",
+        "tok/s/user",
+        "TTFT ms",
+        "TPOT ms",
+        "E2EL s",
+        *further,
+        "$/M tok",
+        "date",
+    )
     rows = [
         (
-            *(summary.key.setup, str(summary.key.conc), _throughput(summary), _interactivity(summary, view)),
-            *(_latency(summary, "ttft", view), _latency(summary, "e2el", view)),
+            *(summary.key.setup, summary.key.rung.number, _throughput(summary), _interactivity(summary, view)),
+            *(_latency(summary, name, view) for name in REQUEST_LATENCIES),
             *(_metric(summary, metric) for metric in _FURTHER_METRICS),
             *(_cost(summary, view), summary.day if dates else "", *summary.details(details), _mark(summary)),
         )
-        for summary in sorted(summaries, key=lambda summary: (summary.key, summary.date))
+        for summary in sorted(summaries, key=lambda summary: (summary.key.ladder_order, summary.date))
     ]
     return Grid((*header, *details, "verdict"), rows).without_empty_columns()
 
@@ -90,16 +110,39 @@ def _is_thin(summary: Summary, statistic: str) -> bool:
 
 
 def _legend(summaries: Sequence[Summary], view: View) -> list[Block]:
-    notes = [f"Latencies and interactivity: {'median' if view.statistic == TYPICAL else view.statistic}."]
+    notes = [
+        "tok/s/GPU counts input and output tokens.",
+        f"Latencies and interactivity: {'median' if view.statistic == TYPICAL else view.statistic}.",
+    ]
     if thin := sum(_is_thin(summary, view.statistic) for summary in summaries):
         notes.append(f"With so few requests, that is about the slowest one in {count(thin, 'point')}.")
     if any(_is_mean(summary, view) for summary in summaries):
         notes.append("* The mean, as the row has no median.")
     if any(len(summary.values("tput_per_gpu")) > 1 for summary in summaries):
         notes.append("± is the standard deviation over repeats.")
+    if any(summary.intervals for summary in summaries):
+        notes.append("Of a steady point, ± is the 95% interval within its run, and ±? is one that has too few samples.")
     if any(summary.estimated_tput_per_gpu for summary in summaries):
         notes.append("~ Estimated from latencies, as the row has no throughput.")
-    return [" ".join(notes)] if summaries else []
+    return [" ".join(notes), *_opening_note(summaries)] if summaries else []
+
+
+def _opening_note(summaries: Sequence[Summary]) -> list[Block]:
+    """Point out where the classic method's tail is that of its opening burst."""
+    pairs = ((each, each.metrics.get("p99_ttft", 0), each.after_opening.get("p99_ttft")) for each in summaries)
+    wide = [
+        (whole / later, each, whole, later)
+        for each, whole, later in pairs
+        if later and whole > max(_WIDE_FACTOR * later, later + _WIDE_S)
+    ]
+    if not wide:
+        return []
+    _, summary, whole, later = max(wide, key=lambda each: each[0])
+    return [
+        f"In {count(len(wide), 'point')}, p99 TTFT is that of the opening wave, whose requests all start at once. At "
+        f"{summary.key.rung} it is {figure(1000 * whole)} ms, and {figure(1000 * later)} ms without that wave. "
+        "--method steady measures the running server."
+    ]
 
 
 def curves(summaries: Sequence[Summary], view: View) -> list[Block]:
@@ -125,7 +168,11 @@ def winners(best: Sequence[Summary], candidates: Sequence[Summary], limits: Limi
     def row(summary: Summary) -> tuple[str, ...]:
         curve = frontier(series[summary.key.series], view.statistic) if summary.measured else ()
         return (
-            *(_stack(summary.key), summary.key.setup, str(summary.key.conc)),
+            *(
+                _stack(summary.key),
+                summary.key.setup,
+                summary.key.rung.number if summary.key.rung.kind == "conc" else str(summary.key.rung),
+            ),
             *(_throughput(summary), _interactivity(summary, view), figure(throughput_at(curve, at) if at else None)),
             *(_latency(summary, "ttft", view) if limits.max_ms else "", _cost(summary, view)),
             *(_latency(summary, "e2el", view) if "e2el" in limits.max_ms else "", summary.day if view.dated else ""),
@@ -170,13 +217,17 @@ def _brief(reason: Reason) -> str:
 def warning_lines(summaries: Iterable[Summary], scored: Iterable[EvalScore] = ()) -> list[str]:
     """List the warnings, in one line for a ladder that has the same on several points."""
     concs = defaultdict(list)
-    for summary in sorted((summary for summary in summaries if summary.warnings), key=lambda summary: summary.key):
+    for summary in sorted(
+        (summary for summary in summaries if summary.warnings), key=lambda summary: summary.key.ladder_order
+    ):
         for warning in summary.warnings:
-            concs[f"{summary.key.series} {summary.key.setup}", _brief(warning)].append(summary.key.conc)
+            concs[f"{summary.key.series} {summary.key.setup} {summary.key.rung.kind}", _brief(warning)].append(
+                summary.key.rung.number
+            )
     for score in scored:
         for warning in score.warnings:
-            concs[f"{score.task} of {score.series_name}", _brief(warning)].append(score.key.conc)
-    return [f"{ladder} conc {', '.join(map(str, each))}: {warning}" for (ladder, warning), each in concs.items()]
+            concs[f"{score.task} of {score.series_name} conc", _brief(warning)].append(str(score.key.conc))
+    return [f"{ladder} {', '.join(each)}: {warning}" for (ladder, warning), each in concs.items()]
 
 
 def warnings(summaries: Iterable[Summary], scored: Iterable[EvalScore] = (), most: int | None = None) -> list[Block]:
@@ -186,26 +237,28 @@ def warnings(summaries: Iterable[Summary], scored: Iterable[EvalScore] = (), mos
 
 def shortfalls(found: Sequence[Shortfall], most: int | None = None) -> list[Block]:
     blocks: list[Block] = []
-    for kind in ("invalid", "missing", "incomplete"):
+    for kind in ("invalid", "missing", "incomplete", "skipped"):
         concs = defaultdict(list)  # a ladder that failed for one reason is one line
         for shortfall in (shortfall for shortfall in found if shortfall.kind == kind):
-            concs[shortfall.ladder, "; ".join(map(_brief, shortfall.reasons))].append(str(shortfall.key.conc))
-        lines = [f"{ladder} conc {', '.join(each)}: {reasons}" for (ladder, reasons), each in concs.items()]
+            ladder = f"{shortfall.ladder} {shortfall.key.rung.kind}"
+            concs[ladder, "; ".join(map(_brief, shortfall.reasons))].append(shortfall.key.rung.number)
+        lines = [f"{ladder} {', '.join(each)}: {reasons}" for (ladder, reasons), each in concs.items()]
         if lines:
             blocks += [Heading(count(sum(map(len, concs.values())), f"{kind} point")), Items(shortened(lines, most))]
     return blocks
 
 
-def print_run_table(plan: Plan, results: Sequence[Result]) -> None:
-    """Print the table that ends every run."""
+def run_table(plan: Plan, results: Sequence[Result]) -> str:
+    """Make the table that ends every run."""
     loaded = summarize_run(plan, results)
-    short = sum(each.kind != "incomplete" for each in loaded.shortfalls)
-    planned = len({point.fingerprint for point in plan.points})
+    kinds = Counter(each.kind for each in loaded.shortfalls)
+    planned = len({point.fingerprint for point in plan.points}) - kinds["skipped"]
+    skipped = f", and {kinds['skipped']:,} skipped" if kinds["skipped"] else ""
     blocks = [
         *curves([summary for summary in loaded.summaries if summary.valid], View()),
         *scores(loaded.scores),
         *warnings(loaded.summaries, loaded.scores),
         *shortfalls(loaded.missing_or_invalid),
-        f"{planned - short:,} of {count(planned, 'point')} valid.",
+        f"{planned - kinds['missing'] - kinds['invalid']:,} of {count(planned, 'point')} valid{skipped}.",
     ]
-    print(redact(as_text(blocks)), end="", flush=True)
+    return redact(as_text(blocks))

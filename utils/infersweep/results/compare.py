@@ -9,7 +9,7 @@ from typing import Literal
 
 from infersweep.core.load import value_text
 from infersweep.core.messages import count
-from infersweep.core.point_key import PointKey, Series
+from infersweep.core.point_key import ACROSS, PointKey, Series
 from infersweep.core.summary import ResultSet, Shortfall, Summary, differing
 from infersweep.formats.agg_row import row_hash
 from infersweep.results import significance
@@ -19,8 +19,9 @@ from infersweep.results.points import group, in_time_order
 from infersweep.results.score_changes import ScoreChange, score_changes
 from infersweep.results.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, ChangeVerdict, Noise, RelativeChange
 
-Basis = Literal["repeats", "history", "scatter", "noise floor"]
+Basis = Literal["repeats", "history", "scatter", "own interval", "noise floor"]
 _SHIFT_RISK = 0.02  # if a series truly moved by just the tolerance; next to none if it did not move
+_WIDEST_ERROR, _DEVIATIONS_OF_95 = 3, 2
 _LEAST_TAIL_RISE_S = 0.1  # one stall of a busy machine moves a p99 by less
 _NOTABLE_TTFT_CHANGE = 0.2  # TTFT is seldom steady enough to prove unchanged, so less than this is let pass
 
@@ -213,6 +214,21 @@ def _settle_noise(measured: list[_Samples], history: dict[PointKey, list[Summary
     if scatter and not stated and scatter.variance > floor.variance:
         for samples in rest:
             samples.noise, samples.basis = scatter, "scatter"
+    for samples in (each for each in measured if each.basis != "repeats"):
+        # A run cannot see how the machine differs on another day, so its own error only adds to the floor.
+        if (own := _own_variance(samples)) and own + floor.variance > (samples.noise or floor).variance:
+            samples.noise, samples.basis = Noise(own + floor.variance), "own interval"
+
+
+def _own_variance(samples: _Samples) -> float:
+    """The mean of the two runs' variances, by their intervals. An open interval proves nothing."""
+    runs = (side.summary for side in (samples.point.before, samples.point.after))
+    errors = [
+        run.intervals[samples.metric].error(run.metrics.get(samples.metric, 0))
+        for run in runs
+        if samples.metric in run.intervals
+    ]
+    return sum(math.log1p(min(error, _WIDEST_ERROR)) ** 2 for error in errors) / 2 / _DEVIATIONS_OF_95**2
 
 
 def _is_breach(finding: MetricChange, summary: Summary) -> bool:
@@ -311,7 +327,8 @@ def _disjoint_fields(before: Sequence[Summary], after: Sequence[Summary]) -> Ite
     for name in sides[0][0]:
         old, new = ({str(fields.get(name, "")) for fields in side} for side in sides)
         if not old & new and name not in ("runner", "checkpoint"):
-            yield f"The sides have {_another(name, *(', '.join(sorted(side)[:4]) or 'none' for side in (old, new)))}"
+            seen = _another(name, *(", ".join(sorted(side)[:4]) or "none" for side in (old, new)))
+            yield f"The sides have {seen}" + (f"; --across {name} compares them" if name in ACROSS else "")
 
 
 def _caveats(comparison: Comparison, before: Sequence[Summary]) -> list[str]:
@@ -341,7 +358,9 @@ def compare(
     `noise` is the floor: one run's relative standard deviation where neither repeats nor history tell it.
     """
     comparison = Comparison(DEFAULT_NOISE if noise is None else noise, tolerance)
-    lost = {each.key: each.reasons for each in after.shortfalls if each.kind != "incomplete" and not each.is_eval}
+    lost = {
+        each.key: each.reasons for each in after.shortfalls if each.kind in ("missing", "invalid") and not each.is_eval
+    }
     baseline, undated = _baseline_rows(before, after)
     pairs = match(baseline, after.summaries)
     for old, new in pairs:

@@ -7,6 +7,8 @@ from typing import TypeVar
 
 from infersweep.core.summary import Summary
 
+SATURATED_GAIN = 1.05  # a load that is doubled for less throughput than this has saturated its server
+
 T = TypeVar("T")
 Curve = Sequence[tuple[float, float]]  # (interactivity, throughput), by rising interactivity
 

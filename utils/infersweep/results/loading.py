@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.job import Plan
-from infersweep.core.load import SHAPE_FIELDS
+from infersweep.core.load import NUMERIC_SHAPE
 from infersweep.core.messages import count
 from infersweep.core.summary import ResultSet, Summary
 from infersweep.formats.agg_row import lacks_load, row_hash, with_loads
@@ -150,4 +150,4 @@ def load_results(*paths: str | os.PathLike[str], invalid: bool = False, projecte
     for caveat in loaded.caveats:
         warnings.warn(caveat, stacklevel=2)
     frame = pd.DataFrame([flatten(summary) for summary in summaries]) if summaries else pd.DataFrame(columns=COLUMNS)
-    return frame.astype(dict.fromkeys((*FIGURE_COLUMNS, *SHAPE_FIELDS), float))
+    return frame.astype({name: float for name in (*FIGURE_COLUMNS, *NUMERIC_SHAPE) if name in frame})

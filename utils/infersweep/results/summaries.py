@@ -72,6 +72,8 @@ def _provenance(planned: Provenance, result: Result) -> Provenance:
         shared_host=result.shared_host,
         finished_at=result.finished_at,
         one_off=scrub(result.one_off, result.private_paths or {}),
+        varied=scrub(result.planned.point.varied, result.private_paths or {}),
+        data=result.measurement.data,
     )
 
 
@@ -95,6 +97,8 @@ def summary_of(repeats: Repeats, origin: str = "run") -> Summary:
         date=utc_date(result.finished_at),
         metrics=metrics,
         repeats=repeats.spread,
+        intervals=measurement.intervals_with(result.metrics),
+        after_opening=measurement.after_opening,
         output_gpus=0 if key.is_replay else point.deployment.topology.decode_gpus,
         requests=measurement.requests,
         ttft_samples=measurement.ttft_samples,
@@ -136,6 +140,8 @@ def _point_shortfalls(plan: Plan, results: Sequence[Result]) -> list[Shortfall]:
     for fingerprint, short in group(shortfalls(plan, results), lambda each: each.fingerprint).items():
         reasons = tuple(dict.fromkeys(reason for repeat in short for reason in repeat.reasons))
         kind: ShortfallKind = "invalid" if fingerprint in tried else "missing"
+        if all(each.kind == "skipped" for each in short):
+            kind = "skipped"
         if (valid := plan.repeats - len(short)) > 0:
             kind, reasons = "incomplete", (Reason(f"{valid} of {plan.repeats} repeats valid", ""), *reasons)
         points.append(replace(short[0], kind=kind, reasons=reasons, repeat=0))

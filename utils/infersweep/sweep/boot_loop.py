@@ -4,9 +4,10 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from weakref import WeakSet
 
 import psutil
 
@@ -31,7 +32,7 @@ class Prefetch:
     """Makes prompts while the engine boots, when the GPUs would wait anyway."""
 
     def __init__(self, measurers: Sequence[Measurer]) -> None:
-        self._prepared: set[int] = set()
+        self._prepared: WeakSet[Measurer] = WeakSet()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._work, args=(list(measurers),), daemon=True)
 
@@ -58,9 +59,9 @@ class Prefetch:
             self._thread.join()
 
     def prepare(self, measurer: Measurer) -> None:
-        if id(measurer) not in self._prepared:
+        if measurer not in self._prepared:
             measurer.prepare()
-            self._prepared.add(id(measurer))
+            self._prepared.add(measurer)
 
 
 _BOOTS = 2  # an engine that dies or hangs mid-ladder gets one more
@@ -77,8 +78,15 @@ class BootLoop:
     """Boots a job's engine, and measures its points in turn."""
 
     def __init__(
-        self, recorder: JobRecorder, launcher: Launcher, launch: Launch, repetitions: Iterable[Repetition]
+        self,
+        recorder: JobRecorder,
+        launcher: Launcher,
+        launch: Launch,
+        repetitions: Iterable[Repetition],
+        more: Callable[[], Iterable[Repetition]],
     ) -> None:
+        """`more` is asked, while the engine still runs, when all those are done."""
+        self._launch, self._more = launch, more
         self._recorder = recorder
         self._run = recorder.run
         self._launcher = launcher
@@ -100,6 +108,7 @@ class BootLoop:
 
     def run(self) -> None:
         for _ in range(_BOOTS):
+            self._queue = deque(work for work in self._queue if not self._recorder.skips(work.repetition))
             if not self._queue:
                 return
             try:
@@ -126,17 +135,25 @@ class BootLoop:
             started = time.monotonic()  # after any wait in a queue, which costs no GPU time
             with prefetch.running(), progress.waiting(f"waiting for {job.deployment.framework}"):
                 not_ready = running.wait_ready()
-            boot_share_s = (time.monotonic() - started) / len(self._queue)
+            boot_s = time.monotonic() - started
             if not_ready:
                 self._fail_rest(not_ready)
             else:
                 self._recorder.environment = self._launcher.environment(job)
                 prefetch.join()
-            while self._queue:
-                seen = self._measure(self._queue.popleft(), running, prefetch, boot_share_s)
-                if running.failure() or _hung(seen):
-                    break
+                self._work_through(running, prefetch, boot_s)
         prefetch.join()
+
+    def _work_through(self, running: Running, prefetch: Prefetch, boot_s: float) -> None:
+        while self._queue:
+            # Where later points may be skipped, the first must bear the whole boot.
+            share_s = boot_s if self._run.options.skip else boot_s / len(self._queue)
+            if not self._recorder.skips((work := self._queue.popleft()).repetition):
+                seen, boot_s = self._measure(work, running, prefetch, share_s), boot_s - share_s
+                if running.failure() or _hung(seen):
+                    return
+            if not self._queue:
+                self._queue.extend(self._measurable(self._more(), self._launch))
 
     def _measure(self, work: _Work, running: Running, prefetch: Prefetch, boot_share_s: float) -> Measurement:
         started, point = time.monotonic(), work.repetition.planned.point
@@ -159,7 +176,7 @@ class BootLoop:
 
         try:
             prefetch.prepare(work.measurer)
-            with self._run.progress.step(f"conc {work.repetition.planned.point.conc}") as advance:
+            with self._run.progress.step(work.repetition.planned.point.rung) as advance:
                 seen = work.measurer.measure(
                     Target(running.url, watcher(advance, alive), running.engine_url, running.api_key)
                 )

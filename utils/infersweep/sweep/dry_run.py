@@ -53,8 +53,9 @@ def _server_lines(server: Server) -> Iterator[str]:
 
 
 def job_lines(job: Job, endpoint: str | None) -> Iterator[str]:
-    concs = ", ".join(str(planned.point.conc) for planned in job.points)
-    yield f"{job.id} on {job.first.runner}, {job.first.kind} at conc {concs}"
+    first, *others = (planned.point.rung for planned in job.points)
+    rungs = ", ".join([first, *(each.removeprefix(first.rpartition(" ")[0] + " ") for each in others)])
+    yield f"{job.id} on {job.first.runner}, {job.first.kind} at {rungs}"
     if endpoint:
         yield f"  # nothing is started; the load goes to {endpoint}"
     elif launch := launch_here(job, None):

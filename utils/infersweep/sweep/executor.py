@@ -9,7 +9,7 @@ from infersweep.core.errors import StorageError
 from infersweep.core.files import sole_writer, write_json
 from infersweep.core.job import Plan
 from infersweep.core.progress import progress_for
-from infersweep.core.result import Result
+from infersweep.core.result import SKIPPED, Result
 from infersweep.core.summary import Shortfall
 from infersweep.formats.eval_row import eval_rows
 from infersweep.launch.leftovers import remove_leftovers
@@ -24,15 +24,16 @@ from infersweep.sweep.run_state import RunState, claim
 @dataclass(frozen=True)
 class RunOutcome:
     results: list[Result]  # of the plan's points, valid or not
-    shortfalls: list[Shortfall]
+    shortfalls: list[Shortfall]  # without the points that were skipped
+    plan: Plan  # with the points that followed
+    measured: list[Result]  # by this run, and not taken over
 
 
 def execute(plan: Plan, out: Path, options: RunOptions, cancel: threading.Event | None = None) -> RunOutcome:
     """Measure what the folder lacks of the plan. Setting `cancel` stops the engine, and raises Cancelled."""
     folder, progress = RunFolder(out), progress_for(options.quiet)
     with sole_writer(out):
-        whole = claim(folder, plan, options.resume)
-        state = RunState(folder, plan, options, progress)
+        state = RunState(folder, plan, claim(folder, plan, options.resume), options, progress)
         try:
             if not options.endpoint:
                 for leftover in remove_leftovers():
@@ -40,12 +41,13 @@ def execute(plan: Plan, out: Path, options: RunOptions, cancel: threading.Event 
             _run_jobs(plan, RunContext(options, state, progress, cancel or threading.Event()))
         except BaseException:
             with suppress(StorageError, OSError):  # on a full disk, the first failure is the one to report
-                _publish(folder, state.results_of(whole), options)
+                _publish(folder, state.results_of(state.whole), options)
             progress.say(f"the finished points are kept in {out}; --resume measures the rest")
             raise
-        _publish(folder, state.results_of(whole), options)
-    results = state.attempts_at(plan)
-    return RunOutcome(results, shortfalls(plan, results, options.require_power))
+        _publish(folder, state.results_of(state.whole), options)
+    results = state.attempts_at(state.plan)
+    short = [each for each in shortfalls(state.plan, results, options.require_power) if each.kind != SKIPPED]
+    return RunOutcome(results, short, state.plan, state.measured)
 
 
 def _run_jobs(plan: Plan, run: RunContext) -> None:

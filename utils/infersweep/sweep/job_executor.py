@@ -1,6 +1,7 @@
 """One job: find its launcher, see what it still lacks, and have that measured."""
 
 from dataclasses import replace
+from functools import partial
 
 from infersweep.core.errors import InfersweepError, StorageError
 from infersweep.core.job import Job
@@ -26,6 +27,24 @@ def launcher_of(job: Job, options: RunOptions) -> Launcher | ExternalLauncher:
 
 
 def run_job(planned: Job, run: RunContext, gpus: tuple[str, ...] | None = None) -> None:
+    """Measure a job, and the points that follow from its results. Those with its launch belong to it."""
+    _run_points(planned, run, gpus)
+    while following := run.state.follow_up(planned):
+        planned = replace(following, id=planned.id) if following.launch == planned.launch else following
+        run.state.extend(planned)
+        _run_points(planned, run, gpus)
+
+
+def _more_on_this_boot(planned: Job, recorder: JobRecorder) -> list[Repetition]:
+    state = recorder.run.state
+    while (following := state.follow_up(planned)) and following.launch == planned.launch:
+        state.extend(following := replace(following, id=planned.id))
+        if repetitions := state.pending(following, recorder.full_environment):
+            return repetitions
+    return []
+
+
+def _run_points(planned: Job, run: RunContext, gpus: tuple[str, ...] | None) -> None:
     job = replace(planned, launch=launch_here(planned, run.options.endpoint))
     recorder = JobRecorder(job, run, Environment(run.options.fleet or "local"), gpus)
     try:
@@ -44,14 +63,15 @@ def run_job(planned: Job, run: RunContext, gpus: tuple[str, ...] | None = None) 
     recorder.job = replace(job, launch=launch)
     if isinstance(launcher, ExternalLauncher):
         for repeat in sorted({repetition.repeat for repetition in repetitions}):
-            _run_external(recorder, launcher, [repetition for repetition in repetitions if repetition.repeat == repeat])
+            if wanted := [each for each in repetitions if each.repeat == repeat and not recorder.skips(each)]:
+                _run_external(recorder, launcher, wanted)
     elif launch and launcher.runs_image and (refusal := _unknown_flag(launch, run.catalog)):
         recorder.fail(repetitions, refusal)
     elif launch and not launcher.runs_image and any(server.setup for server in launch.servers):
         advice = "use a fleet with containers, or install that yourself and remove `setup`"
         recorder.fail(repetitions, Reason("launch_refused", f"a recipe's setup would outlast the job here; {advice}"))
     elif launch:
-        BootLoop(recorder, launcher, launch, repetitions).run()
+        BootLoop(recorder, launcher, launch, repetitions, partial(_more_on_this_boot, planned, recorder)).run()
     else:
         recorder.fail(repetitions, Reason("launch_refused", job.reason or "the job has no launch"))
 

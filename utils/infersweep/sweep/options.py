@@ -4,9 +4,13 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from infersweep.core.job import Job, PlannedPoint
 from infersweep.core.repository import Repository
 from infersweep.core.result import Result, WorkflowRun
 from infersweep.workloads.measurer import Measurer, MeasurerTask
+
+# Given a job and the results so far, the points to measure after it. Asking twice gives the same answer.
+FollowUp = Callable[[Job, Sequence[Result]], Job | None]
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,9 @@ class RunOptions:
     quiet: bool = False
     report: bool = True
     measurer: Callable[[MeasurerTask], Measurer] | None = None  # replaces the choice by a point's kind
+    follow_up: FollowUp | None = None
+    # Given a point and the results so far, why it is not worth measuring.
+    skip: Callable[[PlannedPoint, Sequence[Result]], str | None] | None = None
     workflow_run: WorkflowRun | None = None
     one_off: str = ""
     runner_name: str | None = field(default_factory=lambda: os.environ.get("RUNNER_NAME") or None)

@@ -126,7 +126,6 @@ SAVINGS_FILE = "projection_summary.json"
 class ProjectedOutcome(RunOutcome):
     """Its results and shortfalls are those of what was measured."""
 
-    measured_plan: Plan
     savings: Savings
 
 
@@ -192,7 +191,7 @@ class _Rounds:
         """An anchor on fewer GPUs was our idea, so its failure is no shortfall."""
         own, spare = (_part(jobs, self._asked) for jobs in (self._plan.jobs, self._spare_jobs))
         short = shortfalls(replace(self._plan, jobs=own), self.results, self._options.require_power)
-        return ProjectedOutcome(self.results, short, replace(self._plan, jobs=(*own, *spare)), savings)
+        return ProjectedOutcome(self.results, short, replace(self._plan, jobs=(*own, *spare)), self.results, savings)
 
 
 def _publish(out: Path, points: Sequence[PlannedPoint], search: SweepSearch, savings: Savings, report: bool) -> None:

@@ -66,6 +66,12 @@ class JobRecorder:
         for repetition in repetitions:
             self.record(repetition, Measurement((reason,)), None, {})
 
+    def skips(self, repetition: Repetition) -> bool:
+        """Say whether the point is not worth measuring, and record why."""
+        if reason := self.run.state.why_skipped(repetition.planned):
+            self.fail([repetition], reason)
+        return reason is not None
+
     def record(
         self,
         repetition: Repetition,

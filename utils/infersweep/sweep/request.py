@@ -13,6 +13,7 @@ from infersweep.core.job import Job, Plan
 from infersweep.core.messages import say, warn
 from infersweep.core.point import Point
 from infersweep.core.repository import Repository
+from infersweep.engines.layers import without_nulls
 from infersweep.engines.recipes import Recipe
 from infersweep.evals.settings import parse_limit
 from infersweep.formats.matrix_row import points_of
@@ -42,6 +43,9 @@ class RunRequest:
     as_json: bool = False
     resume: bool = False
     repeats: int = 1
+    method: str | None = None
+    max_error_pct: float | None = None
+    frontier_only: bool = False
     fleet: str | None = None
     endpoint: str | None = None
     parallel: bool = False
@@ -62,6 +66,8 @@ class RunRequest:
             raise UsageError("--anchors and --max-tpot-ms go with --backend projection")
         if self.max_tpot_ms is not None and not self.max_tpot_ms > 0:
             raise UsageError(f"--max-tpot-ms is {self.max_tpot_ms:g}; give a positive number of milliseconds")
+        if self.frontier_only and self.backend != "real":
+            raise UsageError("--backend projection chooses its own points, so it takes no --frontier-only")
         if self.as_json and not self.dry_run:
             raise UsageError("--json goes with --dry-run; a real run leaves agg_bmk.json in its folder")
         if self.resume and not self.out:
@@ -80,6 +86,7 @@ def _eval_overrides(request: RunRequest) -> dict[str, object]:
 def planner_for(selection: Selection, request: RunRequest, repository: Repository) -> Planner:
     find_fleet(repository, request.fleet, None)  # an unknown or faulty one is refused once, not for each job
     overrides = {"evals": _eval_overrides(request), "agentic": {"traces": request.traces} if request.traces else {}}
+    overrides["load"] = without_nulls({"method": request.method, "max-error-pct": request.max_error_pct})
     recipes = [Recipe.of({name: section}, "the command line") for name, section in overrides.items() if section]
     return partial(
         plan_jobs,

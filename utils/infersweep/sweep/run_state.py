@@ -12,7 +12,7 @@ from infersweep.core.messages import warn
 from infersweep.core.names import repeat_name
 from infersweep.core.point import Point
 from infersweep.core.progress import Progress
-from infersweep.core.result import NOT_INSTALLED, PROGRAM, Environment, Repeats, Result
+from infersweep.core.result import NOT_INSTALLED, PROGRAM, SKIPPED, Environment, Reason, Repeats, Result
 from infersweep.formats.agg_row import point_file, point_row
 from infersweep.formats.eval_folder import write_eval_folder
 from infersweep.formats.eval_row import deciding_repeats, scores_of
@@ -23,7 +23,7 @@ from infersweep.sweep.options import RunOptions
 
 def slot_of(point: Point) -> object:
     """Identify a point's place in a run, which stays the same when its image or its recipe changes."""
-    return replace(point.deployment, image=""), point.workload, point.conc, point.runner, point.kind
+    return replace(point.deployment, image=""), point.workload, point.rung, point.runner, point.kind, point.varied
 
 
 def _joined(stored: Plan, plan: Plan) -> Plan:
@@ -87,13 +87,15 @@ class Repetition:
 
 
 def _headline(result: Result) -> str:
+    if result.is_skipped:
+        return str(result.reasons[0])
     if not result.valid:
         return "INVALID: " + "; ".join(map(str, result.reasons))
     if result.planned.point.is_eval:
         return ", ".join(f"{each.task} {each.score:.1%}, passed" for each in scores_of([result]))
     metrics = result.metrics
-    means = {name.upper(): metrics.get(f"mean_{name}") for name in ("ttft", "tpot")}
-    latencies = (f"{name} {seconds * 1000:,.1f} ms" for name, seconds in means.items() if seconds is not None)
+    medians = {name.upper(): metrics.get(f"median_{name}") for name in ("ttft", "tpot")}
+    latencies = (f"{name} {seconds * 1000:,.1f} ms" for name, seconds in medians.items() if seconds is not None)
     return ", ".join([f"{metrics['tput_per_gpu']:,.1f} tokens/s per GPU", *latencies])
 
 
@@ -103,16 +105,17 @@ def _is_failure(result: Result) -> bool:
 
 
 class RunState:
-    def __init__(self, folder: RunFolder, plan: Plan, options: RunOptions, progress: Progress) -> None:
+    def __init__(self, folder: RunFolder, plan: Plan, whole: Plan, options: RunOptions, progress: Progress) -> None:
         self.folder = folder
         self._plan = plan
+        self.whole = whole  # all that the folder stands for
         self._options = options
         self._progress = progress
         self._lock = threading.Lock()
         self._settled = 0
         self._last_outcome = ""
-        self._total = len(plan.points) * plan.repeats
         self._results = {result.key: result for result in folder.all_results(self._set_aside)}
+        self.measured: list[Result] = []  # by this run, and not taken over
         self._failures: dict[Key, Result] = {}  # of this run, where a valid result keeps its place
         self._offered: dict[Key, list[Result]] = defaultdict(list)
         for result in (*folder.superseded_results(), *options.reuse):
@@ -124,6 +127,26 @@ class RunState:
     def _set_aside(self, path: Path, error: InputError) -> None:
         warn(f"{error}; setting it aside, and measuring its point again")
         self.folder.set_aside(path)
+
+    @property
+    def plan(self) -> Plan:
+        return self._plan
+
+    def follow_up(self, job: Job) -> Job | None:
+        return self._options.follow_up(job, self.attempts_at(self._plan)) if self._options.follow_up else None
+
+    def extend(self, job: Job) -> None:
+        """Add points to the plan, in the job of that id if there is one."""
+        with self._lock:
+            held = next((each.points for each in self._plan.jobs if each.id == job.id), ())
+            jobs = {each.id: each for each in (*self._plan.jobs, replace(job, points=held + job.points))}
+            self._plan = replace(self._plan, jobs=tuple(jobs.values()))
+            self.whole = _joined(self.whole, self._plan)
+            self.folder.save_plan(self.whole)
+
+    def why_skipped(self, planned: PlannedPoint) -> Reason | None:
+        why = self._options.skip(planned, self.attempts_at(self._plan)) if self._options.skip else None
+        return Reason(SKIPPED, why) if why else None
 
     def attempts_at(self, plan: Plan) -> list[Result]:
         """What this run made of the plan's points: its own failure, even where an earlier result is kept."""
@@ -177,6 +200,7 @@ class RunState:
     def record(self, result: Result, note: str | None = None) -> None:
         """Store a result, and then the files of InferenceX's shape, which derive from it."""
         with self._lock:
+            self.measured += [] if note else [result]
             kept = self._results.get(result.key)
             if kept and kept.valid and _is_failure(result):
                 self.folder.add_superseded(result)
@@ -218,7 +242,8 @@ class RunState:
                 outcome = outcome.partition("\n")[0]
             else:
                 self._last_outcome = outcome
-            self._progress.say(f"[{self._settled}/{self._total}] {self._subject(result)}: {outcome}")
+            total = "" if self._options.follow_up else f"/{len(self._plan.points) * self._plan.repeats}"
+            self._progress.say(f"[{self._settled}{total}] {self._subject(result)}: {outcome}")
 
     def _subject(self, result: Result) -> str:
         return str(result.planned.point) + (f", repeat {result.repeat + 1}" if self._plan.repeats > 1 else "")

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from infersweep.core.load import Method
+
 
 @dataclass(frozen=True)
 class EngineChoice:
@@ -51,6 +53,7 @@ class TaskWorkload:
     burstiness: float | None = None
     prefix_len: int | None = None
     goodput: dict[str, float] = field(default_factory=dict)
+    dataset_path: str | None = None  # with it, isl and osl are the file's means
 
     @property
     def ladder(self) -> list[int]:
@@ -93,6 +96,7 @@ class Quality:
 class SearchSettings:
     deployment_mode: Literal["online_latency", "offline_throughput"] = "online_latency"
     search_depth: Literal["thorough", "evidence_guided"] = "thorough"
+    method: Method = "classic"  # what sessions that name none were measured by; a new task gets steady
     repetitions: int | None = None
     window_s: float = 30
     min_waves: int = 5
@@ -150,6 +154,7 @@ def private_paths(task: TuneTask, weights: str | None = None, folder: Path | Non
         "$OUT": folder and str(folder.absolute()),
         "$HISTORY": task.search.history,
         "$QUALITY_SET": task.search.quality and task.search.quality.set,
+        "$DATASET": task.workload.dataset_path,
         "$TOKENIZER": model.tokenizer,
         "$DRAFT_MODEL": model.draft_model,
         "$WEIGHTS": weights,

@@ -12,13 +12,15 @@ import yaml
 from infersweep.core.errors import Fault, InfersweepError, UsageError, refuse, suggestion
 from infersweep.core.files import write_atomic
 from infersweep.core.http import ServerUrl
+from infersweep.core.job import PlannedPoint
+from infersweep.core.load import LoadSettings
 from infersweep.core.metrics import BY_COLUMN
 from infersweep.core.point import Deployment, MultiNode, Parallelism, Point
 from infersweep.core.repository import Repository
 from infersweep.core.schema import form_faults, secret_faults
 from infersweep.core.secrets import is_secret
 from infersweep.core.stored import from_plain, to_plain
-from infersweep.core.workloads import FixedLength
+from infersweep.core.workloads import Dataset, FixedLength
 from infersweep.core.yamlfile import Document, Location, read_yaml
 from infersweep.engines.layers import merged
 from infersweep.formats.fields import Json
@@ -29,6 +31,7 @@ from infersweep.plan.selection import FIXED, Evals, Selection
 from infersweep.projection.gpus import CATALOGUE, find_gpu
 from infersweep.tune.search.trials import LEAST_REPEATS
 from infersweep.tune.task import TuneTask
+from infersweep.workloads.dataset import survey_of
 
 _DEFAULT_OBJECTIVE = {"objective": {"metric": "tput_per_gpu"}}
 _FLAGS = "the command line"
@@ -49,7 +52,7 @@ _WRITTEN_ORDER = (
     "budget",
     "search",
 )
-_FILES = (("model", "path"), ("model", "tokenizer"), ("model", "draft_model"))
+_FILES = (("model", "path"), ("model", "tokenizer"), ("model", "draft_model"), ("workload", "dataset_path"))
 
 
 def checked_flags(overrides: Json) -> Document:
@@ -115,13 +118,18 @@ def read_task(path: Path | None, overrides: Json, repository: Repository) -> tup
     name = re.sub(r"[^a-z0-9.]+", "-", stem.lower()).strip("-.") or "model"
     data = merged({"name": name, "model": {"model_class": name}, "hardware": {"gpu_type": None}}, data)
     data["hardware"]["gpu_type"] = data["hardware"]["gpu_type"] or _detected_gpu()
-    task = from_plain(data, TuneTask)
+    task = from_plain(merged({"search": {"method": "steady"}}, data), TuneTask)
     _refuse_unsupported(task, bool(points) and isinstance(points[0].deployment.topology, MultiNode))
     faults = list(_faults(task))
     if of_flags := [message for location, message in faults if path is None or _has(overrides, location)]:
         raise UsageError("\n".join(of_flags))
     refuse(document.fault(location, message) for location, message in faults)
-    return task, _point_of(task, points[0] if points else None)
+    point = _point_of(task, points[0] if points else None)
+    if task.workload.dataset_path:
+        load = LoadSettings(tokenizer=task.model.tokenizer)
+        isl, osl = survey_of(PlannedPoint(point, load, ""), None, repository).mean_lengths
+        task = replace(task, workload=replace(task.workload, isl=isl, osl=osl))
+    return task, point
 
 
 def _has(data: Json, location: Location) -> bool:
@@ -140,7 +148,8 @@ def write_task(path: Path, overrides: Json, repository: Repository) -> None:
     shown = {"search": ["deployment_mode"], "objective": ["min_improvement_pct"], "budget": ["trials", "max_hours"]}
     if "config_key" not in data:
         load = "conc_sweep_concs" if plain["workload"]["conc_sweep_concs"] else "conc"
-        shown |= {"engine": ["framework"], "hardware": ["tp"], "workload": ["isl", "osl", load]}
+        lengths = [] if plain["workload"]["dataset_path"] else ["isl", "osl"]
+        shown |= {"engine": ["framework"], "hardware": ["tp"], "workload": [*lengths, load]}
     defaults = {group: {name: plain[group][name] for name in names} for group, names in shown.items()}
     whole = merged({"name": plain["name"], "slo": {}, **defaults}, data)
     text = yaml.safe_dump({name: whole[name] for name in _WRITTEN_ORDER if name in whole}, sort_keys=False)
@@ -196,7 +205,10 @@ def _data_of(ladder: list[Point], asked: Json) -> Json:
 
 def _point_of(task: TuneTask, config: Point | None) -> Point:
     model, ladder, tp, ep = task.model, task.workload.ladder, task.hardware.tp, task.hardware.ep
-    prefix, workload = model.model_class or task.name, FixedLength(task.workload.isl, task.workload.osl)
+    prefix, path = model.model_class or task.name, task.workload.dataset_path
+    workload = (
+        Dataset(path, context_len=model.max_model_len) if path else FixedLength(task.workload.isl, task.workload.osl)
+    )
     what = config.deployment if config else Deployment("", "", "", "", "", Parallelism())
     topology = what.topology
     if isinstance(topology, Parallelism):
@@ -225,8 +237,12 @@ def _faults(task: TuneTask) -> Iterator[tuple[Location, str]]:
     natural = "maximize" if BY_COLUMN[objective.metric].higher_is_better else "minimize"
     if objective.direction not in (None, natural):
         yield ("objective", "direction"), f"to {objective.direction} {objective.metric} finds the worst; say {natural}"
-    if (limit := task.model.max_model_len) and limit < (
-        needed := workload.isl + workload.osl + (workload.prefix_len or 0)
+    if workload.dataset_path and (search.backend == "projection" or workload.prefix_len or workload.range_ratio):
+        yield ("workload", "dataset_path"), "a data set has its own lengths and prefixes, and cannot be projected"
+    if (
+        not workload.dataset_path
+        and (limit := task.model.max_model_len)
+        and limit < (needed := workload.isl + workload.osl + (workload.prefix_len or 0))
     ):
         yield ("model", "max_model_len"), f"max_model_len {limit} is below the {needed} tokens of a request; raise it"
     if {"goodput_per_gpu", "request_goodput"} & {objective.metric, *task.slo} and not workload.goodput:

@@ -2,15 +2,13 @@
 
 from dataclasses import replace
 
-import yaml
-
 from infersweep.core.files import read_text
 from infersweep.core.point import Parallelism, Point, hardware_of
 from infersweep.core.workloads import FixedLength
-from infersweep.engines.layers import without_nulls
 from infersweep.formats.fields import Json
 from infersweep.formats.matrix_row import points_of
 from infersweep.plan.changelog_edits import entry_text
+from infersweep.plan.config_writing import as_yaml, config_of
 from infersweep.plan.configs import masters_in
 from infersweep.plan.matrix import expand_configs
 from infersweep.plan.selection import Evals, Selection
@@ -21,11 +19,7 @@ from infersweep.tune.trial.planner import TrialPlanner
 CLAIM = "Tuned"  # the word that a winner's claim starts with
 
 
-def _dump(data: object) -> str:
-    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=120)
-
-
-def _match(point: Point, lengths: FixedLength) -> Json:
+def _match(point: Point) -> Json:
     what = point.deployment
     sizes = {"tp": what.topology.tp, "ep": what.topology.ep} if isinstance(what.topology, Parallelism) else {}
     return {
@@ -35,8 +29,7 @@ def _match(point: Point, lengths: FixedLength) -> Json:
         "hardware": hardware_of(point.runner),
         "framework": what.framework,
         "spec-decoding": what.spec_decoding,
-        "isl": lengths.isl,
-        "osl": lengths.osl,
+        **(vars(point.workload) if isinstance(point.workload, FixedLength) else {"scenario": point.workload.scenario}),
         **sizes,
     }
 
@@ -53,49 +46,24 @@ def _existing_config(planner: TrialPlanner, point: Point) -> Json | None:
     return config.fields if has_it or config.fields["multinode"] else None
 
 
-def _new_config(point: Point, lengths: FixedLength, ladder: list[int]) -> Json:
-    what, sizes = point.deployment, point.deployment.topology
-    assert isinstance(sizes, Parallelism)
-    optional = {"ep": sizes.ep, "pp": sizes.pp, "dcp-size": sizes.dcp, "pcp-size": sizes.pcp}
-    entry = {
-        "tp": sizes.tp,
-        **{name: size for name, size in optional.items() if size > 1},
-        "dp-attn": sizes.dp_attention or None,
-        "spec-decoding": None if what.spec_decoding == "none" else what.spec_decoding,
-        "conc-list": ladder,
-    }
-    return {
-        "image": what.image,
-        "model": what.model,
-        "model-prefix": what.model_prefix,
-        "precision": what.precision,
-        "framework": what.framework,
-        "runner": point.runner,
-        "multinode": False,
-        "scenarios": {
-            "fixed-seq-len": [{"isl": lengths.isl, "osl": lengths.osl, "search-space": [without_nulls(entry)]}]
-        },
-    }
-
-
 def winner_files(planner: TrialPlanner, setting: Setting, gain: Gain) -> dict[str, str]:
     point, task, runners = planner.point_for(setting), planner.task, planner.repository.runners_file
-    what, lengths = point.deployment, FixedLength(task.workload.isl, task.workload.osl)
+    what = point.deployment
     if not (config := _existing_config(planner, point)):
-        config = _new_config(point, lengths, task.workload.ladder)
+        config = config_of([replace(point, conc=conc) for conc in task.workload.ladder])
         key = f"{what.model_prefix}-{what.precision}-{hardware_of(point.runner)}-{what.framework}-tuned"
         point = replace(point, config_key=key)
     claim = (
-        f"{CLAIM} {lengths} at conc {point.conc} with {spell(setting)}: {task.objective.metric} {gain.median:+.1f}% "
-        f"(95% interval {gain.low:+.1f}% to {gain.high:+.1f}%)"
+        f"{CLAIM} {point.workload} at conc {point.conc} with {spell(setting)}: {task.objective.metric} "
+        f"{gain.median:+.1f}% (95% interval {gain.low:+.1f}% to {gain.high:+.1f}%)"
     )
-    recipe = {"match": _match(point, lengths), "when": f"{{{{ conc == {point.conc} }}}}", **planner.recipe(setting)}
+    recipe = {"match": _match(point), "when": f"{{{{ conc == {point.conc} }}}}", **planner.recipe(setting)}
     if task.model.tokenizer and point.config_key != task.config_key:
         recipe["load"] = {"tokenizer": task.model.tokenizer}
     labels = {"labels": {point.runner: [f"{hardware_of(point.runner)}_0"]}}
     return {
-        f"benchmarks/{task.name}-tuned.yaml": f"# {claim}.\n{_dump(recipe)}",
+        f"benchmarks/{task.name}-tuned.yaml": f"# {claim}.\n{as_yaml(recipe)}",
         "perf-changelog.yaml": entry_text({"config-keys": [point.config_key], "description": [claim]}),
-        "configs/tuned-master.yaml": _dump({point.config_key: config}),
-        "configs/runners.yaml": read_text(runners) if task.config_key else _dump(labels),
+        "configs/tuned-master.yaml": as_yaml({point.config_key: config}),
+        "configs/runners.yaml": read_text(runners) if task.config_key else as_yaml(labels),
     }

@@ -32,12 +32,12 @@ from infersweep.formats.external_result import result_at
 from infersweep.formats.replay_result import external_replay, replay_measurement, replay_result, with_client_report
 from infersweep.formats.request_metrics import span_s
 from infersweep.loadgen.agentic.lanes import SentCall
-from infersweep.loadgen.agentic.prompts import corpus_of
 from infersweep.loadgen.agentic.replay import Replay, ReplayRun
 from infersweep.loadgen.agentic.settings import ReplaySettings
 from infersweep.loadgen.agentic.traces import fitting_sessions, read_sessions
 from infersweep.loadgen.agentic.verdict import FORCING_ADVICE, ReplayJudge
 from infersweep.loadgen.connection import wall_clock_offset
+from infersweep.loadgen.corpus import corpus_of
 from infersweep.loadgen.host import reserve_connections
 from infersweep.loadgen.prometheus import ScrapedSeries
 from infersweep.loadgen.tokenizer import load_tokenizer

@@ -2,19 +2,30 @@
 
 import math
 import re
+from dataclasses import replace
 
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.job import Job, PlannedPoint
 from infersweep.core.launch import Launch
+from infersweep.core.load import NO_LIMIT, LoadSettings
+from infersweep.core.metrics import slos_of
 from infersweep.core.result import Measurement, Reason
+from infersweep.core.workloads import SLOW_TPOT_S, open_loop_requests
 from infersweep.engines.load_settings import load_settings
 from infersweep.formats.external_result import external_measurement, result_at
 from infersweep.formats.raw_result import fixed_length_measurement
 from infersweep.loadgen.benchmark import Benchmark
-from infersweep.loadgen.settings import BenchmarkSettings, RandomPrompts
+from infersweep.loadgen.settings import BenchmarkSettings, FilePrompts, Precision, RandomPrompts
 from infersweep.workloads.measurer import ExternalOutput, Measurer, MeasurerTask, Target
 
-_DEFINING = ("load.request-rate", "load.prefix-len", "load.range-ratio")
+_DEFINING = (
+    "load.request-rate",
+    "load.prefix-len",
+    "load.range-ratio",
+    "load.isl-stddev",
+    "load.osl-stddev",
+    "load.duration-s",
+)
 _DUMMY_WEIGHTS = re.compile(r"load[-_](format\W+)?dummy", re.IGNORECASE)
 
 
@@ -22,9 +33,16 @@ class FixedLengthMeasurer(Measurer):
     def __init__(self, task: MeasurerTask) -> None:
         super().__init__(task)
         try:
-            self._benchmark = Benchmark(_settings(task))
+            self._benchmark = Benchmark(self._settings())
         except UsageError as error:  # here it is a recipe that is wrong, and not a flag
             raise InfersweepError(str(error)) from None
+
+    def _settings(self) -> BenchmarkSettings:
+        point, load = self.task.planned.point, self.task.planned.load
+        spread = (load.isl_stddev, load.osl_stddev, load.prefix_groups)
+        isl, osl = point.workload.lengths
+        prompts = RandomPrompts(isl, osl, load.range_ratio, load.prefix_len, *spread)
+        return benchmark_settings(self.task, prompts, prompts.output_len)
 
     def prepare(self) -> None:
         self._benchmark.prepare()
@@ -36,6 +54,7 @@ class FixedLengthMeasurer(Measurer):
     @classmethod
     def unheeded_settings(cls, job: Job, by_script: bool) -> tuple[list[str], list[str]]:
         load, default = job.points[0].load, load_settings(job.first, {})
+        default = replace(default, **dict.fromkeys(job.first.arrivals))  # type: ignore[arg-type]
         heeded = ("max_failed_share", "range_ratio") if by_script else ("max_failed_share",)
         changed = (name for name, value in vars(load).items() if value != getattr(default, name) and name not in heeded)
         names = [f"load.{name}".replace("_", "-") for name in changed]
@@ -54,15 +73,31 @@ def has_random_weights(launch: Launch) -> bool:
     return any(_DUMMY_WEIGHTS.search(server.command) for server in launch.servers)
 
 
-def _settings(task: MeasurerTask) -> BenchmarkSettings:
+def _size(conc: int, load: LoadSettings, output_len: int) -> tuple[int | None, int]:
+    """The requests to measure, and those to warm up with."""
+    if conc != NO_LIMIT and not load.time_scale:
+        return load.num_prompts if load.duration_s else load.requests(conc), load.warmups_per_conc * conc
+    warmups = 0 if load.method == "steady" else load.warmups_per_conc
+    if load.duration_s or load.time_scale:
+        return load.num_prompts, warmups
+    return open_loop_requests(load, output_len * SLOW_TPOT_S), warmups
+
+
+def benchmark_settings(task: MeasurerTask, prompts: RandomPrompts | FilePrompts, output_len: int) -> BenchmarkSettings:
     point, load, launch = task.planned.point, task.planned.load, task.launch
-    topology = point.deployment.topology
+    topology, (requests, warmups) = point.deployment.topology, _size(point.conc, load, output_len)
+    time_boxed = point.conc == NO_LIMIT and not (load.num_prompts or load.duration_s)
+    precision = Precision(load.max_error_pct / 100, load.min_waves, slos_of(load.slo), time_boxed)
     return BenchmarkSettings(
         point.deployment.model,
-        RandomPrompts(*point.workload.lengths, load.range_ratio, load.prefix_len),
-        requests=load.requests(point.conc),
-        concurrency=point.conc,
-        warmups=load.warmups_per_conc * point.conc,
+        prompts,
+        requests=requests,
+        concurrency=None if point.conc == NO_LIMIT else point.conc,
+        warmups=warmups,
+        duration_s=load.duration_s,
+        steady=precision if load.method == "steady" else None,
+        time_scale=load.time_scale,
+        extra_body=load.extra_body,
         rate=load.request_rate or math.inf,
         burstiness=load.burstiness,
         served_model=launch.served_model,

@@ -5,13 +5,13 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 
 from infersweep.core import children
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import count
 from infersweep.core.repository import Repository
 from infersweep.engines.engine import Engine
+from infersweep.engines.installed import what_is_missing
 from infersweep.engines.reading import read_engines_and_recipes
 from infersweep.gpu.devices import Device, Gpus, NoDriverError, require_gpus
 from infersweep.gpu.idle import occupant
@@ -103,26 +103,10 @@ def _fleet_check(
     return HostCheck("Fleets", fleet.name, not lacks, f"{kind}; needs {', '.join(lacks)}" if lacks else kind, chosen)
 
 
-@cache
-def _has_package(python: str, package: str) -> bool:
-    """Ask the engine's own interpreter, which need not be ours."""
-    finds = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
-    try:
-        return bool(children.run([python, "-c", finds, package]))
-    except InfersweepError:
-        return False
-
-
 def _engine_check(engine: Engine) -> HostCheck:
-    """Check whether an engine can run as a plain process. In a container fleet the image brings it."""
-    command = engine.command
-    if not (program := shutil.which(command[0])):
-        return HostCheck(_ENGINES, engine.name, False, f"{command[0]} is not on PATH")
-    if "-m" in command[1:-1]:
-        python, package = command[command.index("-m") - 1], command[command.index("-m") + 1].partition(".")[0]
-        if "python" in python and not _has_package(python, package):
-            return HostCheck(_ENGINES, engine.name, False, f"{python} has no package {package}")
-    version = engine_version(engine.version_command, {}) if engine.version_command else program
+    if missing := what_is_missing(engine):
+        return HostCheck(_ENGINES, engine.name, False, missing)
+    version = engine_version(engine.version_command, {}) if engine.version_command else shutil.which(engine.command[0])
     return HostCheck(_ENGINES, engine.name, bool(version), version or "its version command fails")
 
 

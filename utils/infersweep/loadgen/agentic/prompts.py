@@ -1,39 +1,14 @@
 """The messages of a call. Nothing is tokenized: a block is a stretch of one long text of one-token words."""
 
 import random
-from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from itertools import accumulate, groupby
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from operator import itemgetter
 
-import numpy as np
-
 from infersweep.loadgen.agentic.sessions import CallPrompt, TraceSession
-from infersweep.loadgen.agentic.traces import LARGEST_BLOCK_TOKENS
-from infersweep.loadgen.text import random_words
-from infersweep.loadgen.tokenizer import Tokenizer
+from infersweep.loadgen.corpus import GOLDEN_RATIO, PLACE_BITS, Corpus, Stretch
 
-_PLACE_BITS = 18
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15  # multiplying by it spreads neighbouring ids far apart
 _MARKER_TOKENS = 8
-
-_Stretch = tuple[int, int]  # of the text: its first token, and how many
-
-
-class Corpus:
-    def __init__(self, words: Sequence[str]) -> None:
-        self._text = "".join(words)
-        self._starts = array("q", accumulate(map(len, words), initial=0))
-
-    def join(self, stretches: Iterable[_Stretch]) -> str:
-        text, starts = self._text, self._starts
-        return "".join([text[starts[first] : starts[first + tokens]] for first, tokens in stretches])
-
-
-@cache
-def corpus_of(tokenizer: Tokenizer) -> Corpus:
-    return Corpus(random_words(tokenizer, (1 << _PLACE_BITS) + LARGEST_BLOCK_TOKENS, np.random.default_rng(0)))
 
 
 class Play:
@@ -43,7 +18,7 @@ class Play:
         self.session, self.number, self._corpus = session, number, corpus
         self._key = random.Random(f"{salt}/session/{session.name}").getrandbits(64)
         chance = random.Random(f"{salt}/play/{number}")
-        self._marker = [(chance.getrandbits(_PLACE_BITS), 1) for _ in range(_MARKER_TOKENS)]
+        self._marker = [(chance.getrandbits(PLACE_BITS), 1) for _ in range(_MARKER_TOKENS)]
 
     def messages(self, call: int) -> list[dict[str, str]]:
         parts = [part for part in self._parts(call) if part[1]]
@@ -56,7 +31,7 @@ class Play:
         self._mark(next(stretches for role, stretches in merged if role == "user"))
         return [{"role": role, "content": self._corpus.join(stretches)} for role, stretches in merged]
 
-    def _parts(self, call: int) -> Iterator[tuple[str, list[_Stretch]]]:
+    def _parts(self, call: int) -> Iterator[tuple[str, list[Stretch]]]:
         """What each call of the conversation brought to it, and then this call's tail."""
         size = self.session.block_size
         for prompt, blocks in self._lineage(call):
@@ -77,13 +52,13 @@ class Play:
             lineage.append((prompt, shared - prompt.shared))
         return lineage[::-1]
 
-    def _blocks(self, ids: Iterable[int]) -> list[_Stretch]:
+    def _blocks(self, ids: Iterable[int]) -> list[Stretch]:
         key, size = self._key, self.session.block_size
-        return [(((each + key) * _GOLDEN_RATIO % 2**64) >> (64 - _PLACE_BITS), size) for each in ids]
+        return [(((each + key) * GOLDEN_RATIO % 2**64) >> (64 - PLACE_BITS), size) for each in ids]
 
-    def _mark(self, stretches: list[_Stretch]) -> None:
+    def _mark(self, stretches: list[Stretch]) -> None:
         """The marker replaces the message's first words, so that the prompt keeps its length."""
-        marked: list[_Stretch] = []
+        marked: list[Stretch] = []
         while stretches and len(marked) < _MARKER_TOKENS:
             first, tokens = stretches.pop(0)
             marker = self._marker[len(marked) : len(marked) + tokens]

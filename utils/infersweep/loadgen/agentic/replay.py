@@ -11,12 +11,13 @@ from infersweep.core.launch import Dialect
 from infersweep.core.progress import Watch
 from infersweep.core.result import Reason
 from infersweep.loadgen.agentic.lanes import Lanes, Place, SentCall, Warmup, froze, plan_warmup
-from infersweep.loadgen.agentic.prompts import Corpus, Play
+from infersweep.loadgen.agentic.prompts import Play
 from infersweep.loadgen.agentic.sessions import TraceSession
 from infersweep.loadgen.agentic.settings import ReplaySettings
 from infersweep.loadgen.agentic.verdict import ReplayJudge
 from infersweep.loadgen.client import Client, StreamRequest
 from infersweep.loadgen.connection import wall_clock_offset
+from infersweep.loadgen.corpus import Corpus
 from infersweep.loadgen.endpoint import ROUTES, Endpoint
 from infersweep.loadgen.metrics import ClientReport
 from infersweep.loadgen.prometheus import ScrapedSeries, Scraper

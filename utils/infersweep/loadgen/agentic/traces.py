@@ -12,8 +12,8 @@ from infersweep.core.errors import Fault, InputError, refuse, suggestion
 from infersweep.core.files import read_jsonl
 from infersweep.core.stats import finite
 from infersweep.loadgen.agentic.sessions import Recorded, Subagent, TraceSession, session_of
+from infersweep.loadgen.corpus import LARGEST_BLOCK_TOKENS
 
-LARGEST_BLOCK_TOKENS = 1 << 16
 _MAX_TOKENS = 1 << 24
 _MAX_SECONDS = 10**10
 _MAX_FAULTS = 20

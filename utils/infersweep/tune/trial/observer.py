@@ -117,7 +117,8 @@ class Observer(Measurer):
         answers = probe(target, task)
         quality = quality_score(target, task, options.questions, options.answer_tokens) if options.questions else None
         warm, scrapes = threading.Event(), list[list[MetricSample]]()
-        warmups = task.planned.load.warmups_per_conc * task.planned.point.conc
+        load = task.planned.load
+        warmups = (1 if load.method == "steady" else load.warmups_per_conc) * task.planned.point.conc
 
         def watch(done: int, total: int) -> bool:
             if done >= warmups:

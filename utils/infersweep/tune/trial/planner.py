@@ -1,7 +1,6 @@
 """From a task and a setting to what a sweep would launch."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,17 +9,19 @@ from infersweep.core.errors import InfersweepError
 from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
 from infersweep.core.launch import Server, blank
+from infersweep.core.load import LoadSettings
+from infersweep.core.metrics import BY_COLUMN
 from infersweep.core.point import Parallelism, Point
 from infersweep.core.repository import Repository
 from infersweep.core.stored import digest
 from infersweep.engines.catalog import Catalog
 from infersweep.engines.layers import as_text, merged, without_nulls
 from infersweep.engines.recipes import Recipe
-from infersweep.engines.templates import render
+from infersweep.engines.templates import literal, render, typed
 from infersweep.engines.variables import point_variables
 from infersweep.formats.fields import Json
 from infersweep.plan.jobs import plan_jobs
-from infersweep.tune.search.space import QUANTIZE, Setting, Value
+from infersweep.tune.search.space import QUANTIZE, Setting
 from infersweep.tune.search.trials import TrialSpec
 from infersweep.tune.task import TuneTask
 
@@ -29,24 +30,14 @@ OFFLINE = {"HF_HUB_OFFLINE": "1"}
 QUANTIZED = "quantized"  # in a session's folder
 
 
-def literal(text: str | None) -> str | None:
-    """Text that a recipe, whose values are templates, will leave as it is."""
-    return text and re.sub(r"\{(?=[{%#])", "{{ '{' }}", text)
-
-
-def typed(value: Value) -> Value | float:
-    """Engine files do arithmetic on some flags, so a number must reach them as one."""
-    for kind in (int, float):
-        with suppress(ValueError):
-            if isinstance(value, str) and value[-1:].isdigit() and str(kind(value)) == value:
-                return kind(value)
-    return value
-
-
 def words(templates: list[str], variables: Json) -> list[str]:
     """A command of the engine file. A template may give several words as a list, or none by being false."""
     rendered = (word if isinstance(word, list) else [word] for word in render(templates, variables))
     return [as_text(word) for several in rendered for word in several if word is not False and word is not None]
+
+
+def _latency_slos(task: TuneTask) -> dict[str, float]:
+    return {name: limit for name, limit in task.slo.items() if BY_COLUMN[name].quantity}
 
 
 @dataclass(frozen=True)
@@ -131,6 +122,10 @@ class TrialPlanner:
             "prefix-len": workload.prefix_len,
             "goodput": {name.removesuffix("_ms"): limit for name, limit in workload.goodput.items()} or None,
         }
+        load["method"] = task.search.method
+        if task.search.method == "steady":  # the task's window is the least, and the opening wave comes on top
+            most = max(LoadSettings.requests_per_conc, 2 * order.waves + 1)
+            load |= {"min-waves": order.waves, "requests-per-conc": most, "slo": _latency_slos(task) or None}
         asked = {"revision": literal(task.model.revision), "download": task.scope.download}
         recipe = {
             "load": load,

@@ -16,11 +16,11 @@ from infersweep.core.errors import Fault, InfersweepError, InputError
 from infersweep.core.files import read_json
 from infersweep.core.job import Job
 from infersweep.core.stored import digest
-from infersweep.engines.templates import render
+from infersweep.engines.templates import literal, render
 from infersweep.launch.base import launch_of
 from infersweep.loadgen.endpoint import Endpoint
 from infersweep.tune.search.trials import TrialSpec
-from infersweep.tune.trial.planner import TrialPlanner, literal
+from infersweep.tune.trial.planner import TrialPlanner
 from infersweep.workloads.measurer import Target
 
 _CAPTURE_S = 2

@@ -67,12 +67,14 @@ class TuningTarget:
 
     def variables(self, setting: Setting) -> Json:
         """Make the variables for the templates of an engine's `tuning` section."""
-        point = self.planner.point_for(setting)
+        point, workload = self.planner.point_for(setting), self.task.workload
         gpu = None if hardware_of(point.runner) == "cpu" else self.gpus or find_gpu(point.runner)
         return self.planner.recipe_variables(setting) | {
             "cores": min(len(os.sched_getaffinity(0)), psutil.cpu_count(logical=False) or 1),
             "vendor": gpu and gpu.vendor,
             "moe": self.model.is_moe,
             "moe_dtype": "fp8_w8a8" if bits_of(point.deployment.precision) == 8 else "auto",
-            "prefix_len": self.task.workload.prefix_len or 0,
+            "isl": workload.isl,
+            "osl": workload.osl,
+            "prefix_len": workload.prefix_len or int(point.workload.has_sessions),
         }

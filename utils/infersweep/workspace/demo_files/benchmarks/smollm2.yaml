@@ -6,7 +6,7 @@ flags:
   --parallel: "{{ max_conc }}"  # a slot for every request of the top rung, so that one boot serves the ladder
   --threads: 1  # leaves a core of two to the load generator
 load:
-  # Far fewer requests than the usual ten a slot, to finish in a minute.
-  requests-per-conc: 1
-  min-requests: 8
-  warmups-per-conc: 1
+  method: steady
+  # Shared cores are noisy. These let the demo end in a minute or two.
+  max-error-pct: 15
+  requests-per-conc: 3

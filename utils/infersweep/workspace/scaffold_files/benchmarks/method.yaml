@@ -1,0 +1,2 @@
+# Every config is measured in steady state. Remove this file for numbers that compare with InferenceX's published ones.
+load: {method: steady}
