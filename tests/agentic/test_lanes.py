@@ -68,7 +68,7 @@ def replay(plays, monkeypatch):
     def run(*sessions, duration_s, cause=None, first_call=0, **settings):
         client, supply = SimulatedClient(cause), plays(*sessions)
         monkeypatch.setattr("infersweep.loadgen.agentic.lanes.monotonic", lambda: client.now)
-        lanes = Lanes(client, compose, supply, ReplaySettings(**settings))
+        lanes = Lanes(client, compose, [supply] * len(sessions), ReplaySettings(**settings))
         lanes.start([Place(next(supply), first_call) for _ in sessions], duration_s)
         client.run()
         return SimpleNamespace(sent=client.sent, lanes=lanes, ended_s=client.now - START)
@@ -146,3 +146,10 @@ def test_a_server_that_froze_in_the_last_minutes_is_hung(first_text, last_token,
         started=100, first_text=first_text, last_token=last_token, ended=200, cause=Cause.ABANDONED
     )
     assert froze([completed, unfinished], grace_s=30) == hung
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_fast_warm_up_ends_where_the_full_one_does(plays, seed):
+    sessions = coding_session("a"), coding_session("b")
+    (_, full), (_, fast) = (plan_warmup(plays(*sessions), n, random.Random(seed), 10 - n) for n in (10, 1))
+    assert (fast.play.session.name, fast.next_call) == (full.play.session.name, full.next_call)

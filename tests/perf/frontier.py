@@ -18,15 +18,11 @@ from tests.support import SHARED_DATA
 BOOT_S = 421
 
 
-def sweeps():
+def sweeps(source):
     anchors = [
-        each
-        for each in read_anchors([SHARED_DATA / "measured/serving.csv.gz"]).anchors
-        if each.tput_per_gpu and each.ttft_ms
+        each for each in read_anchors([SHARED_DATA / "measured/serving.csv.gz"]).anchors if each.source == source
     ]
-    for members in group(
-        anchors, lambda each: (each.source, each.at.regime, each.at.spot[1:3], each.at.build)
-    ).values():
+    for members in group(anchors, lambda each: (each.at.regime, each.at.spot[1:3], each.at.build)).values():
         if len(ladders := ladders_of(members)) > 1:
             yield sorted(ladders, key=lambda ladder: ladder[0].at.layout.gpus)
 
@@ -45,9 +41,9 @@ def loss(everything, measured):
     return max(1 - best_throughput(found, interactivity) / throughput for interactivity, throughput in whole)
 
 
-def main():
+def judge(source):
     rows = []
-    for ladders in sweeps():
+    for ladders in sweeps(source):
         everything, measured = [each for ladder in ladders for each in ladder], []
         for point in everything:
             measured += [] if why_needless(point.at, measured) else [point]
@@ -61,16 +57,15 @@ def main():
             ]
         )
     losses, totals = np.array(rows)[:, 0], np.array(rows)[:, 1:].sum(axis=0).reshape(3, 3)
-    print(f"{len(rows)} series of {totals[0, 0]:.0f} points")
+    print(f"{source}: {len(rows)} series of {totals[0, 0]:.0f} points")
     for name, (whole, measured, ideal) in zip(("points", "cost", "cost without boots"), totals, strict=True):
         print(f"{name}: {1 - measured / whole:.1%} saved, of {1 - ideal / whole:.1%} that lie behind the frontier")
-    kept, saved = (losses <= 0.02).mean(), 1 - totals[1, 1] / totals[1, 0]
+    kept, saved = (losses <= 0.02).mean(), 1 - totals[2, 1] / totals[2, 0]
     print(f"{kept:.1%} of the series lose at most 2% at any interactivity; the worst loses {losses.max():.1%}")
-    print(
-        f"a fifth of the cost saved, and nine series of ten kept: {'met' if (met := saved >= 0.2 and kept >= 0.9) else 'MISSED'}"
-    )
+    met = saved >= 0.2 and kept >= 0.9
+    print(f"a fifth of the measuring saved, and nine series of ten kept: {'met' if met else 'MISSED'}")
     return met
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    sys.exit(not all([judge("infx-db"), judge("nv-lab")]))

@@ -18,7 +18,7 @@ from infersweep.plan.selection import Selection
 from infersweep.results.store import RunFolder, new_run_folder
 from infersweep.sweep import dry_run
 from infersweep.sweep.options import RunOptions
-from infersweep.sweep.request import Planner, RunRequest, options_for, plan_for, planner_for
+from infersweep.sweep.request import Planner, RunRequest, frontier_only, options_for, plan_for, planner_for
 
 if TYPE_CHECKING:
     from infersweep.sweep.executor import RunOutcome
@@ -33,6 +33,7 @@ def run(selection: Selection, request: RunRequest, repository: Repository) -> No
     elif not plan.jobs:
         raise InfersweepError("no row matches these flags; try them with `infersweep matrix`")
     elif request.backend == "real":
+        plan, options = frontier_only(plan, options) if request.frontier_only else (plan, options)
         folder = announced_folder(plan, request, options)
         conclude(folder, measure(plan, folder, options))
     else:

@@ -44,8 +44,8 @@ def _print_data(summaries: Sequence["Summary"], loaded: "ResultSet", prices: Map
     if prices:
         for line, summary in zip(lines, summaries, strict=True):
             line["cost_per_million_tokens"] = summary.cost_per_million(prices)
-    if loaded.shortfalls:
-        warn(f"{count(len(loaded.shortfalls), 'planned point')} missing or invalid; --format table names them")
+    if lacking := [each for each in loaded.shortfalls if each.kind != "skipped"]:
+        warn(f"{count(len(lacking), 'planned point')} missing or invalid; --format table names them")
     if form == "json":
         reading.echo_json(lines)
     else:
@@ -107,6 +107,6 @@ def command(inputs: tuple[Path, ...], form: str, **options: Any) -> None:
     blocks += [
         *listing.scores(loaded.scores),
         *listing.warnings(chosen, loaded.scores),
-        *listing.shortfalls(loaded.missing_or_invalid),
+        *listing.shortfalls(loaded.gaps),
     ]
     return click.echo((as_text if form == "table" else as_markdown)(blocks or ["No results."]), nl=False)

@@ -11,6 +11,7 @@ from infersweep.core.load import Load
 from infersweep.core.metrics import METRICS, interactivities
 from infersweep.core.point import Point
 from infersweep.core.privacy import scrub
+from infersweep.core.replay_minutes import ReplayMinutes
 from infersweep.core.stats import Interval
 
 
@@ -138,6 +139,7 @@ class Measurement:
     after_opening: Mapping[str, float] = field(default_factory=dict)  # latencies without the opening wave
     classic_s: float | None = None  # what the classic method would have taken, where the steady one ran
     data: str = ""  # identifies the content of its data set
+    minutes: ReplayMinutes | None = None
 
     def intervals_with(self, metrics: Mapping[str, float]) -> dict[str, Interval]:
         """Its intervals, and those of the energies among these metrics, which are as sure as the count of tokens."""

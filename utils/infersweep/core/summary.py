@@ -16,6 +16,7 @@ from infersweep.core.load import Load, LoadSettings
 from infersweep.core.messages import count
 from infersweep.core.point import Topology
 from infersweep.core.point_key import UNKNOWN, PointKey, folded
+from infersweep.core.replay_minutes import ReplayMinutes
 from infersweep.core.result import SKIPPED, Environment, Reason, Repeats, RequestCounts, Result
 from infersweep.core.stats import Interval
 
@@ -95,6 +96,7 @@ class Summary:
     repeats: dict[str, list[float]] = field(default_factory=dict)  # a metric's value in each valid repeat
     intervals: Mapping[str, Interval] = field(default_factory=dict)  # of the median repeat, by metric
     after_opening: Mapping[str, float] = field(default_factory=dict)  # latencies without the opening wave
+    minutes: ReplayMinutes | None = None
     output_gpus: int = 0  # the GPUs that `output_tput_per_gpu` divides by; 0 for all
     requests: RequestCounts | None = None
     ttft_samples: int | None = None
@@ -309,6 +311,10 @@ class ResultSet:
 
     @property
     def missing_or_invalid(self) -> list[Shortfall]:
+        return [each for each in self.gaps if each.kind != SKIPPED]
+
+    @property
+    def gaps(self) -> list[Shortfall]:
         """The shortfalls of the plans, and every other invalid point."""
         named = {shortfall.fingerprint for shortfall in self.shortfalls}
         others = (each for each in self.summaries if not each.valid and each.provenance.fingerprint not in named)

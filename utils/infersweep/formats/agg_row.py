@@ -326,6 +326,8 @@ def _add_own_fields(summary: Summary, ours: Json) -> None:
     summary.ttft_samples = extension.ttft_samples_in(ours)
     if "intervals" in ours and not summary.projected:
         summary.intervals = extension.intervals_in(ours)
+    if "minutes" in ours:
+        summary.minutes = extension.minutes_in(ours)
     if "after_opening" in ours:
         summary.after_opening = extension.after_opening_in(ours)
     for column, text in section(ours, "extra").items():

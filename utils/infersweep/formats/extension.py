@@ -6,15 +6,17 @@ It is nested because InferenceX's dashboard takes each top-level number of a row
 
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any, TypedDict
 
 from infersweep.core.load import OPTIONAL_SHAPE, SHAPE_FIELDS, Load, LoadSettings
 from infersweep.core.metrics import METRICS, OWN_METRICS
 from infersweep.core.privacy import scrub
+from infersweep.core.replay_minutes import ReplayMinutes
 from infersweep.core.result import Environment, Reason, RequestCounts, Result
 from infersweep.core.stats import Interval
-from infersweep.core.stored import FORMAT_VERSION, to_plain
+from infersweep.core.stored import FORMAT_VERSION, from_plain, to_plain
 from infersweep.core.summary import LEAST_FIGURE, MAX_FIGURE, ChangelogNote, ProjectionBasis
 from infersweep.formats.fields import Json, count_in, number_in, objects_in, section, text_in, texts_in
 
@@ -72,6 +74,7 @@ class Extension(TypedDict, total=False):
     duration_s: int
     cached_share: float | None
     warmups_per_lane: int
+    minutes: Json
     # Of an eval:
     passed: bool
     void: bool
@@ -227,6 +230,15 @@ def after_opening_in(ours: Json) -> dict[str, float]:
     """The latencies without the opening wave, as metrics."""
     stated = section(ours, "after_opening").items()
     return {key.removesuffix("_ms"): value / 1000 for key, text in stated if (value := number_in(text))}
+
+
+def minutes_in(ours: Json) -> ReplayMinutes | None:
+    """None where they are absent, or were edited beyond use."""
+    if "minutes" in ours:
+        with suppress(Exception):
+            if (minutes := from_plain(ours["minutes"], ReplayMinutes)).is_whole:
+                return minutes
+    return None
 
 
 def data_in(ours: Json) -> str:

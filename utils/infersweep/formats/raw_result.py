@@ -263,6 +263,7 @@ def measurement_with(raw: Json, metrics: Mapping[str, float], gpus: int) -> Meas
         after_opening=extension.after_opening_in(ours),
         classic_s=finite(section(ours, "steady").get("classic_s")),
         data=extension.data_in(ours),
+        minutes=extension.minutes_in(ours),
     )
 
 

@@ -184,7 +184,9 @@ class _Containers(LocalNode):
         return [process for process, _ in started if is_taken(process)]
 
     def start(self, process: PlacedServer, log: Path) -> Child:
-        mounts, env = self.fleet.mounts_of(self.job, process), self.fleet.env_of(process.server)
+        gpus = (device.name for device in self.devices_at(process.placement.gpus))
+        caches = self.fleet.compile_caches(self.job, _image_id(self.job.deployment.image), gpus)
+        mounts, env = self.fleet.mounts_of(self.job, process), caches | self.fleet.env_of(process.server)
         options = ["--name", self._name(process), *self.options, *self.gpu_options(process.placement.gpus)]
         program, *arguments = process.server.argv
         argv = [*_run_argv(self.lease, self.fleet, mounts, env, options), "--entrypoint", program]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
+from infersweep.core import stored
 from infersweep.core.errors import Fault, InfersweepError
 from infersweep.core.files import cache_dir, expand_path
 from infersweep.core.job import Job
@@ -27,6 +28,16 @@ _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@#+-]*")
 
 # Removes what a lease of this name stands for, and says what it found, such as "2 containers".
 Remover = Callable[[str], str | None]
+
+# Where engines and their compilers keep what they build at a boot. FlashInfer and AITER are left alone, since images
+# ship their kernels in the folders that would be replaced.
+_COMPILE_CACHES = {
+    "VLLM_CACHE_ROOT": "vllm",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "TRITON_CACHE_DIR": "triton",
+    "SGLANG_DG_CACHE_DIR": "deep_gemm",
+    "CUDA_CACHE_PATH": "cuda",
+}
 
 
 @dataclass(frozen=True)
@@ -72,6 +83,7 @@ class Fleet:
     hf_cache: str | None = None
     mounts: tuple[str, ...] = ()
     min_free_gb: float = 20
+    keep_compiled: bool = True
 
     inherits_env: ClassVar[bool] = True  # its servers see our variables, and not only those of `pass_env`
     prerequisites: ClassVar[tuple[Prerequisite, ...]] = ()
@@ -113,6 +125,22 @@ class Fleet:
     def env_of(self, server: Server) -> dict[str, str]:
         """Return the variables to set for a server. Python is unbuffered, so that its last lines reach its log."""
         return {"PYTHONUNBUFFERED": "1"} | self.server_env | server.env
+
+    def compile_caches(self, job: Job, image_id: str | None, gpus: Iterable[str], node: str = "") -> dict[str, str]:
+        """Return the variables that let a container's compiled kernels outlive it, inside the model cache.
+
+        A shared disk gets a folder for each `node`, since compilers lock files in ways that NFS does not honour.
+        """
+        if not (self.keep_compiled and self.hf_cache and image_id):
+            return {}
+        cache = expand_path(self.hf_cache)
+        if any(mount.read_only and mount.target == str(cache) for mount in self.mounts_of(job)):
+            return {}
+        setups = [server.setup for server in job.launch.servers] if job.launch else []  # which may replace the engine
+        folder = (
+            cache / ".compiled" / stored.digest([image_id, sorted(set(gpus)), list(filter(None, setups))])[:16] / node
+        )
+        return {name: str(folder / own) for name, own in _COMPILE_CACHES.items()}
 
     def engine_env(self, job: Job) -> dict[str, str]:
         """Return what the fleet and the launch set for the engine, less what only a boot can fill in."""

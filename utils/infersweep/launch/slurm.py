@@ -241,7 +241,10 @@ class _JobSteps:
 
     def start(self, process: PlacedServer, log: Path) -> Child:
         """Start a step. `env` sets its variables on the node: Slurm and an image overwrite some that srun exports."""
-        plain, secrets = split_secrets(self.fleet.env_of(process.server) | self._visibility(process.placement))
+        node, image_id = self.reports[process.placement.node], image_identity(self.fleet, self.job.deployment.image)
+        # One step of MPI starts the ranks of several nodes, with the same variables.
+        caches = {} if process.mpi else self.fleet.compile_caches(self.job, image_id, node.gpus, node.name)
+        plain, secrets = split_secrets(caches | self.fleet.env_of(process.server) | self._visibility(process.placement))
         settings = (f"{name}={value}" for name, value in plain.items())
         command = ["env", "-u", SLURM_CREDENTIAL, *settings, *process.server.argv]
         if self.image:

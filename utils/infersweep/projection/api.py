@@ -1,7 +1,8 @@
 """Projecting planned points from measured results."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from infersweep.core.job import PlannedPoint
 from infersweep.core.launch import Launch
 from infersweep.core.load import LoadSettings
 from infersweep.core.point import Point, hardware_of
@@ -10,6 +11,7 @@ from infersweep.projection.conversion import anchors_of_results, query_of_point
 from infersweep.projection.gpus import find_gpu
 from infersweep.projection.machines import Machines
 from infersweep.projection.projector import project
+from infersweep.projection.pruning import why_needless
 from infersweep.projection.store import AnchorStore
 from infersweep.projection.types import Projection
 
@@ -34,3 +36,13 @@ def project_points(
         next(answers) if query else Projection(notes=("only closed loops of fixed lengths are projected",))
         for query in queries
     ]
+
+
+def why_skipped(launches: Mapping[str, Launch | None], planned: PlannedPoint, measured: Sequence[Result]) -> str | None:
+    """Say why a point cannot reach its series' frontier. `launches` go by fingerprint."""
+    if planned.point.is_eval or any(
+        each.valid and each.planned.fingerprint == planned.fingerprint for each in measured
+    ):
+        return None  # a point that was worth measuring keeps its repeats
+    query = query_of_point(planned.point, launches.get(planned.fingerprint), planned.load)
+    return query and why_needless(query, anchors_of_results(measured).anchors, machines_seen_in(measured))

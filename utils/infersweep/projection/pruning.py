@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from infersweep.projection.machines import Machines
 from infersweep.projection.projector import project
 from infersweep.projection.store import AnchorStore, implied_tput_per_gpu
-from infersweep.projection.types import Anchor, Query
+from infersweep.projection.types import Anchor, Estimate, Query
 from infersweep.results.frontier import SATURATED_GAIN, Curve, pareto, throughput_at
 
-_WORTH_KNOWING = 1.02  # times the frontier's throughput
+# Of the way to the hopeful end of each interval. Both figures are given that luck at once, which is rare.
+_LUCK = 0.5
 
 
 def figures_on_curve(anchor: Anchor) -> tuple[float, float]:
@@ -32,25 +33,29 @@ def _has_saturated(below: Sequence[Anchor]) -> bool:
     return doublings >= 0.5 and after < before * SATURATED_GAIN**doublings
 
 
+def _hoped(estimate: Estimate, end: float) -> float:
+    return estimate.value * math.pow(end / estimate.value, _LUCK)
+
+
 def why_needless(query: Query, measured: Sequence[Anchor], machines: Machines | None = None) -> str | None:
     """Say why a point is not worth measuring; None where it may be. `measured` may hold any series."""
-    rivals = [
-        each
-        for each in measured
-        if (each.at.regime.series, each.at.spot[1:3]) == (query.regime.series, query.spot[1:3])
-    ]
+    series = (query.regime.series, query.isl, query.osl)
+    rivals = [each for each in measured if (each.at.regime.series, each.at.isl, each.at.osl) == series]
     own = (each for each in rivals if each.at._replace(conc=query.conc) == query and each.at.conc < query.conc)
     if _has_saturated(below := sorted(own, key=lambda each: each.at.conc)):
         return f"its ladder had saturated by conc {below[-1].at.conc}"
     if not rivals:
         return None
     (projected,) = project([query], AnchorStore(measured), machines)
-    if not (projected.tpot_ms and projected.tpot_ms.low and projected.tput_per_gpu and projected.tput_per_gpu.high):
+    tpot, tput = projected.tpot_ms, projected.tput_per_gpu
+    if not (tpot and tpot.low and tput and tput.high):
         return None
-    interactivity, throughput = 1000 / projected.tpot_ms.low, projected.tput_per_gpu.high
-    if throughput > _WORTH_KNOWING * (
-        offered := best_throughput(pareto(map(figures_on_curve, rivals), lambda pair: pair), interactivity)
-    ):
+    interactivity, throughput = 1000 / _hoped(tpot, tpot.low), _hoped(tput, tput.high)
+    if below:  # more load makes no request faster
+        speed, rate = figures_on_curve(below[-1])
+        interactivity, throughput = min(interactivity, speed), min(throughput, rate * query.conc / below[-1].at.conc)
+    offered = best_throughput(pareto(map(figures_on_curve, rivals), lambda pair: pair), interactivity)
+    if throughput > offered:
         return None
-    best_case = f"at best {throughput:,.0f} tokens/s per GPU at {interactivity:,.1f} tokens/s per user"
-    return f"it is projected to give {best_case}, where the frontier gives {offered:,.0f}"
+    with_luck = f"{throughput:,.0f} tokens/s per GPU at {interactivity:,.1f} tokens/s per user"
+    return f"with luck it is projected to give {with_luck}, where the frontier gives {offered:,.0f}"

@@ -37,7 +37,12 @@ def throughput_text(summary: Summary) -> str:
 
 def _throughput(summary: Summary) -> str:
     noise = repeat_noise(summary.values("tput_per_gpu"))
-    return throughput_text(summary) + (f" ±{noise.share:.1%}" if noise else _error(summary, "tput_per_gpu"))
+    error = f" ±{noise.share:.1%}" if noise else _error(summary, "tput_per_gpu")
+    return throughput_text(summary) + error
+
+
+def _luck(summary: Summary) -> str:
+    return f"±{summary.minutes.luck:.0%}" if summary.minutes and summary.minutes.luck is not None else ""
 
 
 def _error(summary: Summary, metric: str) -> str:
@@ -83,6 +88,7 @@ def _curve(summaries: Sequence[Summary], view: View) -> Grid:
         "layout",
         summaries[0].key.rung.kind,
         "tok/s/GPU",
+        "draw",
         "tok/s/user",
         "TTFT ms",
         "TPOT ms",
@@ -93,7 +99,8 @@ def _curve(summaries: Sequence[Summary], view: View) -> Grid:
     )
     rows = [
         (
-            *(summary.key.setup, summary.key.rung.number, _throughput(summary), _interactivity(summary, view)),
+            *(summary.key.setup, summary.key.rung.number, _throughput(summary), _luck(summary)),
+            _interactivity(summary, view),
             *(_latency(summary, name, view) for name in REQUEST_LATENCIES),
             *(_metric(summary, metric) for metric in _FURTHER_METRICS),
             *(_cost(summary, view), summary.day if dates else "", *summary.details(details), _mark(summary)),
@@ -122,6 +129,8 @@ def _legend(summaries: Sequence[Summary], view: View) -> list[Block]:
         notes.append("± is the standard deviation over repeats.")
     if any(summary.intervals for summary in summaries):
         notes.append("Of a steady point, ± is the 95% interval within its run, and ±? is one that has too few samples.")
+    if any(map(_luck, summaries)):
+        notes.append('"draw" is how far other sessions could move a replay\'s throughput (95%).')
     if any(summary.estimated_tput_per_gpu for summary in summaries):
         notes.append("~ Estimated from latencies, as the row has no throughput.")
     return [" ".join(notes), *_opening_note(summaries)] if summaries else []
@@ -258,7 +267,7 @@ def run_table(plan: Plan, results: Sequence[Result]) -> str:
         *curves([summary for summary in loaded.summaries if summary.valid], View()),
         *scores(loaded.scores),
         *warnings(loaded.summaries, loaded.scores),
-        *shortfalls(loaded.missing_or_invalid),
+        *shortfalls(loaded.gaps),
         f"{planned - kinds['missing'] - kinds['invalid']:,} of {count(planned, 'point')} valid{skipped}.",
     ]
     return redact(as_text(blocks))

@@ -30,7 +30,7 @@ def results_markdown(loaded: ResultSet, length: int = DEFAULT_LENGTH) -> str:
     def blocks(most: int) -> list[Block]:
         unlisted = ((len(summaries) - most, "point"), (len(scores) - most, "eval score"))
         return [
-            *listing.shortfalls(loaded.missing_or_invalid, most // 4),
+            *listing.shortfalls(loaded.gaps, most // 4),
             *listing.warnings(summaries, scores, most // 4),
             *listing.curves(summaries[:most], listing.View()),
             *listing.scores(scores[:most]),

@@ -12,6 +12,7 @@ import orjson
 from jinja2 import Environment, StrictUndefined
 
 from infersweep.core.files import write_atomic
+from infersweep.core.load import NO_LIMIT
 from infersweep.core.messages import count, plain
 from infersweep.core.metrics import METRICS, STATISTICS
 from infersweep.core.point_key import Series
@@ -38,6 +39,8 @@ def _facts(summary: Summary) -> dict[str, str]:
     of = summary.provenance
     facts = {"Checkpoint": of.checkpoint, "Image": of.image, "Config": of.config_key, "Runner": of.runner}
     facts |= {"Power": summary.power_problem, "One-off": of.one_off}
+    if luck := summary.minutes and summary.minutes.luck:
+        facts["Luck of the draw"] = f"other sessions may move its throughput by {luck:.0%}"
     for name, value in (of.environment.facts if of.environment else {}).items():
         if value and name != "endpoint":  # which names a host
             facts[name.replace("_", " ").capitalize()] = value
@@ -78,6 +81,7 @@ def _spread(summary: Summary) -> Mapping[str, list[float | None]]:
 def _point(summary: Summary, metrics: Sequence[str], public: Callable[[str], str]) -> dict[str, object]:
     point = {
         "conc": summary.key.conc,
+        "rung": list(summary.key.rung) if summary.key.conc == NO_LIMIT else None,
         "tput": _rounded(summary.throughput),
         "outputTput": _rounded(summary.output_throughput),
         "estimated": bool(summary.estimated_tput_per_gpu),
@@ -85,6 +89,7 @@ def _point(summary: Summary, metrics: Sequence[str], public: Callable[[str], str
         "date": summary.date,
         "requests": _requests(summary),
         "spread": _spread(summary),
+        "intervals": {name: list(map(_rounded, ends)) for name, ends in summary.intervals.items()},
         "extra": {name: public(text) for name, text in (summary.settings | summary.extra).items()},
         "warnings": [public(str(warning)) for warning in summary.warnings],
     }
@@ -166,7 +171,7 @@ def render(loaded: ResultSet, prices: Mapping[str, float] | None = None, title: 
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     public = public_text(loaded)
     environment.filters |= {"count": count, "clean": lambda text: plain(public(text))}
-    gaps = loaded.missing_or_invalid
+    gaps = loaded.gaps
     return environment.from_string(_asset("page.html")).render(
         title=title or _title(loaded),
         period=_period(loaded),

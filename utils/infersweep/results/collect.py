@@ -130,7 +130,8 @@ def _add_results(collected: Collected, found: Artifacts, require_power: bool) ->
             collected.results[path] = replace(result, measurement=verdict, launch=None)
     results = collected.results.values()
     unplanned = [Shortfall.of(result.planned, result.reasons, result.repeat) for result in results if not result.valid]
-    collected.shortfalls = shortfalls(plan, results, require_power) if plan else unplanned
+    short = shortfalls(plan, results, require_power) if plan else unplanned
+    collected.shortfalls = [each for each in short if each.kind != "skipped"]
 
 
 def _warn_of_retries(left_out: int, noun: str) -> None:

@@ -16,6 +16,7 @@ from infersweep.results import significance
 from infersweep.results.frontier_change import FrontierComparison, NoisyPoint, compare_frontiers
 from infersweep.results.matching import Pair, Side, comparable, match
 from infersweep.results.points import group, in_time_order
+from infersweep.results.same_calls import on_same_calls
 from infersweep.results.score_changes import ScoreChange, score_changes
 from infersweep.results.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, ChangeVerdict, Noise, RelativeChange
 
@@ -362,7 +363,8 @@ def compare(
         each.key: each.reasons for each in after.shortfalls if each.kind in ("missing", "invalid") and not each.is_eval
     }
     baseline, undated = _baseline_rows(before, after)
-    pairs = match(baseline, after.summaries)
+    baseline, candidates, of_replays = on_same_calls(baseline, after.summaries)
+    pairs = match(baseline, candidates)
     for old, new in pairs:
         if old and old.summary.valid and new and new.summary.valid:
             comparison.points.append(PointComparison(old, new))
@@ -381,7 +383,7 @@ def compare(
     comparison.shifts = list({(shift.series, shift.verdict): shift for shift in shifts}.values())
     comparison.frontiers = _compare_frontiers(comparison, pairs)
     comparison.scores = score_changes(before.scores, after.scores)
-    comparison.caveats = _caveats(comparison, baseline)
+    comparison.caveats = _caveats(comparison, baseline) + of_replays
     if undated:
         advice = "`history add --date` gives them one"
         comparison.caveats.append(f"{count(undated, 'row')} of the history left out for lack of a date; {advice}")

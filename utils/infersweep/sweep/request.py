@@ -162,3 +162,13 @@ def points_as_found(plan: Plan, options: RunOptions, may_queue: bool) -> list[Po
     for message in dict.fromkeys(message for pair in pairs for message in _renamed(*pair)):
         say(message)
     return [new for _, new in pairs]
+
+
+def frontier_only(plan: Plan, options: RunOptions) -> tuple[Plan, RunOptions]:
+    """Small layouts go first: they are cheap, and draw the frontier that spares the large ones their upper rungs."""
+    from infersweep.projection.api import why_skipped
+
+    rising = (replace(job, points=tuple(sorted(job.points, key=lambda each: each.point.conc))) for job in plan.jobs)
+    jobs = tuple(sorted(rising, key=lambda job: (job.deployment.gpus, job.first.conc)))
+    launches = {planned.fingerprint: job.launch for job in jobs for planned in job.points}
+    return replace(plan, jobs=jobs), replace(options, skip=partial(why_skipped, launches))

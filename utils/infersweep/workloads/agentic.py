@@ -14,6 +14,7 @@ from infersweep.core.point import Point
 from infersweep.core.repository import Repository
 from infersweep.core.result import Measurement, Reason
 from infersweep.core.secrets import redact
+from infersweep.core.stored import to_plain
 from infersweep.core.workloads import Agentic
 from infersweep.engines.catalog import Catalog
 from infersweep.engines.variables import point_variables
@@ -76,6 +77,7 @@ class AgenticMeasurer(Measurer):
         if point.deployment.spec_decoding != "none" and not _forces_acceptance(point, task.repository):
             raise InfersweepError(FORCING_ADVICE)
         self._duration_s, self._settings = point.workload.duration_s, ReplaySettings.of(load)
+        self._full_warmups = self._settings.warmups_per_lane
         if point.workload.fast:
             warmups = min(self._settings.warmups_per_lane, _FAST_WARMUPS_PER_LANE)
             self._settings = replace(self._settings, warmups_per_lane=warmups)
@@ -100,6 +102,8 @@ class AgenticMeasurer(Measurer):
             "warmups_per_lane": self._settings.warmups_per_lane,
             "client": asdict(replayed.client) if replayed.client else None,
         }
+        if replayed.minutes:
+            report["minutes"] = to_plain(replayed.minutes)
         return replay_measurement(with_client_report(raw, report, replayed.unfinished), point.deployment.gpus)
 
     @classmethod
@@ -152,6 +156,7 @@ class AgenticMeasurer(Measurer):
                 speculative=point.deployment.spec_decoding != "none",
             ),
             session_header=task.launch.session_header,
+            warmups_skipped=self._full_warmups - self._settings.warmups_per_lane,
         )
 
     def _cautions(self, replayed: ReplayRun) -> Iterator[Reason]:

@@ -47,15 +47,23 @@ def _history(place: Place) -> list[int]:
     return sorted(latest.values())
 
 
-def plan_warmup(plays: Iterator[Play], requests: int, chance: random.Random) -> tuple[deque[tuple[Play, int]], Place]:
+def _after(place: Place, plays: Iterator[Play]) -> Place:
+    is_last = place.next_call + 1 == len(place.play.session.calls)
+    return Place(next(plays)) if is_last else Place(place.play, place.next_call + 1)
+
+
+def plan_warmup(
+    plays: Iterator[Play], requests: int, chance: random.Random, skipped: int = 0
+) -> tuple[deque[tuple[Play, int]], Place]:
     """One lane's warm-up, which joins a session midway, and the place where it leaves the lane."""
     play = next(plays)
     place = Place(play, int(chance.uniform(_EARLIEST_START, _LATEST_START) * len(play.session.calls)))
-    calls = deque((play, number) for number in _history(place))
+    for _ in range(skipped):
+        place = _after(place, plays)
+    calls = deque((place.play, number) for number in _history(place))
     for _ in range(requests):
         calls.append((place.play, place.next_call))
-        finished = place.next_call + 1 == len(place.play.session.calls)
-        place = Place(next(plays)) if finished else Place(place.play, place.next_call + 1)
+        place = _after(place, plays)
     return calls, place
 
 
@@ -141,7 +149,9 @@ class _Tree:
 class Lanes:
     """The measurement. A failed call is counted, and its session goes on."""
 
-    def __init__(self, client: Client, compose: Compose, plays: Iterator[Play], settings: ReplaySettings) -> None:
+    def __init__(
+        self, client: Client, compose: Compose, plays: Sequence[Iterator[Play]], settings: ReplaySettings
+    ) -> None:
         self.turns: list[SentCall] = []
         self.hung = False
         self._client, self._compose, self._plays, self._settings = client, compose, plays, settings
@@ -150,7 +160,7 @@ class Lanes:
         self._failures, self._last_success = 0, 0.0
 
     def start(self, places: list[Place], duration_s: float) -> None:
-        now = monotonic()
+        now = self.began = monotonic()
         self._trees = [_Tree(place, now) for place in places]
         for lane in range(len(places)):
             self._rest(lane, now)
@@ -160,7 +170,7 @@ class Lanes:
     def _rest(self, lane: int, now: float) -> None:
         """Set the lane's timer for its next call, which is that of a new session once the whole tree is done."""
         if not self._trees[lane].in_flight and self._trees[lane].next_due is None:
-            self._trees[lane] = _Tree(Place(next(self._plays)), now)
+            self._trees[lane] = _Tree(Place(next(self._plays[lane])), now)
         tree = self._trees[lane]
         if not tree.in_flight and (due := tree.next_due) is not None:
             tree.skip(due - now - self._settings.tree_idle_cap_s)

@@ -1,16 +1,19 @@
 """One replay from end to end: warm the lanes up, then measure."""
 
+import itertools
 import random
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle
 from time import monotonic
 
+from infersweep.core import stored
 from infersweep.core.launch import Dialect
 from infersweep.core.progress import Watch
+from infersweep.core.replay_minutes import ReplayMinutes
 from infersweep.core.result import Reason
 from infersweep.loadgen.agentic.lanes import Lanes, Place, SentCall, Warmup, froze, plan_warmup
+from infersweep.loadgen.agentic.minutes import minutes_of
 from infersweep.loadgen.agentic.prompts import Play
 from infersweep.loadgen.agentic.sessions import TraceSession
 from infersweep.loadgen.agentic.settings import ReplaySettings
@@ -35,6 +38,7 @@ class ReplayRun:
     unfinished: int = 0  # still running when the grace ended, and neither successes nor failures
     series: list[ScrapedSeries] = field(default_factory=list)
     client: ClientReport | None = None
+    minutes: ReplayMinutes | None = None
     reasons: list[Reason] = field(default_factory=list)  # those that the requests' own figures would not show
     warnings: list[Reason] = field(default_factory=list)
 
@@ -53,17 +57,32 @@ class Replay:
     salt: str  # chooses the text, which no two points may share
     judge: ReplayJudge
     session_header: str | None = None
+    warmups_skipped: int = 0  # that lanes pass over unsent, so that a fast replay starts where a full one does
 
     def run(self, url: str, watch: Watch, engine_url: str | None = None, api_key: str | None = None) -> ReplayRun:
         """`engine_url` has the metrics, where `url` is a router."""
         endpoint = Endpoint.parse(url, ROUTES["chat"], self.dialect.keep_alive, api_key)
         chance, replayed = random.Random(self.seed), ReplayRun()
-        order = cycle(chance.sample(self.sessions, len(self.sessions)))
-        plays = (Play(session, number, self.corpus, self.salt) for number, session in enumerate(order))
+        order = chance.sample(self.sessions, len(self.sessions))
+        plays = [self._plays(order, lane) for lane in range(self.lanes)]
         places = self._warm_up(endpoint, plays, chance, watch, replayed)
         if not replayed.reasons:
             self._measure(endpoint, endpoint.beside(engine_url), plays, places, watch, replayed)
         return replayed
+
+    def _plays(self, order: Sequence[TraceSession], lane: int) -> Iterator[Play]:
+        """The sessions are dealt out beforehand, so a lane plays the same ones whatever the engine's speed."""
+        numbers = itertools.count(lane, self.lanes)
+        return (Play(order[number % len(order)], number, self.corpus, self.salt) for number in numbers)
+
+    @property
+    def _draw(self) -> str:
+        sessions = [
+            (each.name, [(call.input_tokens, call.output_tokens) for call in each.calls]) for each in self.sessions
+        ]
+        it = self.settings
+        pacing = [it.warmups_per_lane + self.warmups_skipped, float(it.tree_idle_cap_s), float(it.system_idle_cap_s)]
+        return stored.digest([sessions, self.seed, self.lanes, pacing])[:16]
 
     def _compose(self, play: Play, call: int, max_tokens: int) -> StreamRequest:
         forcing = self.dialect.fixed_length_body
@@ -74,9 +93,14 @@ class Replay:
         return StreamRequest(body, max_tokens, forced=bool(forcing), headers=header.encode(), keep_text=sampled)
 
     def _warm_up(
-        self, endpoint: Endpoint, plays: Iterator[Play], chance: random.Random, watch: Watch, replayed: ReplayRun
+        self,
+        endpoint: Endpoint,
+        plays: Sequence[Iterator[Play]],
+        chance: random.Random,
+        watch: Watch,
+        replayed: ReplayRun,
     ) -> list[Place]:
-        plans = [plan_warmup(plays, self.settings.warmups_per_lane, chance) for _ in range(self.lanes)]
+        plans = [plan_warmup(own, self.settings.warmups_per_lane, chance, self.warmups_skipped) for own in plays]
         wanted, timeout_s = sum(len(calls) for calls, _ in plans), self.settings.warmup_timeout_s
         gone = threading.Event()
         # Every lane's whole history arrives at once, so the last in the queue may hear nothing for long.
@@ -100,7 +124,7 @@ class Replay:
         self,
         endpoint: Endpoint,
         engine: Endpoint,
-        plays: Iterator[Play],
+        plays: Sequence[Iterator[Play]],
         places: list[Place],
         watch: Watch,
         replayed: ReplayRun,
@@ -125,6 +149,7 @@ class Replay:
         if records:
             load_run = LoadRun(records, [client.stats], began, began + wall_clock_offset(), elapsed_s, gone.is_set())
             replayed.client = ClientReport.of(load_run)
+            replayed.minutes = minutes_of(lanes.turns, self._draw, self.lanes, lanes.began, self.duration_s)
             replayed.reasons += filter(None, self.judge.reasons(lanes.turns, load_run, replayed.client, scraper))
             replayed.warnings += filter(None, self.judge.warnings(lanes.turns))
 

@@ -11,6 +11,7 @@ const tokensText = () => (state.tokens === "total" ? "token" : "output token");
 
 const latencyAxis = (name, title, unit, scale) => ({
   value: (point) => latency(point, name) * scale,
+  spread: (point) => spreadOf(point, `${statisticOf(point)}_${name}`, scale),
   title: () => `${title} (${unit}${statisticText()})`,
   unit: `${unit} ${title}`,
   sign: -1,
@@ -19,14 +20,14 @@ const latencyAxis = (name, title, unit, scale) => ({
 const AXES = {
   interactivity: {
     value: interactivity,
-    spread: (point) => point.spread?.[`${statisticOf(point)}_intvty`],
+    spread: (point) => spreadOf(point, `${statisticOf(point)}_intvty`),
     title: () => `Interactivity (tok/s per user${statisticText()})`,
     unit: "tok/s/user",
     sign: 1,
   },
   throughput: {
     value: throughput,
-    spread: (point) => point.spread?.tput_per_gpu?.map((total) => (total * throughput(point)) / point.tput),
+    spread: (point) => spreadOf(point, "tput_per_gpu", throughput(point) / point.tput),
     title: () => `${state.tokens === "total" ? "Throughput" : "Output throughput"} (tok/s per GPU)`,
     unit: "tok/s/GPU",
     sign: 1,
@@ -154,7 +155,8 @@ function drawPlot(id, view) {
   byId(id).hidden = !marks.length;
   Object.assign(byId(id).nextElementSibling, { hidden: marks.length > 0, textContent: plot.empty });
   if (!marks.length) return;
-  const reach = (side) => marks.flatMap((mark) => [mark[side], ...(plot[side].spread?.(mark.point) ?? [])]);
+  const reach = (side) =>
+    marks.flatMap((mark) => [mark[side], ...(plot[side].spread?.(mark.point) ?? [])]).filter(isBounded);
   const scale = (side) => scaleOf(plot[side].title(), reach(side), plot[side].log || view.log);
   const describe = ({ x, y, point }) => [
     [setupText(point), point.date?.slice(0, 10)].filter(Boolean).join(", "),

@@ -45,6 +45,15 @@ function latency(point, name) {
   return metric(point, `median_${name}`) ?? metric(point, `mean_${name}`);
 }
 
+const isBounded = (end) => end > 0 && end < Infinity;
+
+/** A figure in each repeat, else the ends of its interval. */
+function spreadOf(point, name, scale = 1) {
+  const [low, high] = point.intervals?.[name] ?? [];
+  const values = point.spread?.[name] ?? (low === undefined ? null : [low ?? 0, high ?? Infinity]);
+  return values?.map((value) => value * scale);
+}
+
 const interactivity = (point) => latency(point, "intvty");
 const throughput = (point) => (state.tokens === "total" ? point.tput : point.outputTput);
 const energy = (point) => metric(point, `joules_per_${state.tokens}_token`);

@@ -50,12 +50,14 @@ function spreadPart(point) {
   const statistic = statisticOf(point);
   const named = LATENCY_ROWS.map(([name, label, scale]) => [`${statistic}_${name}`, label, scale]);
   const rows = [["tput_per_gpu", "tok/s per GPU", 1], ...named]
-    .filter(([name]) => point.spread?.[name])
-    .map(([name, label, scale]) => [label, point.spread[name].map((value) => value * scale)]);
+    .map(([name, label, scale]) => [label, spreadOf(point, name, scale)])
+    .filter(([, values]) => values);
   const ends = (values) => [Math.min(...values), Math.max(...values)];
-  if (isProjected(point)) {
-    const table = grid(["", "low", "high"], rows.map(([label, values]) => [label, ...ends(values).map(figure)]));
-    return part("80% interval", rows.length ? table : element("p", {}, "No backtest covers this step."));
+  if (isProjected(point) || (rows.length && !point.spread)) {
+    const endText = (end) => (isBounded(end) ? figure(end) : "open");
+    const table = grid(["", "low", "high"], rows.map(([label, values]) => [label, ...ends(values).map(endText)]));
+    const title = isProjected(point) ? "80% interval" : `95% interval (${statistic} latencies)`;
+    return part(title, rows.length ? table : element("p", {}, "No backtest covers this step."));
   }
   if (!rows.length) return part("Spread", element("p", { className: "quiet" }, "One run, so its spread is unknown."));
   const line = ([label, values]) => {

@@ -19,6 +19,7 @@ function notesText(view) {
     `Each line is ${view.byHardware ? "the best of all frameworks and precisions on one hardware" : "a Pareto frontier"};`,
     "faint marks lie behind one. Select a point for its details.",
     number((point) => point.spread && !isProjected(point)) && "Whiskers span the repeats.",
+    number((point) => point.intervals && !point.spread) && "Whiskers of a single run span its 95% interval.",
     number(isProjected) && "Hollow marks and dashed lines are projections, with their 80% intervals.",
     estimates && `Throughput is estimated from latencies for ${counted(estimates, "point")} (~, dotted lines).`,
     means && `The mean stands in for the median on ${counted(means, "point")}.`,

@@ -14,14 +14,16 @@ function stroke(context, colour, dash, lines) {
   context.restore();
 }
 
-/** A line from the lowest value to the highest, with caps, as [along, across, along, across]. */
+/** A line from the lowest value to the highest, as [along, across, along, across]. An open end has no cap. */
 function whisker(scale, values, across) {
   if (!values) return [];
-  const [from, to] = [Math.min(...values), Math.max(...values)].map((value) => scale.getPixelForValue(value));
-  return [[from, across, to, across], ...[from, to].map((end) => [end, across - 3, end, across + 3])];
+  const ends = [Math.min(...values), Math.max(...values)];
+  const [from, to] = ends.map((value) => scale.getPixelForValue(Math.min(Math.max(value, scale.min), scale.max)));
+  const caps = [from, to].filter((_, place) => isBounded(ends[place]));
+  return [[from, across, to, across], ...caps.map((end) => [end, across - 3, end, across + 3])];
 }
 
-/** Over the repeats, or a projection's interval. A crowd of points behind a frontier goes without. */
+/** Over the repeats, or an interval. A crowd of points behind a frontier goes without. */
 const whiskers = (plot) => ({
   id: "whiskers",
   beforeDatasetDraw({ ctx, scales, data: { datasets } }, { index }) {
@@ -53,7 +55,7 @@ function labelsOf(chart) {
   if (fronts.length > 1 && !oneSeries) return fronts.map((set) => ({ text: set.label, at: set.drawn[0] }));
   const all = sets.flatMap((set) => set.data.map(({ point }, place) => ({ point, at: set.drawn[place] })));
   const layouts = new Set(all.map(({ point }) => point.layout)).size;
-  const text = (point) => (layouts > 1 ? setupText(point) : `conc ${point.conc}`);
+  const text = (point) => (layouts > 1 ? setupText(point) : rungText(point));
   return all.length > MOST_NAMED_POINTS ? [] : all.map(({ point, at }) => ({ text: text(point), at }));
 }
 

@@ -97,7 +97,7 @@ function columnsOf(view) {
   return [
     worded("Series", (point) => nameBy(view.varying.length ? view.varying : ["hardware", "framework"], point) || unnamedText(view.varying)),
     worded("Layout", (point) => point.layout),
-    numeric("Conc", (point) => point.conc, (point) => `${point.conc}`),
+    numeric("Conc", (point) => point.rung?.[1] ?? point.conc, (point) => (point.rung ? rungText(point) : `${point.conc}`)),
     numeric("tok/s/GPU", throughput, estimate),
     numeric("tok/s/user", interactivity),
     numeric("TTFT ms", AXES.ttft.value),

@@ -32,7 +32,8 @@ function valueText(field, value) {
 }
 
 const nameBy = (fields, point) => fields.map((field) => valueText(field, point[field])).filter(Boolean).join(" · ");
-const setupText = (point) => `${point.layout}, conc ${point.conc}`;
+const rungText = (point) => (point.rung ?? ["conc", point.conc]).join(" ");
+const setupText = (point) => `${point.layout}, ${rungText(point)}`;
 const throughputText = (point) => (point.estimated ? "~" : "") + figure(point.tput);
 
 function changelogEntry({ description, link }) {
