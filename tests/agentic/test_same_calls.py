@@ -36,20 +36,24 @@ def replay(path, minutes, speed=1.0, draw="a", cache_falls_at=10**9):
     return path
 
 
+def compared(*paths):
+    return " ".join(infersweep("compare", *paths, expect=None).stdout.split())
+
+
 @pytest.mark.parametrize(("speed", "verdict"), [(1, "unchanged"), (0.8, "worse"), (1.25, "better")])
 def test_the_change_is_that_of_the_engine_and_not_of_the_traffic(tmp_path, speed, verdict):
     paths = replay(tmp_path / "hour.json", 60), replay(tmp_path / "short.json", 20, speed)
     (point,) = json.loads(infersweep("compare", *paths, "--json", expect=None).stdout)["points"]
     assert point["throughput"]["change"] == pytest.approx(speed - 1, abs=0.005)
     assert (point["verdict"] == verdict) or (speed == 1 and point["verdict"] == "cannot tell")
-    said = infersweep("compare", *paths, expect=None).stdout
+    said = compared(*paths)
     assert f"the same {round(2000 * speed):,} calls" in said and "cache" not in said
 
 
 def test_a_cache_that_filled_later_is_pointed_out_and_another_draw_is_not_compared(tmp_path):
     hour = replay(tmp_path / "hour.json", 60, cache_falls_at=4000)
-    assert "cache had not filled" in infersweep("compare", hour, replay(tmp_path / "a.json", 20), expect=None).stdout
-    assert "the same" not in infersweep("compare", hour, replay(tmp_path / "b.json", 20, draw="b"), expect=None).stdout
+    assert "cache had not filled" in compared(hour, replay(tmp_path / "a.json", 20))
+    assert "the same" not in compared(hour, replay(tmp_path / "b.json", 20, draw="b"))
     assert "±20%" in infersweep("show", hour).stdout
 
 

@@ -85,7 +85,7 @@ def test_under_vllms_name_for_it_only_first_turns_are_sent(bench):
     ids=range(5),
 )
 def test_an_unsound_file_is_refused_by_line_before_any_request(bench, data, said):
-    done = bench("--prompt-format", "ids", data=data, context=2000, expect=1)
+    done = bench("--prompt-format", "text" if "robot" in data else "ids", data=data, context=2000, expect=1)
     assert said in done.stderr and not done.sent
 
 

@@ -25,7 +25,8 @@ def test_vllms_and_sglangs_files_give_the_same_figures(tmp_path):
     sglang = {key: value for key, value in VLLM.items() if key not in ("total_token_throughput", "model_id")}
     sglang |= {"input_throughput": 4096.0, "server_info": {"model_path": "org/Toy", "tp_size": 1}}
     (one,), (other,) = (shown(saved(tmp_path / f"{n}.json", each)) for n, each in enumerate((VLLM, sglang)))
-    assert one == other and (one["isl"], one["osl"], one["tput_per_gpu"], one["median_tpot_ms"]) == (1024, 128, 4608, 8)
+    assert one | {"origin": ""} == other | {"origin": ""}
+    assert (one["isl"], one["osl"], one["tput_per_gpu"], one["median_tpot_ms"]) == (1024, 128, 4608, 8)
 
 
 def test_a_run_in_which_requests_failed_is_not_valid(tmp_path):
@@ -35,7 +36,7 @@ def test_a_run_in_which_requests_failed_is_not_valid(tmp_path):
 def test_two_engines_compare_only_when_that_is_asked(tmp_path):
     before = saved(tmp_path / "a.json", VLLM | {"framework": "vllm"})
     after = saved(tmp_path / "b.json", VLLM | {"framework": "sglang", "total_token_throughput": 2304.0})
-    assert "--across framework" in infersweep("compare", before, after, expect=None).stdout
+    assert "--across framework" in " ".join(infersweep("compare", before, after, expect=None).stdout.split())
     said = infersweep("compare", before, after, "--across", "framework", expect=None).stdout
     assert "vllm → sglang" in said and "-50.0%" in said
 
@@ -52,6 +53,6 @@ def test_guidellms_two_files_agree(tmp_path):
     assert len(of_json) == len(
         json.loads(gzip.decompress(shared("peer-results/guidellm.json.gz").read_bytes()))["benchmarks"]
     )
-    for name in ("conc", "tput_per_gpu", "median_ttft_ms", "mean_tpot_ms"):
+    for name in ("conc", "tput_per_gpu", "median_ttft_ms", "p90_ttft_ms", "p99_ttft_ms", "mean_tpot_ms"):
         assert [row[name] for row in of_csv] == pytest.approx([row[name] for row in of_json])
     infersweep("report", shared("peer-results/guidellm.csv"), "--out", tmp_path / "r.html")

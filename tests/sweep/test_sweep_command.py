@@ -83,9 +83,9 @@ def test_a_trace_is_replayed_and_its_content_is_in_the_fingerprint(folder):
     (row,) = rows_of(folder / "out")
     assert row["infersweep"]["requests"]["completed"] == 3 and "day" in row["infersweep"]["workload"]
     infersweep("check", cwd=folder)
-    trace.write_text(AZURE.replace("600", "601"))
+    trace.write_text(AZURE.replace(",600", ",601"))
     assert "is measured again" in infersweep(*flags, "--resume", cwd=folder).stderr
-    trace.write_text(AZURE.replace("600", "x"))
+    trace.write_text(AZURE.replace(",600", ",x"))
     assert "day.csv:3" in infersweep("check", cwd=folder, expect=1).stderr
 
 

@@ -25,7 +25,7 @@ from infersweep.formats.extension import KEY, extension_in, own_metrics_of, verd
 from infersweep.formats.fields import Json, count_in, number_in, objects_in, section, text_in
 from infersweep.formats.raw_result import fixed_length_measurement
 
-_GUIDELLM_PERCENTILES = ("p001", "p01", "p05", "p10", "p25", "p50", "p75", "p90", "p95", "p99", "p999")
+_GUIDELLM_PERCENTILES = ("min", "p001", "p01", "p05", "p10", "p25", "p75", "p90", "p95", "p99", "max")  # of its CSV
 # AIPerf and GuideLLM call a request's mean gap ITL, which is our TPOT. GuideLLM's own TPOT counts the first token in.
 _AIPERF = {
     "ttft": "time_to_first_token",
@@ -207,6 +207,7 @@ def guidellm_table(text: str, origin: str) -> Json | None:
         }
         for column, name in _GUIDELLM_COLUMNS.items():
             percentiles = dict(zip(_GUIDELLM_PERCENTILES, nested(line, *column, "Percentiles"), strict=False))
+            percentiles["p50"] = line.get((*column, "Median"))
             metrics[name] = {"successful": {"mean": line.get((*column, "Mean")), "percentiles": percentiles}}
         return {
             "config": {"strategy": strategy, "backend": nested(line, "Run Info", "Backend", "")},

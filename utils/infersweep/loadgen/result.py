@@ -138,6 +138,7 @@ def _prompts(settings: BenchmarkSettings, prepared: Prepared) -> dict[str, objec
 def _per_request(records: Sequence[RequestRecord], began: float) -> dict[str, object]:
     return {
         "started_s": [record.started - began for record in records],
+        "send_lag_s": [record.send_lag_s for record in records],
         "e2el_s": [record.e2el_s for record in records],
         "server_prompt_tokens": [record.prompt_tokens for record in records],
         "cause": [record.cause and str(record.cause) for record in records],

@@ -41,7 +41,8 @@ def why_needless(query: Query, measured: Sequence[Anchor], machines: Machines | 
     """Say why a point is not worth measuring; None where it may be. `measured` may hold any series."""
     series = (query.regime.series, query.isl, query.osl)
     rivals = [each for each in measured if (each.at.regime.series, each.at.isl, each.at.osl) == series]
-    own = (each for each in rivals if each.at._replace(conc=query.conc) == query and each.at.conc < query.conc)
+    ladder = (query.regime, query.layout, query.build.version)
+    own = (a for a in rivals if (a.at.regime, a.at.layout, a.at.build.version) == ladder and a.at.conc < query.conc)
     if _has_saturated(below := sorted(own, key=lambda each: each.at.conc)):
         return f"its ladder had saturated by conc {below[-1].at.conc}"
     if not rivals:
