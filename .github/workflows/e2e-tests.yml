@@ -24,6 +24,7 @@ on:
       image: {type: string, default: "", description: "A one-off: another image than the configs'"}
       server-flags: {type: string, default: "", description: "A one-off: more flags for the engine"}
       conc: {type: string, default: "", description: "A one-off: these concurrencies, whatever the configs list"}
+      profile: {type: boolean, default: false, description: "Afterwards, trace each point briefly"}
   workflow_call:
     inputs: *inputs
 

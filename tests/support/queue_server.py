@@ -16,10 +16,15 @@ from pathlib import Path
 class Server:
     def __init__(self, options):
         self.options, self.slots = options, asyncio.Semaphore(options.slots)
-        self.running = self.waiting = self.served = 0
+        self.running = self.waiting = self.served = self.generated = 0
+        self.front_end, self.profiling = asyncio.Lock(), False
 
     def metrics(self):
         gauges = {"num_requests_running": self.running, "num_requests_waiting": self.waiting}
+        gauges |= {
+            "generation_tokens_total": self.generated,
+            "kv_cache_usage_perc": self.running * self.options.kv_share,
+        }
         return "".join(f"vllm:{name} {value}\n" for name, value in gauges.items())
 
     async def serve(self, reader, writer):
@@ -28,7 +33,9 @@ class Server:
                 first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
                 headers = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
                 body = await reader.readexactly(int(headers.get("content-length", 0)))
-                if first.startswith("POST"):
+                if "_profile " in first:
+                    self.profile(writer)
+                elif first.startswith("POST"):
                     await self.complete(json.loads(body), headers, reader, writer)
                 elif "/metrics" in first:
                     self.whole(writer, 200, self.metrics())
@@ -40,15 +47,32 @@ class Server:
     def whole(self, writer, status, text):
         writer.write(b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n%b" % (status, len(text.encode()), text.encode()))
 
+    def profile(self, writer):
+        self.profiling = not self.profiling
+        if not self.profiling:
+            kernels = [("nvjet_gemm", 0, 70), ("flash_fwd_kernel", 70, 30)]
+            events = [{"cat": "kernel", "name": name, "ts": start, "dur": length} for name, start, length in kernels]
+            (self.options.trace_dir / f"{self.served}.pt.trace.json").write_text(json.dumps({"traceEvents": events}))
+        self.whole(writer, 200, "")
+
     async def complete(self, body, headers, reader, writer):
         options, prompt = self.options, body.get("prompt") or " ".join(each["content"] for each in body["messages"])
         if options.log:
             with options.log.open("a") as log:
-                noted = {"at": time.monotonic(), "held": self.running + self.waiting, "headers": headers, "body": body}
+                noted = {
+                    "at": time.monotonic(),
+                    "held": self.running + self.waiting,
+                    "profiled": self.profiling,
+                    "headers": headers,
+                    "body": body,
+                }
                 print(json.dumps(noted), file=log)
         if options.refuse and options.refuse in prompt:
             return self.whole(writer, 400, json.dumps({"error": f"cannot take the input {prompt!r}"}))
         tokens = body.get("max_tokens") or body["max_completion_tokens"]
+        if options.front_end_ms:
+            async with self.front_end:
+                await asyncio.sleep(options.front_end_ms / 1000)
         self.waiting += 1
         async with self.slots:
             self.waiting, self.running, self.served = self.waiting - 1, self.running + 1, self.served + 1
@@ -59,6 +83,7 @@ class Server:
                     if reader.at_eof() and not options.deaf:
                         return None
                     await asyncio.sleep(began + (options.ttft_ms + place * options.tpot_ms) / 1000 - time.monotonic())
+                    self.generated += 1
                     choice = {"delta": {"content": word}} if "messages" in body else {"text": word}
                     self.chunk(writer, json.dumps({"choices": [choice]}))
             finally:
@@ -82,6 +107,9 @@ async def main():
     parser.add_argument("--slots", type=int, default=4)
     parser.add_argument("--ttft-ms", type=float, default=10)
     parser.add_argument("--tpot-ms", type=float, default=2)
+    parser.add_argument("--kv-share", type=float, default=0.01, help="of the KV cache, that a request takes")
+    parser.add_argument("--front-end-ms", type=float, help="that each request takes in turn, before the engine sees it")
+    parser.add_argument("--trace-dir", type=Path, help="where POST /stop_profile writes")
     parser.add_argument("--context", type=int, help="as /v1/models states it")
     parser.add_argument("--log", type=Path, help="add each request to this file")
     parser.add_argument("--refuse", help="answer a prompt that holds this with an error that quotes it")
@@ -98,6 +126,7 @@ ENGINE = {
     "flags": {"--port": "{{ port }}"},
     "served-model": "example/Toy",
     "settings": {"tp": {}, "prefix-cache": {}},
+    "tuning": {"torch-profile": {"flags": {"--trace-dir": "{{ trace_dir }}"}}},
 }
 
 

@@ -8,8 +8,9 @@ from contextlib import closing
 import pytest
 
 from infersweep.core.errors import InputError
-from infersweep.tune.trial.diagnosis import diagnose, family_order, missing_moe_configs
-from infersweep.tune.trial.profiles import Profile, read_profile
+from infersweep.core.timeline import Finding
+from infersweep.formats.kernel_trace import Profile, read_profile
+from infersweep.tune.trial.diagnosis import bottlenecks, family_order, missing_moe_configs
 from tests.support import write_files
 
 DECODING = {"mean_ttft_ms": 100, "mean_e2el_ms": 2000, "mean_tpot_ms": 20}
@@ -27,10 +28,10 @@ KERNELS = [
     [
         ({}, "decode_bandwidth", "memory"),
         ({"metrics": DECODING | {"mean_ttft_ms": 1200}}, "prefill_compute", "scheduling"),
-        ({"signals": {"waiting": 20, "kv-usage": 0.4}}, "admission", "scheduling"),
-        ({"signals": {"waiting": 20, "kv-usage": 0.99}}, "kv_capacity", "memory"),
-        ({"signals": {"preemptions": 3}}, "kv_capacity", "memory"),
-        ({"signals": {"acceptance_length": 1.1}}, "speculative_waste", "speculation"),
+        ({"diagnosis": [Finding("queueing", "")]}, "admission", "scheduling"),
+        ({"diagnosis": [Finding("kv_pressure", "")]}, "kv_capacity", "memory"),
+        ({"diagnosis": [Finding("frontend_bound", "")]}, "cpu_scheduler", "scheduling"),
+        ({"diagnosis": [Finding("low_acceptance", "")]}, "speculative_waste", "speculation"),
         ({"expected_tpot_ms": 2}, "cpu_scheduler", "scheduling"),
         ({"profile": Profile({}, 0.6, "k", 0.1)}, "cpu_scheduler", "scheduling"),
         ({"profile": Profile({"collectives": 0.35}, 0, "k", 0.1)}, "collectives", "layout"),
@@ -38,12 +39,12 @@ KERNELS = [
     ],
 )
 def test_evidence_names_the_bottleneck_and_routes_it(evidence, bottleneck, first_family):
-    findings = diagnose(**{"metrics": DECODING, "signals": {}, "conc": 32} | evidence)
+    findings = bottlenecks(**{"metrics": DECODING, "diagnosis": []} | evidence)
     assert (findings[0].bottleneck, family_order(findings, thorough=True)[0]) == (bottleneck, first_family)
 
 
 def test_a_guided_search_keeps_to_the_evidence_and_kernels_come_last():
-    findings = diagnose(DECODING, {}, 32, Profile({}, 0, "hot", 0.7))
+    findings = bottlenecks([], DECODING, Profile({}, 0, "hot", 0.7))
     assert family_order(findings, thorough=False) == ["memory", "backend", "speculation", "kernels"]
     assert family_order(findings, thorough=True)[3:] == ["layout", "scheduling", "cache", "kernels"]
 

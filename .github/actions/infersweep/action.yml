@@ -64,6 +64,9 @@ runs:
     - if: always() && steps.stage.outputs.telemetry
       uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
       with: {name: "${{ steps.stage.outputs.telemetry }}", path: sweep-work/upload/telemetry, overwrite: true, retention-days: 14}
+    - if: always() && steps.stage.outputs.profile
+      uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+      with: {name: "${{ steps.stage.outputs.profile }}", path: sweep-work/upload/profile, overwrite: true, retention-days: 14}
     - name: Remove what a killed job left running
       if: always() && inputs.job != '' && steps.install.outcome == 'success'
       shell: bash

@@ -87,3 +87,22 @@ def nvmlDeviceGetTemperature(handle, sensor):
 
 def nvmlDeviceGetMigMode(handle):
     return [int(_boards()[handle].get("partition") == "MIG")] * 2  # now, and after the next reset
+
+
+NVML_CLOCK_SM = 1
+
+
+def nvmlDeviceGetUtilizationRates(handle):
+    return SimpleNamespace(gpu=_boards()[handle].get("util", 0))
+
+
+def nvmlDeviceGetClockInfo(handle, clock):
+    return _boards()[handle].get("clock_mhz", 1980)
+
+
+def nvmlDeviceGetMaxClockInfo(handle, clock):
+    return 1980
+
+
+def nvmlDeviceGetCurrentClocksThrottleReasons(handle):
+    return _boards()[handle].get("throttle_bits", 0)

@@ -73,6 +73,7 @@ def _checked_inputs(selection: tuple[str, ...], labels: tuple[str, ...], plan: b
 @click.option("--image", default="", help="Another image than the configs'. The rows are then marked as one-offs.")
 @click.option("--server-flags", default="", metavar="'FLAGS'", help="More flags for the engine; likewise a one-off.")
 @click.option("--conc", default="", metavar="8,48", help="These concurrencies, whatever the configs list; likewise.")
+@click.option("--profile", is_flag=True, help="Afterwards, trace each point briefly, into the artifact profile_*.")
 @click.option("--pull-request", type=click.IntRange(1), help="In place of a selection: sweep this fork's entries...")
 @click.option("--commit", default="", metavar="SHA", help="...if its head is still this commit, which you reviewed.")
 @click.option("--label", "labels", multiple=True, help="A priority label of ci-priority.yaml.")

@@ -164,5 +164,7 @@ def experiment_of(flags: dict[str, Any]) -> "Experiment":
 def request_of(flags: dict[str, Any], experiment: "Experiment") -> "RunRequest":
     from infersweep.sweep.request import RunRequest
 
-    shared = {name: flags[name] for name in ("out", "resume", "dry_run", "endpoint", "repeats") if name in flags}
+    shared = {
+        name: flags[name] for name in ("out", "resume", "dry_run", "endpoint", "repeats", "profile") if name in flags
+    }
     return RunRequest(**shared, fleet=flags["fleet"] or experiment.subject.fleet_name)

@@ -29,6 +29,7 @@ _OPTIONS = [
     click.option("--method", type=click.Choice(["classic", "steady"]), help="Default: the recipes', else classic."),
     click.option("--max-error-pct", type=click.FloatRange(0, 100), help="Where the steady method stops. Default: 2."),
     click.option("--frontier-only", is_flag=True, help="Skip points that cannot reach their series' frontier."),
+    click.option("--profile", is_flag=True, help="Afterwards, trace each point briefly and list its top kernels."),
     click.option("--fleet", help="A fleet of runners/. Default: that of $RUNNER_NAME, else plain processes."),
     click.option("--endpoint", metavar="URL", help="Measure this server, which is neither started nor stopped."),
     click.option("--relabel", is_flag=True, help="Where the GPUs or the model are not the config's, name those found."),

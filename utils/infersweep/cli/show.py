@@ -37,10 +37,15 @@ def _check_recorded(summaries: Sequence["Summary"], needed: Sequence[str], stati
             warn(f"left out {series}: {lacking}")
 
 
-def _print_data(summaries: Sequence["Summary"], loaded: "ResultSet", prices: Mapping[str, float], form: str) -> None:
+def _print_data(
+    summaries: Sequence["Summary"], loaded: "ResultSet", prices: Mapping[str, float], form: str, why: bool
+) -> None:
     from infersweep.formats.results_csv import flat_csv, flatten
 
     lines = [flatten(summary) for summary in summaries]
+    for line, summary in zip(lines, summaries, strict=True) if why else ():
+        found = summary.diagnosis or ()
+        line["diagnosis"] = list(map(vars, found)) if form == "json" else "; ".join(map(str, found))
     if prices:
         for line, summary in zip(lines, summaries, strict=True):
             line["cost_per_million_tokens"] = summary.cost_per_million(prices)
@@ -64,6 +69,7 @@ def _print_data(summaries: Sequence["Summary"], loaded: "ResultSet", prices: Map
 @click.option("--latest", is_flag=True, help="Only the newest measurement of each point.")
 @click.option("--invalid", is_flag=True, help="Include invalid rows.")
 @click.option("--projected", is_flag=True, help="Include projected rows.")
+@click.option("--why", is_flag=True, help="Say what holds each point back, and what to try.")
 @reading.price_option
 @reading.format_option("table", "csv", "json", "markdown")
 def command(inputs: tuple[Path, ...], form: str, **options: Any) -> None:
@@ -102,9 +108,10 @@ def command(inputs: tuple[Path, ...], form: str, **options: Any) -> None:
     summaries = query.on_frontier(summaries, view.statistic) if options["frontier"] else summaries
     chosen = query.best(summaries, limits) if limits else summaries
     if form in ("csv", "json"):
-        return _print_data(chosen, loaded, view.prices, form)
+        return _print_data(chosen, loaded, view.prices, form, options["why"])
     blocks = listing.winners(chosen, summaries, limits, view) if limits else listing.curves(chosen, view)
     blocks += [
+        *(listing.reasons_why(chosen) if options["why"] else ()),
         *listing.scores(loaded.scores),
         *listing.warnings(chosen, loaded.scores),
         *listing.shortfalls(loaded.gaps),

@@ -57,6 +57,7 @@ _CONC = click.IntRange(1, NO_LIMIT - 1)
     "--duration", "duration_s", type=Positive(), metavar="S", help="Send for no longer than this, at each point."
 )
 @click.option("--repeats", type=click.IntRange(1, 1000), metavar="N", default=1, help="Measure each point this often.")
+@click.option("--profile", is_flag=True, help="Afterwards, trace each point briefly and list its top kernels.")
 @click.option(
     "--save-config",
     type=click.Path(path_type=Path),
@@ -83,6 +84,7 @@ def command(**flags: Any) -> None:
     experiment = experiment_of(flags | {"method": flags["method"] or ("classic" if ladder.time_scales else "steady")})
     if flags["slo"]:
         experiment = replace(experiment, load=experiment.load | {"slo": slo_limits(flags["slo"])})
+    experiment = replace(experiment, profile=flags["profile"])
     request, curves = request_of(flags, experiment), experiment.curves(repository, ladder.top)
     saved = SavedConfig(Repository(flags["save_config"]), curves) if flags["save_config"] else None
     plan, follow_up = ladder.plan(curves, request.repeats)

@@ -11,6 +11,8 @@ from typing import Any
 BLANK = re.compile(r"@@([A-Z][A-Z0-9_]*)@@")
 PEER_BLANK = re.compile(r"([A-Z]+)_(\d+)_([A-Z_]+)")  # the name of another process's: its role, its replica, and what
 
+TRACE_FOLDER = "traces"  # in a server's DIR
+
 
 def blank(name: str) -> str:
     return f"@@{name}@@"

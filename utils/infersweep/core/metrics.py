@@ -99,6 +99,14 @@ _TABLE = (
         repeated=False,
         tunable=False,
     ),
+    Metric(
+        "roofline_share",
+        "Share of the roofline",
+        "of what the GPUs could do",
+        higher_is_better=True,
+        repeated=False,
+        tunable=False,
+    ),
     Metric("error_rate", "Error rate", "of requests", repeated=False, tunable=False),
 )
 

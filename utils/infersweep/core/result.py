@@ -13,6 +13,7 @@ from infersweep.core.point import Point
 from infersweep.core.privacy import scrub
 from infersweep.core.replay_minutes import ReplayMinutes
 from infersweep.core.stats import Interval
+from infersweep.core.timeline import Finding, Timeline
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,12 @@ class Measurement:
     classic_s: float | None = None  # what the classic method would have taken, where the steady one ran
     data: str = ""  # identifies the content of its data set
     minutes: ReplayMinutes | None = None
+    timeline: Timeline | None = None
+    diagnosis: tuple[Finding, ...] | None = None  # None where none was made
+
+    @property
+    def valid(self) -> bool:
+        return not self.reasons
 
     def intervals_with(self, metrics: Mapping[str, float]) -> dict[str, Interval]:
         """Its intervals, and those of the energies among these metrics, which are as sure as the count of tokens."""

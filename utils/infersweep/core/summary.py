@@ -19,6 +19,7 @@ from infersweep.core.point_key import UNKNOWN, PointKey, folded
 from infersweep.core.replay_minutes import ReplayMinutes
 from infersweep.core.result import SKIPPED, Environment, Reason, Repeats, RequestCounts, Result
 from infersweep.core.stats import Interval
+from infersweep.core.timeline import Finding, Timeline
 
 TYPICAL = "typical"  # as a statistic: the median, else the mean
 MEAN_LENGTH_SHARE = (1 + LoadSettings.range_ratio) / 2  # of a nominal length
@@ -97,6 +98,7 @@ class Summary:
     intervals: Mapping[str, Interval] = field(default_factory=dict)  # of the median repeat, by metric
     after_opening: Mapping[str, float] = field(default_factory=dict)  # latencies without the opening wave
     minutes: ReplayMinutes | None = None
+    diagnosis: tuple[Finding, ...] | None = None  # None where none was made
     output_gpus: int = 0  # the GPUs that `output_tput_per_gpu` divides by; 0 for all
     requests: RequestCounts | None = None
     ttft_samples: int | None = None
@@ -132,6 +134,11 @@ class Summary:
         if self.projected:
             return "projected"
         return "valid" if self.checked else "unchecked"
+
+    @property
+    def timeline(self) -> Timeline | None:
+        """Only a stored result has one, and no row."""
+        return self.source.median.measurement.timeline if isinstance(self.source, Repeats) else None
 
     @property
     def day(self) -> str:

@@ -88,6 +88,8 @@ def measured_row(point: Point, measurement: Measurement, power: Power | None) ->
     ours = {**extension_in(raw), **workload_fields(point)}
     if own := extension.own_metrics_of(metrics):
         ours["metrics"] = own
+    if measurement.diagnosis is not None:
+        ours["diagnosis"] = [vars(each) for each in measurement.diagnosis]
     if measurement.intervals:
         ours["intervals"] = {name: list(ends) for name, ends in measurement.intervals_with(metrics).items()}
     return row | _top_level(metrics) | {KEY: ours}
@@ -326,6 +328,8 @@ def _add_own_fields(summary: Summary, ours: Json) -> None:
     summary.ttft_samples = extension.ttft_samples_in(ours)
     if "intervals" in ours and not summary.projected:
         summary.intervals = extension.intervals_in(ours)
+    if "diagnosis" in ours:
+        summary.diagnosis = extension.diagnosis_in(ours)
     if "minutes" in ours:
         summary.minutes = extension.minutes_in(ours)
     if "after_opening" in ours:

@@ -22,6 +22,7 @@ REPLAY_FILES_PREFIX, REPLAY_ROWS_PREFIX = "agentic_", "bmk_agentic_"
 
 _MAX_LADDER = 24
 _LOGS = ("*.log", "*.out", "*.tar.gz", "*_config.json")
+PROFILE_PREFIX = "profile_"
 _TELEMETRY = ("gpu_metrics*",)
 _AUDIT = ("power_validation_*", "*_conc*.json", "LOGS/*/results_*.json", *_TELEMETRY, "power/*", "power/*/*")
 _EVAL = ("meta_env.json", "results*.json", "sample*.jsonl", "*pred*.json*", "swebench_report_*.json", "*.traj*")
@@ -88,8 +89,10 @@ def job_artifacts(job: Job, name: str, files: list[Path]) -> dict[str, tuple[str
     if job.is_eval:
         experiment = "" if multi_node else f"{safe_name(job.first.exp_name, 24)}_"
         return contents | {"rows": (f"eval_{experiment}{name}", _matching(files, _EVAL))}
+    traces = [path for path in files if path.parent.name.startswith(PROFILE_PREFIX)]
+    contents["profile"], files = (PROFILE_PREFIX + name, traces), [path for path in files if path not in traces]
     if is_replay(job.first):
-        left_out = set(_matching(files, (*_LOGS, *_TOO_LARGE)))
+        left_out = set(_matching(files, (*_LOGS, *_TOO_LARGE, "gpu_state*")))
         return contents | {"audit": (REPLAY_FILES_PREFIX + name, [path for path in files if path not in left_out])}
     return contents | {"audit": (f"power_audit_{name}", _matching(files, _AUDIT))}
 

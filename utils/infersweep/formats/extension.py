@@ -18,6 +18,7 @@ from infersweep.core.result import Environment, Reason, RequestCounts, Result
 from infersweep.core.stats import Interval
 from infersweep.core.stored import FORMAT_VERSION, from_plain, to_plain
 from infersweep.core.summary import LEAST_FIGURE, MAX_FIGURE, ChangelogNote, ProjectionBasis
+from infersweep.core.timeline import Finding
 from infersweep.formats.fields import Json, count_in, number_in, objects_in, section, text_in, texts_in
 
 KEY = "infersweep"
@@ -55,6 +56,7 @@ class Extension(TypedDict, total=False):
     intervals: Mapping[str, list[float | None]]  # 95% of a measurement, and 80% of a projection
     after_opening: dict[str, float]
     steady: Json
+    diagnosis: list[dict[str, str]]
     # What our load generator saw besides:
     warmup: Json
     prompts: Json
@@ -239,6 +241,13 @@ def minutes_in(ours: Json) -> ReplayMinutes | None:
             if (minutes := from_plain(ours["minutes"], ReplayMinutes)).is_whole:
                 return minutes
     return None
+
+
+def diagnosis_in(ours: Json) -> tuple[Finding, ...]:
+    return tuple(
+        Finding(*(text_in(each, key) for key in ("code", "evidence", "advice")))
+        for each in objects_in(ours["diagnosis"])
+    )
 
 
 def data_in(ours: Json) -> str:

@@ -10,6 +10,7 @@ from infersweep.core.files import read_json, write_json
 from infersweep.core.point import Point
 from infersweep.core.result import Measurement, Power, Reason, Result
 from infersweep.core.stats import finite
+from infersweep.core.timeline import Finding, Timeline
 from infersweep.core.workloads import FixedLength
 from infersweep.formats.agg_row import power_fields
 from infersweep.formats.extension import own_metrics_of
@@ -31,6 +32,8 @@ class _Measured:
     power: dict[str, Any] = field(default_factory=dict)  # the row's power fields
     metrics: dict[str, float | None] = field(default_factory=dict)  # ours, which the raw result need not have
     conc: int | None = None
+    timeline: Timeline | None = None
+    diagnosis: tuple[Finding, ...] | None = None
 
 
 def measurement_in(raw: Json, point: Point) -> Measurement:
@@ -50,6 +53,8 @@ def result_json(result: Result) -> Json:
     plain["power"], plain["metrics"] = power_fields(result.power), own_metrics_of(measurement.metrics)
     if measurement.conc:
         plain["conc"] = measurement.conc
+    if measurement.timeline:
+        plain["timeline"], plain["diagnosis"] = map(stored.to_plain, (measurement.timeline, measurement.diagnosis))
     return stored.header(_FORMAT) | plain
 
 
@@ -59,6 +64,7 @@ def _measurement(measured: _Measured, point: Point) -> Measurement:
     read = measurement_in(measured.raw, point)
     own = {name: value for name, value in measured.metrics.items() if value is not None}
     seen = replace(read, reasons=measured.reasons, metrics={**read.metrics, **own})
+    seen = replace(seen, timeline=measured.timeline, diagnosis=measured.diagnosis)
     return seen.at_conc(measured.conc, point.conc) if measured.conc else seen
 
 

@@ -87,6 +87,7 @@ class DispatchInputs:
     image: str = ""
     server_flags: str = ""
     conc: str = ""
+    profile: bool = False
 
     def __post_init__(self) -> None:
         given = self.as_sent()

@@ -66,6 +66,7 @@ def run_job(job_id: str) -> None:
     options = RunOptions(
         reuse=recalled(),
         require_power=manifest.require_power,
+        profile=manifest.profile,
         report=False,
         workflow_run=WorkflowRun(manifest.commit, actions.run_id(), actions.run_url(), manifest.pull_number),
         one_off=manifest.one_off,

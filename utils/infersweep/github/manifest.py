@@ -81,6 +81,7 @@ class Manifest:
     mode: Mode
     pull_number: int | None = None
     require_power: bool = False
+    profile: bool = False
     power_producer_sha: str = ""
     clusters: dict[str, list[str]] = field(default_factory=dict)
     reuse: Reuse | None = None

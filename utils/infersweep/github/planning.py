@@ -12,6 +12,8 @@ from infersweep.core.git import Git
 from infersweep.core.job import Plan
 from infersweep.core.messages import say, warn
 from infersweep.core.repository import Repository
+from infersweep.engines.catalog import Catalog
+from infersweep.engines.profilers import profiling_recipes, require_profilers
 from infersweep.formats.artifacts import CHANGELOG_METADATA_FILE
 from infersweep.formats.fields import flag
 from infersweep.formats.matrix_row import MatrixRow, points_of
@@ -78,7 +80,10 @@ def plan_of_inputs(inputs: DispatchInputs, parse: SelectionParser, repository: R
     rows, one_off = inputs.rows(repository, parse)
     rows = _by_priority(rows, repository, "workflow_dispatch", inputs.labels)
     points, repeats = points_of(rows, duration_s=inputs.duration_s, agentx_fast=inputs.agentx_fast), inputs.mode.repeats
-    plan = Plan(plan_jobs(points, repository, extra_recipes=inputs.recipes, repeats=repeats), repeats)
+    recipes = inputs.recipes + (profiling_recipes(Catalog.load(repository)) if inputs.profile else [])
+    plan = Plan(plan_jobs(points, repository, extra_recipes=recipes, repeats=repeats), repeats)
+    if inputs.profile:
+        require_profilers(plan, Catalog.load(repository))
     if inputs.server_flags:
         _require_our_launches(plan)
     return plan, one_off
@@ -126,6 +131,7 @@ def plan_dispatch(github: GitHub, inputs: DispatchInputs, parse: SelectionParser
     manifest = replace(
         _manifest("dispatch", inputs.mode),
         require_power=inputs.require_power,
+        profile=inputs.profile,
         power_producer_sha=inputs.power_producer_sha,
         one_off=one_off,
     )

@@ -17,6 +17,7 @@ from infersweep.gpu.devices import (
     Device,
     GpuProcess,
     Gpus,
+    GpuState,
     GpuUsage,
     NoDriverError,
     PowerReading,
@@ -97,6 +98,18 @@ class _AmdDevice(Device):
 
     def usage(self) -> GpuUsage:
         return GpuUsage(_vram_mib(self.handle, "vram_used", "amdsmi_get_gpu_memory_usage"), query(self._processes))
+
+    def state(self) -> GpuState:
+        smi = _library()
+        clock = query(lambda: dict(smi.amdsmi_get_clock_info(self.handle, smi.AmdSmiClkType.GFX))) or {}
+        throttled = query_number(lambda: smi.amdsmi_get_gpu_metrics_info(self.handle)["throttle_status"])
+        return GpuState(
+            util=query_number(lambda: smi.amdsmi_get_gpu_activity(self.handle)["gfx_activity"], per=100),
+            clock_mhz=query_number(lambda: clock.get("clk", clock.get("cur_clk"))),  # its older name
+            max_clock_mhz=query_number(lambda: clock["max_clk"]),
+            throttled_by=("power or heat",) if throttled else (),
+            memory_mib=_vram_mib(self.handle, "vram_used", "amdsmi_get_gpu_memory_usage"),
+        )
 
     def power(self) -> PowerReading | None:
         found = query(lambda: _first_reading(_library().amdsmi_get_power_info(self.handle), _POWER_SENSORS))

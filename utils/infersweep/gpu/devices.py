@@ -39,6 +39,15 @@ class PowerReading:
 
 
 @dataclass(frozen=True)
+class GpuState:
+    util: float | None  # the share of the time in which a kernel ran
+    clock_mhz: float | None
+    max_clock_mhz: float | None
+    throttled_by: tuple[str, ...]
+    memory_mib: int | None
+
+
+@dataclass(frozen=True)
 class Device(ABC):
     """One GPU. What the board cannot tell is None, never zero."""
 
@@ -56,6 +65,10 @@ class Device(ABC):
     @abstractmethod
     def usage(self) -> GpuUsage:
         """What is on it now."""
+
+    @abstractmethod
+    def state(self) -> GpuState:
+        """How hard it works now."""
 
     @abstractmethod
     def power(self) -> PowerReading | None:

@@ -11,6 +11,7 @@ from infersweep.gpu.devices import (
     Device,
     GpuProcess,
     Gpus,
+    GpuState,
     GpuUsage,
     PowerReading,
     apply_visibility,
@@ -21,6 +22,8 @@ from infersweep.gpu.devices import (
 )
 
 _GRACE_SUPERCHIP = re.compile(r"\bG[HB]\d00\b")
+# Bits of nvmlClocksEventReasons. The others, such as idling, slow no work down.
+_THROTTLES = {0x04: "its power limit", 0x08: "a hardware slowdown", 0x60: "heat", 0x80: "the power supply's brake"}
 
 
 def _memory(handle: Any) -> Any:
@@ -41,6 +44,16 @@ class _NvidiaDevice(Device):
     def usage(self) -> GpuUsage:
         processes = query(lambda: tuple(map(_process, pynvml.nvmlDeviceGetComputeRunningProcesses(self.handle))))
         return GpuUsage(query_mib(lambda: _memory(self.handle).used), processes)
+
+    def state(self) -> GpuState:
+        reasons = int(query_number(lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self.handle)) or 0)
+        return GpuState(
+            util=query_number(lambda: pynvml.nvmlDeviceGetUtilizationRates(self.handle).gpu, per=100),
+            clock_mhz=query_number(lambda: pynvml.nvmlDeviceGetClockInfo(self.handle, pynvml.NVML_CLOCK_SM)),
+            max_clock_mhz=query_number(lambda: pynvml.nvmlDeviceGetMaxClockInfo(self.handle, pynvml.NVML_CLOCK_SM)),
+            throttled_by=tuple(name for bits, name in _THROTTLES.items() if reasons & bits),
+            memory_mib=query_mib(lambda: _memory(self.handle).used),
+        )
 
     def _instant_milliwatts(self) -> object:
         reading = pynvml.nvmlDeviceGetFieldValues(self.handle, [pynvml.NVML_FI_DEV_POWER_INSTANT])[0]

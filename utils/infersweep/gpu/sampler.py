@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
+from infersweep.core.sample_log import SAMPLE_INTERVAL_S, Sample, append_samples
 from infersweep.gpu.devices import Device, require_gpus
 
 # InferenceX's reader finds its three columns in this header too.
@@ -28,6 +29,16 @@ def sampler_argv(out: Path, devices: Sequence[Device]) -> list[str]:
     """The command that samples these GPUs of this host for as long as the calling process lives."""
     uuids = [device.uuid for device in devices]
     return [sys.executable, "-m", __spec__.name, "--out", str(out), "--parent", str(os.getpid()), "--gpus", *uuids]
+
+
+def state_log(power_log: Path) -> Path:
+    """Name the file in which the same sampler logs utilisation, clocks and memory."""
+    return power_log.with_name(power_log.stem.replace("gpu_metrics", "gpu_state") + ".jsonl")
+
+
+def _state(device: Device) -> Sample:
+    power = device.power()
+    return {"time": time.time(), "gpu": device.uuid, **vars(device.state()), "power_w": power and power.watts}
 
 
 def _line(device: Device) -> str:
@@ -67,12 +78,16 @@ def _is_alive(parent: int | None, first_parent: int) -> bool:
 
 def _sample(devices: Sequence[Device], out: Path, parent: int | None, first_parent: int) -> None:
     _begin(out)
+    state_due = 0.0
     while _is_alive(parent, first_parent):
         began = time.monotonic()
         _append(out, "".join(map(_line, devices)))
         spent = time.monotonic() - began
+        if began >= state_due:
+            append_samples(state_log(out), list(map(_state, devices)))
+            state_due = began + max(SAMPLE_INTERVAL_S, (time.monotonic() - began - spent) / _MAX_READING_SHARE)
         interval = min(max(_INTERVAL_S, spent / _MAX_READING_SHARE), _MAX_INTERVAL_S)
-        time.sleep(max(interval - spent, 0))
+        time.sleep(max(began + interval - time.monotonic(), 0))
 
 
 def _main() -> None:

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from infersweep.core.children import Child
 from infersweep.core.errors import InfersweepError
@@ -21,6 +22,7 @@ from infersweep.engines.failures import FailureCause, causes_of
 from infersweep.formats.power_logs import NodeLog
 from infersweep.launch.fleet import Fleet
 from infersweep.launch.labels import FoundLabels
+from infersweep.launch.node import listener_at
 
 
 class Cancelled(BaseException):
@@ -81,6 +83,21 @@ class Running(ABC):
     def engine_url(self) -> str:
         """Where the engine's metrics are."""
         return self.worker_url or self.url
+
+    @property
+    def metrics_urls(self) -> dict[str, str]:
+        """Each server whose metrics tell of the deployment, with its role."""
+        return {self.engine_url: "server"}
+
+    @property
+    def server_logs(self) -> Sequence[Path]:
+        return ()
+
+    def engine_pid(self) -> int | None:
+        """Find the engine's process that takes the requests, where it is on this host and we may see it."""
+        address = urlsplit(self.engine_url)
+        found = listener_at(address.hostname or "", address.port or 80)
+        return found.pid if found else None
 
     @abstractmethod
     def wait_ready(self) -> Reason | None:

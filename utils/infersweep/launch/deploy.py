@@ -205,6 +205,7 @@ class Servers(Running):
         workers = [each for each in self._leaders if each is not self._frontend]
         self.url = self._frontend.url
         self.worker_url = workers[0].url if len(workers) == 1 else None
+        self._workers = [each for each in workers if each.server.role not in internal_roles(launch)]
         self.api_key: str = _new_key(processes)
         self._health = HealthCheck(launch, self._frontend, workers, self.api_key)
         self._children: dict[str, Child] = {}  # by name
@@ -212,6 +213,14 @@ class Servers(Running):
         self._sampling_deadline = 0.0
         self._failure: Reason | None = None
         self._clean_bytes: dict[Path, int] = {}  # how much of each log is known to hold no fatal error
+
+    @property
+    def metrics_urls(self) -> dict[str, str]:
+        return {each.url: each.server.role for each in self._workers} or super().metrics_urls
+
+    @property
+    def server_logs(self) -> Sequence[Path]:
+        return list(self._logs())
 
     def start(self) -> None:
         """Start the samplers and the services, wait for the services, and start the rest."""
@@ -270,6 +279,8 @@ class Servers(Running):
         for process in processes:
             for name, text in process.server.files.items():
                 write_atomic(process.folder / name, text)
+            if traces := process.trace_folder:
+                traces.mkdir(parents=True, exist_ok=True)
             if not (process.mpi and process.placement.rank):  # MPI starts the other nodes' processes
                 keyed = _with_key(process, self.api_key)
                 whole = replace(keyed, server=replace(keyed.server, argv=keyed.server.whole_argv))

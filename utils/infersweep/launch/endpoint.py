@@ -171,6 +171,9 @@ class _Endpoint(Running):
         self._process, self._served = self.server.process(), self.server.served_model(self.job)
         return None
 
+    def engine_pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
     def _changed(self, seen: str) -> None:
         self._failure = Reason("server_changed", f"{seen}; leave the server alone while it is measured, and --resume")
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.launch import PEER_BLANK, Launch, Server
+from infersweep.core.launch import PEER_BLANK, TRACE_FOLDER, Launch, Server
 from infersweep.launch.node import LOOPBACK
 
 
@@ -59,6 +59,12 @@ class PlacedServer:
     @property
     def url(self) -> str:
         return f"http://{self.address}:{self.port}"
+
+    @property
+    def trace_folder(self) -> Path | None:
+        """Where its profiler writes, if it was launched with one."""
+        folder = self.folder / TRACE_FOLDER
+        return folder if any(str(folder) in text for text in (*self.server.argv, *self.server.env.values())) else None
 
     @property
     def mpi(self) -> bool:

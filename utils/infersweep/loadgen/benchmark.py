@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from http import HTTPStatus
@@ -16,6 +16,7 @@ from infersweep.loadgen.host import choose_workers, reserve_connections
 from infersweep.loadgen.prometheus import Scraper
 from infersweep.loadgen.reading import BenchmarkRun
 from infersweep.loadgen.request_queue import Batch, keep_prompts_out
+from infersweep.loadgen.request_record import RequestRecord
 from infersweep.loadgen.result import result_of
 from infersweep.loadgen.schedule import Ending
 from infersweep.loadgen.settings import BenchmarkSettings, FilePrompts, RandomPrompts
@@ -53,6 +54,7 @@ class Benchmark:
         watch: Watch = lambda _done, _total: True,
         engine_url: str | None = None,
         api_key: str | None = None,
+        saw: Callable[[Sequence[RequestRecord]], None] = lambda _: None,
     ) -> Json:
         """Measure, and return the raw result. `engine_url` has the metrics, where `url` is a router."""
         settings = self._settings
@@ -67,6 +69,7 @@ class Benchmark:
                 keep_prompts_out(run.load_run.records, prepared.measured.queue)
                 if run.warmup and prepared.warmup:
                     keep_prompts_out(run.warmup.records, prepared.warmup.queue)
+            saw([*(run.warmup.records if run.warmup else ()), *run.load_run.records])
             return result_of(run)
         finally:
             prepared.close()

@@ -18,6 +18,7 @@ _REQUESTS_HELD = {
     *("vllm:num_requests_running", "vllm:num_requests_waiting", "sglang:num_running_reqs", "sglang:num_queue_reqs"),
     *("llamacpp:requests_processing", "llamacpp:requests_deferred"),
 }
+_GENERATED = ("vllm:generation_tokens_total", "sglang:generation_tokens_total", "llamacpp:tokens_predicted_total")
 _START_TIME = "process_start_time_seconds"
 _ACCEPTED_AND_DRAFTS = ("vllm:spec_decode_num_accepted_tokens_total", "vllm:spec_decode_num_drafts_total")
 
@@ -46,8 +47,12 @@ def scrape(endpoint: Endpoint, path: str | None) -> list[MetricSample]:
     """Read the server's samples, without histogram buckets; none where it publishes nothing."""
     if not path or (response := endpoint.fetch("GET", path)).status != HTTPStatus.OK:
         return []
+    return samples_of_page(response.text)
+
+
+def samples_of_page(text: str) -> list[MetricSample]:
     # Buckets are most of a page, and parsing them would keep the interpreter from the client's loop.
-    lines = (line for line in response.text.splitlines() if "_bucket{" not in line and "_created{" not in line)
+    lines = (line for line in text.splitlines() if "_bucket{" not in line and "_created{" not in line)
     return parse_samples("\n".join(lines))
 
 
@@ -117,6 +122,15 @@ class Scraper:
         """Tokens for each step of speculative decoding, the target model's own included."""
         accepted = self._ratio(*_ACCEPTED_AND_DRAFTS)
         return None if accepted is None else 1 + accepted
+
+    @property
+    def generated_tokens(self) -> float | None:
+        """Since the first scrape, whatever was narrowed. None where a load balancer may have shown another replica."""
+        if any(each.first != each.last for each in self.series if each.name == _START_TIME):
+            return None
+        first = self._marks[0][1]
+        grown = [each.peak - first.get(key, 0) for key, each in self._series.items() if each.name in _GENERATED]
+        return sum(grown) if grown else None
 
     def started_since(self, unix: float) -> bool:
         """Whether the process is a new one. A load balancer may show another replica, but not one so young."""

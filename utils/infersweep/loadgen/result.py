@@ -91,6 +91,9 @@ def _reasons(
     yield verdict.prompt_mismatch(tokens, settings)
     yield verdict.unasked_cache_hits(tokens, settings, run.prepared.shared)
     yield window.replaced(reading.records, run.scraper.started_since(load_run.began_unix))
+    if not too_long:
+        max_tokens = run.prepared.measured.queue.max_tokens
+        yield verdict.foreign_tokens(run.scraper.generated_tokens, load_run.records, max_tokens)
     yield (limited := verdict.client_limit(client, load_run.duration_s))
     if limited or failed:  # either would look like the faults below, whose advice would mislead
         return

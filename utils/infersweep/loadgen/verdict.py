@@ -18,6 +18,7 @@ _SMALLEST_KV_BLOCK, _LARGEST_KV_BLOCK = 16, 128  # tokens
 _SERVER_TEMPLATE_TOKENS = 128  # what a chat route may add to a prompt that we did not count with its template
 _CACHED_SHARE, _CACHED_SLACK_TOKENS = 0.05, 2
 _LOST_SHARE = 0.05
+_FOREIGN_SHARE = 0.1
 _BLURRING_MERGED_SHARE, _MAX_MERGED_SHARE = 0.10, 0.50
 _BUFFERED_CHUNKS, _BUFFERED_S, _FASTEST_TOKEN_S, _INSTANT_SHARE = 8, 0.1, 0.001, 0.01
 _BUFFERED_AFTER_HEAD_S = 2
@@ -205,3 +206,18 @@ def untemplated_speculation(settings: BenchmarkSettings, tokens: Tokens) -> Reas
         return None
     seen = "drafts are accepted more often after bare random prompts than after users' own"
     return Reason("speculation_without_template", f"{seen}; use the chat template")
+
+
+def foreign_tokens(
+    generated: float | None, records: Sequence[RequestRecord], max_tokens: Sequence[int]
+) -> Reason | None:
+    """Whether the engine generated far more than all our requests can have taken."""
+    asked = [max_tokens[each.index] for each in records]
+    ours = sum(each.output_tokens or most if each.ok else most for each, most in zip(records, asked, strict=True))
+    if generated is None or generated <= (1 + _FOREIGN_SHARE) * ours + 2 * max(asked):
+        return None
+    return foreign_traffic(f"the server generated {generated:,.0f} tokens, of which at most {ours:,} were ours")
+
+
+def foreign_traffic(seen: str) -> Reason:
+    return Reason("foreign_traffic", f"{seen}; stop its other clients, or measure a server of your own")

@@ -1,17 +1,20 @@
 """Projecting planned points from measured results."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from infersweep.core.job import PlannedPoint
 from infersweep.core.launch import Launch
 from infersweep.core.load import LoadSettings
 from infersweep.core.point import Point, hardware_of
+from infersweep.core.point_key import UNKNOWN
 from infersweep.core.result import Result
 from infersweep.projection.conversion import anchors_of_results, query_of_point
 from infersweep.projection.gpus import find_gpu
 from infersweep.projection.machines import Machines
 from infersweep.projection.projector import project
 from infersweep.projection.pruning import why_needless
+from infersweep.projection.roofline import ideal_request_ms, terms_of
 from infersweep.projection.store import AnchorStore
 from infersweep.projection.types import Projection
 
@@ -46,3 +49,21 @@ def why_skipped(launches: Mapping[str, Launch | None], planned: PlannedPoint, me
         return None  # a point that was worth measuring keeps its repeats
     query = query_of_point(planned.point, launches.get(planned.fingerprint), planned.load)
     return query and why_needless(query, anchors_of_results(measured).anchors, machines_seen_in(measured))
+
+
+def roofline_share(planned: PlannedPoint, launch: Launch, hardware: str, batch: float, rate: float) -> float | None:
+    """The share of the time that the GPUs would need at their peak bandwidth and FLOPS, for so many requests a second.
+
+    None where the model or the GPU is unknown, or where a request's work is: with speculation or a shared prefix.
+    """
+    query = query_of_point(replace(planned.point, request_rate=None), launch, replace(planned.load, request_rate=None))
+    gpu = find_gpu(hardware)
+    if planned.point.deployment.precision == UNKNOWN:
+        return None
+    if not (query and gpu) or query.regime.speculates or query.regime.prefix_len or query.layout.prefill:
+        return None
+    machine = Machines(gpus={query.regime.gpu or "": gpu}).of(query.regime).machines[0]
+    workers, stages = query.layout.workers, query.layout.decode.pp
+    terms = terms_of(machine, query.layout, query.isl, query.osl)
+    share = ideal_request_ms(terms, max(batch / workers / stages, 1)) / stages / 1000 * rate / workers
+    return round(share, 3) if machine.known and share <= 1 else None

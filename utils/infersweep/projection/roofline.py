@@ -199,6 +199,14 @@ def terms_of(machine: Machine, layout: Layout, isl: int, osl: int) -> Terms:
     )
 
 
+def ideal_request_ms(t: Terms, batch: float) -> float:
+    """The least GPU time that a request costs, where it shares each decode step with a batch."""
+    experts_touched = 1 - (1 - t.expert_share) ** batch
+    reading = t.dense_read + t.expert_read * experts_touched + batch * t.kv_read
+    step = max(reading, batch * (t.multiply + t.attend))
+    return float(t.prefill_multiply + t.prefill_attend + t.osl * step / batch)
+
+
 def _step_ms(t: Terms, f: Factors, batch: Array) -> Any:
     picks = batch * t.expert_share
     experts_touched = picks / (1 + picks * (1 / f.expert_spread))

@@ -20,6 +20,7 @@ from infersweep.results.significance import repeat_noise
 from infersweep.results.summaries import summarize_run
 
 _MAX_REASON = 300
+_GPU_BOUND = ("prefill_bound", "decode_bound")
 _WIDE_FACTOR, _WIDE_S = 2, 0.02
 _FURTHER_METRICS = [metric for metric in METRICS.values() if metric.heading]
 
@@ -244,6 +245,27 @@ def warnings(summaries: Iterable[Summary], scored: Iterable[EvalScore] = (), mos
     return [Heading(count(len(lines), "warning")), Items(shortened(lines, most))] if lines else []
 
 
+def reasons_why(summaries: Iterable[Summary], every: bool = True) -> list[Block]:
+    """List each point's diagnosis. Unless `every` is asked for, GPUs that merely work are not worth a line."""
+    blocks: list[Block] = []
+    for series, members in by_series(each for each in summaries if each.measured).items():
+        lines, advice = [], dict[str, str]()
+        for summary in sorted(members, key=lambda each: (each.key.ladder_order, each.date)):
+            found = [each for each in summary.diagnosis or () if every or each.code not in _GPU_BOUND]
+            said = [f"{each.code}: {each.evidence}" for each in found] or ([_nothing_found(summary)] if every else [])
+            lines += [f"{summary.key.setup} {summary.key.rung}: {text}" for text in said]
+            advice |= {each.code: f"For {each.code}, try {each.advice}" for each in found if each.advice}
+        blocks += [Heading(f"Why {series} is no faster"), Items([*lines, *advice.values()])] if lines else []
+    return blocks
+
+
+def _nothing_found(summary: Summary) -> str:
+    if summary.diagnosis is None:
+        return "no diagnosis was made"
+    share = summary.metrics.get("roofline_share")
+    return "nothing stands out" + (f"; it reached {share:.0%} of the roofline" if share else "")
+
+
 def shortfalls(found: Sequence[Shortfall], most: int | None = None) -> list[Block]:
     blocks: list[Block] = []
     for kind in ("invalid", "missing", "incomplete", "skipped"):
@@ -265,6 +287,7 @@ def run_table(plan: Plan, results: Sequence[Result]) -> str:
     skipped = f", and {kinds['skipped']:,} skipped" if kinds["skipped"] else ""
     blocks = [
         *curves([summary for summary in loaded.summaries if summary.valid], View()),
+        *reasons_why(loaded.summaries, every=False),
         *scores(loaded.scores),
         *warnings(loaded.summaries, loaded.scores),
         *shortfalls(loaded.gaps),

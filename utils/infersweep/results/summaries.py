@@ -100,6 +100,7 @@ def summary_of(repeats: Repeats, origin: str = "run") -> Summary:
         intervals=measurement.intervals_with(result.metrics),
         after_opening=measurement.after_opening,
         minutes=measurement.minutes,
+        diagnosis=measurement.diagnosis,
         output_gpus=0 if key.is_replay else point.deployment.topology.decode_gpus,
         requests=measurement.requests,
         ttft_samples=measurement.ttft_samples,

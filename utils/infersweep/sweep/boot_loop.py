@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from weakref import WeakSet
 
 import psutil
@@ -23,6 +24,7 @@ from infersweep.loadgen.request_record import Cause
 from infersweep.sweep.power import audit_power
 from infersweep.sweep.recorder import JobRecorder
 from infersweep.sweep.run_state import Repetition
+from infersweep.sweep.watching import Watcher, watching
 from infersweep.workloads.measurer import Measurer, MeasurerTask, Target, measurer_of
 
 _MEMORY_BUDGET_BYTES = 2048 * MIB  # points beyond it prepare when their turn comes
@@ -90,6 +92,7 @@ class BootLoop:
         self._recorder = recorder
         self._run = recorder.run
         self._launcher = launcher
+        self._watcher: Watcher  # of the engine that runs now
         self._queue = deque(self._measurable(repetitions, launch))
 
     def _measurable(self, repetitions: Iterable[Repetition], launch: Launch) -> Iterator[_Work]:
@@ -141,24 +144,49 @@ class BootLoop:
             else:
                 self._recorder.environment = self._launcher.environment(job)
                 prefetch.join()
-                self._work_through(running, prefetch, boot_s)
+                with watching(running, self._launch, self._run.catalog) as self._watcher:
+                    measured = self._work_through(running, prefetch, boot_s)
+                if self._run.options.profile:
+                    self._profile(measured, running, context.folder)
         prefetch.join()
 
-    def _work_through(self, running: Running, prefetch: Prefetch, boot_s: float) -> None:
+    def _work_through(self, running: Running, prefetch: Prefetch, boot_s: float) -> list[MeasurerTask]:
+        """Return the tasks that gave a valid result."""
+        measured: list[MeasurerTask] = []
         while self._queue:
             # Where later points may be skipped, the first must bear the whole boot.
             share_s = boot_s if self._run.options.skip else boot_s / len(self._queue)
             if not self._recorder.skips((work := self._queue.popleft()).repetition):
                 seen, boot_s = self._measure(work, running, prefetch, share_s), boot_s - share_s
                 if running.failure() or _hung(seen):
-                    return
+                    return []
+                measured += [work.measurer.task] if seen.valid else []
             if not self._queue:
                 self._queue.extend(self._measurable(self._more(), self._launch))
+        return measured
+
+    def _profile(self, measured: Sequence[MeasurerTask], running: Running, boot_folder: Path) -> None:
+        """It comes last, since a profiler that has run once can slow all that follows."""
+        from infersweep.sweep.profiling import take_profile
+
+        for task in {each.planned.fingerprint: each for each in measured}.values():
+            if not (task.planned.point.is_eval or running.failure()):
+                with self._run.progress.waiting(f"profiling {task.planned.point.rung}"):
+                    told = take_profile(task, running, self._target(running, lambda *_: None), boot_folder)
+                if self._run.cancel.is_set():
+                    raise Cancelled
+                self._run.progress.say(told)
+
+    def _target(self, running: Running, advance: Callable[[int, int], None]) -> Target:
+        watch = watcher(advance, lambda: not self._run.cancel.is_set() and running.failure() is None)
+        return Target(running.url, watch, running.engine_url, running.api_key, self._watcher.saw)
 
     def _measure(self, work: _Work, running: Running, prefetch: Prefetch, boot_share_s: float) -> Measurement:
         started, point = time.monotonic(), work.repetition.planned.point
         seen = self._observe(work, running, prefetch)
         seconds = {"boot": boot_share_s, "measure": time.monotonic() - started}
+        environment = self._recorder.environment
+        seen = self._watcher.explained(work.repetition.planned, seen, environment.gpu or environment.hardware or "")
         power = None
         if seen.raw is not None and not point.is_eval:
             audit = audit_power(point, seen, running.telemetry, self._recorder.folder, work.name)
@@ -169,22 +197,16 @@ class BootLoop:
         return seen
 
     def _observe(self, work: _Work, running: Running, prefetch: Prefetch) -> Measurement:
-        cancel = self._run.cancel
-
-        def alive() -> bool:
-            return not cancel.is_set() and running.failure() is None
-
         try:
             prefetch.prepare(work.measurer)
             with self._run.progress.step(work.repetition.planned.point.rung) as advance:
-                seen = work.measurer.measure(
-                    Target(running.url, watcher(advance, alive), running.engine_url, running.api_key)
-                )
+                self._watcher.begin()
+                seen = work.measurer.measure(self._target(running, advance))
         except StorageError:
             raise
         except InfersweepError as error:
             seen = Measurement((Reason("measurement_failed", str(error)),))
-        if cancel.is_set():
+        if self._run.cancel.is_set():
             raise Cancelled
         if death := _death(running, patient=bool(seen.reasons)):
             return replace(seen, reasons=(death, *(each for each in seen.reasons if each.code != death.code)))

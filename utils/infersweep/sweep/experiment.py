@@ -20,6 +20,7 @@ from infersweep.core.yamlfile import Document
 from infersweep.engines.catalog import Catalog
 from infersweep.engines.engine import Engine
 from infersweep.engines.layers import merged
+from infersweep.engines.profilers import profiling_recipes
 from infersweep.engines.recipes import Recipe
 from infersweep.engines.templates import literal, typed
 from infersweep.formats.fields import Json
@@ -41,6 +42,7 @@ class Curve:
     recipe: Json
     repository: Repository
     fleet: str | None  # None is an endpoint
+    profiling: Sequence[Recipe] = ()
 
     def at(self, conc: int = NO_LIMIT, request_rate: float | None = None, time_scale: float | None = None) -> Point:
         return replace(self.point, conc=conc, request_rate=request_rate, time_scale=time_scale)
@@ -48,7 +50,9 @@ class Curve:
     def jobs(self, points: Sequence[Point], load: Json | None = None, repeats: int = 1) -> tuple[Job, ...]:
         recipe = Recipe.of(merged(self.recipe, {"load": load or {}}), _SOURCE)
         where: dict[str, Any] = {"fleet": self.fleet, "endpoint": not self.fleet}
-        return plan_jobs(points, self.repository, extra_recipes=[recipe], repeats=repeats, quiet=True, **where)
+        return plan_jobs(
+            points, self.repository, extra_recipes=[recipe, *self.profiling], repeats=repeats, quiet=True, **where
+        )
 
     def require_runnable(self, point: Point) -> None:
         """Refuse, before any folder or boot, a launch that cannot be made and a data set that is unsound."""
@@ -66,6 +70,7 @@ class Experiment:
     load: Json = field(default_factory=dict)  # as in a recipe
     vary: Sequence[str] = ()
     max_model_len: int | None = None
+    profile: bool = False
 
     def curves(self, repository: Repository, max_conc: int = TOP_CONC) -> list[Curve]:
         if faults := schema_faults(Document(_SOURCE, {"load": self.load}, None), "recipe"):
@@ -76,7 +81,9 @@ class Experiment:
         key = f"{deployment.model_prefix}-{deployment.precision}-{hardware_of(runner)}-{deployment.framework}"
         point = Point(deployment, self.workload, 1, runner, max_conc, f"{deployment.model_prefix}_{self.workload}", key)
         engine = None if self.subject.endpoint else Catalog.load(repository).engine(deployment.framework)
-        return [self._curve(point, engine, changes, repository) for changes in _variations(self.vary)]
+        profiling = profiling_recipes(Catalog.load(repository)) if self.profile else ()
+        curves = (self._curve(point, engine, changes, repository) for changes in _variations(self.vary))
+        return [replace(curve, profiling=profiling) for curve in curves]
 
     def _curve(self, point: Point, engine: Engine | None, changes: Mapping[str, str], repository: Repository) -> Curve:
         flags = {

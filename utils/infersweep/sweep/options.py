@@ -22,6 +22,7 @@ class RunOptions:
     reuse: Sequence[Result] = ()  # finished elsewhere; taken where fingerprint and environment are equal
     require_power: bool = False
     parallel: bool = False
+    profile: bool = False
     quiet: bool = False
     report: bool = True
     measurer: Callable[[MeasurerTask], Measurer] | None = None  # replaces the choice by a point's kind

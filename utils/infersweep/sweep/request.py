@@ -13,7 +13,9 @@ from infersweep.core.job import Job, Plan
 from infersweep.core.messages import say, warn
 from infersweep.core.point import Point
 from infersweep.core.repository import Repository
+from infersweep.engines.catalog import Catalog
 from infersweep.engines.layers import without_nulls
+from infersweep.engines.profilers import profiling_recipes, require_profilers
 from infersweep.engines.recipes import Recipe
 from infersweep.evals.settings import parse_limit
 from infersweep.formats.matrix_row import points_of
@@ -46,6 +48,7 @@ class RunRequest:
     method: str | None = None
     max_error_pct: float | None = None
     frontier_only: bool = False
+    profile: bool = False
     fleet: str | None = None
     endpoint: str | None = None
     parallel: bool = False
@@ -91,7 +94,7 @@ def planner_for(selection: Selection, request: RunRequest, repository: Repositor
     return partial(
         plan_jobs,
         repository=repository,
-        extra_recipes=recipes,
+        extra_recipes=recipes + (profiling_recipes(Catalog.load(repository)) if request.profile else []),
         fleet=request.fleet,
         repeats=request.repeats,
         runners_file=selection.runner_config,
@@ -122,6 +125,7 @@ def _options(request: RunRequest, repository: Repository) -> RunOptions:
         resume=request.resume,
         require_power=request.require_power or power_is_required(os.environ),
         parallel=request.parallel,
+        profile=request.profile,
     )
     if request.relabel and not request.endpoint:  # whichever fleet is found here counts as chosen
         return replace(options, fleet=find_fleet(repository, request.fleet, options.runner_name).name)
@@ -130,6 +134,8 @@ def _options(request: RunRequest, repository: Repository) -> RunOptions:
 
 def options_for(plan: Plan, request: RunRequest, repository: Repository) -> RunOptions:
     options = _options(request, repository)
+    if request.profile and not options.endpoint:
+        require_profilers(plan, Catalog.load(repository))
     reuse = finished_in(request.reuse_from, plan) if request.reuse_from else []
     if reuse and options.endpoint and not EndpointLauncher(options.endpoint).process():
         say(f"nothing is reused: {options.endpoint} is no process of this host, so it may be another server by now")

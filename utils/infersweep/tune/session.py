@@ -12,6 +12,7 @@ from infersweep.core.messages import warn
 from infersweep.core.point import Point
 from infersweep.core.result import Environment, Result
 from infersweep.formats.fields import Json
+from infersweep.formats.kernel_trace import Profile
 from infersweep.results.store import RunFolder
 from infersweep.tune.search.acquisition import Finalist
 from infersweep.tune.search.baseline import Baseline
@@ -20,11 +21,10 @@ from infersweep.tune.search.confirm import Verdict
 from infersweep.tune.search.critic import Review
 from infersweep.tune.search.trials import Journal, Trial
 from infersweep.tune.task import TuneTask
-from infersweep.tune.trial.diagnosis import Finding, MoeConfigs
+from infersweep.tune.trial.diagnosis import Bottleneck, MoeConfigs
 from infersweep.tune.trial.discovery import AuditEntry
 from infersweep.tune.trial.forecast import SettingForecast
 from infersweep.tune.trial.planner import QUANTIZED
-from infersweep.tune.trial.profiles import Profile
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Findings:
     """All that a session learnt besides its trials."""
 
     baseline: Baseline | None = None
-    diagnosis: list[Finding] = field(default_factory=list)
+    diagnosis: list[Bottleneck] = field(default_factory=list)
     profile: Profile | None = None
     moe_configs: MoeConfigs | None = None
     audit: tuple[AuditEntry, ...] = ()

@@ -13,6 +13,7 @@ from infersweep.core.files import sole_writer
 from infersweep.core.messages import count, plain, say, warn
 from infersweep.core.privacy import scrub
 from infersweep.core.result import Environment
+from infersweep.formats.kernel_trace import Profile, read_profile
 from infersweep.launch.base import launch_here
 from infersweep.launch.inputs import JobInputs
 from infersweep.launch.leftovers import remove_leftovers
@@ -28,13 +29,12 @@ from infersweep.tune.search.trials import PROFILE, Stage, Trial, TrialSpec
 from infersweep.tune.session import Ending, Findings, Recommendation, TuningFolder, TuningSession
 from infersweep.tune.task import private_paths
 from infersweep.tune.trial import preflight
-from infersweep.tune.trial.diagnosis import diagnose, family_order, missing_moe_configs
+from infersweep.tune.trial.diagnosis import bottlenecks, family_order, missing_moe_configs
 from infersweep.tune.trial.discovery import discover
 from infersweep.tune.trial.executor import SweepTrialExecutor
 from infersweep.tune.trial.forecast import Forecaster, on_gpu
 from infersweep.tune.trial.knowledge import Knowledge
 from infersweep.tune.trial.options import HelpOption
-from infersweep.tune.trial.profiles import Profile, read_profile, trace_folder
 from infersweep.tune.trial.quantize import run_prelude
 from infersweep.tune.trial.target import TuningTarget
 from infersweep.tune.winner import winner_files
@@ -203,7 +203,7 @@ class Tuner:
         trial = self._scheduler.measure(Stage.PROFILE, order)
         self._progress(Stage.PROFILE, 0, 0, trial)
         try:
-            if profile := read_profile(trace_folder(self._folder.trials_folder / trial.name)):
+            if profile := read_profile(self._folder.trials_folder / trial.name):
                 return profile
             cause = str(trial.measured.failure or "it holds no GPU kernel")
         except InputError as error:
@@ -215,8 +215,8 @@ class Tuner:
         target, findings, run = self._target, self._findings, baseline.runs[0]
         point, variables = target.planner.point_for(baseline.setting), target.variables(baseline.setting)
         expected = on_gpu(target.planner, baseline.setting, point.runner).estimates if variables["vendor"] else {}
-        findings.diagnosis = diagnose(
-            baseline.metrics, run.measured.signals, point.conc, findings.profile, expected.get("mean_tpot_ms")
+        findings.diagnosis = bottlenecks(
+            run.measured.diagnosis, baseline.metrics, findings.profile, expected.get("mean_tpot_ms")
         )
         folder = self._folder.trials_folder / run.name
         findings.moe_configs = missing_moe_configs(folder, target.planner.tuning.get("moe-tuner", {}), variables)

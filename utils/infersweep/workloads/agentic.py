@@ -94,6 +94,7 @@ class AgenticMeasurer(Measurer):
     def measure(self, target: Target) -> Measurement:
         task, point = self.task, self.task.planned.point
         replayed = self._replay().run(target.url, target.watch, target.engine_url, target.api_key)
+        target.saw([turn.record for turn in (*replayed.warmup, *replayed.measured)] + replayed.unfinished)
         export = _export(replayed, self._dataset)
         export.write(task.folder / repeat_name(replay_folder(point.conc), task.repeat) / FOLDER)
         raw = replay_result(export, point, self._settings.max_failed_share, replayed.reasons)
@@ -104,7 +105,7 @@ class AgenticMeasurer(Measurer):
         }
         if replayed.minutes:
             report["minutes"] = to_plain(replayed.minutes)
-        return replay_measurement(with_client_report(raw, report, replayed.unfinished), point.deployment.gpus)
+        return replay_measurement(with_client_report(raw, report, len(replayed.unfinished)), point.deployment.gpus)
 
     @classmethod
     def faults(cls, catalog: Catalog, repository: Repository, points: Sequence[Point]) -> Iterator[Fault]:

@@ -48,7 +48,7 @@ class FixedLengthMeasurer(Measurer):
         self._benchmark.prepare()
 
     def measure(self, target: Target) -> Measurement:
-        raw = self._benchmark.run(target.url, target.watch, target.engine_url, target.api_key)
+        raw = self._benchmark.run(target.url, target.watch, target.engine_url, target.api_key, target.saw)
         return fixed_length_measurement(raw, self.task.planned.point.deployment.topology)
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -16,6 +16,7 @@ from infersweep.core.repository import Repository
 from infersweep.core.result import Measurement
 from infersweep.core.workloads import WORKLOADS
 from infersweep.engines.catalog import Catalog
+from infersweep.loadgen.request_record import RequestRecord
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Target:
     watch: Watch
     engine_url: str | None = None  # where the metrics are, if not at `url`
     api_key: str | None = None  # the job's own, or "" for none; None is the user's OPENAI_API_KEY
+    saw: Callable[[Sequence[RequestRecord]], None] = lambda _: None  # is told of every request, for the timeline
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,14 @@ tuning:
     --cache-ram: {family: cache, values: [0], when: "{{ not prefix_len }}", otherwise: "the prompts share a prefix"}
     --no-repack: {family: kernels, when: "{{ not vendor }}", otherwise: "only the CPU's kernels repack weights"}
     --spec-type: {family: speculation, excluded: "guesses from n-grams are accepted far too often on random prompts"}
-  metrics: {waiting: "llamacpp:requests_deferred"}
+  metrics:
+    running: llamacpp:requests_processing
+    waiting: llamacpp:requests_deferred
+    generated-tokens: llamacpp:tokens_predicted_total
+  advice:
+    queueing: a higher --parallel
+    kv_pressure: a higher --ctx-size, or a lower --parallel
+    frontend_bound: a higher --threads-http
   preemption-log: failed to find free space in the KV cache
   quantize:
     command: [llama-quantize, --allow-requantize, "{{ excluded }}", "{{ weights }}", "{{ target }}", "{{ scheme }}"]

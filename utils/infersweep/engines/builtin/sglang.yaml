@@ -5,6 +5,7 @@ flags:
   --port: "{{ port }}"
   --served-model-name: "{{ model }}"
   --enable-cache-report: true  # reports cached tokens, which the verdict needs
+  --enable-metrics: true
 aliases:
   --tp: --tensor-parallel-size
   --tp-size: --tensor-parallel-size
@@ -70,7 +71,7 @@ settings:
       SGLANG_SIMULATE_ACC_LEN: "{{ acceptance_length }}"
       SGLANG_SIMULATE_ACC_METHOD: match-expected
       SGLANG_SIMULATE_ACC_TOKEN_MODE: real-draft-token
-  prefix-cache: {flags: {--enable-metrics: true}}  # the cache is on unasked; its figures are not
+  prefix-cache: {}  # it is on unasked
   no-prefix-cache: {flags: {--disable-radix-cache: true}}
   tool-calls:
     requires:
@@ -127,7 +128,7 @@ failures:
 
 tuning:
   help: [python3, -m, sglang.launch_server, --help]
-  flags: {--enable-metrics: true, --revision: "{{ revision }}"}
+  flags: {--revision: "{{ revision }}"}
   families:
     speculation: speculative|draft
     cache: radix|hicache|hierarchical|lmcache|flexkv|disaggregation|sparse|prefix-cache
@@ -172,7 +173,25 @@ tuning:
     --schedule-policy: {family: cache, values: [lpm], when: "{{ prefix_len }}", otherwise: "the prompts share no prefix"}
     --enable-torch-compile: {family: kernels, when: "{{ conc <= 32 }}", otherwise: "it compiles batches of up to 32"}
     --disable-shared-experts-fusion: {family: kernels, when: *moe, otherwise: *dense, kernel: experts, speedup: 1.3}
-  metrics: {waiting: "sglang:num_queue_reqs", kv-usage: "sglang:token_usage", preemptions: "sglang:num_retracted_requests_total"}
+  metrics:
+    running: sglang:num_running_reqs
+    waiting: sglang:num_queue_reqs
+    generated-tokens: sglang:generation_tokens_total
+    kv-usage: sglang:token_usage
+    preemptions: sglang:num_retracted_requests_total
+    cache-hits: sglang:cached_tokens_total
+    cache-queries: sglang:prompt_tokens_total
+    acceptance-length: sglang:spec_accept_length
+    kv-transfer-ms: sglang:kv_transfer_latency_ms_sum
+    kv-transfers: sglang:kv_transfer_latency_ms_count
+  advice:
+    queueing: a higher --max-running-requests, or a higher --chunked-prefill-size if prompts are long
+    kv_pressure: a higher --mem-fraction-static, --kv-cache-dtype fp8_e4m3, a higher tp, or a higher --schedule-conservativeness
+    frontend_bound: --tokenizer-worker-num 4
+    low_acceptance: a lower --speculative-num-steps, or real prompts with the chat template
+    rank_imbalance: another --load-balance-method
+    prefill_bound: a higher --chunked-prefill-size, a smaller precision, or prefill on workers of its own
+    decode_bound: a larger batch, --speculative-algorithm, --kv-cache-dtype fp8_e4m3, or a smaller precision
   preemption-log: KV cache pool is full
   torch-profile: {env: {SGLANG_TORCH_PROFILER_DIR: "{{ trace_dir }}"}}
   moe-tuner:

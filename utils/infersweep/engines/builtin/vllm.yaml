@@ -179,7 +179,25 @@ tuning:
       {family: backend, when: "{{ tp > 1 }}", otherwise: "one GPU has no collectives", kernel: collectives, speedup: 2}
     --no-enable-prefix-caching: {family: cache, when: "{{ not prefix_len }}", otherwise: "the prompts share a prefix"}
     --optimization-level: {family: kernels, values: [3]}
-  metrics: {waiting: "vllm:num_requests_waiting", kv-usage: "vllm:kv_cache_usage_perc", preemptions: "vllm:num_preemptions_total"}
+  metrics:
+    running: vllm:num_requests_running
+    waiting: vllm:num_requests_waiting
+    generated-tokens: vllm:generation_tokens_total
+    kv-usage: vllm:kv_cache_usage_perc
+    preemptions: vllm:num_preemptions_total
+    cache-hits: vllm:prefix_cache_hits_total
+    cache-queries: vllm:prefix_cache_queries_total
+    accepted-tokens: vllm:spec_decode_num_accepted_tokens_total
+    drafts: vllm:spec_decode_num_drafts_total
+    kv-transfer-s: vllm:nixl_xfer_time_seconds_sum
+    kv-transfers: vllm:nixl_xfer_time_seconds_count
+  advice:
+    queueing: a higher --max-num-seqs, or a higher --max-num-batched-tokens if prompts are long
+    kv_pressure: a higher --gpu-memory-utilization, --kv-cache-dtype fp8, a higher tp, or a lower --max-num-seqs
+    frontend_bound: --api-server-count 4
+    low_acceptance: a lower num_speculative_tokens in --speculative-config, or real prompts with the chat template
+    prefill_bound: a higher --max-num-batched-tokens, a smaller precision, or prefill on workers of its own
+    decode_bound: a larger batch, --speculative-config, --kv-cache-dtype fp8, or a smaller precision
   torch-profile:
     flags:
       --profiler-config: {profiler: torch, torch_profiler_dir: "{{ trace_dir }}", torch_profiler_with_stack: false}

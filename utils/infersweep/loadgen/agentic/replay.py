@@ -25,7 +25,7 @@ from infersweep.loadgen.endpoint import ROUTES, Endpoint
 from infersweep.loadgen.metrics import ClientReport
 from infersweep.loadgen.prometheus import ScrapedSeries, Scraper
 from infersweep.loadgen.request_queue import request_body
-from infersweep.loadgen.request_record import Cause
+from infersweep.loadgen.request_record import Cause, RequestRecord
 from infersweep.loadgen.workers import LoadRun, watching
 
 _KEPT_TEXT_EVERY = 8  # replies, to hold the server's counts against
@@ -35,7 +35,8 @@ _KEPT_TEXT_EVERY = 8  # replies, to hold the server's counts against
 class ReplayRun:
     warmup: list[SentCall] = field(default_factory=list)
     measured: list[SentCall] = field(default_factory=list)
-    unfinished: int = 0  # still running when the grace ended, and neither successes nor failures
+    # Still running when the grace ended, and neither successes nor failures:
+    unfinished: list[RequestRecord] = field(default_factory=list)
     series: list[ScrapedSeries] = field(default_factory=list)
     client: ClientReport | None = None
     minutes: ReplayMinutes | None = None
@@ -143,7 +144,7 @@ class Replay:
         elapsed_s, records = monotonic() - began, [turn.record for turn in lanes.turns]
         scraper.scrape()
         replayed.measured = [turn for turn in lanes.turns if turn.record.cause is not Cause.ABANDONED]
-        replayed.unfinished, replayed.series = len(lanes.turns) - len(replayed.measured), scraper.series
+        replayed.unfinished, replayed.series = [each for each in records if each.unfinished], scraper.series
         hung = lanes.hung or froze(records, self.settings.grace_s)
         replayed.reasons += self._early_end(elapsed_s, gone.is_set(), hung)
         if records:

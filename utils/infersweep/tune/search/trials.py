@@ -11,6 +11,7 @@ from typing import Protocol
 from infersweep.core import stored
 from infersweep.core.errors import InputError, tolerating_damage
 from infersweep.core.result import Reason
+from infersweep.core.timeline import Finding
 from infersweep.tune.search.space import Setting, identity, spell
 
 SEARCH, PROFILE = "search", "profile"  # series
@@ -55,6 +56,7 @@ class TrialResult:
     quality: float | None = None  # the share of the quality set that was answered rightly
     signals: dict[str, float] = field(default_factory=dict)  # from the engine's metrics and log, and the GPUs
     reused: bool = False  # from history, so it cost nothing
+    diagnosis: tuple[Finding, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Naming the bottleneck from the baseline's metrics, log and profile, and routing it to families."""
+"""Routing the baseline's diagnosis and profile to families of parameters."""
 
 import re
 import shlex
@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from infersweep.core.timeline import Finding
 from infersweep.formats.fields import Json
+from infersweep.formats.kernel_trace import Profile
+from infersweep.results.diagnosis import prefill_share
 from infersweep.tune.search.space import Family
 from infersweep.tune.trial.planner import words
-from infersweep.tune.trial.profiles import Profile
 
 _ROUTES = {
     "kv_capacity": (Family.MEMORY, Family.CACHE),
@@ -22,9 +24,16 @@ _ROUTES = {
     "decode_bandwidth": (Family.MEMORY, Family.BACKEND, Family.SPECULATION),
     "one_operator": (Family.KERNELS,),
 }
-_FULL_KV = 0.95
-_QUEUED_SHARE = 0.2
-_POOR_ACCEPTANCE = 1.3
+_OF_A_FINDING = {
+    "kv_pressure": "kv_capacity",
+    "queueing": "admission",
+    "low_acceptance": "speculative_waste",
+    "frontend_bound": "cpu_scheduler",
+    "rank_imbalance": "admission",
+    "kv_transfer": "collectives",
+    "prefill_bound": "prefill_compute",
+    "decode_bound": "decode_bandwidth",
+}
 _IDLE_SHARE = 0.3
 _COMMUNICATION_SHARE = 0.2
 _HOT_SHARE = 0.4
@@ -33,60 +42,57 @@ _OVERHEAD_FACTOR = 4
 
 
 @dataclass(frozen=True)
-class Finding:
+class Bottleneck:
     bottleneck: str
     evidence: str
+    code: str = ""  # of the run's own finding, where it is one
 
     @property
     def families(self) -> tuple[Family, ...]:
         return _ROUTES[self.bottleneck]
 
 
-def diagnose(
+def bottlenecks(
+    diagnosis: Sequence[Finding],
     metrics: Mapping[str, float],
-    signals: Mapping[str, float],
-    conc: int,
     profile: Profile | None = None,
     expected_tpot_ms: float | None = None,
-) -> list[Finding]:
+) -> list[Bottleneck]:
     """The dominant one first. `expected_tpot_ms` is what the projector gives this GPU without anchors."""
-    found = [*_from_signals(signals, conc), *(_from_profile(profile) if profile else ())]
+    found = [
+        Bottleneck(_OF_A_FINDING[each.code], each.evidence, each.code)
+        for each in diagnosis
+        if each.code in _OF_A_FINDING
+    ]
+    found += _from_profile(profile) if profile else ()
     tpot_ms = metrics.get("mean_tpot_ms", 0)
     if not profile and expected_tpot_ms and tpot_ms > _OVERHEAD_FACTOR * expected_tpot_ms:
         evidence = f"a token takes {tpot_ms:.1f} ms, where this GPU should need about {expected_tpot_ms:.1f} ms"
-        found.append(Finding("cpu_scheduler", evidence))
-    if "mean_ttft_ms" in metrics and metrics.get("mean_e2el_ms"):
-        share = metrics["mean_ttft_ms"] / metrics["mean_e2el_ms"]
+        found.append(Bottleneck("cpu_scheduler", evidence))
+    # A search must begin somewhere, so here a hint will do that is too thin for a finding.
+    named, share = (
+        {each.bottleneck for each in found},
+        prefill_share({k.removesuffix("_ms"): v for k, v in metrics.items()}),
+    )
+    if share is not None and named.isdisjoint(("prefill_compute", "decode_bandwidth")):
         if share < _PREFILL_SHARE:
-            found.append(Finding("decode_bandwidth", f"decoding is {1 - share:.0%} of a request's time"))
-        elif not any(each.bottleneck == "admission" for each in found):
-            found.append(Finding("prefill_compute", f"the first token takes {share:.0%} of a request's time"))
+            found.append(Bottleneck("decode_bandwidth", f"decoding is {1 - share:.0%} of a request's time"))
+        elif "admission" not in named:
+            found.append(Bottleneck("prefill_compute", f"prefills take {share:.0%} of a request's time"))
     return sorted(found, key=lambda each: list(_ROUTES).index(each.bottleneck))
 
 
-def _from_signals(signals: Mapping[str, float], conc: int) -> Iterator[Finding]:
-    preemptions, usage = signals.get("preemptions", 0), signals.get("kv-usage", 0)
-    if preemptions:
-        yield Finding("kv_capacity", f"the engine preempted requests {preemptions:.0f} times")
-    elif usage > _FULL_KV:
-        yield Finding("kv_capacity", f"the KV cache was up to {usage:.0%} full")
-    elif (waiting := signals.get("waiting", 0)) > _QUEUED_SHARE * conc:
-        yield Finding("admission", f"on average {waiting:.1f} of {conc} requests waited in the engine's queue")
-    if (accepted := signals.get("acceptance_length", _POOR_ACCEPTANCE)) < _POOR_ACCEPTANCE:
-        yield Finding("speculative_waste", f"a speculative step gave only {accepted:.2f} tokens")
-
-
-def _from_profile(profile: Profile) -> Iterator[Finding]:
+def _from_profile(profile: Profile) -> Iterator[Bottleneck]:
     if profile.idle_share > _IDLE_SHARE:
-        yield Finding("cpu_scheduler", f"the GPUs ran no kernel for {profile.idle_share:.0%} of the profile")
+        yield Bottleneck("cpu_scheduler", f"the GPUs ran no kernel for {profile.idle_share:.0%} of the profile")
     for kind, bottleneck in (("all-to-all", "moe_all_to_all"), ("collectives", "collectives")):
         if (share := profile.shares.get(kind, 0)) > _COMMUNICATION_SHARE:
-            yield Finding(bottleneck, f"{kind} kernels take {share:.0%} of GPU time")
+            yield Bottleneck(bottleneck, f"{kind} kernels take {share:.0%} of GPU time")
     if profile.hottest_share > _HOT_SHARE:
-        yield Finding("one_operator", f"{profile.hottest} takes {profile.hottest_share:.0%} of GPU time")
+        yield Bottleneck("one_operator", f"{profile.hottest} takes {profile.hottest_share:.0%} of GPU time")
 
 
-def family_order(findings: Sequence[Finding], thorough: bool) -> list[Family]:
+def family_order(findings: Sequence[Bottleneck], thorough: bool) -> list[Family]:
     """The families that the evidence points to, and in a thorough search all others after them."""
     routed = list(dict.fromkeys(family for finding in findings for family in finding.families))
     rest = [family for family in Family if family not in routed] if thorough or not routed else []

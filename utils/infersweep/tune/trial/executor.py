@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Job, Plan
 from infersweep.core.metrics import METRICS
 from infersweep.core.result import Reason, Repeats, Result
+from infersweep.core.timeline import Timeline
 from infersweep.engines.failures import OUT_OF_MEMORY_CAUSES, find_cause
 from infersweep.formats.raw_result import TrialNotes, trial_notes_in
 from infersweep.launch.base import Cancelled
@@ -20,7 +22,7 @@ from infersweep.results.summaries import summary_of
 from infersweep.sweep.executor import execute
 from infersweep.tune.search.scheduler import OUT_OF_MEMORY, TIMED_OUT
 from infersweep.tune.search.trials import PROFILE, TrialResult, TrialSpec
-from infersweep.tune.trial.diagnosis import log_lines, logs_in
+from infersweep.tune.trial.diagnosis import logs_in
 from infersweep.tune.trial.observer import Observer, ProbeOptions, before_any_prompt, read_questions
 from infersweep.tune.trial.profiles import Capture
 from infersweep.tune.trial.target import TuningTarget
@@ -50,6 +52,12 @@ def metrics_of(result: Result) -> dict[str, float]:
     return found | {"duration_s": window.duration_s}
 
 
+def _signals(timeline: Timeline | None) -> dict[str, float]:
+    summaries = {"waiting": fmean, "kv_usage": max, "preemptions": sum}
+    known = ((name, values) for name in summaries if timeline and (values := timeline.values(name)))
+    return {name.replace("_", "-"): summaries[name](values) for name, values in known}  # type: ignore[operator]
+
+
 class SweepTrialExecutor:
     def __init__(
         self,
@@ -67,7 +75,6 @@ class SweepTrialExecutor:
         return ProbeOptions(
             questions=self._questions if order.quality else (),
             answer_tokens=self._quality.max_tokens if self._quality else 0,
-            signals=self._target.planner.tuning.get("metrics", {}) if order.searching else {},
             devices=gpus.devices[: job.deployment.gpus] if gpus else (),
             capture=capture,
         )
@@ -96,14 +103,21 @@ class SweepTrialExecutor:
 
     def _measurement(self, result: Result, folder: Path) -> TrialResult:
         metrics, notes = metrics_of(result), trial_notes_in(result.measurement) or TrialNotes()
-        signals = dict(notes.signals)
-        if (text := self._target.planner.tuning.get("preemption-log")) and not signals.get("preemptions"):
-            signals["preemptions"] = sum(text in line for line in log_lines(folder))
+        signals = {**notes.signals, **_signals(result.measurement.timeline)}
         if failure := self._failure(result, folder):
             failure = replace(failure, detail=before_any_prompt(failure.detail, self._questions))
         elif (objective := self._target.task.objective.metric) not in metrics:
             failure = Reason("objective_missing", f"{objective} was not measured here")
-        return TrialResult(metrics, failure, 0, 0, tuple(notes.answers), notes.quality, signals)
+        return TrialResult(
+            metrics,
+            failure,
+            0,
+            0,
+            tuple(notes.answers),
+            notes.quality,
+            signals,
+            diagnosis=result.measurement.diagnosis or (),
+        )
 
     def _failure(self, result: Result, folder: Path) -> Reason | None:
         """Say in one line why a trial failed. An engine may run out of memory, and only fail requests."""

@@ -1,13 +1,9 @@
-"""A trial's measurer: the sweep's own, with the correctness probes before it and the engine's metrics around it."""
+"""A trial's measurer: the sweep's own, with the correctness probes before it."""
 
 import re
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 
 from infersweep.core.errors import Fault, InfersweepError, InputError, refuse
 from infersweep.core.files import read_jsonl
@@ -16,8 +12,8 @@ from infersweep.formats.raw_result import TrialNotes, with_trial_notes
 from infersweep.gpu.devices import Device
 from infersweep.loadgen.api import complete, greedy_body
 from infersweep.loadgen.endpoint import ROUTES, Endpoint
-from infersweep.loadgen.prometheus import MetricSample, scrape
 from infersweep.tune.trial.profiles import Capture
+from infersweep.workloads.capture import measure_with_capture
 from infersweep.workloads.measurer import Measurer, MeasurerTask, Target, measurer_of
 
 # Any sound model continues these with confidence, so rounding seldom changes its answer and a broken kernel does.
@@ -87,18 +83,12 @@ def _holds(text: str, answer: str) -> bool:
     return bool(re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", text, re.IGNORECASE))
 
 
-_FIRST_SCRAPE_S = 0.1  # once the first requests have arrived
-_SCRAPE_EVERY_S = 1
-_MAX_PAGES = 120
-
-
 @dataclass(frozen=True)
 class ProbeOptions:
     """What to observe besides speed."""
 
     questions: Sequence[Question]
     answer_tokens: int
-    signals: Mapping[str, str]  # the engine's metric behind each
     devices: Sequence[Device]
     capture: Capture | None
 
@@ -116,63 +106,11 @@ class Observer(Measurer):
         options, task = self._options, self.task
         answers = probe(target, task)
         quality = quality_score(target, task, options.questions, options.answer_tokens) if options.questions else None
-        warm, scrapes = threading.Event(), list[list[MetricSample]]()
-        load = task.planned.load
-        warmups = (1 if load.method == "steady" else load.warmups_per_conc) * task.planned.point.conc
-
-        def watch(done: int, total: int) -> bool:
-            if done >= warmups:
-                warm.set()
-            return target.watch(done, total)
-
-        with ExitStack() as stack:
-            if options.capture:
-                stack.enter_context(_once_warm(warm, partial(options.capture.record, target)))
-            if options.signals and (path := task.launch.dialect.metrics_path):
-                stack.enter_context(_once_warm(warm, partial(_scrape, target, path, scrapes)))
-            seen = self._measurer.measure(replace(target, watch=watch))
-        signals = _signals(scrapes, options.signals)
-        if readings := [reading for device in options.devices if (reading := device.temperature_c()) is not None]:
-            signals["temperature_c"] = max(readings)
-        return with_trial_notes(seen, TrialNotes(answers, quality, signals))
-
-
-@contextmanager
-def _once_warm(warm: threading.Event, work: Callable[[threading.Event], None]) -> Iterator[None]:
-    """Run `work` in a thread once the warm-up is over. The event that it is given is set when the block ends."""
-    ended, errors = threading.Event(), list[InfersweepError]()
-
-    def run() -> None:
-        warm.wait()
-        try:
-            if not ended.is_set():
-                work(ended)
-        except InfersweepError as error:
-            errors.append(error)
-
-    (thread := threading.Thread(target=run, daemon=True)).start()
-    try:
-        yield
-    finally:
-        ended.set()
-        warm.set()
-    thread.join()
-    if errors:
-        raise errors[0]
-
-
-def _scrape(target: Target, path: str, scrapes: list[list[MetricSample]], ended: threading.Event) -> None:
-    endpoint = Endpoint.parse(target.url, path, api_key=target.api_key)
-    while not ended.wait(_SCRAPE_EVERY_S if scrapes else _FIRST_SCRAPE_S) and len(scrapes) < _MAX_PAGES:
-        scrapes.append(scrape(endpoint, path))
-
-
-def _signals(scrapes: Sequence[Sequence[MetricSample]], names: Mapping[str, str]) -> dict[str, float]:
-    """Sum up each signal. Ranks repeat one figure under different labels, so each scrape gives its largest."""
-    signals = {}
-    for signal, name in names.items():
-        values = [max(found) for page in scrapes if (found := [each.value for each in page if each.name == name])]
-        if values:
-            summary = {"waiting": fmean(values), "kv-usage": max(values), "preemptions": values[-1] - values[0]}
-            signals[signal] = summary[signal]
-    return signals
+        if options.capture:
+            seen = measure_with_capture(self._measurer, target, options.capture.switch)
+        else:
+            seen = self._measurer.measure(target)
+        readings = [reading for device in options.devices if (reading := device.temperature_c()) is not None]
+        return with_trial_notes(
+            seen, TrialNotes(answers, quality, {"temperature_c": max(readings)} if readings else {})
+        )
