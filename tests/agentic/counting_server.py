@@ -2,17 +2,17 @@
 
 import json
 import sys
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-hits, scrapes = [], []
+hits, started = [], [-1e9]
 
 
 def page():
-    scrapes.append(None)
     return (
         f'vllm:prefix_cache_queries_total{{engine="0"}} {10**6 + 2 * sum(hits)}\n'
         f'vllm:prefix_cache_hits_total{{engine="0"}} {sum(hits)}\n'
-        f'vllm:kv_cache_usage_perc{{engine="0"}} {0.75 if len(scrapes) == 2 else 0.01}\n'
+        f'vllm:kv_cache_usage_perc{{engine="0"}} {0.75 if 0 < time.monotonic() - started[-1] < 1.2 else 0.01}\n'
         'vllm:cache_config_info{block_size="128",kv_cache_size_tokens="46592",num_gpu_blocks="364"} 1.0\n'
     )
 
@@ -30,6 +30,8 @@ class Handler(BaseHTTPRequestHandler):
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         assert self.path == "/v1/chat/completions" and asked["ignore_eos"]
         words = sum(len(message["content"].split()) for message in asked["messages"])
+        if asked["max_completion_tokens"] > 1 and len(started) == 1:  # the warm-up is over
+            started.append(time.monotonic())
         hits.append(words // 2)
         usage = {"prompt_tokens": words, "completion_tokens": asked["max_completion_tokens"]}
         usage["prompt_tokens_details"] = {"cached_tokens": words // 2}

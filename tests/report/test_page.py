@@ -41,7 +41,10 @@ def visit(browser, tmp_path):
         if inputs:
             write_report(inputs, tmp_path / "report.html")
         page = browser.new_page(**options)
-        page.on("request", lambda request: request.url.endswith("/report.html") or trouble.append(request.url))
+        page.on(
+            "request",
+            lambda request: request.url.partition("#")[0].endswith("/report.html") or trouble.append(request.url),
+        )
         page.on("console", lambda message: trouble.append(message.text))
         page.on("pageerror", trouble.append)
         page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
@@ -158,3 +161,72 @@ def test_loads_have_curves_of_their_own_and_only_the_newest_answers(visit, tmp_p
     assert "text_missing: no reply held text" in page.inner_text("#warnings")
     page.click("#points tbody tr:first-child button")
     assert "no reply held text" in page.inner_text("#details")
+
+
+def test_a_link_opens_the_same_view_and_back_closes_a_point(visit, results, browser):
+    page = visit(results)
+    page.get_by_role("checkbox", name="MI355X").check()
+    page.select_option("[name=tokens]", "output")
+    page.get_by_label("Best at").fill("77")
+    page.get_by_label("MI355X $/h").fill("2,50")
+    page.select_option("#rank select", "cost")
+    page.click("#points tbody button")
+    parts = ("#scope", "#ranking", "#points", "#details")
+    other = browser.new_page()
+    other.goto(page.url)
+    assert [drawn(other).inner_text(part) for part in parts] == [drawn(page).inner_text(part) for part in parts]
+    assert other.get_by_label("MI355X $/h").input_value() == "2.5" and "/M" in other.inner_text("#ranking")
+    assert curves(other, "cost", "mark.y") == curves(page, "cost", "mark.y")
+    page.go_back()
+    page.wait_for_selector("#details", state="hidden")
+    assert list(curves(page)) == ["MI355X · sglang"]
+    other.goto(other.url.partition("#")[0] + "#model=gone&tokens=x&point=999&__proto__=1")
+    assert len(curves(other)) == 3
+
+
+def test_a_chart_and_the_table_are_saved_to_stand_alone(visit, results, tmp_path):
+    page = visit(results, color_scheme="dark")
+    with page.expect_download() as picture:
+        page.click("#throughput-save")
+    corner = """async data => {
+        const image = await createImageBitmap(new Blob([new Uint8Array(data)]));
+        const context = new OffscreenCanvas(1, 1).getContext("2d");
+        context.drawImage(image, 0, 0);
+        return [image.width, ...context.getImageData(0, 0, 1, 1).data];
+    }"""
+    assert page.evaluate(corner, list(picture.value.path().read_bytes())) == [2400, 255, 255, 255, 255]
+    with page.expect_download() as table:
+        page.click("#points-save")
+    table.value.save_as(tmp_path / "saved.csv")
+    saved, original = (
+        sorted(each.throughput for each in load(path).summaries if each.measured)
+        for path in (tmp_path / "saved.csv", results)
+    )
+    assert saved == pytest.approx(original, rel=1e-5)
+
+
+def test_two_launches_of_a_config_are_two_curves_and_a_point_says_what_differs(visit, tmp_path):
+    found = [{"code": "queueing", "evidence": "2 ran and 2 waited", "advice": "a higher limit"}]
+    for name, seqs, speed in (("a", 64, 1), ("b", 2, 0.5)):
+        ours = {"command": f"vllm serve Toy --port @@PORT@@ --max-num-seqs {seqs}", "diagnosis": found * (seqs == 2)}
+        save(tmp_path / f"{name}.json", [row(conc, speed=speed, ours=ours) for conc in (4, 16)])
+    page = visit(tmp_path / "a.json", tmp_path / "b.json")
+    assert curves(page) == {"--max-num-seqs 2": [16, 4], "--max-num-seqs 64": [16, 4]}
+    page.locator("#points tbody tr", has_text="queueing").first.locator("button").click()
+    page.get_by_label("Compare with").select_option(index=1)
+    assert "--max-num-seqs 2 64" in " ".join(page.inner_text("#differences").split())
+    assert all(text in page.inner_text("#details") for text in ("(\u221250.0%)", "2 ran and 2 waited", "--port <port>"))
+
+
+def test_the_chosen_trend_stays_and_shows_the_figure_that_stepped(visit, tmp_path):
+    rows = [
+        row(conc, median_ttft=ttft, ours={"finished_at": f"2026-01-0{day}"})
+        for conc in (4, 16)
+        for day, ttft in enumerate((0.1, 0.1, 0.4), 1)
+    ]
+    page = visit(save(tmp_path / "rows.json", rows))
+    page.select_option("#trend-choice", index=1)
+    chosen = page.input_value("#trend-choice")
+    page.get_by_label("Log axes").check()
+    assert drawn(page).input_value("#trend-choice") == chosen
+    assert page.input_value("#trend-figure") == "ttft" and "TTFT +300.0% since" in page.inner_text("#over-time")

@@ -55,10 +55,12 @@ def add(file: Path, inputs: tuple[Path, ...], date: str | None) -> None:
     loaded = load(*inputs)
     reading.warn_of(loaded)
     results = loaded.results + [r for path in inputs if history.is_history(path) for r in history.read_results(path)]
-    added = history.add(file, loaded.summaries, results, date)
+    added = history.add(file, [*loaded.summaries, *loaded.failures], results, date, loaded.scores)
     kinds = {"projected": added.projected, "one-off": added.one_off}
     left_out = "".join(f", {number:,} {kind} left out" for kind, number in kinds.items() if number)
     say(f"{file}: added {count(added.new, 'row')}, {added.known:,} already there{left_out}")
+    if loaded.failures:
+        say(f"{count(len(loaded.failures), 'point')} of these failed, and will be listed so")
     if not date and (undated := sum(not (summary.date or summary.projected) for summary in loaded.summaries)):
         warn(f"{count(undated, 'row')} without a date will be in no trend or baseline; add again with --date")
 
@@ -68,7 +70,7 @@ def add(file: Path, inputs: tuple[Path, ...], date: str | None) -> None:
 @reading.filter_options
 @reading.format_option("table", "csv", "json", "markdown")
 def list_(file: Path, form: str, **options: Any) -> None:
-    """Print each point's throughput over time, and the changelog entry behind each step.
+    """Print each point's throughput over time, the steps in its speed, energy and accuracy, and what caused them.
 
     \b
     Example:
@@ -76,13 +78,13 @@ def list_(file: Path, form: str, **options: Any) -> None:
     """
     from infersweep.report.document import as_markdown, as_text
     from infersweep.report.trends import trend_blocks, trend_csv, trend_lines
-    from infersweep.results.history import read_summaries
-    from infersweep.results.trends import trends
+    from infersweep.results.history import read_scores, read_summaries
+    from infersweep.results.trends import score_trends, trends
 
     summaries = reading.filters_of(options).select(read_summaries(file))
     found = trends(summaries)
-    if invalid := sum(not summary.valid for summary in summaries):
-        say(f"left out {count(invalid, 'invalid row')}; `infersweep show {file}` names them")
+    if form in ("csv", "json") and (invalid := sum(not summary.valid for summary in summaries)):
+        say(f"left out {count(invalid, 'invalid row')}; --format table names them")
     if undated := sum(summary.valid and not summary.date for summary in summaries):
         say(f"left out {count(undated, 'row')} without a date; `history add --date` gives them one")
     if form == "json":
@@ -90,7 +92,9 @@ def list_(file: Path, form: str, **options: Any) -> None:
     elif form == "csv":
         click.echo(trend_csv(found), nl=False)
     else:
-        click.echo((as_text if form == "table" else as_markdown)(trend_blocks(found)), nl=False)
+        scores = score_trends(each for each in read_scores(file) if reading.filters_of(options).admits(each.key))
+        blocks = trend_blocks(found, [each for each in summaries if not each.valid], scores)
+        click.echo((as_text if form == "table" else as_markdown)(blocks), nl=False)
 
 
 def _is_export(path: Path, history: Sequence["Summary"]) -> bool:

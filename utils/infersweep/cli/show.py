@@ -91,6 +91,7 @@ def command(inputs: tuple[Path, ...], form: str, **options: Any) -> None:
     from infersweep.results import query
     from infersweep.results.loading import load
     from infersweep.results.points import latest
+    from infersweep.results.trends import latest_scores
 
     loaded = reading.filters_of(options).apply(load(*inputs))
     reading.warn_of(loaded)
@@ -112,7 +113,7 @@ def command(inputs: tuple[Path, ...], form: str, **options: Any) -> None:
     blocks = listing.winners(chosen, summaries, limits, view) if limits else listing.curves(chosen, view)
     blocks += [
         *(listing.reasons_why(chosen) if options["why"] else ()),
-        *listing.scores(loaded.scores),
+        *listing.scores(latest_scores(loaded.scores)),
         *listing.warnings(chosen, loaded.scores),
         *listing.shortfalls(loaded.gaps),
     ]

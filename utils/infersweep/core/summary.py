@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from infersweep.core.capacity import Capacity
 from infersweep.core.errors import Fault, tolerating_damage
 from infersweep.core.job import PlannedPoint
 from infersweep.core.load import Load, LoadSettings
@@ -70,6 +71,7 @@ class Provenance:
     one_off: str = ""  # what a dispatch changed of the config
     varied: str = ""  # the flags by which `sweep --vary` tells its curves apart
     data: str = ""  # identifies the content of its data set
+    input: str = ""  # the one of several that it was read from
 
 
 @dataclass(frozen=True)
@@ -247,6 +249,9 @@ class EvalScore:
     void: bool  # too many answers never came for there to be a score
     warnings: tuple[Reason, ...]
     config_key: str = ""
+    date: str = field(default="", repr=False)  # ISO 8601, UTC
+    changelog: tuple[ChangelogNote, ...] = field(default=(), compare=False, repr=False)
+    row: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # that it was read from
 
     @property
     def series_name(self) -> str:
@@ -274,6 +279,7 @@ class Shortfall:
     reasons: tuple[Reason, ...]
     planned: PlannedPoint | None = None  # None where only its row tells of it
     repeat: int = 0
+    day: str = ""  # of the attempt, where there was one
 
     @classmethod
     def of(cls, planned: PlannedPoint, reasons: tuple[Reason, ...], repeat: int = 0) -> "Shortfall":
@@ -310,8 +316,10 @@ class ResultSet:
 
     summaries: list[Summary] = field(default_factory=list)  # invalid and projected ones too, marked as such
     shortfalls: list[Shortfall] = field(default_factory=list)  # what a plan asked for and did not get
+    failures: list[Summary] = field(default_factory=list)  # a run's points without a valid repeat, for a history
     scores: list[EvalScore] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)  # of run folders, valid or not
+    capacities: list[Capacity] = field(default_factory=list)
     from_history: bool = False
     unused_columns: list[str] = field(default_factory=list)  # of tables, as they spell them
     unread: list[Fault] = field(default_factory=list)  # damaged files and rows
@@ -325,7 +333,7 @@ class ResultSet:
         """The shortfalls of the plans, and every other invalid point."""
         named = {shortfall.fingerprint for shortfall in self.shortfalls}
         others = (each for each in self.summaries if not each.valid and each.provenance.fingerprint not in named)
-        return self.shortfalls + [Shortfall(each.key, "invalid", each.reasons) for each in others]
+        return self.shortfalls + [Shortfall(each.key, "invalid", each.reasons, day=each.day) for each in others]
 
     @property
     def caveats(self) -> list[str]:
@@ -340,6 +348,8 @@ class ResultSet:
     def extend(self, other: "ResultSet") -> None:
         self.summaries += other.summaries
         self.shortfalls += other.shortfalls
+        self.failures += other.failures
+        self.capacities += other.capacities
         self.scores += [score for score in other.scores if score not in self.scores] if self.scores else other.scores
         self.results += other.results
         self.from_history |= other.from_history

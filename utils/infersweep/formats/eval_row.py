@@ -24,8 +24,8 @@ from infersweep.formats.eval_result import (
     tasks_of,
     void_reasons,
 )
-from infersweep.formats.extension import KEY, extension_in, provenance_fields
-from infersweep.formats.fields import Json, count_in, flag, number_in, reasons_in, section, text_in, whole_in
+from infersweep.formats.extension import KEY, changelog_in, extension_in, provenance_fields
+from infersweep.formats.fields import Json, count_in, date_in, flag, number_in, reasons_in, section, text_in, whole_in
 from infersweep.formats.point_fields import key_in, topology_in
 
 _ANSWER_COUNTS = ("wrong", "truncated", "errored")
@@ -173,6 +173,9 @@ def read_score(row: Json, origin: str) -> EvalScore:
         passed=fields["passed"] if isinstance(fields.get("passed"), bool) else None,
         fingerprint=text_in(fields, "fingerprint"),
         config_key=text_in(fields, "config_key"),
+        date=date_in(text_in(fields, "finished_at", "recorded_at"), origin),
+        changelog=changelog_in(extension_in(row)),
+        row=row,
         void=fields.get("void") is True,
         warnings=reasons_in(fields.get("warnings")),
         answers={kind: number for kind in _ANSWER_COUNTS if (number := count_in(fields.get(kind))) is not None},

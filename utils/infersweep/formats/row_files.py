@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.files import parse_json, read_csv_text, read_json
-from infersweep.core.summary import ChangelogNote, ResultSet, Summary
+from infersweep.core.point_key import PointKey
+from infersweep.core.summary import ChangelogNote, ResultSet
 from infersweep.core.tables import Table, parse_table, row_of_values
 from infersweep.formats.agg_row import read_row
 from infersweep.formats.client_results import client_rows, guidellm_table, is_client_result
@@ -122,28 +124,37 @@ def collected_rows(path: Path) -> list[Json]:
     return [row.get("eval", row) if isinstance(row, dict) else row for row in rows]
 
 
-def _selects(entry: dict[str, Any], summary: Summary) -> bool:
+def _selects(entry: dict[str, Any], point: PointKey, config_key: str) -> bool:
     patterns = texts_in(entry.get("config-keys"))
-    if summary.provenance.config_key:
-        return any(fnmatchcase(summary.provenance.config_key, pattern) for pattern in patterns)
+    if config_key:
+        return any(fnmatchcase(config_key, pattern) for pattern in patterns)
     # InferenceX's rows do not name their config, but its keys start with these four parts.
-    point = summary.key
     stem = f"{point.model}-{point.precision}-{point.hardware}-{point.framework}"
     return any(fnmatchcase(stem, pattern) or pattern.startswith(f"{stem}-") for pattern in patterns)
 
 
-def attach_changelog(summaries: Iterable[Summary], path: Path) -> None:
-    """Give each summary the entries of a `changelog_metadata.json` that asked for it."""
+def attach_changelog(loaded: ResultSet, path: Path) -> None:
+    """Give each summary and score the entries of a `changelog_metadata.json` that asked for it."""
     metadata = read_json(path)
     entries = metadata.get("entries") if isinstance(metadata, dict) else None
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise InputError(Fault(path, None, "has no list of changelog `entries`; replace or remove the file"))
-    for summary in summaries:
-        summary.provenance.changelog = summary.provenance.changelog or tuple(
-            ChangelogNote("; ".join(texts_in(entry.get("description"))), text_in(entry, "pr-link"))
-            for entry in entries
-            if not entry.get("evals-only") and _selects(entry, summary)
+
+    def notes(point: PointKey, config_key: str, is_eval: bool) -> tuple[ChangelogNote, ...]:
+        own = (
+            each for each in entries if (is_eval or not each.get("evals-only")) and _selects(each, point, config_key)
         )
+        return tuple(
+            ChangelogNote("; ".join(texts_in(each.get("description"))), text_in(each, "pr-link")) for each in own
+        )
+
+    for summary in (*loaded.summaries, *loaded.failures):
+        of = summary.provenance
+        of.changelog = of.changelog or notes(summary.key, of.config_key, is_eval=False)
+    loaded.scores = [
+        replace(each, changelog=each.changelog or notes(each.key, each.config_key, is_eval=True))
+        for each in loaded.scores
+    ]
 
 
 def with_model(row: Any, default: str) -> Any:

@@ -15,7 +15,7 @@ from infersweep.loadgen.request_record import RequestRecord
 
 Values = NDArray[np.float64]
 MetricNames = Mapping[str, str]  # as under `tuning.metrics` of an engine's file
-_MOST_STEPS = 60
+_MOST_STEPS, _SHORTEST_STEP_S = 60, 1.2 * SAMPLE_INTERVAL_S  # so that each has a sample
 _STALE_S = 1  # that an engine's gauge may trail
 _SPARE_REQUESTS, _LEAST_SAMPLES = 0.5, 4
 # Of each ratio of two counters: the series, its parts, a factor, and what is added.
@@ -36,7 +36,7 @@ class Window:
 
     @cached_property
     def edges(self) -> Values:
-        steps = min(_MOST_STEPS, max(1, int((self.end - self.start) / SAMPLE_INTERVAL_S)))
+        steps = min(_MOST_STEPS, max(1, int((self.end - self.start) / _SHORTEST_STEP_S)))
         return np.linspace(self.start, self.end, steps + 1)
 
     @property
@@ -90,15 +90,12 @@ class Requests:
         return int((sent.searchsorted(moments, "right") - ended.searchsorted(moments)).max())
 
     def tokens_per_s(self, window: Window) -> Values:
-        """Each request's tokens are spread evenly from its first to its last."""
-        rows = [
-            (each.first_text, each.last_token or each.ended, each.output_tokens or len(each.gaps_s) + 1)
-            for each in self.records
-            if each.first_text
-        ]
-        first, last, tokens = np.array(rows, dtype=float).reshape(-1, 3).T
-        spans = np.maximum(last - first, 1e-6)
-        done = [tokens @ np.clip((edge - self.clock_offset - first) / spans, 0, 1) for edge in window.edges]
+        """A request's tokens are shared out among its chunks."""
+        done, edges = np.zeros(len(window.edges)), window.edges - self.clock_offset
+        for each in self.records:
+            if each.first_text and each.ended >= edges[0]:
+                chunks = np.cumsum(np.append(each.first_text, each.gaps_s))
+                done += chunks.searchsorted(edges, "right") * ((each.output_tokens or len(chunks)) / len(chunks))
         return np.diff(done) / window.step_s
 
 

@@ -1,11 +1,12 @@
 """A capacity search's answer, for people."""
 
+from infersweep.core.capacity import Capacity
 from infersweep.core.messages import count
-from infersweep.formats.capacity_file import Capacities, Capacity
+from infersweep.formats.capacity_file import Capacities
 from infersweep.report.document import Block, Heading, Items, figure
 
 
-def _lines(found: Capacity) -> list[str]:
+def capacity_lines(found: Capacity) -> list[str]:
     figures = ", ".join(f"{name} {figure(value)}" for name, value in found.figures.items())
     if not found.max_request_rate:
         return [f"No request rate passes: {found.binding_limit} fails.", f"Nearest trial: {figures}."]
@@ -32,7 +33,7 @@ def _lines(found: Capacity) -> list[str]:
 
 def capacity_blocks(found: Capacities) -> list[Block]:
     headed = (
-        (Heading(f"Capacity of {each.name} within {' and '.join(each.slos)}"), Items(_lines(each)))
+        (Heading(f"Capacity of {each.name} within {' and '.join(each.slos)}"), Items(capacity_lines(each)))
         for each in found.deployments
     )
     return [block for pair in headed for block in pair]

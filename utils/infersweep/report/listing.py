@@ -268,10 +268,11 @@ def _nothing_found(summary: Summary) -> str:
 
 def shortfalls(found: Sequence[Shortfall], most: int | None = None) -> list[Block]:
     blocks: list[Block] = []
+    dated = len({each.day for each in found} - {""}) > 1
     for kind in ("invalid", "missing", "incomplete", "skipped"):
         concs = defaultdict(list)  # a ladder that failed for one reason is one line
         for shortfall in (shortfall for shortfall in found if shortfall.kind == kind):
-            ladder = f"{shortfall.ladder} {shortfall.key.rung.kind}"
+            ladder = f"{shortfall.day if dated else ''} {shortfall.ladder} {shortfall.key.rung.kind}".lstrip()
             concs[ladder, "; ".join(map(_brief, shortfall.reasons))].append(shortfall.key.rung.number)
         lines = [f"{ladder} {', '.join(each)}: {reasons}" for (ladder, reasons), each in concs.items()]
         if lines:

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,19 +12,24 @@ import orjson
 from jinja2 import Environment, StrictUndefined
 
 from infersweep.core.files import write_atomic
+from infersweep.core.launch import BLANK
 from infersweep.core.load import NO_LIMIT
 from infersweep.core.messages import count, plain
 from infersweep.core.metrics import METRICS, STATISTICS
-from infersweep.core.point_key import Series
+from infersweep.core.point_key import UNKNOWN, Series
 from infersweep.core.result import Result
 from infersweep.core.secrets import redact
-from infersweep.core.summary import EvalScore, Provenance, ResultSet, Summary
+from infersweep.core.summary import ChangelogNote, EvalScore, Provenance, ResultSet, Summary
+from infersweep.core.timeline import SERIES
 from infersweep.core.version import __version__
 from infersweep.formats.fields import encode
+from infersweep.report.capacity import capacity_lines
 from infersweep.report.listing import warning_lines
+from infersweep.report.variants import variant_names
+from infersweep.results.launch_changes import launch_settings
 from infersweep.results.loading import load
-from infersweep.results.points import latest
-from infersweep.results.trends import trends
+from infersweep.results.points import group, in_time_order, latest
+from infersweep.results.trends import ScoreRun, Trend, TrendRun, latest_scores, score_trends, trends
 
 # A point has its throughputs apart, since they may be estimates.
 _METRICS = [each for each in METRICS.values() if not (each.group == "throughput" and each.top_level)]
@@ -53,16 +58,28 @@ def _facts(summary: Summary) -> dict[str, str]:
     return {label: text for label, text in facts.items() if text not in ("", point.model, point.hardware)}
 
 
-def _context(summary: Summary, public: Callable[[str], str]) -> dict[str, object]:
+def _context(summary: Summary, variant: str, public: Callable[[str], str]) -> dict[str, object]:
+    series = summary.key.series
     return {
-        **summary.key.series._asdict(),
+        **series._replace(rig=public(", ".join(filter(None, (series.rig, variant)))))._asdict(),
         "layout": summary.key.setup,
         "gpus": summary.key.gpus,
         "verdict": summary.verdict,
         "command": public(summary.provenance.command),
+        "launch": _launch(summary.provenance.image, summary.provenance.command, public),
         "facts": {label: public(text) for label, text in _facts(summary).items()},
-        "changelog": [{"description": entry.description, "link": entry.link} for entry in summary.provenance.changelog],
+        "changelog": _entries(summary.provenance.changelog),
     }
+
+
+@lru_cache(maxsize=256)
+def _launch(image: str, command: str, public: Callable[[str], str]) -> dict[str, str]:
+    settings = launch_settings(Provenance("", image=image, command=command))
+    return {public(name): public(value) for name, value in settings.items()}
+
+
+def _entries(notes: Iterable[ChangelogNote]) -> list[dict[str, str]]:
+    return [{"description": note.description, "link": note.link} for note in notes]
 
 
 def _requests(summary: Summary) -> str:
@@ -91,6 +108,9 @@ def _point(summary: Summary, metrics: Sequence[str], public: Callable[[str], str
         "spread": _spread(summary),
         "intervals": {name: list(map(_rounded, ends)) for name, ends in summary.intervals.items()},
         "extra": {name: public(text) for name, text in (summary.settings | summary.extra).items()},
+        "timeline": (timeline := summary.timeline) and {"step": timeline.step_s, "series": timeline.series},
+        "diagnosis": [vars(each) for each in summary.diagnosis or ()],
+        "diagnosed": summary.diagnosis is not None,
         "warnings": [public(str(warning)) for warning in summary.warnings],
     }
     return {name: value for name, value in point.items() if value or name == "figures"}
@@ -105,14 +125,40 @@ def _score(score: EvalScore) -> dict[str, object]:
     }
 
 
-def _trends(summaries: Sequence[Summary]) -> list[list[tuple[int, float | None, bool]]]:
-    """For each point that was measured more than once: each run's place among the points, its change, if a step."""
+def _trends(summaries: Sequence[Summary], failed: Sequence[Summary]) -> list[dict[str, object]]:
+    """Each point that was tried more than once. A run has its place among the points, its moves and their causes."""
     places = {id(summary): place for place, summary in enumerate(summaries)}
+
+    def run(sample: TrendRun) -> dict[str, object]:
+        moves = {
+            name: (_rounded(move.value), _rounded(move.change), move.is_step) for name, move in sample.moves.items()
+        }
+        causes = _entries(sample.causes) if sample.steps else []
+        return {"place": places[id(sample.summary)], "moves": moves, "steps": sample.steps, "causes": causes}
+
+    def failures(trend: Trend) -> list[dict[str, object]]:
+        runs = (*(each for sample in trend.samples for each in sample.failed_before), *trend.failed_since)
+        return [
+            {"date": each.date, "code": each.reasons[0].code, "causes": _entries(each.provenance.changelog)}
+            for each in runs
+        ]
+
+    found = ((trend, failures(trend)) for trend in trends([*summaries, *failed]))
     return [
-        [(places[id(sample.summary)], _rounded(sample.change), sample.is_step) for sample in trend.samples]
-        for trend in trends(summaries)
-        if trend.samples[0].summary.date != trend.samples[-1].summary.date
+        {"runs": list(map(run, trend.samples)), "failed": lost}
+        for trend, lost in found
+        if lost or trend.samples[0].summary.date != trend.samples[-1].summary.date
     ]
+
+
+def _score_run(run: ScoreRun) -> dict[str, object]:
+    point = _score(run.score) | {"date": run.score.date}
+    return {
+        "point": point,
+        "moves": {"score": tuple(run.move)},
+        "steps": ["score"] * run.move.is_step,
+        "causes": _entries(run.causes),
+    }
 
 
 def payload(loaded: ResultSet, prices: Mapping[str, float], public: Callable[[str], str]) -> str:
@@ -120,11 +166,18 @@ def payload(loaded: ResultSet, prices: Mapping[str, float], public: Callable[[st
     summaries = [summary for summary in loaded.summaries if summary.valid]
     present = {name for summary in summaries for name in summary.metrics}
     metrics = [metric.name for metric in _METRICS if metric.name in present]
-    newest = set(map(id, latest(summaries)))
+    variants = variant_names(summaries)
+    newest = {
+        id(each) for rows in group(summaries, lambda each: variants.get(id(each))).values() for each in latest(rows)
+    }
     contexts: dict[bytes, int] = {}
     points = [
         _point(summary, metrics, public)
-        | {"context": contexts.setdefault(encode(_context(summary, public)), len(contexts))}
+        | {
+            "context": contexts.setdefault(
+                encode(_context(summary, variants.get(id(summary), ""), public)), len(contexts)
+            )
+        }
         | ({} if id(summary) in newest else {"superseded": True})
         for summary in summaries
     ]
@@ -135,14 +188,20 @@ def payload(loaded: ResultSet, prices: Mapping[str, float], public: Callable[[st
         "metricTable": [asdict(METRICS[name]) | {"scale": METRICS[name].unit_scale} for name in metrics],
         "contexts": [orjson.Fragment(context) for context in contexts],
         "points": points,
-        "scores": list(map(_score, loaded.scores)),
-        "trends": _trends(summaries),
+        "scores": list(map(_score, latest_scores(loaded.scores))),
+        "trends": _trends(summaries, [each for each in (*loaded.summaries, *loaded.failures) if not each.valid]),
+        "scoreTrends": [list(map(_score_run, runs)) for runs in score_trends(loaded.scores) if len(runs) > 1],
+        "timelineSeries": SERIES,
+        "capacities": [each.as_json() | {"name": public(each.name)} for each in loaded.capacities],
         "prices": dict(prices),
     }
     return orjson.dumps(data).decode().replace("<", "\\u003c")
 
 
-_SCRIPTS = ("text.js", "data.js", "charts.js", "overlays.js", "details.js", "tables.js", "controls.js", "main.js")
+_SCRIPTS = (
+    *("text.js", "data.js", "address.js", "charts.js", "overlays.js", "export.js", "details.js", "tables.js"),
+    *("trends.js", "capacity.js", "controls.js", "main.js"),
+)
 _MAX_NAMES = 3
 
 
@@ -158,8 +217,8 @@ def _title(loaded: ResultSet) -> str:
     points = [each.key for found in (loaded.summaries, loaded.shortfalls, loaded.scores) for each in found]
     if not points:
         return "No results"
-    hardware = _names({point.hardware.upper() for point in points}, "GPU type")
-    return f"{_names({point.model for point in points}, 'model')} on {hardware}"
+    hardware = _names({point.hardware.upper() for point in points if point.hardware != UNKNOWN}, "GPU type")
+    return _names({point.model for point in points}, "model") + (f" on {hardware}" if hardware else "")
 
 
 def _period(loaded: ResultSet) -> str:
@@ -172,14 +231,21 @@ def render(loaded: ResultSet, prices: Mapping[str, float] | None = None, title: 
     public = public_text(loaded)
     environment.filters |= {"count": count, "clean": lambda text: plain(public(text))}
     gaps = loaded.gaps
+    last_valid = (
+        {each.key.as_planned: each.day for each in in_time_order(loaded.summaries) if each.measured} if gaps else {}
+    )
     return environment.from_string(_asset("page.html")).render(
         title=title or _title(loaded),
         period=_period(loaded),
         measured=sum(summary.measured for summary in loaded.summaries),
         projected=sum(summary.projected and summary.valid for summary in loaded.summaries),
         gaps=gaps,
+        measured_later=lambda gap: (day := last_valid.get(gap.key.as_planned, "")) > gap.day and day,
+        capacities=[(public(each.name), each.slos, capacity_lines(each)) for each in loaded.capacities],
         gap_counts=Counter(gap.kind for gap in gaps),
-        scores=sorted(loaded.scores, key=lambda score: (score.passed is not False, score.key, score.task)),
+        scores=sorted(
+            latest_scores(loaded.scores), key=lambda score: (score.passed is not False, score.key, score.task)
+        ),
         caveats=loaded.caveats,
         warnings=warning_lines(latest(loaded.summaries), loaded.scores),
         version=__version__,
@@ -223,6 +289,7 @@ def public_text(loaded: ResultSet) -> Callable[[str], str]:
     @cache
     def public(text: str) -> str:
         text = _FOLDERS.sub("…/", _HOME.sub("~", redact(text)))
+        text = BLANK.sub(lambda found: f"<{found[1].lower()}>", text)  # what a launcher fills in
         return re.sub(rf"(?<![\w-])({hosts})(?![\w-])", "HOST", text) if hosts else text
 
     return public

@@ -19,6 +19,7 @@ from infersweep.results.points import group, in_time_order
 from infersweep.results.same_calls import on_same_calls
 from infersweep.results.score_changes import ScoreChange, score_changes
 from infersweep.results.significance import DEFAULT_NOISE, DEFAULT_TOLERANCE, ChangeVerdict, Noise, RelativeChange
+from infersweep.results.trends import latest_scores
 
 Basis = Literal["repeats", "history", "scatter", "own interval", "noise floor"]
 _SHIFT_RISK = 0.02  # if a series truly moved by just the tolerance; next to none if it did not move
@@ -382,7 +383,8 @@ def compare(
     shifts = (shift for criterion in reversed(CRITERIA) for shift in _shifts(comparison, criterion))
     comparison.shifts = list({(shift.series, shift.verdict): shift for shift in shifts}.values())
     comparison.frontiers = _compare_frontiers(comparison, pairs)
-    comparison.scores = score_changes(before.scores, after.scores)
+    scored = [each for each in before.scores if not (before.from_history and each in after.scores)]
+    comparison.scores = score_changes(latest_scores(scored), latest_scores(after.scores))
     comparison.caveats = _caveats(comparison, baseline) + of_replays
     if undated:
         advice = "`history add --date` gives them one"

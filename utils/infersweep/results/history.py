@@ -19,9 +19,10 @@ from infersweep.core.files import parse_json
 from infersweep.core.load import LoadSettings
 from infersweep.core.messages import warn
 from infersweep.core.result import Result
-from infersweep.core.summary import Summary
+from infersweep.core.summary import EvalScore, Summary
 from infersweep.formats.agg_row import lacks_load, read_row, row_hash, row_of, with_loads
-from infersweep.formats.extension import extended
+from infersweep.formats.eval_row import read_score
+from infersweep.formats.extension import Extension, changelog_json, extended, extension_in
 from infersweep.formats.fields import encode
 from infersweep.formats.result_file import result_in, result_json
 from infersweep.results.points import reconcile
@@ -36,6 +37,8 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {stored.FORMAT_VERSION}",
 )
+# A history gets this table with its first eval score.
+_SCORES = "CREATE TABLE IF NOT EXISTS scores (id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, row TEXT NOT NULL)"
 # A row that is known already may still learn which changelog entries asked for it.
 _INSERT_ROW = """
     INSERT INTO rows (key, row) VALUES (?, ?) ON CONFLICT (key) DO UPDATE
@@ -133,7 +136,20 @@ def _stored_result(result: Result) -> tuple[str, int, str, bool, bytes]:
     return *result.key, result.finished_at, result.valid, zlib.compress(encode(result_json(result)))
 
 
-def add(path: Path, summaries: Sequence[Summary], results: Iterable[Result] = (), date: str | None = None) -> Added:
+def _stored_score(score: EvalScore, date: str | None) -> tuple[str, str]:
+    more: Extension = {"changelog": changelog_json(score.changelog)}
+    if date and not score.date:
+        more["recorded_at"] = date
+    return stored.digest([repr(score), score.date or date]), encode(extended(score.row, more)).decode()
+
+
+def add(
+    path: Path,
+    summaries: Sequence[Summary],
+    results: Iterable[Result] = (),
+    date: str | None = None,
+    scores: Iterable[EvalScore] = (),
+) -> Added:
     """Add rows, and the results behind them where those are at hand. `date` is for rows that carry none."""
     # Encoding comes before the lock is taken, so that other writers wait for the disk alone.
     projected = sum(summary.projected for summary in summaries)
@@ -141,6 +157,8 @@ def add(path: Path, summaries: Sequence[Summary], results: Iterable[Result] = ()
     rows = [_stored_row(summary, date) for summary in measured]
     dates = [(date, key) for summary, (key, _) in zip(measured, rows, strict=True) if date and not summary.date]
     whole_results = [_stored_result(result) for result in results if not result.one_off]
+    kept = (each for each in scores if (each.date or date) and not extension_in(each.row).get("one_off"))
+    score_rows = [_stored_score(each, date) for each in kept]
     with _transaction(path, write=True) as database:
         if not _has_schema(database, path):
             for statement in _SCHEMA:
@@ -150,6 +168,9 @@ def add(path: Path, summaries: Sequence[Summary], results: Iterable[Result] = ()
         database.executemany(_INSERT_ROW, ((earlier.get(key, key), row) for key, row in rows))
         database.executemany(_SET_DATE, dates)
         database.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?)", whole_results)
+        if score_rows:
+            database.execute(_SCORES)
+            database.executemany("INSERT OR IGNORE INTO scores (key, row) VALUES (?, ?)", score_rows)
         new = database.execute("SELECT count(*) FROM rows").fetchone()[0] - before
     return Added(new, len(rows) - new, projected, len(summaries) - len(rows) - projected)
 
@@ -167,6 +188,18 @@ def read_summaries(path: Path) -> list[Summary]:
         summaries = with_loads(summaries, _loads(path, unstated))
     reconcile(summaries)
     return summaries
+
+
+def read_scores(path: Path) -> list[EvalScore]:
+    with _transaction(path, write=False) as database:
+        has_any = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'scores'").fetchone()
+        rows = database.execute("SELECT id, row FROM scores ORDER BY id").fetchall() if has_any else []
+    scores = []
+    for number, text in rows:
+        with tolerating_damage(_leave_out):
+            row = parse_json(text, where := f"{path} score {number}")
+            scores.append(read_score(row if isinstance(row, dict) else {}, where))
+    return scores
 
 
 def _loads(path: Path, fingerprints: Iterable[str]) -> dict[str, LoadSettings]:

@@ -11,7 +11,7 @@ from infersweep.engines.layers import flags_of
 _COMMAND = re.compile(r"""(?:'[^']*'|"[^"]*"|.)+""")  # a line, or more where a quote spans them
 
 
-def _settings(command: str) -> dict[str, str]:
+def settings_in(command: str) -> dict[str, str]:
     """Read a published command line into its variables and flags."""
     try:
         words = shlex.split(command)
@@ -23,10 +23,20 @@ def _settings(command: str) -> dict[str, str]:
 
 
 def _flag_changes(before: str, after: str) -> Iterator[str]:
-    old, new = _settings(before), _settings(after)
+    old, new = settings_in(before), settings_in(after)
     for name in old | new:
         if old.get(name) != new.get(name):
             yield f"{name}: {old.get(name, 'not set')} → {new.get(name, 'not set')}"
+
+
+def launch_settings(of: Provenance) -> dict[str, str]:
+    """The image, and each server's variables and flags."""
+    commands = _COMMAND.findall(of.command)
+    settings = {"image": of.image} if of.image else {}
+    for place, command in enumerate(commands, start=1):
+        server = f" (server {place})" if len(commands) > 1 else ""
+        settings |= {name + server: value for name, value in settings_in(command).items()}
+    return settings
 
 
 def launch_changes(before: Provenance, after: Provenance) -> list[str]:

@@ -20,6 +20,7 @@ from infersweep.formats.artifacts import (
     EVAL_ROWS_FILE,
     ROWS_FILE,
 )
+from infersweep.formats.capacity_file import CAPACITY_FILE, Capacities
 from infersweep.formats.results_csv import COLUMNS, FIGURE_COLUMNS, flatten
 from infersweep.formats.row_files import ACCEPTED, attach_changelog, read_row_file
 from infersweep.results import history
@@ -44,7 +45,11 @@ def _joined(parts: Sequence[ResultSet]) -> ResultSet:
 
 
 def load(*paths: Path) -> ResultSet:
-    loaded = _joined(list(map(_input, paths)))
+    parts = list(map(_input, paths))
+    for path, part in zip(paths, parts, strict=True):
+        for summary in part.summaries if len(parts) > 1 and not part.from_history else ():
+            summary.provenance.input = (path.parent if path.name == ROWS_FILE else path).absolute().name
+    loaded = _joined(parts)
     reconcile(loaded.summaries)
     return loaded
 
@@ -59,14 +64,14 @@ def _without_copies(summaries: Iterable[Summary]) -> list[Summary]:
 
 def _file(path: Path) -> ResultSet:
     if history.is_history(path):
-        return ResultSet(history.read_summaries(path), from_history=True)
+        return ResultSet(history.read_summaries(path), scores=history.read_scores(path), from_history=True)
     return read_row_file(path)
 
 
 def _add_changelog(loaded: ResultSet, folder: Path) -> None:
     if not loaded.from_history and (metadata := companion(folder, CHANGELOG_METADATA_FILE, CHANGELOG_ARTIFACT)):
         with loaded.tolerating():
-            attach_changelog(loaded.summaries, metadata)
+            attach_changelog(loaded, metadata)
 
 
 def _add_scores(loaded: ResultSet, folder: Path) -> None:
@@ -85,10 +90,10 @@ def _add_loads(loaded: ResultSet, folder: Path) -> None:
 
 def _file_and_neighbours(path: Path) -> ResultSet:
     loaded = _file(path)
-    _add_changelog(loaded, path.parent)
     if path.name == ROWS_FILE:
         _add_scores(loaded, path.parent)
         _add_loads(loaded, path.parent)
+    _add_changelog(loaded, path.parent)
     return loaded
 
 
@@ -119,9 +124,12 @@ def _folder(folder: Path) -> ResultSet:
         loaded.shortfalls = points_without_rows(plan, loaded)
     projected = {summary.key.bare for summary in loaded.summaries if summary.projected}
     loaded.shortfalls = [each for each in loaded.shortfalls if each.kind != "missing" or each.key.bare not in projected]
-    _add_changelog(loaded, folder)
     if not loaded.scores:
         _add_scores(loaded, folder)
+    _add_changelog(loaded, folder)
+    if (folder / CAPACITY_FILE).is_file():
+        with loaded.tolerating():
+            loaded.capacities += Capacities.read(folder / CAPACITY_FILE).deployments
     if not (plan or loaded.summaries or loaded.scores or (folder / ROWS_FILE).is_file()):
         empty = Fault(folder, None, f"holds no plan.json, agg_*.json or other results; {ACCEPTED}")
         raise InputError(*loaded.unread or [empty])

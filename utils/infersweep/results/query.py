@@ -1,5 +1,6 @@
 """Choosing among records: by what they measured, and by the limits that they meet."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,10 @@ class Filters:
     def _matches(self, name: str, value: str, checkpoint: str) -> bool:
         values = (value, folded(checkpoint)) if name == "model" else (value,)
         patterns = [folded(pattern) for pattern in self.patterns[name]]
+        if name == "workload":  # 1k8k has no name of its own
+            patterns += [
+                re.sub(r"^(\d+)k(\d+)k$", lambda k: f"{int(k[1]) * 1024}_{int(k[2]) * 1024}", each) for each in patterns
+            ]
         return any(each == pattern or fnmatchcase(each, pattern) for pattern in patterns for each in values)
 
     def apply(self, loaded: ResultSet, required: bool = True) -> ResultSet:
@@ -35,6 +40,7 @@ class Filters:
                 summary for summary in loaded.summaries if self.admits(summary.key, summary.provenance.checkpoint)
             ],
             shortfalls=[each for each in loaded.shortfalls if self.admits(each.key)],
+            failures=[each for each in loaded.failures if self.admits(each.key, each.provenance.checkpoint)],
             scores=[score for score in loaded.scores if self.admits(score.key)],
         )
         if required and not (kept.summaries or kept.shortfalls or kept.scores):

@@ -58,10 +58,13 @@ def _verdict(change: float, certain: bool) -> ChangeVerdict:
     return ChangeVerdict.BETTER if change > 0 else ChangeVerdict.WORSE
 
 
-def score_changes(before: Sequence[EvalScore], after: Sequence[EvalScore]) -> list[ScoreChange]:
-    pairs = [(old, new) for new in after if new.score is not None and (old := _baseline(before, new))]
-    stands = holm([_p_value(*pair) for pair in pairs], _RISK)
+def changes_of(pairs: Sequence[tuple[EvalScore, EvalScore]], risk: float) -> list[ScoreChange]:
+    stands = holm([_p_value(*pair) for pair in pairs], risk)
     return [
         ScoreChange(*pair, _difference(*pair), _verdict(_difference(*pair), certain))
         for pair, certain in zip(pairs, stands, strict=True)
     ]
+
+
+def score_changes(before: Sequence[EvalScore], after: Sequence[EvalScore]) -> list[ScoreChange]:
+    return changes_of([(old, new) for new in after if new.score is not None and (old := _baseline(before, new))], _RISK)

@@ -137,7 +137,7 @@ def shortfalls(plan: Plan, results: Iterable[Result], require_power: bool = Fals
 
 def _point_shortfalls(plan: Plan, results: Sequence[Result]) -> list[Shortfall]:
     """One for each point that fell short, however many of its repeats did."""
-    tried = {result.planned.fingerprint for result in results}
+    tried = {result.planned.fingerprint: utc_date(result.finished_at)[:10] for result in results}
     points = []
     for fingerprint, short in group(shortfalls(plan, results), lambda each: each.fingerprint).items():
         reasons = tuple(dict.fromkeys(reason for repeat in short for reason in repeat.reasons))
@@ -146,7 +146,7 @@ def _point_shortfalls(plan: Plan, results: Sequence[Result]) -> list[Shortfall]:
             kind = "skipped"
         if (valid := plan.repeats - len(short)) > 0:
             kind, reasons = "incomplete", (Reason(f"{valid} of {plan.repeats} repeats valid", ""), *reasons)
-        points.append(replace(short[0], kind=kind, reasons=reasons, repeat=0))
+        points.append(replace(short[0], kind=kind, reasons=reasons, repeat=0, day=tried.get(fingerprint or "", "")))
     return points
 
 
@@ -165,4 +165,8 @@ def summarize_run(plan: Plan, results: Sequence[Result], origin: str = "run") ->
     points = enumerate(valid_repeats(results), start=1)
     summaries = [summary_of(repeats, f"{origin} row {number}") for number, repeats in points]
     reconcile(summaries)
-    return ResultSet(summaries, _point_shortfalls(plan, results), scores_of(results), list(results))
+    attempts = group((each for each in results if not each.is_skipped), lambda each: each.planned.fingerprint).values()
+    failed = (each[0] for each in attempts if not (each[0].planned.point.is_eval or any(one.valid for one in each)))
+    failures = [summary_of(Repeats.of([each]), origin) for each in failed]
+    short = _point_shortfalls(plan, results)
+    return ResultSet(summaries, short, failures, scores_of(results), list(results))

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from infersweep.core.capacity import Capacity
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.job import Job, Plan
 from infersweep.core.load import NO_LIMIT
 from infersweep.core.metrics import BY_COLUMN, Slo, interactivities
 from infersweep.core.result import Result
-from infersweep.core.stats import Interval
-from infersweep.formats.capacity_file import Capacity
+from infersweep.core.stats import Interval, finite
 from infersweep.sweep.course import Course, Steps, follow_up_of
 from infersweep.sweep.experiment import Curve
 from infersweep.sweep.options import FollowUp
@@ -147,6 +147,7 @@ class CapacitySearch:
             len(self._results),
             target_rps,
             price,
+            tuple((each.rate, finite(each.strain)) for each in self._search.trials if each.step.rate),
         )
 
 

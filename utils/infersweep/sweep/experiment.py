@@ -12,6 +12,7 @@ from infersweep.core.job import Job
 from infersweep.core.load import NO_LIMIT, TOP_CONC
 from infersweep.core.names import safe_name
 from infersweep.core.point import Parallelism, Point, hardware_of
+from infersweep.core.point_key import UNKNOWN
 from infersweep.core.repository import Repository
 from infersweep.core.schema import schema_faults
 from infersweep.core.secrets import secrets_in
@@ -78,7 +79,8 @@ class Experiment:
         if self.vary and self.subject.endpoint:
             raise UsageError("--endpoint starts nothing, so it has no flags to --vary")
         deployment, runner = resolve(self.subject, repository)
-        key = f"{deployment.model_prefix}-{deployment.precision}-{hardware_of(runner)}-{deployment.framework}"
+        parts = (deployment.model_prefix, deployment.precision, hardware_of(runner), deployment.framework)
+        key = "-".join(part for part in parts if part != UNKNOWN)
         point = Point(deployment, self.workload, 1, runner, max_conc, f"{deployment.model_prefix}_{self.workload}", key)
         engine = None if self.subject.endpoint else Catalog.load(repository).engine(deployment.framework)
         profiling = profiling_recipes(Catalog.load(repository)) if self.profile else ()

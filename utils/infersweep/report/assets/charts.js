@@ -1,11 +1,12 @@
 // The charts, drawn with Chart.js.
 
-const MARKERS = ["circle", "rect", "triangle", "rectRot"];
+const MARKERS = ["circle", "rect", "triangle", "rectRot", "star", "crossRot", "cross"];
 const CROWD = 30; // points of one curve
 const FAINT = "47"; // as the alpha of a hex colour
 const styleOf = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
 const colourOf = (curve, palette = styleOf("--series").split(/\s+/)) => palette[curve.colour % palette.length];
 const markerOf = (curve) => MARKERS[curve.marker % MARKERS.length];
+const isLineMarker = (curve) => curve.marker % MARKERS.length > 3;
 const statisticText = () => (state.statistic === "typical" ? "" : `, ${state.statistic}`);
 const tokensText = () => (state.tokens === "total" ? "token" : "output token");
 
@@ -65,15 +66,15 @@ function datasetsOf(curve, { x, y }) {
       borderDash: curve.projected ? [7, 5] : [],
       segment: front.some((mark) => mark.point.estimated) ? { borderDash: dotted } : undefined,
       backgroundColor: curve.projected ? styleOf("--card") : colour,
-      pointBorderWidth: curve.projected ? 1.5 : 1,
-      pointRadius: markerOf(curve) === "circle" ? 4 : 5,
+      pointBorderWidth: isLineMarker(curve) ? 2 : curve.projected ? 1.5 : 1,
+      pointRadius: markerOf(curve) === "circle" ? 4 : isLineMarker(curve) ? 6 : 5,
     },
     {
       ...shared,
       data: drawable.filter((mark) => !onFront.has(mark)),
       order: 1,
       borderColor: faint,
-      borderWidth: curve.projected ? 1.5 : 0,
+      borderWidth: curve.projected || isLineMarker(curve) ? 1.5 : 0,
       backgroundColor: curve.projected ? "transparent" : faint,
       pointRadius: drawable.length > CROWD ? 2.5 : 3.5,
     },
@@ -106,6 +107,9 @@ function scaleOf(title, values, log) {
   };
 }
 
+const titleOf = ({ point }) => (point ? nameBy(SERIES_FIELDS, point) : "");
+const openMark = ({ point }) => point?.figures && openDetails(point);
+
 /** Left and right move along a curve, up and down between curves, and Enter opens the point. */
 function steerByKeys(canvas, chart, describe) {
   const sets = chart.data.datasets;
@@ -118,19 +122,20 @@ function steerByKeys(canvas, chart, describe) {
     at.datasetIndex = (at.datasetIndex + across + sets.length) % sets.length;
     at.index = Math.max(0, Math.min(at.index + along, sets[at.datasetIndex].data.length - 1));
     const mark = sets[at.datasetIndex].data[at.index];
-    if (event.key === "Enter") return openDetails(mark.point);
+    if (event.key === "Enter") return openMark(mark);
     chart.setActiveElements([{ ...at }]);
     chart.tooltip.setActiveElements([{ ...at }], { x: 0, y: 0 });
     chart.render();
-    byId("spoken").textContent = [nameBy(SERIES_FIELDS, mark.point), ...describe(mark)].join(". ");
+    byId("spoken").textContent = [titleOf(mark), ...describe(mark)].join(". ");
   };
 }
 
-function draw(id, datasets, scales, describe, plugins = []) {
-  const canvas = byId(id);
+const pictures = new Map(); // by a canvas's id: how to draw it again
+
+function chartConfig(datasets, scales, describe, plugins = []) {
   Chart.defaults.color = styleOf("--quiet");
   Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
-  const callbacks = { title: ([item]) => nameBy(SERIES_FIELDS, item.raw.point), label: (item) => describe(item.raw) };
+  const callbacks = { title: ([item]) => titleOf(item.raw), label: (item) => describe(item.raw) };
   const options = {
     animation: false,
     maintainAspectRatio: false,
@@ -141,20 +146,24 @@ function draw(id, datasets, scales, describe, plugins = []) {
       legend: { display: false },
       tooltip: { callbacks, displayColors: false, padding: 9, filter: (_, place) => place === 0 },
     },
-    onHover: (_, active) => (canvas.style.cursor = active.length ? "pointer" : ""),
-    onClick: (_, [hit]) => hit && openDetails(datasets[hit.datasetIndex].data[hit.index].point),
+    onHover: (_, active, { canvas }) => (canvas.style.cursor = active.length ? "pointer" : ""),
+    onClick: (_, [hit]) => hit && openMark(datasets[hit.datasetIndex].data[hit.index]),
   };
-  steerByKeys(canvas, new Chart(canvas, { type: "scatter", data: { datasets }, options, plugins }), describe);
+  return { type: "scatter", data: { datasets }, options, plugins, describe };
 }
 
-function drawPlot(id, view) {
+function draw(id, picture) {
+  const config = picture.config();
+  Chart.getChart(id)?.destroy();
+  pictures.set(id, picture);
+  steerByKeys(byId(id), new Chart(byId(id), config), config.describe);
+  Object.assign(byId(`${id}-save`), { hidden: false, onclick: () => savePicture(id) });
+}
+
+function plotConfig(id, view) {
   const plot = PLOTS[id];
   const datasets = view.curves.flatMap((curve) => datasetsOf(curve, plot));
   const marks = datasets.flatMap((dataset) => dataset.data);
-  Chart.getChart(id)?.destroy();
-  byId(id).hidden = !marks.length;
-  Object.assign(byId(id).nextElementSibling, { hidden: marks.length > 0, textContent: plot.empty });
-  if (!marks.length) return;
   const reach = (side) =>
     marks.flatMap((mark) => [mark[side], ...(plot[side].spread?.(mark.point) ?? [])]).filter(isBounded);
   const scale = (side) => scaleOf(plot[side].title(), reach(side), plot[side].log || view.log);
@@ -162,10 +171,28 @@ function drawPlot(id, view) {
     [setupText(point), point.date?.slice(0, 10)].filter(Boolean).join(", "),
     `${figure(y)} ${plot.y.unit} at ${figure(x)} ${plot.x.unit}`,
     ...[point.estimated && "throughput estimated from latencies", isProjected(point) && "projected, not measured"],
+    point.diagnosis?.map(({ code }) => code).join(", "),
     scoresText(point),
   ].filter(Boolean);
-  const plugins = [whiskers(plot), ...(id === "throughput" ? [targetLine, labels] : [])];
-  draw(id, datasets, { x: scale("x"), y: scale("y") }, describe, plugins);
+  const plugins = [whiskers(plot), plot.x === AXES.interactivity && targetLine, id === "throughput" && labels];
+  return chartConfig(datasets, { x: scale("x"), y: scale("y") }, describe, plugins.filter(Boolean));
+}
+
+function drawPlot(id, view) {
+  const { x, y, empty } = PLOTS[id];
+  const curves = view.curves.filter((curve) => curve.points.some((point) => x.value(point) > 0 && y.value(point) > 0));
+  Chart.getChart(id)?.destroy();
+  byId(id).hidden = byId(`${id}-save`).hidden = !curves.length;
+  Object.assign(byId(id).nextElementSibling, { hidden: curves.length > 0, textContent: empty });
+  const entry = (curve) => element("li", {}, swatch(curve), curve.name);
+  byId(`${id}-key`)?.replaceChildren(...(view.curves.length > 1 ? curves.map(entry) : []));
+  if (!curves.length) return;
+  const priced = distinct(curves.flatMap((curve) => curve.points.slice(0, 1)), "hardware").filter(() => id === "cost");
+  const prices = priced.map((name) => `${valueText("hardware", name)} $${state.prices.get(name)}/h.`);
+  const note = [...prices, ...cautions(view), x === AXES.interactivity && `The dashed line is ${targetOf(view)} tok/s per user.`];
+  const title = byId(id).closest("section").querySelector("h2").textContent;
+  const subtitle = fixedName(view) || document.querySelector("h1").textContent;
+  draw(id, { title, subtitle, curves, note: note.filter(Boolean).join(" "), config: () => plotConfig(id, view) });
 }
 
 /** Brings one curve of the headline chart forward; null restores them all. */
@@ -186,30 +213,4 @@ function swatch(curve) {
   Object.assign(context, { strokeStyle: colour, lineWidth: 3, fillStyle: curve.projected ? "transparent" : colour });
   Chart.helpers.drawPoint(context, { pointStyle: markerOf(curve), radius: 11, rotation: 0, borderWidth: 3 }, 16, 16);
   return canvas;
-}
-
-function drawTrend(runs) {
-  const marks = runs.map((run) => ({ ...run, x: Date.parse(run.point.date), y: run.point.tput }));
-  const colours = marks.map((mark) => colourOf({ colour: mark.isStep ? 1 : 0 }));
-  const dataset = {
-    data: marks,
-    showLine: true,
-    borderColor: colourOf({ colour: 0 }),
-    borderWidth: 2,
-    pointBackgroundColor: colours,
-    pointBorderColor: colours,
-    pointStyle: marks.map((mark) => (mark.isStep ? "rectRot" : "circle")),
-    pointRadius: marks.map((mark) => (mark.isStep ? 7 : 4)),
-    pointHitRadius: 7,
-    clip: false,
-  };
-  const [min, max] = [marks[0].x, marks.at(-1).x];
-  const withinDays = max - min < 5 * 86400e3;
-  const dateText = (time) => new Date(time).toISOString().slice(withinDays ? 5 : 0, withinDays ? 16 : 10);
-  const ticks = { callback: (time) => dateText(time).replace("T", " "), count: 5, maxRotation: 0 };
-  const x = { ...scaleOf("Measured (UTC)", [max], false), min, max, ticks };
-  const y = scaleOf("Throughput (tok/s per GPU)", marks.map((mark) => mark.y), false);
-  const describe = ({ point }) => [point.date.slice(0, 10), `${throughputText(point)} tok/s/GPU`];
-  Chart.getChart("trend")?.destroy();
-  draw("trend", [dataset], { x, y }, describe);
 }

@@ -15,11 +15,11 @@ function chipGroup(field, values) {
   const chosen = state[field];
   const toggle = (value) => (chosen.includes(value) ? chosen.filter((each) => each !== value) : [...chosen, value]);
   const chips = values.map((value) =>
-    chip(field, value, valueText(field, value) || "unnamed", chosen.includes(value), () => update({ [field]: toggle(value) })),
+    chip(field, value, valueText(field, value) || value || "unnamed", chosen.includes(value), () => update({ [field]: toggle(value) })),
   );
   if (values.length === 1) Object.assign(chips[0].firstChild, { checked: true, disabled: true });
   const all = chip(field, "*", "All", !chosen.length, () => update({ [field]: [] }));
-  return element("fieldset", {}, element("legend", {}, capitalized(field)), values.length > 1 && all, chips);
+  return element("fieldset", {}, element("legend", {}, field === "spec" ? "Speculation" : capitalized(field)), values.length > 1 && all, chips);
 }
 
 /** Drops choices that the chosen model and workload do not offer. */
@@ -42,7 +42,9 @@ function showFilters() {
   byId("filters").replaceChildren(
     single("model", points),
     single("workload", points.filter((point) => !state.model || point.model === state.model)),
-    ...CHIP_FILTERS.map((field) => chipGroup(field, distinct(points.filter(inScope), field))),
+    ...CHIP_FILTERS.map((field) => [field, distinct(points.filter(inScope), field)])
+      .filter(([field, values]) => field !== "spec" || values.length > 1)
+      .map(([field, values]) => chipGroup(field, values)),
   );
 }
 
@@ -65,16 +67,27 @@ function showOptions(view) {
   byId("options").replaceChildren(...controls.filter(Boolean));
 }
 
+/** People write 2.50, 2,50 and $2.50. Null for what is no price. */
+function priceIn(text) {
+  const plain = text.replace(/[\s$]/g, "").replace(/^(\d*),(\d{1,2})$/, "$1.$2");
+  return /^(\d+\.?\d*|\.\d+)?$/.test(plain) ? Number(plain) : null;
+}
+
 function showPrices(view) {
   const field = (hardware) => {
+    const fault = element("span", { className: "failed", role: "alert" });
     const oninput = (event) => {
-      state.prices.set(hardware, event.target.valueAsNumber);
+      const price = priceIn(event.target.value);
+      fault.textContent = price === null ? "Write it as 2.50" : "";
+      state.prices.set(hardware, price ?? 0);
+      keepAddress();
       drawPlot("cost", view);
+      showRanking(view);
       showPoints(view);
     };
     const value = state.prices.get(hardware) || "";
-    const input = element("input", { type: "number", name: hardware, min: 0, step: "any", value, oninput });
-    return element("label", { className: "field" }, `${valueText("hardware", hardware)} $/h`, input);
+    const input = element("input", { className: "amount", name: hardware, inputMode: "decimal", value, oninput });
+    return element("label", { className: "field" }, `${valueText("hardware", hardware) || "GPU"} $/h`, input, fault);
   };
   byId("prices").replaceChildren(...distinct(view.shown, "hardware").map(field));
 }

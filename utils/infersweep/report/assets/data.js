@@ -4,7 +4,7 @@ const data = JSON.parse(byId("data").textContent);
 const SERIES_FIELDS = data.seriesFields;
 const STACK_FIELDS = ["framework", "precision", "spec"]; // what a frontier for each hardware joins
 const SINGLE_FILTERS = ["model", "workload"];
-const CHIP_FILTERS = ["hardware", "framework", "precision"];
+const CHIP_FILTERS = ["hardware", "framework", "precision", "spec"];
 const STATISTICS = ["median", ...data.statistics.filter((name) => name !== "median")];
 const SINGLE_METRICS = data.metricTable.filter((each) => !each.statistic);
 const DISTRIBUTIONS = [...new Map(data.metricTable.map((each) => [each.quantity, each])).values()].filter(
@@ -12,7 +12,7 @@ const DISTRIBUTIONS = [...new Map(data.metricTable.map((each) => [each.quantity,
 );
 const MOST_CURVES = 10; // more than the palette has cannot be told apart
 const metricPlaces = new Map(data.metrics.map((name, place) => [name, place]));
-const points = data.points.map((point) => Object.assign(point, data.contexts[point.context]));
+const points = data.points.map((point, place) => Object.assign(point, data.contexts[point.context], { place }));
 
 const state = {
   model: "",
@@ -20,6 +20,7 @@ const state = {
   hardware: [],
   framework: [],
   precision: [],
+  spec: [],
   statistic: "typical",
   curves: "auto",
   tokens: "total",
@@ -27,6 +28,13 @@ const state = {
   latestOnly: true,
   measuredOnly: false,
   target: null,
+  rank: "throughput",
+  sort: "tok/s/GPU",
+  descending: true,
+  trend: null,
+  figure: null,
+  point: null, // the place of the one that is open
+  against: null, // and of the one that it is held against
   prices: new Map(Object.entries(data.prices)),
 };
 
@@ -107,13 +115,13 @@ function currentView() {
   const varying = SERIES_FIELDS.filter((field) => distinct(shown, field).length > 1);
   const naming = fields.filter((field) => varying.includes(field));
   const members = groups(shown, keyBy(fields)).sort((a, b) => naturalOrder(keyBy(fields)(a[0]), keyBy(fields)(b[0])));
-  const hardwareColours = members.length > MOST_CURVES || members.length === distinct(shown, "hardware").length;
+  const hardwareColours = members.length === distinct(shown, "hardware").length;
   const allHardware = distinct(points.filter(inScope), "hardware"); // so that a filter leaves colours as they are
   const oneHardware = !varying.includes("hardware");
   const curves = members.flatMap((curve, place) => {
     const name = nameBy(naming.length ? naming : ["hardware", "framework"], curve[0]) || unnamedText(naming);
     const colour = hardwareColours && !oneHardware ? allHardware.indexOf(curve[0].hardware) : place;
-    const marker = members.length > MOST_CURVES ? place : colour;
+    const marker = colour + Math.floor(colour / MOST_CURVES); // so that curves of one colour differ in it
     return groups(curve, isProjected).map((part) => {
       const projected = isProjected(part[0]);
       return { name: projected ? `${name} (projected)` : name, colour, marker, projected, points: part };
@@ -122,6 +130,10 @@ function currentView() {
   const unnamed = varying.filter((field) => !fields.includes(field));
   return { shown, curves, varying, byHardware, unnamed, log: state.log ?? hidesCurves(curves) };
 }
+
+/** What all the shown points have in common. */
+const fixedName = ({ shown, varying }) =>
+  shown.length ? nameBy(SERIES_FIELDS.filter((field) => !varying.includes(field)), shown[0]) : "";
 
 /** Whether linear axes would press some curve flat against the bottom. */
 function hidesCurves(curves) {

@@ -14,13 +14,18 @@ function stroke(context, colour, dash, lines) {
   context.restore();
 }
 
-/** A line from the lowest value to the highest, as [along, across, along, across]. An open end has no cap. */
-function whisker(scale, values, across) {
+const OPEN_END = 16; // pixels
+
+/** A line from the lowest value to the highest, as [along, across, along, across]. An open end is a short arrow. */
+function whisker(scale, values, value, across) {
   if (!values) return [];
-  const ends = [Math.min(...values), Math.max(...values)];
-  const [from, to] = ends.map((value) => scale.getPixelForValue(Math.min(Math.max(value, scale.min), scale.max)));
-  const caps = [from, to].filter((_, place) => isBounded(ends[place]));
-  return [[from, across, to, across], ...caps.map((end) => [end, across - 3, end, across + 3])];
+  const at = scale.getPixelForValue(value);
+  const up = Math.sign(scale.getPixelForValue(scale.max) - scale.getPixelForValue(scale.min));
+  return [[Math.min(...values), -up], [Math.max(...values), up]].flatMap(([end, way]) => {
+    const to = isBounded(end) ? scale.getPixelForValue(end) : at + way * OPEN_END;
+    const back = isBounded(end) ? to : to - way * 3;
+    return [[at, across, to, across], [back, across - 3, to, across], [to, across, back, across + 3]];
+  });
 }
 
 /** Over the repeats, or an interval. A crowd of points behind a frontier goes without. */
@@ -30,8 +35,8 @@ const whiskers = (plot) => ({
     const dataset = datasets[index];
     if (!dataset.isFrontier && dataset.data.length > CROWD) return;
     const lines = dataset.data.flatMap(({ x, y, point }) => [
-      ...whisker(scales.x, plot.x.spread?.(point), scales.y.getPixelForValue(y)),
-      ...whisker(scales.y, plot.y.spread?.(point), scales.x.getPixelForValue(x)).map(([a, b, c, d]) => [b, a, d, c]),
+      ...whisker(scales.x, plot.x.spread?.(point), x, scales.y.getPixelForValue(y)),
+      ...whisker(scales.y, plot.y.spread?.(point), y, scales.x.getPixelForValue(x)).map(([a, b, c, d]) => [b, a, d, c]),
     ]);
     stroke(ctx, dataset.borderColor, [], lines);
   },

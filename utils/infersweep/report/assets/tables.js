@@ -1,7 +1,7 @@
-// The ranking beside the headline chart, the steps of a trend, and the table of points.
+// The ranking beside the headline chart, and the table of points.
 
 const PAGE_ROWS = 15;
-const listing = { column: "tok/s/GPU", descending: true, rows: PAGE_ROWS };
+const listing = { rows: PAGE_ROWS };
 
 /** A round interactivity in the middle of what is shown. */
 function middleTarget(view) {
@@ -11,25 +11,33 @@ function middleTarget(view) {
   return Number((Math.floor(middle / step) * step).toPrecision(1));
 }
 
+const targetOf = (view) => Number(state.target ?? middleTarget(view));
+const costText = (point) => (cost(point) ? `$${figure(cost(point))}/M` : "");
+
 function showRanking(view) {
-  const target = Number(byId("target").value);
+  const target = targetOf(view);
   const meetsTarget = (point) => throughput(point) && interactivity(point) >= target;
   const bestOf = (curve) => curve.points.filter(meetsTarget).sort((a, b) => throughput(b) - throughput(a))[0];
   const ranked = view.curves
     .map((curve) => ({ curve, point: bestOf(curve) }))
     .map((entry) => ({ ...entry, value: entry.point ? throughput(entry.point) : 0 }))
     .sort((a, b) => b.value - a.value);
+  const most = ranked[0]?.value;
+  const priceOf = ({ point }) => (point && cost(point)) || Number.MAX_VALUE;
+  if (state.rank === "cost") ranked.sort((a, b) => priceOf(a) - priceOf(b));
+  byId("rank").hidden = !ranked.some(({ point }) => point && cost(point));
+  byId("rank").querySelector("select").value = state.rank;
   const item = ({ curve, point, value }) => {
     const bar = element("span", { className: "bar" });
-    Object.assign(bar.style, { width: `${(100 * value) / ranked[0].value || 0}%`, background: colourOf(curve) });
-    const how = point ? [nameBy(view.unnamed, point), setupText(point), scoresText(point)] : ["no point is this fast"];
+    Object.assign(bar.style, { width: `${(100 * value) / most || 0}%`, background: colourOf(curve) });
+    const how = point ? [nameBy(view.unnamed, point), setupText(point), scoresText(point), point.superseded && `superseded, from ${point.date?.slice(0, 10)}`] : ["no point is this fast"];
     const [lift, drop] = [() => emphasize(curve), () => emphasize(null)];
     const button = element(
       "button",
       { type: "button", onpointerenter: lift, onfocus: lift, onpointerleave: drop, onblur: drop },
       [swatch(curve), element("span", {}, curve.name)],
       element("b", {}, point ? (point.estimated ? "~" : "") + figure(value) : "–"),
-      [element("small", {}, how.filter(Boolean).join(" · ")), bar],
+      [element("small", {}, how.filter(Boolean).join(" · ")), element("small", { className: "cost" }, point && costText(point)), bar],
     );
     if (point) button.onclick = () => openDetails(point);
     return element("li", {}, button);
@@ -57,37 +65,6 @@ function showRecords(view) {
   byId("records").replaceChildren(...(single ? extremes.flatMap(tile) : []));
 }
 
-function showSteps(runs) {
-  const item = ({ point, change }) => {
-    const label = `${point.date.slice(0, 10)}: ${signedPercent(change)}`;
-    const open = element("button", { className: "link", onclick: () => openDetails(point) }, element("b", {}, label));
-    const causes = point.changelog.map(changelogEntry);
-    const otherwise = `No changelog entry came with this run.${point.facts.Image ? ` Image: ${point.facts.Image}` : ""}`;
-    return element("li", {}, open, causes.length ? causes : element("p", { className: "quiet" }, otherwise));
-  };
-  const steps = runs.filter((run) => run.isStep).reverse().map(item);
-  byId("steps").replaceChildren(...(steps.length ? steps : [element("li", {}, "No step stands out from the noise.")]));
-}
-
-function showTrends(view) {
-  const largestStep = (runs) => runs.reduce((most, run) => Math.max(most, Math.abs(Math.log1p(run.change))), 0);
-  const trends = data.trends
-    .filter(([[first]]) => isChosen(points[first]))
-    .map((runs) => runs.map(([place, change, isStep]) => ({ point: points[place], change, isStep })))
-    .sort((a, b) => Number(b.length > 2) - Number(a.length > 2) || largestStep(b) - largestStep(a));
-  byId("over-time").hidden = !trends.length;
-  if (!trends.length) return;
-  const label = ([{ point }, ...later]) =>
-    [nameBy(view.varying, point), setupText(point), counted(later.length + 1, "run")].filter(Boolean).join(" · ");
-  const choice = byId("trend-choice");
-  choice.replaceChildren(...trends.map((runs) => element("option", {}, label(runs))));
-  choice.onchange = () => {
-    drawTrend(trends[choice.selectedIndex]);
-    showSteps(trends[choice.selectedIndex]);
-  };
-  choice.onchange();
-}
-
 function columnsOf(view) {
   const numeric = (title, value, text = (point) => figure(value(point) || null)) => ({ title, value, text, numeric: 1 });
   const worded = (title, value) => ({ title, value, text: value });
@@ -105,9 +82,10 @@ function columnsOf(view) {
     ...SINGLE_METRICS.filter((each) => each.heading && each.group !== "power").map(({ name, heading, scale }) =>
       numeric(heading, (point) => metric(point, name) * scale),
     ),
-    numeric("J/token", energy),
+    numeric(state.tokens === "total" ? "J/token" : "J/output token", energy),
     numeric("$/M tokens", cost),
     worded("Config", (point) => (configs ? configOf(point) : "")),
+    worded("Held back by", (point) => point.diagnosis?.[0].code ?? ""),
     worded("Accuracy", scoresText),
     worded("Date", (point) => point.date?.slice(0, 10) ?? ""),
     worded("Verdict", (point) => point.verdict + (point.warnings ? `, ${counted(point.warnings.length, "warning")}` : "")),
@@ -116,25 +94,31 @@ function columnsOf(view) {
 
 function headerCell(column, view) {
   const sort = () => {
-    listing.descending = listing.column === column.title ? !listing.descending : Boolean(column.numeric);
-    listing.column = column.title;
+    state.descending = state.sort === column.title ? !state.descending : Boolean(column.numeric);
+    state.sort = column.title;
+    keepAddress();
     showPoints(view);
     byId("points").querySelector("[aria-sort] button").focus();
   };
   const cell = element("th", { className: column.numeric ? "number" : "" });
-  if (listing.column === column.title) cell.setAttribute("aria-sort", listing.descending ? "descending" : "ascending");
+  if (state.sort === column.title) cell.setAttribute("aria-sort", state.descending ? "descending" : "ascending");
   cell.append(element("button", { type: "button", onclick: sort }, column.title));
   return cell;
 }
 
-function showPoints(view) {
-  const columns = columnsOf(view);
-  const by = columns.find((column) => column.title === listing.column) ?? columns[0];
-  const order = (a, b) => (listing.descending ? -1 : 1) * (by.numeric ? a - b : naturalOrder(a, b));
-  const sorted = view.shown
+function sortedPoints(view, columns = columnsOf(view)) {
+  const by = columns.find((column) => column.title === state.sort) ?? columns[0];
+  const order = (a, b) => (state.descending ? -1 : 1) * (by.numeric ? a - b : naturalOrder(a, b));
+  return view.shown
     .map((point) => [by.value(point), point])
     .sort(([a], [b]) => Number(!a) - Number(!b) || order(a, b))
     .map(([, point]) => point);
+}
+
+function showPoints(view) {
+  const columns = columnsOf(view);
+  const sorted = sortedPoints(view, columns);
+  byId("points-save").onclick = () => saveTable(view);
   const row = (point) => {
     const [name, ...others] = columns.map((column) => column.text(point));
     const open = element("button", { type: "button", className: "link", onclick: () => openDetails(point) }, name);

@@ -26,15 +26,18 @@ const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
 const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
 
 function valueText(field, value) {
+  if (value === "unknown") return "";
   if (field === "hardware") return value.toUpperCase();
   if (field === "spec") return value === "none" ? "" : value;
-  return field === "workload" ? value.replace(/^(\d+)_(\d+)$/, "$1 in / $2 out") : value;
+  /** @type {any[]} */
+  const [, isl, osl] = (field === "workload" && /^(\d+)_(\d+)$/.exec(value)) || [];
+  if (!isl) return value;
+  return isl % 1024 || osl % 1024 ? `${isl} in / ${osl} out` : `${isl / 1024}k${osl / 1024}k`;
 }
 
 const nameBy = (fields, point) => fields.map((field) => valueText(field, point[field])).filter(Boolean).join(" · ");
 const rungText = (point) => (point.rung ?? ["conc", point.conc]).join(" ");
 const setupText = (point) => `${point.layout}, ${rungText(point)}`;
-const throughputText = (point) => (point.estimated ? "~" : "") + figure(point.tput);
 
 function changelogEntry({ description, link }) {
   const isWeb = /^https?:\/\//.test(link);
