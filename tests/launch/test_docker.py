@@ -249,3 +249,26 @@ def test_a_recipes_files_setup_and_sidecar_reach_the_container_and_end_with_it(b
     assert "{{ messages }} {% raw" in box.log and "saw a/b;touch$IFS/ran" in box.log
     assert re.search(r'"port": "\d+"', box.log) and "/patched" in rows_of(box.root / "out")[0]["infersweep"]["command"]
     assert len(box.docker("ps", "--all", "--quiet").split()) == 1  # the neighbour
+
+
+def test_what_a_container_compiles_is_there_for_the_next_boot_of_its_image(box, tmp_path):
+    before = (
+        "cat $TRITON_CACHE_DIR/kernel; busybox mkdir -p $TRITON_CACHE_DIR; echo compiled > $TRITON_CACHE_DIR/kernel"
+    )
+    fleet = {"hf-cache": str(tmp_path / "hub")}
+    box.prepare(before, {"toy": toy_config((1,), image=IMAGE)}, fleet).run("--no-evals")
+    assert "compiled\n" not in box.log
+    box.prepare(before, {"toy": toy_config((1,), image=IMAGE)}, fleet, recipes=[{"flags": {"--tpot-ms": 2}}]).run(
+        "--no-evals", "--resume"
+    )
+    assert "compiled\n" in box.log and len(list(tmp_path.glob("hub/.compiled/*/triton/kernel"))) == 1
+
+
+def test_a_containers_trace_is_kept(box):
+    trace = json.dumps([{"cat": "kernel", "name": "gemm", "ts": 0, "dur": 5}])
+    before = (
+        f"""(while sleep 0.2; do [ -e "$TRACES/a.trace.json" ] || echo '{trace}' > "$TRACES/a.trace.json"; done) &"""
+    )
+    engine = {"tuning": {"torch-profile": {"env": {"TRACES": "{{ trace_dir }}"}}}}
+    done = box.prepare(before, {"toy": toy_config((1,), image=IMAGE)}, engine=engine).run("--no-evals", "--profile")
+    assert "100.0%  gemm" in done.stderr and list(box.root.glob("out/jobs/*/profile_*/server-a.trace.json"))

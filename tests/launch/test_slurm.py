@@ -28,6 +28,7 @@ from tests.support.launches import (
     processes_naming,
     python_server,
 )
+from tests.support.queue_server import ENGINE
 from tests.support.sweeps import RUN_TOY, dump, rows_of, run_toy, toy_config, toy_repository
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
@@ -294,3 +295,16 @@ def test_a_node_s_gpus_are_held_against_the_label_and_its_driver_against_a_resul
         path.write_text(path.read_text().replace(driver, "1.0"))
     said = run_toy(root, "--fleet", "lab", "--resume", "--runner-type", "h100").stderr
     assert f"the driver was 1.0 and is {driver}" in said
+
+
+def test_a_step_is_watched_and_profiled(cluster, tmp_path):
+    files = {"engines/queue.yaml": dump(ENGINE), "runners/lab.yaml": "{kind: slurm, slurm: {gpus-per-node: 4}}"}
+    flags = (
+        "--model example/Toy --framework queue --fleet lab --prompt-format ids --isl 32 --osl 20 --conc 16 --out out"
+    )
+    done = infersweep(
+        "sweep", *flags.split(), "--duration", 4, "--max-error-pct", 0, "--profile", cwd=write_files(tmp_path, files)
+    )
+    assert (
+        rows_of(tmp_path / "out")[0]["infersweep"]["diagnosis"][0]["code"] == "queueing" and "nvjet_gemm" in done.stderr
+    )

@@ -4,15 +4,23 @@ python -m tests.perf.load [CHECK...] [--aiperf PATH] [--conc N...]
 """
 
 import argparse
+import os
+import subprocess
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+from infersweep.engines.reading import builtin_engine
 from infersweep.loadgen.benchmark import Benchmark
+from infersweep.loadgen.collector import collector_argv
 from infersweep.loadgen.settings import BenchmarkSettings, RandomPrompts
 from infersweep.loadgen.tokenizer import load_tokenizer
 from tests.perf.load_rig import TOKENIZER, Rig, Workload, install_aiperf
+from tests.support import SHARED_DATA
 
 
 def report(what, figure, target=None):
@@ -92,7 +100,27 @@ def scale(rig, _options):
     yield report("10 million output tokens: CPU over that of 1 million", large.cpu_s / small_cpu_s, 10)
 
 
-CHECKS = {check.__name__: check for check in (accuracy, aiperf_accuracy, cpu_ids, cpu_text, start, scale)}
+def timelines(rig, _options):
+    """The collector shares the client's core, and reads a real page of vLLM's metrics from a server beside it."""
+    os.sched_setaffinity(0, {rig.client_core})
+    pages = partial(SimpleHTTPRequestHandler, directory=SHARED_DATA / "streams")
+    with ThreadingHTTPServer(("127.0.0.1", 0), pages) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url, names = (
+            f"http://127.0.0.1:{server.server_port}/vllm-metrics-excerpt.txt",
+            builtin_engine("vllm").tuning["metrics"],
+        )
+        with subprocess.Popen(
+            collector_argv(samples := rig.folder / "samples", [url], names.values(), os.getpid())
+        ) as collector:
+            errors_ms = [rig.ours(two_waves(256), "text").ttft_error_ms for _ in range(3)]
+            collector.terminate()
+        server.shutdown()
+    assert samples.read_text().count("num_requests_running") > 20
+    yield report("with timelines, concurrency 256: worst error of mean TTFT in three, ms", max(errors_ms, key=abs), 0.1)
+
+
+CHECKS = {check.__name__: check for check in (accuracy, timelines, aiperf_accuracy, cpu_ids, cpu_text, start, scale)}
 
 
 def main():

@@ -42,10 +42,10 @@ def test_the_steps_in_published_runs_are_found():
     assert [round(move.change, 2) for move in moves if move.is_step] == [-0.2, 0.26]
 
 
-def false_step_share(noises, histories):
+def false_step_share(noise, histories):
     chance, false = random.Random(0), 0
     for _ in range(histories):
-        noise, has_entries = chance.choice(noises), chance.random() < 0.5
+        has_entries = chance.random() < 0.5
         rows = []
         for day in range(chance.randint(3, 30)):
             speed, ttft, joules = (chance.lognormvariate(0, noise * looseness) for looseness in (1, 3, 1))
@@ -58,7 +58,7 @@ def false_step_share(noises, histories):
 
 @pytest.mark.parametrize("noise", [0.003, 0.01, 0.03])
 def test_unchanged_histories_seldom_show_a_step(noise):
-    assert false_step_share([noise], 300) < 0.05
+    assert false_step_share(noise, 300) < 0.05
 
 
 def test_latency_energy_and_accuracy_have_steps_too(tmp_path):

@@ -305,6 +305,7 @@ static bool serve(struct conn *c) {
     if (starts(head, "POST /v1/completions ")) start_stream(c, body, false);
     else if (starts(head, "POST /v1/chat/completions ")) start_stream(c, body, true);
     else if (starts(head, "GET /health ")) reply(c, "200 OK", "");
+    else if (starts(head, "POST /start_profile ") || starts(head, "POST /stop_profile ")) reply(c, "200 OK", "");
     else if (starts(head, "GET /v1/models "))
         reply(c, "200 OK", "{\"object\":\"list\",\"data\":[{\"id\":\"paced\",\"object\":\"model\"}]}");
     else if (starts(head, "GET /truth ")) reply_truth(c);

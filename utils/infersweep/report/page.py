@@ -34,6 +34,8 @@ from infersweep.results.trends import ScoreRun, Trend, TrendRun, latest_scores, 
 # A point has its throughputs apart, since they may be estimates.
 _METRICS = [each for each in METRICS.values() if not (each.group == "throughput" and each.top_level)]
 
+_MOST_TIMELINES = 500  # the newest; each adds some 5 kB to the page
+
 
 def _rounded(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.6g}")
@@ -108,7 +110,6 @@ def _point(summary: Summary, metrics: Sequence[str], public: Callable[[str], str
         "spread": _spread(summary),
         "intervals": {name: list(map(_rounded, ends)) for name, ends in summary.intervals.items()},
         "extra": {name: public(text) for name, text in (summary.settings | summary.extra).items()},
-        "timeline": (timeline := summary.timeline) and {"step": timeline.step_s, "series": timeline.series},
         "diagnosis": [vars(each) for each in summary.diagnosis or ()],
         "diagnosed": summary.diagnosis is not None,
         "warnings": [public(str(warning)) for warning in summary.warnings],
@@ -181,6 +182,9 @@ def payload(loaded: ResultSet, prices: Mapping[str, float], public: Callable[[st
         | ({} if id(summary) in newest else {"superseded": True})
         for summary in summaries
     ]
+    watched = [(point, each.timeline) for point, each in zip(points, summaries, strict=True) if each.timeline]
+    for point, timeline in sorted(watched, key=lambda pair: str(pair[0].get("date")))[-_MOST_TIMELINES:]:
+        point["timeline"] = {"step": timeline.step_s, "series": timeline.series}
     data = {
         "seriesFields": Series._fields,
         "statistics": STATISTICS,
