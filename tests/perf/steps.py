@@ -13,6 +13,5 @@ if __name__ == "__main__":
     found = trends(load(SHARED_DATA / "measured/serving.csv.gz").summaries)
     moves = [[run.moves[THROUGHPUT] for run in trend.samples[1:]] for trend in found]
     moved = [each for each in moves if any(abs(math.log1p(move.change)) >= math.log(1.1) for move in each)]
-    print(
-        f"{sum(any(move.is_step for move in each) for each in moved)} of {len(moved)} trends with a move of 10% show a step"
-    )
+    stepped = sum(any(move.is_step for move in each) for each in moved)
+    print(f"{stepped} of {len(moved)} trends with a move of 10% show a step")

@@ -12,7 +12,7 @@ import pytest
 from tests.support import ENDLESS_GRAMMAR, INFERSWEEP, ROOT, eventually, infersweep, write_files
 from tests.support.gpus import FakeGpus
 from tests.support.sweeps import dump
-from tests.tune.conftest import LLAMA_70B
+from tests.tune.conftest import LLAMA_70B, TASK
 
 pytestmark = pytest.mark.slow
 
@@ -326,3 +326,12 @@ def test_llama_quantize_runs_once_and_behind_the_quality_gate(llama, tmp_path):
     assert made.st_size < 0.9 * llama.gguf.stat().st_size
     assert json.loads(infersweep(*run, "--resume", cwd=tmp_path).stdout)["trials"] == decision["trials"]
     assert model.stat().st_mtime_ns == made.st_mtime_ns
+
+
+def test_a_data_set_is_tuned_and_the_winners_config_names_it(workshop):
+    lines = (json.dumps({"prompt": [1000 + n] * 8, "output_len": 8}) for n in range(40))
+    write_files(workshop.root, {"mine.jsonl": "\n".join(lines)})
+    write_files(workshop.root, {"task.yaml": dump(TASK | {"workload": {"conc": 2, "dataset_path": "mine.jsonl"}})})
+    assert workshop.run()["recommendation_status"] == "confirmed_candidate"
+    assert "mine.jsonl" in (workshop.root / "out/winner/configs/tuned-master.yaml").read_text()
+    infersweep("check", cwd=workshop.root / "out/winner")

@@ -144,7 +144,7 @@ tuning:
     backend: backend|all-reduce|attention-config
     kernels: compilation|optimization-level|autotune|kernel
   parameters:
-    --gpu-memory-utilization: {family: memory, values: [0.95]}
+    --gpu-memory-utilization: {family: memory, values: [0.95], when: &gpu "{{ vendor }}", otherwise: &cpu "there is no GPU"}
     --block-size: {family: memory, values: [64, 32]}
     --kv-cache-dtype: {family: memory, values: [fp8], lossy: true}
     --max-num-batched-tokens:
@@ -152,20 +152,26 @@ tuning:
       values: ["{{ min(conc * isl, 32768) }}", "{{ min(max(conc * isl // 4, 512), 4096) }}", "{{ min(2 * conc * isl, 65536) }}"]
     --max-num-seqs: {family: scheduling, values: ["{{ conc }}"]}  # never fewer: that would cap the load unseen
     --performance-mode: {family: scheduling}
-    --max-cudagraph-capture-size: {family: scheduling, values: ["{{ max(2 * conc, 2048) }}"]}
+    --max-cudagraph-capture-size:
+      family: scheduling
+      values: ["{{ max(2 * conc, 2048) }}"]
+      when: &compiled "{{ vendor and not flag('--enforce-eager') }}"
+      otherwise: &eager "it needs a GPU, and no --enforce-eager"
     --no-async-scheduling: {family: scheduling}
     --api-server-count: {family: scheduling, values: [4], when: "{{ conc >= 128 }}", otherwise: "one front end keeps up"}
     --stream-interval: {family: scheduling, excluded: "it saves time by delaying tokens, which TPOT does not show"}
     --attention-backend:
       family: backend
       values: ["{{ 'ROCM_AITER_FA' if vendor == 'amd' else 'FLASHINFER' }}", TRITON_ATTN]
+      when: *gpu
+      otherwise: *cpu
       kernel: attention
       speedup: 2
     --moe-backend:
       family: backend
       values: [triton, "{{ 'aiter' if vendor == 'amd' else 'deep_gemm' }}"]
-      when: "{{ moe is not false }}"
-      otherwise: the model has no experts
+      when: "{{ vendor and moe is not false }}"
+      otherwise: it needs a GPU, and a model with experts
       kernel: experts
       speedup: 2
     --all2all-backend:
@@ -178,7 +184,7 @@ tuning:
     --disable-custom-all-reduce:
       {family: backend, when: "{{ tp > 1 }}", otherwise: "one GPU has no collectives", kernel: collectives, speedup: 2}
     --no-enable-prefix-caching: {family: cache, when: "{{ not prefix_len }}", otherwise: "the prompts share a prefix"}
-    --optimization-level: {family: kernels, values: [3]}
+    --optimization-level: {family: kernels, values: [3], when: *compiled, otherwise: *eager}
   metrics:
     running: vllm:num_requests_running
     waiting: vllm:num_requests_waiting

@@ -97,6 +97,10 @@ class Explorer:
             self._tries[identity({})] += 1
             self.learn({}, [self._scheduler.measure(stage, self.order({}, repeat), self._reserved)])
 
+    @property
+    def _trials_left(self) -> int:
+        return max(0, self._scheduler.task.budget.trials - self._reserved - Spent.on(self._scheduler.seen).trials)
+
     def _screen(self) -> Stop | None:
         """Ends early, with the reason, where going on would leave nothing for combining the winners."""
         goal, winners = self._scheduler.goal, set[str]()
@@ -107,7 +111,7 @@ class Explorer:
             ):
                 return stop
             trial = self._try(Stage.SCREEN, proposal)
-            self._scheduler.progress(Stage.SCREEN, done, len(self._plan), trial)
+            self._scheduler.progress(Stage.SCREEN, done, min(len(self._plan), done + self._trials_left), trial)
             sound = trial and not goal.defect(trial.measured, self._baseline.reference)
             if trial and sound and goal.score(trial.metrics) - level > goal.threshold:
                 winners.update(proposal)
@@ -132,8 +136,7 @@ class Explorer:
             self._denials = 0 if trial else self._denials + 1
             if self._denials >= _MAX_DENIALS:
                 return Stop(StopReason.POLICY_LOOP, f"the critic rejected {self._denials} proposals in a row")
-            left = max(0, self._scheduler.task.budget.trials - self._reserved - Spent.on(self._scheduler.seen).trials)
-            self._scheduler.progress(Stage.COMBINE, step + 1, step + 1 + left, trial)
+            self._scheduler.progress(Stage.COMBINE, step + 1, step + 1 + self._trials_left, trial)
         return Stop(StopReason.NO_MORE_LEVERAGE, "no further trial is expected to pay")
 
     def _reserve(self, acquisition: Acquisition) -> int:

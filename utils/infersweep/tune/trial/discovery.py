@@ -116,6 +116,7 @@ class _Sorter:
         self._given = {
             flag: value for server in target.planner.servers(baseline) for flag, value in flags_in(server.argv).items()
         }
+        self._variables["flag"] = self._given.get
         self.selected: list[Parameter] = []
         self.audit: list[AuditEntry] = []
 
