@@ -49,6 +49,13 @@ def test_equal_block_ids_give_equal_prefixes_and_no_more(bench):
     assert first[:1024] == third[:1024] and first[1024:1030] != third[1024:]
 
 
+@pytest.mark.parametrize(("key", "unit"), [("timestamp", 1000), ("timestamp_s", 1)])
+def test_our_own_lines_leave_at_their_times(bench, key, unit):
+    lines = (json.dumps({"prompt": [1000 + n], "output_len": 2, key: 0.4 * n * unit}) for n in range(3))
+    started_s = bench("--save-detailed", data="\n".join(lines)).raw["infersweep"]["per_request"]["started_s"]
+    assert started_s == pytest.approx([0, 0.4, 0.8], abs=1e-3)
+
+
 def test_a_duration_cuts_a_trace_short(bench):
     assert len(bench("--prompt-format", "ids", "--time-scale", 10, "--duration", 0.6, data=AZURE).bodies) == 2
 

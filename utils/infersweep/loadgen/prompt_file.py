@@ -28,7 +28,7 @@ _LENGTH_KEYS = (
     *("output_len", "output_tokens", "output_length", "osl"),
     *("max_tokens", "max_completion_tokens", "max_new_tokens", "max_output_tokens"),
 )
-_TIME_KEYS = {"timestamp": 1, "timestamp_s": 1, "timestamp_ms": 1000}  # with their units in a second
+_TIME_KEYS = {"timestamp": 1000, "timestamp_s": 1, "timestamp_ms": 1000}  # with their units in a second
 # To pass over one of these would measure another load than the file's.
 _OTHER_TIME_KEY = re.compile(r"(timestamp|time|t|ts|delay|arrival(_time)?|arrived_at|(start|send)_time)(_[mun]?s)?")
 _REQUEST_KEY = re.compile(
@@ -148,9 +148,7 @@ class FileSource(DataSource):
         }
         for key in line.keys() - used - self._unused:
             if key not in _TIME_KEYS and _OTHER_TIME_KEY.fullmatch(key) and self._settings.rate == float("inf"):
-                raise ValueError(
-                    f'"{key}" times the requests; write "timestamp" in seconds from the start, or remove it'
-                )
+                raise ValueError(f'"{key}" times the requests; write "timestamp" in ms from the start, or remove it')
             if _REQUEST_KEY.fullmatch(key):
                 advice = 'remove it, and say it in "messages" or for all lines with --extra-body'
                 raise ValueError(f'"{key}" would not be sent; {advice}')
