@@ -272,3 +272,12 @@ def test_a_containers_trace_is_kept(box):
     engine = {"tuning": {"torch-profile": {"env": {"TRACES": "{{ trace_dir }}"}}}}
     done = box.prepare(before, {"toy": toy_config((1,), image=IMAGE)}, engine=engine).run("--no-evals", "--profile")
     assert "100.0%  gemm" in done.stderr and list(box.root.glob("out/jobs/*/profile_*/server-a.trace.json"))
+
+
+def test_sweep_runs_an_image_with_no_fleet_file(box):
+    box.prepare()
+    subject = f"--model example/Toy --image {IMAGE} --framework paced"
+    flags = f"sweep {subject} --prompt-format ids --isl 32 --osl 16 --conc 2 --out out"
+    infersweep(*flags.split(), command=box.docker.infersweep, cwd=box.root, env=box.env)
+    (row,) = rows_of(box.root / "out")
+    assert (row["image"], row["infersweep"]["environment"]["fleet"]) == (IMAGE, "docker")

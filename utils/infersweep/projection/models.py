@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -116,3 +117,11 @@ def find_config(*names: str) -> dict[str, Any]:
         return _config_of(names) or {}
     except InputError:
         return {}
+
+
+def fetch_config(model: str) -> None:
+    """Download the model's config, so that it is known before the engine has ever downloaded it."""
+    from huggingface_hub import hf_hub_download
+
+    with suppress(Exception):  # a folder, a private name, no network: the server then has the last word
+        hf_hub_download(model, "config.json")

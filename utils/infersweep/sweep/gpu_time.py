@@ -20,7 +20,7 @@ def _savings(results: Sequence[Result], measured: Sequence[Result]) -> dict[str,
     own = {each.key for each in measured}
     ran = [each for each in measured if each.seconds]
     steady = (each for each in ran if each.measurement.classic_s)
-    jobs = group(ran, lambda each: each.job_id).values()
+    jobs = group((each for each in ran if not each.environment.endpoint), lambda each: each.job_id).values()
     usual_s = fmean(each.seconds.get("measure", 0) for each in ran) if ran else 0
     return {
         "the steady method": sum(

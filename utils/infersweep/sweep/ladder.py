@@ -56,10 +56,13 @@ class Ladder:
         return Plan(tuple(each.first for each in courses.values()), repeats), partial(follow_up_of, courses)
 
     def _doubling(self, curve: Curve) -> Steps[None]:
-        conc, best = 1, 0.0
+        conc, best, flat = 1, 0.0, 0
         while (result := (yield curve.jobs([curve.at(conc)])[0])).valid:
             throughput = result.metrics["tput_per_gpu"]
-            if conc >= _LEAST_TOP and throughput < SATURATED_GAIN * best:
+            flat = flat + 1 if throughput < SATURATED_GAIN * best else 0
+            interval = result.measurement.intervals.get("tput_per_gpu")
+            is_vague = interval is not None and interval.error(throughput) > SATURATED_GAIN - 1
+            if conc >= _LEAST_TOP and flat > is_vague:  # a vague rung may be flat by luck
                 return
             if conc >= self.max_conc:
                 say(f"the ladder ends at conc {conc:,}, where throughput still grows; --max-conc lets it go on")

@@ -19,7 +19,7 @@ from infersweep.launch.fleets import THIS_HOST, THIS_HOSTS_DOCKER, find_fleet
 from infersweep.launch.host import HostFleet
 from infersweep.launch.labels import CPU, NO_IMAGE
 from infersweep.projection.memory import legal_tp_sizes, memory_fit
-from infersweep.projection.models import find_config, shape_or_reason
+from infersweep.projection.models import fetch_config, find_config, shape_or_reason
 
 _IN_IMAGE = {"vllm": "vllm", "sglang": "sglang", "tensorrt": "trt", "atom": "atom", "llama.cpp": "llamacpp"}
 _USUAL_ENGINES = ("vllm", "sglang", "trt", "atom", "transformers")  # in the order in which they are looked for
@@ -60,6 +60,8 @@ class Subject:
 def resolve(subject: Subject, repository: Repository) -> tuple[Deployment, str]:
     """Return the deployment, and the label of its hardware."""
     model = _model(subject)
+    if not (subject.endpoint or find_config(model)):
+        fetch_config(model)
     labels = (subject.image or NO_IMAGE, model, model_prefix_of(model), subject.precision or _precision(model, subject))
     if subject.endpoint:
         sizes = Parallelism(subject.gpus or subject.tp or 1, ep=subject.ep)

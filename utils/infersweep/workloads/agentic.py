@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
 
 from infersweep.core.errors import Fault, InfersweepError, InputError
@@ -42,7 +41,7 @@ from infersweep.loadgen.corpus import corpus_of
 from infersweep.loadgen.host import reserve_connections
 from infersweep.loadgen.prometheus import ScrapedSeries
 from infersweep.loadgen.tokenizer import load_tokenizer
-from infersweep.projection.models import find_config
+from infersweep.projection.models import fetch_config, find_config
 from infersweep.projection.shapes import context_in
 from infersweep.workloads.fixed_length import has_random_weights
 from infersweep.workloads.measurer import ExternalOutput, Measurer, MeasurerTask, Target
@@ -53,14 +52,6 @@ _FAST_WARMUPS_PER_LANE = 1
 def _context_tokens(point: Point, load: LoadSettings, launched_with: int | None) -> int | None:
     """The server's limit, else the model's own where this machine can tell."""
     return launched_with or context_in(find_config(point.deployment.model, load.tokenizer or ""))
-
-
-def _fetch_config(model: str) -> None:
-    """Download the model's config, so that its context is known before the engine has ever downloaded it."""
-    from huggingface_hub import hf_hub_download
-
-    with suppress(Exception):  # a folder, a private name, no network: the server then has the last word
-        hf_hub_download(model, "config.json")
 
 
 def _forces_acceptance(point: Point, repository: Repository) -> bool:
@@ -83,7 +74,7 @@ class AgenticMeasurer(Measurer):
             self._settings = replace(self._settings, warmups_per_lane=warmups)
         path, self._dataset = self._settings.locate(task.repository.root, point.deployment.model_prefix)
         if not load.tokenizer and not _context_tokens(point, load, launched_with):
-            _fetch_config(point.deployment.model)
+            fetch_config(point.deployment.model)
         self._context = _context_tokens(point, load, launched_with)
         self._sessions = fitting_sessions(path, self._context, self._settings.skip_too_long)
         self._skipped = len(read_sessions(path)) - len(self._sessions)
