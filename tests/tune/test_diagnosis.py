@@ -101,3 +101,17 @@ def test_missing_moe_configs_come_with_the_right_tuner(tmp_path, line, files, co
         tmp_path, {"command": ["up", "{{ tp }}", "{{ tp > 8 }}"], "down-command": ["both"]}, {"tp": 8}
     )
     assert (found.files, found.command) == (files, command)
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "tiles"),
+    [
+        (f"Using default MoE config. Config file not found at /c/{UP}", UP, "default tiles"),
+        (f"Config file not found at /c/{UP}. Fallback to triton version 3.5.1", UP, "another Triton version's tiles"),
+        (f"Down MoE config file not found at /c/{DOWN}; reusing the tuned up", DOWN, "the up projection's tiles"),
+        (f"MoE kernel config with down_moe=False. Config file not found at /{DOWN}", DOWN, "the up projection's tiles"),
+    ],
+)
+def test_a_missing_moe_config_says_which_tiles_ran(tmp_path, line, name, tiles):
+    write_files(tmp_path, {"jobs/j/server.log": line})
+    assert missing_moe_configs(tmp_path, {}, {}).runs_on == {name: tiles}

@@ -94,7 +94,8 @@ class TestAKilledSession:
         assert statuses["--old-graphs"] == statuses["--from-the-future"] == "inapplicable"
         assert decision["diagnosis"][0]["bottleneck"] == "admission"
         files = [DOWN_CONFIG.replace("_down", ""), DOWN_CONFIG]
-        assert decision["missing_moe_configs"] == {"files": files, "command": "tune-moe-sep --tp 1"}
+        runs_on = {DOWN_CONFIG: "default tiles"}
+        assert decision["missing_moe_configs"] == {"files": files, "command": "tune-moe-sep --tp 1", "runs_on": runs_on}
 
     def test_its_winner_passes_check_and_launches_the_confirmed_command(self, killed, tmp_path):
         shutil.copytree(killed.root / "out/winner", tmp_path, dirs_exist_ok=True)

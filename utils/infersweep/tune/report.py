@@ -84,7 +84,8 @@ def summary(decision: DecisionJson) -> Iterator[Block]:
         yield Code(configuration["command"])
     if moe := decision["missing_moe_configs"]:
         yield Heading("Missing fused-MoE configs")
-        yield Items(moe["files"])
+        runs_on = moe["runs_on"]
+        yield Items([f"{name}: runs on {runs_on[name]}" if name in runs_on else name for name in moe["files"]])
         if moe["command"]:
             yield "Make them in the engine's source tree. They count only once an A/B has confirmed them."
             yield Code(moe["command"])

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from infersweep.core.timeline import Finding
@@ -102,12 +102,18 @@ def family_order(findings: Sequence[Bottleneck], thorough: bool) -> list[Family]
 
 _MISSING_CONFIG = re.compile(r"config file not found at (.*)", re.IGNORECASE)
 _CONFIG_NAME = re.compile(r"E=\d+,N=\d+,[^/]*?\.json")
+# SGLang says "not found" also where it then loads another file.
+_SUBSTITUTES = {
+    "another Triton version's tiles": re.compile(r"Fallback to triton version"),
+    "the up projection's tiles": re.compile(r"reusing the tuned up|with down_moe=False"),
+}
 
 
 @dataclass(frozen=True)
 class MoeConfigs:
     files: tuple[str, ...]
     command: str | None  # to run in the engine's own source tree
+    runs_on: dict[str, str] = field(default_factory=dict)  # by file, what the engine took in its place
 
 
 def logs_in(trial_folder: Path) -> list[Path]:
@@ -122,11 +128,14 @@ def log_lines(trial_folder: Path) -> Iterator[str]:
 
 def missing_moe_configs(trial_folder: Path, tuner: Json, variables: Json) -> MoeConfigs | None:
     """A `_down` file comes only from a separate tuner, which writes it together with its partner."""
-    notices = (found[1] for line in log_lines(trial_folder) if (found := _MISSING_CONFIG.search(line)))
-    names = {found[0] for notice in notices if (found := _CONFIG_NAME.search(notice))}
-    if not names:
+    runs_on = {}
+    for line in log_lines(trial_folder):
+        if (notice := _MISSING_CONFIG.search(line)) and (name := _CONFIG_NAME.search(notice[1])):
+            taken = (tiles for tiles, pattern in _SUBSTITUTES.items() if pattern.search(line))
+            runs_on[name[0]] = next(taken, "default tiles")
+    if not runs_on:
         return None
-    downs = {name for name in names if name.endswith("_down.json")}
-    names |= {name.removesuffix("_down.json") + ".json" for name in downs}
+    downs = {name for name in runs_on if name.endswith("_down.json")}
+    names = runs_on.keys() | {name.removesuffix("_down.json") + ".json" for name in downs}
     command = tuner.get("down-command" if downs else "command")
-    return MoeConfigs(tuple(sorted(names)), shlex.join(words(command, variables)) if command else None)
+    return MoeConfigs(tuple(sorted(names)), shlex.join(words(command, variables)) if command else None, runs_on)
