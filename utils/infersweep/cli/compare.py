@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from infersweep.cli import reading
+from infersweep.cli.limits import items
 from infersweep.core.errors import InfersweepError, UsageError, suggestion
 from infersweep.core.messages import count, warn
 from infersweep.core.point_key import ACROSS
@@ -55,7 +56,7 @@ def command(baseline: Path, candidate: Path, history: Path | None, form: str, **
     filters = reading.filters_of(options)
     before, after = filters.apply(load(baseline), required=False), filters.apply(load(candidate))
     reading.warn_of(before, after)
-    if names := [name for value in options["across"] for name in value.lower().replace(",", " ").split()]:
+    if names := [name for value in options["across"] for name in items(value)]:
         if unknown := next((name for name in names if name not in ACROSS), None):
             raise UsageError(f'--across: no label "{unknown}"; {suggestion(unknown, ACROSS)}')
         before, after = across(before, after, names)

@@ -22,12 +22,9 @@ class Capacity:
     # Each open-loop trial's rate, and its worst figure as a share of the limit; None where the trial broke.
     tried: tuple[tuple[float, float | None], ...] = ()
 
-    def replicas_at(self, rate: float | None) -> int | None:
-        return math.ceil(self.target_rps / rate) if self.target_rps and rate else None
-
     @property
     def replicas_needed(self) -> int | None:
-        return self.replicas_at(self.max_request_rate)
+        return math.ceil(self.target_rps / self.max_request_rate) if self.target_rps and self.max_request_rate else None
 
     @property
     def gpus_needed(self) -> int | None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.files import open_text, read_jsonl
 from infersweep.core.tables import Row, stream_table
-from infersweep.formats.fields import count_in, number_in, with_plain_keys
+from infersweep.formats.fields import Json, count_in, number_in, with_plain_keys
 
 BLOCK_TOKENS = 512  # that one of Mooncake's hash ids stands for
 
@@ -44,15 +44,20 @@ def _is_json(path: Path) -> bool:
     return start.startswith(("{", "[")) or ".json" in path.name.lower()
 
 
+def first_line_of(path: Path) -> Json:
+    with closing(cast(Any, read_jsonl(path))) as lines:
+        first = with_plain_keys(next(lines, (0, None))[1])
+    return first if isinstance(first, dict) else {}
+
+
 def is_request_trace(path: Path) -> bool:
     """Tell it by its content from a file of prompts."""
     if path.exists() and not path.is_file():
         raise InputError(Fault(path, None, "is not a regular file; save the prompts in one"))
     if not _is_json(path):
         return True
-    with closing(cast(Any, read_jsonl(path))) as lines:
-        first = with_plain_keys(next(lines, (0, None))[1])
-    return isinstance(first, dict) and "input_length" in first and not {"prompt", "messages"} & first.keys()
+    first = first_line_of(path)
+    return "input_length" in first and not {"prompt", "messages"} & first.keys()
 
 
 def read_request_trace(path: Path) -> Iterator[TracedRequest]:

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import orjson
 
@@ -18,6 +17,7 @@ from infersweep.core.messages import warn
 from infersweep.core.result import Reason
 from infersweep.formats import sharegpt
 from infersweep.formats.fields import Json, number_in, with_plain_keys
+from infersweep.formats.request_traces import first_line_of
 from infersweep.formats.sharegpt import Exchange
 from infersweep.loadgen.data_file import MAX_FAULTS, DataSource, Entry, Survey
 from infersweep.loadgen.prompts import Prompt, user_turn
@@ -40,12 +40,6 @@ _BYTES_A_TOKEN = 4  # of English text, where there is no tokenizer to ask
 _TOKENS_A_MESSAGE = 5  # that chat templates add, and a mark likewise
 # vLLM's benchmark takes a first turn within these, in tokens.
 _LEAST_TOKENS, _MOST_PROMPT_TOKENS, _MOST_TOKENS = 4, 1024, 2048
-
-
-def first_line_of(path: Path) -> Json:
-    with closing(cast(Any, read_jsonl(path))) as lines:
-        first = with_plain_keys(next(lines, (0, None))[1])
-    return first if isinstance(first, dict) else {}
 
 
 def is_conversation(line: Json) -> bool:

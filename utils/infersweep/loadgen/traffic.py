@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from infersweep.core.result import Reason
-from infersweep.formats.request_traces import is_request_trace, read_request_trace
+from infersweep.formats.request_traces import first_line_of, is_request_trace, read_request_trace
 from infersweep.loadgen.arrivals import arrivals_s
 from infersweep.loadgen.data_file import DataSource
 from infersweep.loadgen.host import require_room
 from infersweep.loadgen.overlap import Overlap, Shared
-from infersweep.loadgen.prompt_file import FileSource, first_line_of, has_time, is_conversation
+from infersweep.loadgen.prompt_file import FileSource, has_time, is_conversation
 from infersweep.loadgen.prompts import Prompt, RandomSource, user_turn
 from infersweep.loadgen.request_queue import Batch, RequestQueue, request_body
 from infersweep.loadgen.settings import BenchmarkSettings, FilePrompts, RandomPrompts

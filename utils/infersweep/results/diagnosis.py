@@ -42,6 +42,11 @@ class Evidence:
     def mean(self, name: str) -> float | None:
         return self.timeline.mean(name) if len(self.timeline.values(name)) >= _LEAST_STEPS else None
 
+    def lasts(self, name: str) -> bool:
+        """Whether the series is above zero in most steps."""
+        steps = self.timeline.values(name)
+        return sum(each > 0 for each in steps) >= _LASTING_SHARE * len(steps)
+
     @property
     def preemptions(self) -> int:
         return round(sum(self.timeline.values("preemptions"))) or self.logged_preemptions
@@ -57,8 +62,8 @@ def prefill_share(metrics: Mapping[str, float]) -> float | None:
 
 
 def _queue(seen: Evidence) -> str | None:
-    running, waiting, steps = seen.mean("running"), seen.mean("waiting"), seen.timeline.values("waiting")
-    if not waiting or sum(each > 0 for each in steps) < _LASTING_SHARE * len(steps):
+    running, waiting = seen.mean("running"), seen.mean("waiting")
+    if not (waiting and seen.lasts("waiting")):
         return None
     held = waiting + running if running is not None else seen.mean("in_flight") or 0
     return (
@@ -98,13 +103,8 @@ def _frontend(seen: Evidence) -> Iterator[Finding]:
 
 def _throttled(seen: Evidence) -> Iterator[Finding]:
     """A loaded GPU often touches its power limit, so only one that lost much of its clock counts."""
-    clock, most, steps = seen.mean("clock_mhz"), seen.timeline.max_clock_mhz, seen.timeline.values("throttled")
-    if (
-        clock
-        and most
-        and clock < _SLOWED_CLOCK * most
-        and sum(each > 0 for each in steps) >= _LASTING_SHARE * len(steps)
-    ):
+    clock, most = seen.mean("clock_mhz"), seen.timeline.max_clock_mhz
+    if clock and most and clock < _SLOWED_CLOCK * most and seen.lasts("throttled"):
         why = " and ".join(seen.timeline.throttle_reasons)
         yield Finding("throttled", f"a GPU ran at {clock:,.0f} of {most:,.0f} MHz, held back by {why}")
 

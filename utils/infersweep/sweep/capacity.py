@@ -9,7 +9,7 @@ from infersweep.core.capacity import Capacity
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.job import Job, Plan
 from infersweep.core.load import NO_LIMIT
-from infersweep.core.metrics import BY_COLUMN, Slo, interactivities
+from infersweep.core.metrics import BY_COLUMN, Slo, interactivities, slos_of
 from infersweep.core.result import Result
 from infersweep.core.stats import Interval, finite
 from infersweep.sweep.course import Course, Steps, follow_up_of
@@ -37,7 +37,7 @@ def capacity_slos(limits: Mapping[str, float], goodput: Mapping[str, float]) -> 
     if any(limits.get(name, 0) > 1 for name in ("goodput_share", "error_rate")):
         raise UsageError("goodput_share and error_rate are shares; write 90% as 0.9")
     usual = {"goodput_share": _USUAL_GOODPUT_SHARE} if goodput else {}
-    return [Slo(BY_COLUMN[name], limit) for name, limit in {**usual, **limits}.items()]
+    return slos_of({**usual, **limits})
 
 
 def _strain(slo: Slo, value: float | None) -> float:
