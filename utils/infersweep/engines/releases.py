@@ -22,6 +22,12 @@ _LATER_BUILD = re.compile(r"nightly|dev|(?<![0-9a-z])[0-9a-f]{7,}(?![0-9a-z])")
 _TYPO_SIMILARITY, _TYPO_CHARACTERS = 0.9, 2  # a wrapper's --dyn-tool-call-parser is no typo of --tool-call-parser
 
 
+def git_tag_in(version: str) -> str | None:
+    """Name the tag of the first release in a text, such as what an engine prints for its version."""
+    found = re.search(r"\d+(?:\.\d+)+(?:rc\d+)?(?:\.post\d+)?", version)
+    return f"v{found[0]}" if found else None
+
+
 @dataclass(frozen=True)
 class Releases:
     """The `releases` section of an engine's file."""
@@ -30,6 +36,7 @@ class Releases:
     parser: tuple[str, ...] = ()  # the Python program whose flags are listed
     flag_list: str | None = None
     underscores: bool = False  # the parser reads --a_b as --a-b
+    repository: str | None = None  # on GitHub, where release 1.2.3 is the tag v1.2.3
 
     def normalize_flag(self, flag: str) -> str:
         """Spell a flag as the parser reads it. After a dot come the keys of its value."""
@@ -45,6 +52,11 @@ class Releases:
         found = self._found_in(image)
         numbers = re.match(r"\d+(?:\.\d+)*", found[1]) if found else None
         return [int(part) for part in numbers[0].split(".")] if numbers else []
+
+    def git_tag_of(self, image: str) -> str | None:
+        """The repository's tag of the release that the image holds or follows."""
+        found = self._found_in(image)
+        return git_tag_in(found[1]) if found else None
 
     def release_of(self, image: str) -> str | None:
         """The release that the image holds exactly."""

@@ -17,6 +17,7 @@ releases:
   images: ['(?:^|/)rocm/atom[\w-]*:.*(?:atom|nightly_)(\d{8}|\d+\.\d[\w.]*)']
   parser: [-m, atom.entrypoints.openai_server]
   flag-list: atom
+  repository: ROCm/ATOM
 vars:
   # Until 2026-05-13, and so in 0.1.2, the prefix cache was off unless asked for, and no flag turned it off.
   atom_caches_unasked: "{{ not ([] < image_version < [0, 1, 3] or [2000] < image_version < [20260513]) }}"

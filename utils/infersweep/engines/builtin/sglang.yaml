@@ -23,6 +23,7 @@ releases:
   images: ['(?:^|/)lmsysorg/sglang(?:-rocm)?:v(\d[\w.]*)']
   parser: [-m, sglang.launch_server]
   flag-list: sglang
+  repository: sgl-project/sglang
 routers: [sglang-router]
 vars:
   # 1.0 renamed flags and refuses the old ones.

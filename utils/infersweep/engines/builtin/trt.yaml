@@ -16,6 +16,7 @@ releases:
   images: ['(?:^|/)nvidia/tensorrt-llm/release:(\d[\w.]*)']
   parser: [trtllm-serve, serve]
   flag-list: trt
+  repository: NVIDIA/TensorRT-LLM
 
 settings:
   tp: {flags: {--tp_size: "{{ tp }}"}}

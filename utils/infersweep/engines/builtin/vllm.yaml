@@ -18,6 +18,7 @@ releases:
   images: ['(?:^|/)vllm/vllm-openai(?:-[a-z]+)?:v(\d[\w.]*)']
   parser: [vllm, serve]
   flag-list: vllm
+  repository: vllm-project/vllm
   underscores: true
 routers: [vllm-router]
 vars:
