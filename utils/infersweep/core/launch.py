@@ -11,7 +11,8 @@ from typing import Any
 BLANK = re.compile(r"@@([A-Z][A-Z0-9_]*)@@")
 PEER_BLANK = re.compile(r"([A-Z]+)_(\d+)_([A-Z_]+)")  # the name of another process's: its role, its replica, and what
 
-TRACE_FOLDER = "traces"  # in a server's DIR
+# The folders of a server's DIR that it may write to: a profiler's, and that of a command which runs to its end.
+TRACE_FOLDER, OUTPUT_FOLDER = "traces", "output"
 
 
 def blank(name: str) -> str:

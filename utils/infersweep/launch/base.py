@@ -4,10 +4,11 @@ import fcntl
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,7 +16,7 @@ from infersweep.core.children import Child
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
-from infersweep.core.launch import Launch
+from infersweep.core.launch import BLANK, PEER_BLANK, Launch, Server
 from infersweep.core.repository import Repository
 from infersweep.core.result import Environment, Reason
 from infersweep.engines.failures import FailureCause, causes_of
@@ -23,6 +24,8 @@ from infersweep.formats.power_logs import NodeLog
 from infersweep.launch.fleet import Fleet
 from infersweep.launch.labels import FoundLabels
 from infersweep.launch.node import listener_at
+
+SHORT_COMMAND_S = 300
 
 
 class Cancelled(BaseException):
@@ -71,6 +74,16 @@ class BootContext:
             yield
 
 
+@dataclass(frozen=True)
+class FinishedTask:
+    """What a command left that was run in a server's place."""
+
+    failure: Reason | None  # it exited with an error, or outlasted its time
+    output: str  # the end of what it printed
+    folder: Path  # its DIR/output
+    telemetry: Sequence[NodeLog]
+
+
 class Running(ABC):
     """A deployment that was started."""
 
@@ -102,6 +115,10 @@ class Running(ABC):
     @abstractmethod
     def wait_ready(self) -> Reason | None:
         """Block until it serves. Otherwise say why not, as soon as it dies or its deadline passes."""
+
+    def wait_finished(self, timeout_s: float) -> FinishedTask:
+        """Block until a command that serves nothing has ended."""
+        raise InfersweepError("only a fleet that infersweep launches itself can run a command")
 
     @abstractmethod
     def failure(self) -> Reason | None:
@@ -143,9 +160,18 @@ class Launcher(ABC):
         """Return the job's own launch, unless this launcher starts the servers from another description."""
         return job.launch
 
+    def run_task(self, job: Job, context: BootContext, timeout_s: float) -> FinishedTask:
+        """Run a launch whose command ends by itself, on the job's GPUs and in its image."""
+        with self.boot(job, context) as running:
+            return running.wait_finished(timeout_s)
+
     def output_of(self, job: Job, argv: Sequence[str]) -> str:
         """Run a short command, such as the engine's --help, where the engine would run, and return what it prints."""
-        raise InfersweepError(f"this fleet cannot run `{' '.join(argv)}` without a boot; run on the node itself")
+        with TemporaryDirectory(dir=Path.cwd()) as folder:  # a cluster's nodes do not share our /tmp
+            done = self.run_task(with_command(job, argv), BootContext(Path(folder), ""), SHORT_COMMAND_S)
+        if done.failure:
+            raise InfersweepError(f"`{' '.join(argv[:2])}`: {done.failure.detail}")
+        return done.output
 
     def local_gpus(self, job: Job) -> int | None:
         """Count the GPUs of this host that the job takes; None where a scheduler chooses them."""
@@ -156,6 +182,19 @@ def launch_of(job: Job) -> Launch:
     if job.launch is None:
         raise InfersweepError(job.reason or f"job {job.id} has no launch")
     return job.launch
+
+
+def with_command(job: Job, argv: Sequence[str], files: Mapping[str, str] | None = None, gpus: int = 1) -> Job:
+    """Put a command in the place of a job's servers. It keeps the first worker's variables, files and set-up."""
+    launch = launch_of(job)
+    worker = launch.workers[0]
+    env = {
+        name: value for name, value in worker.env.items() if not any(map(PEER_BLANK.fullmatch, BLANK.findall(value)))
+    }
+    task = Server(
+        "task", tuple(argv), env, {**worker.files, **(files or {})}, min(gpus, worker.gpus), setup=worker.setup
+    )
+    return replace(job, launch=replace(launch, servers=(task,), shared_memory=None))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from infersweep.core.children import Child, wait_until
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import write_atomic
 from infersweep.core.http import HttpResponse, fetch
-from infersweep.core.launch import Launch
+from infersweep.core.launch import OUTPUT_FOLDER, Launch
 from infersweep.core.names import safe_name
 from infersweep.core.result import Reason
 from infersweep.core.secrets import remember
@@ -24,7 +24,7 @@ from infersweep.engines.failures import WORKER_DIED, failure_reason, find_cause
 from infersweep.formats.power_logs import NodeLog
 from infersweep.gpu.telemetry import is_sampling
 from infersweep.launch.artifacts import pack_logs
-from infersweep.launch.base import BootContext, Running
+from infersweep.launch.base import BootContext, FinishedTask, Running
 from infersweep.launch.layout import Node, PlacedServer, Placement, place
 from infersweep.launch.node import LOOPBACK
 
@@ -247,6 +247,14 @@ class Servers(Running):
             self._mark_logs_clean()
         return reason
 
+    def wait_finished(self, timeout_s: float) -> FinishedTask:
+        if self._failure:
+            raise InfersweepError(self._failure.detail)
+        child = self._children[self._frontend.name]
+        code = self._context.wait_for(child, timeout_s)
+        failure = None if code == 0 else self._reason("engine_exited", "the command", child)
+        return FinishedTask(failure, child.output(), self._frontend.folder / OUTPUT_FOLDER, self.telemetry)
+
     def failure(self) -> Reason | None:
         for name, child in self._children.items():
             if not self._failure and child.poll() is not None:
@@ -279,8 +287,8 @@ class Servers(Running):
         for process in processes:
             for name, text in process.server.files.items():
                 write_atomic(process.folder / name, text)
-            if traces := process.trace_folder:
-                traces.mkdir(parents=True, exist_ok=True)
+            for folder in process.writable_folders:
+                folder.mkdir(parents=True, exist_ok=True)
             if not (process.mpi and process.placement.rank):  # MPI starts the other nodes' processes
                 keyed = _with_key(process, self.api_key)
                 whole = replace(keyed, server=replace(keyed.server, argv=keyed.server.whole_argv))

@@ -21,7 +21,7 @@ from infersweep.core.launch import Launch
 from infersweep.core.leases import leased, unique_name
 from infersweep.core.messages import count, say
 from infersweep.core.repository import Repository
-from infersweep.launch.base import BootContext, Running, launch_of
+from infersweep.launch.base import SHORT_COMMAND_S, BootContext, Running, launch_of
 from infersweep.launch.deploy import Started, deploy
 from infersweep.launch.fleet import Mount, Prerequisite, docker_name, split_secrets
 from infersweep.launch.host import HostFleet, HostLauncher, LocalNode
@@ -267,7 +267,7 @@ class DockerLauncher(HostLauncher):
             plain, secrets = split_secrets(self.fleet.engine_env(job))
             command = _run_argv(lease, self.fleet, self.fleet.mounts_of(job), plain | secrets, options)
             command += ["--entrypoint", argv[0], docker_name(job.deployment.image), *argv[1:]]
-            done = children.run(command, env=secrets, timeout_s=300)
+            done = children.run(command, env=secrets, timeout_s=SHORT_COMMAND_S)
         return done.stdout + done.stderr
 
     @contextmanager

@@ -171,14 +171,14 @@ class Fleet:
     def mounts_of(self, job: Job, process: PlacedServer | None = None) -> list[Mount]:
         """List the model cache, local weights, the process's option files, and the fleet's mounts, which win a clash.
 
-        Containers run as root, so nothing of the checkout or the run is writable to them, but a profiler's folder.
+        Containers run as root, so nothing of the checkout or the run is writable to them, but for traces and output.
         """
         weights = [path for path in local_weights(job) if path.is_absolute()]
         mounts = [Mount.same_path(path) for each in weights for path in (each, *_linked_folders(each))]
         if process and process.server.files:
             mounts.append(Mount.same_path(process.folder))
-        if process and process.trace_folder:  # it is ours, so we can take root's files out of it
-            mounts.append(Mount.same_path(process.trace_folder, read_only=False))
+        for folder in process.writable_folders if process else ():  # ours, so we can take root's files out of it
+            mounts.append(Mount.same_path(folder, read_only=False))
         if self.hf_cache:
             mounts.append(Mount.same_path(expand_path(self.hf_cache), read_only=False))
         return list({mount.target: mount for mount in [*mounts, *map(Mount.parse, self.mounts)]}.values())

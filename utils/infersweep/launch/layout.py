@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.launch import PEER_BLANK, TRACE_FOLDER, Launch, Server
+from infersweep.core.launch import OUTPUT_FOLDER, PEER_BLANK, TRACE_FOLDER, Launch, Server
 from infersweep.launch.node import LOOPBACK
 
 
@@ -61,10 +61,11 @@ class PlacedServer:
         return f"http://{self.address}:{self.port}"
 
     @property
-    def trace_folder(self) -> Path | None:
-        """Where its profiler writes, if it was launched with one."""
-        folder = self.folder / TRACE_FOLDER
-        return folder if any(str(folder) in text for text in (*self.server.argv, *self.server.env.values())) else None
+    def writable_folders(self) -> list[Path]:
+        """Those that its launch names."""
+        texts = (*self.server.argv, *self.server.env.values())
+        folders = (self.folder / name for name in (TRACE_FOLDER, OUTPUT_FOLDER))
+        return [folder for folder in folders if any(str(folder) in text for text in texts)]
 
     @property
     def mpi(self) -> bool:

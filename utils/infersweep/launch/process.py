@@ -17,7 +17,7 @@ from infersweep.core.point import hardware_of
 from infersweep.core.repository import Repository
 from infersweep.core.yamlfile import Document
 from infersweep.gpu.devices import Gpus
-from infersweep.launch.base import BootContext, Running, launch_of
+from infersweep.launch.base import SHORT_COMMAND_S, BootContext, Running, launch_of
 from infersweep.launch.deploy import Started, deploy
 from infersweep.launch.fleet import Fleet, faults_without_containers
 from infersweep.launch.host import HostFleet, HostLauncher, LocalNode
@@ -54,7 +54,7 @@ class ProcessLauncher(HostLauncher):
 
     def output_of(self, job: Job, argv: Sequence[str]) -> str:
         env = self.fleet.inherited_env() | self.fleet.engine_env(job)
-        done = children.run(argv, env=env, inherit_env=False, timeout_s=300)
+        done = children.run(argv, env=env, inherit_env=False, timeout_s=SHORT_COMMAND_S)
         return done.stdout + done.stderr
 
     @contextmanager
