@@ -210,7 +210,11 @@ class Summary:
     def cost_per_million(self, gpu_hour_prices: Mapping[str, float]) -> float | None:
         """The cost of a million tokens, given prices by hardware."""
         price = gpu_hour_prices.get(self.key.hardware)
-        return price / (self.throughput * 3600) * 1e6 if price and self.throughput else None
+        return cost_per_million(price, self.throughput) if price and self.throughput else None
+
+
+def cost_per_million(gpu_hour_price: float, per_gpu_second: float) -> float:
+    return gpu_hour_price / (per_gpu_second * 3600) * 1e6
 
 
 def request_seconds(osl: float, ttft_s: float, tpot_s: float) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from infersweep.core.errors import Fault, InputError, suggestion
+from infersweep.core.errors import Fault, InputError, refuse, suggestion
 from infersweep.core.files import read_bytes
 from infersweep.core.limits import MIB
 from infersweep.core.repository import Repository
@@ -101,6 +101,15 @@ def _read_named_files(document: Document, root: Path) -> Iterator[Fault]:
                         holder["files"][name] = Verbatim(_file_text(file["from"], root))
                     except InputError as error:
                         yield document.fault((*location, *place, "files", name), str(error))
+
+
+def read_recipes(path: Path, root: Path) -> list[dict[str, Any]]:
+    """Read the recipes of one file that is not among the repository's own, with the files that they name."""
+    faults: list[Fault] = []
+    documents = _read_all([path], "recipe", faults)
+    faults += [fault for each in documents for fault in (*_section_faults(each), *_read_named_files(each, root))]
+    refuse(faults)
+    return [section for _, section in _sections(documents[0])]
 
 
 def _extended(data: dict[str, Any]) -> dict[str, Any]:

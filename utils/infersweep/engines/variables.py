@@ -69,4 +69,4 @@ NAMES = frozenset({*point_variables(_ANY_POINT), "flag"})
 LABELS = NAMES - _ADJUSTABLE
 # The tuner gives these as well, to an engine's `tuning` section.
 TUNING_NAMES = {"cores", "vendor", "moe", "moe_dtype", "prefix_len", "revision", "download", "trace_dir"}
-TUNING_NAMES |= {"scheme", "kv_dtype", "layer", "excluded", "target"}
+TUNING_NAMES |= {"architecture", "mla", "fp8", "scheme", "kv_dtype", "layer", "excluded", "target"}

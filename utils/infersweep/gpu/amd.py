@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from infersweep.core.point import gpu_type_of
 from infersweep.gpu.devices import (
@@ -130,6 +130,14 @@ class _AmdDevice(Device):
         places = ("EDGE", "HOTSPOT")  # MI300 has only the second
         found = _first_reading({place: query(partial(self._celsius, place)) for place in places}, places)
         return found[1] if found else None
+
+    def link_to(self, other: Self) -> str | None:
+        """Older releases have another enumeration of the links, so a kind is looked up by its name."""
+        smi = _library()
+        found = query(lambda: smi.amdsmi_topo_get_link_type(self.handle, other.handle)["type"])
+        kinds = query(lambda: list(getattr(smi, "AmdSmiLinkType", None) or smi.AmdSmiIoLinkType)) or ()
+        name = next((kind.name for kind in kinds if kind == found), "")
+        return "xGMI" if "XGMI" in name else "PCIe" if "PCIE" in name else None
 
 
 class _AmdGpus(Gpus):

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.limits import MIB
@@ -81,6 +81,10 @@ class Device(ABC):
     @abstractmethod
     def temperature_c(self) -> float | None:
         """The die's temperature."""
+
+    @abstractmethod
+    def link_to(self, other: Self) -> str | None:
+        """What joins it to another GPU of the host."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import pynvml
 
@@ -24,6 +24,16 @@ from infersweep.gpu.devices import (
 _GRACE_SUPERCHIP = re.compile(r"\bG[HB]\d00\b")
 # Bits of nvmlClocksEventReasons. The others, such as idling, slow no work down.
 _THROTTLES = {0x04: "its power limit", 0x08: "a hardware slowdown", 0x60: "heat", 0x80: "the power supply's brake"}
+_P2P_NVLINK, _P2P_OK = 2, 0
+# By nvmlGpuTopologyLevel_t.
+_PCIE_PATHS = {
+    0: "one board",
+    10: "one PCIe switch",
+    20: "several PCIe switches",
+    30: "PCIe through the host bridge",
+    40: "PCIe within a NUMA node",
+    50: "PCIe across NUMA nodes",
+}
 
 
 def _memory(handle: Any) -> Any:
@@ -71,6 +81,12 @@ class _NvidiaDevice(Device):
 
     def temperature_c(self) -> float | None:
         return query_number(lambda: pynvml.nvmlDeviceGetTemperature(self.handle, pynvml.NVML_TEMPERATURE_GPU))
+
+    def link_to(self, other: Self) -> str | None:
+        pair = self.handle, other.handle
+        if query(lambda: pynvml.nvmlDeviceGetP2PStatus(*pair, _P2P_NVLINK)) == _P2P_OK:
+            return "NVLink"
+        return query(lambda: _PCIE_PATHS[pynvml.nvmlDeviceGetTopologyCommonAncestor(*pair)])
 
 
 class _NvidiaGpus(Gpus):

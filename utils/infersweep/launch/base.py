@@ -160,8 +160,17 @@ class Launcher(ABC):
         """Return the job's own launch, unless this launcher starts the servers from another description."""
         return job.launch
 
+    def why_no_setup(self, launch: Launch) -> str | None:
+        """Outside a container, a recipe's set-up would change the installed engine."""
+        if self.runs_image or not any(server.setup for server in launch.servers):
+            return None
+        advice = "use a fleet with containers, or install that yourself and remove `setup`"
+        return f"a recipe's setup would outlast the job here; {advice}"
+
     def run_task(self, job: Job, context: BootContext, timeout_s: float) -> FinishedTask:
         """Run a launch whose command ends by itself, on the job's GPUs and in its image."""
+        if why := self.why_no_setup(launch_of(job)):
+            raise InfersweepError(why)
         with self.boot(job, context) as running:
             return running.wait_finished(timeout_s)
 

@@ -96,7 +96,9 @@ def _query_of(summary: Summary, settings: regimes.LaunchSettings | None) -> Quer
                 Fault(summary.provenance.origin, None, f"{name} is {size or 'missing'}; give 1 to {LARGEST_SIZE:,}")
             )
     build, case = Build(summary.provenance.image, summary.day), case_name(str(summary.extra.get("case", "")))
-    return Query(_regime_of(summary, settings), layout, summary.isl, summary.osl, summary.key.conc, build, case)
+    isl, conc = summary.isl, summary.key.conc
+    limits = regimes.limits_of(settings, layout, isl, conc)
+    return Query(_regime_of(summary, settings), layout, isl, summary.osl, conc, build, case, limits)
 
 
 def figures_in(metrics: Mapping[str, float]) -> tuple[float, float | None, Statistic, float | None]:

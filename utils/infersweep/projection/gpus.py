@@ -30,6 +30,10 @@ class Gpu:
     node_gpus: int  # that this link joins
     network_bytes_s: float  # one way, to other nodes
 
+    @property
+    def architecture(self) -> str | None:
+        return next((family for family, names in _ARCHITECTURES.items() if self.name in names), None)
+
     def flops(self, precision: str) -> float:
         """Peak operations a second. Only floating-point formats are multiplied as they are stored."""
         bits = bits_of(precision) if "fp" in precision.lower() else 16
@@ -53,6 +57,13 @@ _AMD = {
     "mi300x": (192, 5.3, (1.307, 2.615, 2.615), 448, 8, 50),
     "mi325x": (256, 6.0, (1.307, 2.615, 2.615), 448, 8, 50),
     "mi355x": (288, 8.0, (2.516, 5.033, 10.066), 538, 8, 50),
+}
+_ARCHITECTURES = {
+    "ampere": ("a100",),
+    "hopper": ("h100", "h200", "gh200"),
+    "blackwell": ("b200", "b300", "gb200", "gb300"),
+    "cdna3": ("mi300x", "mi325x"),
+    "cdna4": ("mi355x",),
 }
 CATALOGUE = {
     name: Gpu(

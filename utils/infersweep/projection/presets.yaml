@@ -7,7 +7,8 @@ dsr1:
   config: {num_hidden_layers: 61, hidden_size: 7168, num_attention_heads: 128, vocab_size: 129280,
            max_position_embeddings: 163840, q_lora_rank: 1536, kv_lora_rank: 512, qk_nope_head_dim: 128,
            qk_rope_head_dim: 64, v_head_dim: 128, intermediate_size: 18432, first_k_dense_replace: 3,
-           n_routed_experts: 256, num_experts_per_tok: 8, n_shared_experts: 1, moe_intermediate_size: 2048}
+           n_routed_experts: 256, num_experts_per_tok: 8, n_shared_experts: 1, moe_intermediate_size: 2048,
+           num_nextn_predict_layers: 1}
 dsv3:
   names: [DeepSeek-V3, DeepSeek-V3-0324, DeepSeek-V3.1]
   like: dsr1
@@ -20,11 +21,11 @@ dsv2-lite:
   like: dsr1
   config: {num_hidden_layers: 27, hidden_size: 2048, num_attention_heads: 16, vocab_size: 102400, q_lora_rank: null,
            intermediate_size: 10944, first_k_dense_replace: 1, n_routed_experts: 64, num_experts_per_tok: 6,
-           n_shared_experts: 2, moe_intermediate_size: 1408}
+           n_shared_experts: 2, moe_intermediate_size: 1408, num_nextn_predict_layers: 0}
 kimik2.5:
   like: dsr1
   config: {num_attention_heads: 64, vocab_size: 163840, max_position_embeddings: 262144, first_k_dense_replace: 1,
-           n_routed_experts: 384}
+           n_routed_experts: 384, num_nextn_predict_layers: 0}
 kimik2:
   names: [Kimi-K2-Thinking]
   like: kimik2.5
@@ -52,7 +53,8 @@ qwen3.5:
   config: {num_hidden_layers: 60, hidden_size: 4096, num_attention_heads: 32, num_key_value_heads: 2, head_dim: 256,
            vocab_size: 248320, max_position_embeddings: 262144, full_attention_interval: 4, linear_num_key_heads: 16,
            linear_num_value_heads: 64, linear_key_head_dim: 128, linear_value_head_dim: 128, num_experts: 512,
-           num_experts_per_tok: 10, moe_intermediate_size: 1024, shared_expert_intermediate_size: 1024}
+           num_experts_per_tok: 10, moe_intermediate_size: 1024, shared_expert_intermediate_size: 1024,
+           mtp_num_hidden_layers: 1}
 qwen3-235b:
   names: [Qwen3-235B-A22B]
   config: {num_hidden_layers: 94, hidden_size: 4096, num_attention_heads: 64, num_key_value_heads: 4, head_dim: 128,

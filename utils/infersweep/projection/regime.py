@@ -1,6 +1,7 @@
 """Regimes: reading their axes from a launch in any engine's spelling, and holding two against each other."""
 
 import json
+import math
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from infersweep.core.errors import InputError
 from infersweep.core.launch import Launch
 from infersweep.core.load import LoadSettings
 from infersweep.core.yamlfile import parse_yaml
-from infersweep.projection.types import Regime
+from infersweep.projection.types import Layout, Limits, Regime
 
 LaunchSettings = tuple[
     tuple[str, str], ...
@@ -28,6 +29,8 @@ _SPECULATION = re.compile(r"speculative-(config(\..*)?|algorithm|algo|model)|spe
 _DRAFT_TOKENS = re.compile(
     r"(.*\.)?(num-speculative-tokens|num-nextn-predict-layers|max-draft-len)|speculative-num-steps|spec-draft-n-max"
 )
+_SEQUENCES_OF_A_RANK, _SEQUENCES = r"max-num-seqs|max-batch-size", r"max-running-requests"
+_PREFILL_CHUNK = r"max-num-batched-tokens|chunked-prefill-size|max-num-tokens"
 _OPTIONS_FILES = ("extra-llm-api-options", "config")
 _OFF = ("", "0", "false", "none", "null", "auto")
 _AXES = tuple(axis for axis in Regime._fields if axis != "models")
@@ -107,6 +110,27 @@ def with_launch(regime: Regime, settings: LaunchSettings | None) -> Regime:
         return regime
     axes = {axis: _spelled(_matching(settings, name), "dtype" in axis) for axis, name in LAUNCH_AXES.items()}
     return regime._replace(**axes, **_speculation(regime.speculation, settings))  # type: ignore[arg-type]
+
+
+def is_limit(name: str) -> bool:
+    """Whether a flag or an option is one of the limits that the projector prices."""
+    return any(re.fullmatch(each, _name(name)) for each in (_SEQUENCES_OF_A_RANK, _SEQUENCES, _PREFILL_CHUNK))
+
+
+def limits_of(settings: LaunchSettings | None, layout: Layout, isl: int, conc: int) -> Limits:
+    """Prefill and decode workers have limits of their own, which are not told apart here, and so not priced."""
+    if not settings or layout.prefill:
+        return Limits()
+
+    def least(pattern: str) -> float:
+        return min(
+            (int(value) or math.inf for _, value in _matching(settings, pattern) if value.isdecimal()), default=math.inf
+        )
+
+    ranks = layout.decode.tp if layout.decode.dp_attention else 1
+    sequences = min(least(_SEQUENCES_OF_A_RANK) * ranks * layout.decode.pp, least(_SEQUENCES))
+    chunk = least(_PREFILL_CHUNK)
+    return Limits(int(sequences) if sequences < conc / layout.workers else None, int(chunk) if chunk < isl else None)
 
 
 def has_dummy_weights(settings: LaunchSettings | None) -> bool:

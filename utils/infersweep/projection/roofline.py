@@ -73,6 +73,8 @@ class Terms(NamedTuple):
     osl: Any
     conc: Any = 1
     median: Any = 0
+    max_sequences: Any = UNBOUNDED
+    prefill_chunk: Any = UNBOUNDED
 
 
 class Factors(NamedTuple):
@@ -227,14 +229,18 @@ def _prefill_ms(t: Terms, f: Factors) -> Any:
 
 
 def log_latencies(t: Terms, f: Factors) -> tuple[Array, Array]:
-    """The logarithms of TPOT and TTFT. Requests beyond the KV capacity queue, which shows in TTFT."""
+    """The logarithms of TPOT and TTFT. Requests beyond the KV capacity or a limit queue, which shows in TTFT."""
     offered = np.maximum(t.conc / t.workers, 1)
     room = np.maximum(f.capacity * t.capacity, 1)
     running = offered * (1 + np.minimum(offered / room, 1e9) ** 24) ** (-1 / 24)  # a smooth minimum, for its slope
+    # A step carries one chunk of a long prompt, so prompts can come no faster than one in so many steps.
+    chunks = np.maximum(t.isl / t.prefill_chunk, 1)
+    running = np.minimum(running, np.where(chunks > 1, t.stages * (1 + t.osl / chunks), UNBOUNDED))
+    running = np.minimum(running, t.max_sequences)
     batch = np.maximum(running / t.stages, 1)
     step, prefill = _step_ms(t, f, batch), _prefill_ms(t, f)
     # A pass with a prompt in it runs without graphs, so the host bounds it from below.
-    launch = f.pass_overhead * t.layers + f.expert_read * t.expert_read * 0.5
+    launch = chunks * (f.pass_overhead * t.layers + f.expert_read * t.expert_read * 0.5)
     lone_pass = np.sqrt(prefill**2 + launch**2)
     together = f.burst / (1 + f.burst)
     arrivals = (batch - 1) / t.osl * (t.prefill_workers == 0)
@@ -245,6 +251,6 @@ def log_latencies(t: Terms, f: Factors) -> tuple[Array, Array]:
     burst = together * (1 + (f.median_burst - 1) * t.median) * np.maximum(rivals - 1, 0) * prefill
     own = lone_pass * (1 + f.first_token_passes * np.log1p(batch)) * (1 + (f.dp_first_token - 1) * t.dp_attention)
     host = f.first_token_overhead + f.tokenize * t.isl + f.admit * batch
-    ttft = host + f.first_token_steps * step + own + burst
+    ttft = host + (f.first_token_steps + chunks - 1) * step + own + burst
     queue = np.maximum(offered / running - 1, 0) * (ttft + t.osl * tpot)
     return np.log(f.level * f.tpot_level * tpot), np.log(f.level * f.ttft_level * (ttft + queue))

@@ -216,12 +216,22 @@ def _feed_forward(config: _Config, layers: int, hidden: int, experts: int) -> tu
 
 
 def context_in(values: Mapping[str, Any]) -> int | None:
-    """This and the next are told also by a config that cannot be sized."""
+    """This and the next three are told also by a config that cannot be sized."""
     return _Config(values).size("max_position_embeddings", default=0) or None
 
 
 def experts_in(values: Mapping[str, Any]) -> int:
     return _Config(values).size("n_routed_experts", "num_local_experts", "num_experts", default=0)
+
+
+def has_mtp_head(values: Mapping[str, Any]) -> bool:
+    return bool(_Config(values).size("num_nextn_predict_layers", "mtp_num_hidden_layers", default=0))
+
+
+def expert_sizes_in(values: Mapping[str, Any]) -> tuple[int, int]:
+    """The width of what an expert reads, and the experts that a token picks."""
+    config = _Config(values)
+    return config.size("moe_latent_size", "hidden_size"), config.size("num_experts_per_tok", "experts_per_token")
 
 
 def shape_from_config(values: Mapping[str, Any]) -> ModelShape:

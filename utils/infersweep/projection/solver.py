@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from infersweep.projection.calibration import FACTORS, Calibration, PointArrays
 from infersweep.projection.constants import Constants, traits_of
-from infersweep.projection.roofline import Array, Machine, Terms, terms_of
+from infersweep.projection.roofline import UNBOUNDED, Array, Machine, Terms, terms_of
 from infersweep.projection.store import implied_tput_per_gpu
 from infersweep.projection.types import Anchor, Query, Regime
 
@@ -21,7 +21,7 @@ _CELLS = 120_000  # in one stack, to keep its arrays in the processor's cache
 _TARGETS_AT_ONCE = 128
 _THREADS = 2  # NumPy frees the interpreter for about half of the work
 _OTHER_LADDER = 30  # the distance that another layout adds, and that other lengths add
-_MEDIAN = Terms._fields.index("median")
+_CONC, _MEDIAN = map(Terms._fields.index, ("conc", "median"))
 _SHARES = [
     FACTORS.index(name) for name in ("dense_read", "expert_read", "kv_read", "prefill", "exchange", "pass_stall")
 ]
@@ -55,9 +55,10 @@ def arrays_of(
     """Groups of equal length. `numbers` keeps the number that each layout and build was given."""
     rows = [
         (
-            *terms_of(machine, query.layout, query.isl, query.osl)[:-2],
+            *terms_of(machine, query.layout, query.isl, query.osl)[:_CONC],
             query.conc,
             0,
+            *(limit or UNBOUNDED for limit in query.limits),
             numbers.setdefault(query.layout, len(numbers)),
             numbers.setdefault(query.build, len(numbers)),
         )
@@ -91,7 +92,10 @@ def _distances(targets: PointArrays, anchors: PointArrays) -> Array:
     other_layout = targets.layout[:, :, None] != anchors.layout[:, None, :]
     lengths = gap("isl") + gap("osl") / 2
     layout = 2 * gap("hops", False) + gap("expert_parallel", False) + 3 * gap("dp_attention", False) + 3 * gap("stages")
-    distance: Array = gap("conc") + layout + lengths + _OTHER_LADDER * other_layout + _OTHER_LADDER * (lengths > 0)
+    limits = np.minimum(gap("max_sequences") + gap("prefill_chunk"), 0.5)
+    distance: Array = (
+        gap("conc") + limits + layout + lengths + _OTHER_LADDER * other_layout + _OTHER_LADDER * (lengths > 0)
+    )
     return distance + 1e-4 * np.arange(distance.shape[2])  # a tie goes to the fresher anchor
 
 

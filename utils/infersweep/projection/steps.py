@@ -26,7 +26,7 @@ class Step(StrEnum):
     EXPERTS = "ep"  # expert parallelism or DP attention is switched
     LENGTHS = "lengths"
     BOTH = "layout-and-lengths"
-    OTHER_LAYOUT = "layout"  # PP, context parallelism or the number of workers changes
+    OTHER_LAYOUT = "layout"  # PP, context parallelism, the number of workers or a scheduler's limit changes
     NONE = "none"
 
     @property
@@ -44,6 +44,8 @@ class LadderSpans:
         self._spans = {ladder: (min(each), max(each)) for ladder, each in concs.items()}
 
     def step(self, query: Query, nearest: Query) -> Step:
+        if query.limits != nearest.limits:
+            return Step.OTHER_LAYOUT
         if query.spot == nearest.spot:
             return Step.REPEAT if _same_software(query, nearest) else Step.RERUN
         same_lengths = (query.isl, query.osl) == (nearest.isl, nearest.osl)

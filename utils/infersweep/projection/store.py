@@ -175,8 +175,8 @@ def _freshest(anchors: Iterable[Anchor], asked: Build) -> tuple[Anchor, ...]:
     for anchor in sorted(anchors, key=lambda anchor: _staleness(anchor.at.build, asked)):
         at, ladder = anchor.at, ladders[anchor.at.spot[:-1]]
         fresher = [other.conc for other in ladder if other.build.is_other_version(at.build)]
-        if at.spot not in kept and not (fresher and min(fresher) < at.conc < max(fresher)):
-            kept[at.spot] = anchor
+        if (at.spot, at.limits) not in kept and not (fresher and min(fresher) < at.conc < max(fresher)):
+            kept[at.spot, at.limits] = anchor
             ladder.append(at)
     return tuple(kept.values())
 

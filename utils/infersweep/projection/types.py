@@ -84,6 +84,13 @@ class Build(NamedTuple):
         return bool(self.version and other.version) and self.version != other.version
 
 
+class Limits(NamedTuple):
+    """A scheduler's limits, where they bind: under the load of one server, and under the length of a prompt."""
+
+    sequences: int | None = None
+    prefill_chunk: int | None = None
+
+
 class Query(NamedTuple):
     regime: Regime
     layout: Layout
@@ -92,6 +99,7 @@ class Query(NamedTuple):
     conc: int
     build: Build = Build()
     case: str = ""  # a query sees only the anchors of its own case, and those of none
+    limits: Limits = Limits()
 
     @property
     def spot(self) -> tuple[Layout, int, int, int]:

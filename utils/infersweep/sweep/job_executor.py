@@ -67,9 +67,8 @@ def _run_points(planned: Job, run: RunContext, gpus: tuple[str, ...] | None) -> 
                 _run_external(recorder, launcher, wanted)
     elif launch and launcher.runs_image and (refusal := _unknown_flag(launch, run.catalog)):
         recorder.fail(repetitions, refusal)
-    elif launch and not launcher.runs_image and any(server.setup for server in launch.servers):
-        advice = "use a fleet with containers, or install that yourself and remove `setup`"
-        recorder.fail(repetitions, Reason("launch_refused", f"a recipe's setup would outlast the job here; {advice}"))
+    elif launch and (why := launcher.why_no_setup(launch)):
+        recorder.fail(repetitions, Reason("launch_refused", why))
     elif launch:
         BootLoop(recorder, launcher, launch, repetitions, partial(_more_on_this_boot, planned, recorder)).run()
     else:
