@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 TEST_PROGRAMS := act actionlint gh jq shellcheck typescript zizmor
 
-.PHONY: demo test quick lint pins bytecode
+.PHONY: demo test quick docs lint pins bytecode
 
 demo: .venv/.base
 	$(BIN)/infersweep demo
@@ -18,6 +18,10 @@ quick: bytecode
 # The tests start the command hundreds of times. Under PYTHONDONTWRITEBYTECODE each start would compile it anew.
 bytecode: .venv/.dev
 	$(BIN)/python -m compileall -q utils/infersweep
+
+# Writes docs/reference/ from the code.
+docs: .venv/.dev
+	$(BIN)/python -m tests.manual.reference
 
 lint: .tools/.installed
 	$(BIN)/ruff check .

@@ -36,7 +36,11 @@ def _check_repository(folder: Path) -> None:
 def command(folder: Path | None, artifacts_dir: Path | None) -> None:
     """Validate the configs, recipes, engines, fleets, evals and changelog in FOLDER (default: here).
 
-    All faults are listed at once, each with its file and line. Warnings leave the exit code at 0.
+    All faults are listed at once, each with its file and line. Warnings leave the exit code at 0. They name
+    unlisted runner labels, configs that nothing can launch, and recipes and thresholds that match nothing.
+
+    With --artifacts-dir, it lists rows that are unreadable or stand twice, agentic and eval artifacts that lack a part,
+    points that only the jobs' artifacts or only the aggregates have, and a missing run-stats.
 
     \b
     Example:

@@ -19,38 +19,42 @@ from infersweep.core.version import __version__
 
 # The command `a-b` is the object `command` of the module `infersweep.cli.a_b`.
 SECTIONS = {
-    "Set up": {
+    "Measure a model": {
         "demo": "Measure a small real model on this machine's CPU.",
-        "init": "Scaffold a sweep repository.",
-        "check": "Validate every file of a sweep repository.",
-        "doctor": "Say what this host can run.",
-        "flags": "Record the flags that a release of an engine accepts.",
-    },
-    "Measure": {
         "sweep": "Measure a model's curve, with no config.",
-        "capacity": "Find the request rate that keeps your SLOs, and the GPUs needed.",
-        "matrix": "Expand master configs into rows.",
-        "run": "Launch engines and measure rows here.",
-        "bench": "Load one OpenAI-compatible server.",
-        "eval": "Hold accuracy scores to their thresholds.",
-        "project": "Predict points that were not run.",
-        "tune": "Search launch flags under SLOs.",
+        "capacity": "Find the request rate and the GPUs that keep your SLOs.",
+        "bench": "Measure one load on a server that runs already.",
+        "doctor": "Say what this host can run.",
     },
     "Read results": {
         "show": "Print results as a table.",
         "compare": "Compare two sets of results.",
         "report": "Write results as one HTML page.",
         "history": "Keep results over time.",
-        "process-result": "Turn a raw result and its telemetry into a row.",
-        "collect": "Merge artifacts into agg_bmk.json and its siblings.",
     },
-    "GitHub": {
+    "Make it faster": {
+        "tune": "Search launch flags under SLOs.",
+        "project": "Predict points that were not run.",
+    },
+    "Keep sweeps in a repository": {
+        "init": "Scaffold a sweep repository.",
+        "check": "Validate every file of a sweep repository.",
+        "run": "Measure the configs of a repository here.",
+        "matrix": "List the rows that configs expand into.",
+        "flags": "Record the flags that a release of an engine accepts.",
+    },
+    "Sweep on GitHub": {
         "changelog": "Write, gate and repair perf-changelog.yaml.",
-        "plan": "Plan the sweep that new changelog entries ask for.",
         "dispatch": "Start a sweep on GitHub.",
-        "cancel": "Stop a pull request's sweep.",
         "download": "Fetch the results of a workflow run, or main's latest.",
         "merge": "Merge a pull request, reusing its sweep.",
+        "cancel": "Stop a pull request's sweep.",
+    },
+    "Steps for scripts and workflows": {
+        "plan": "Plan the sweep that new changelog entries ask for.",
+        "collect": "Merge artifacts into agg_bmk.json and its siblings.",
+        "process-result": "Turn a raw result and its telemetry into a row.",
+        "eval": "Hold accuracy scores to their thresholds.",
         "ci": "The steps that workflows call.",
     },
 }
@@ -84,6 +88,7 @@ def cli() -> None:
     \b
     Example:
       infersweep demo
+      infersweep sweep --model Qwen/Qwen3-8B
     """
 
 

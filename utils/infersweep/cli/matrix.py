@@ -18,6 +18,15 @@ from infersweep.plan.selection import Selection
 def command() -> None:
     """Expand master configs into rows, printed as one JSON array.
 
+    `run` takes the same flags. A flag takes several values with spaces between them, a repeated flag keeps its last
+    use, and an unambiguous prefix of a flag is enough.
+
+    Rows are chosen for evals after all filters. Of single-node 8k1k rows from concurrency 16 up, the highest and the
+    middle one are chosen, for each model, runner, framework, precision, speculation and DP attention. Of each
+    multi-node 8k1k or agentic curve, the highest from 16 up is chosen. Of single-node agentic rows, the highest is
+    chosen for each model, runner, framework and precision. A chosen fixed-sequence row is measured for both speed and
+    accuracy. Agentic evals need --evals-only or --all-evals.
+
     \b
     Example:
       infersweep matrix full-sweep --config-files configs/nvidia-master.yaml --model-prefix dsr1

@@ -19,6 +19,14 @@ def command(require_power: bool) -> None:
     Environment variables describe the point, as in InferenceX; an error lists those that are missing.
     With SCENARIO_TYPE=agentic-coding it reads a trace replay under RESULT_DIR, and writes RESULT_FILENAME.json.
 
+    The power log is $GPU_METRICS_CSV, gpu_metrics.csv or /workspace/gpu_metrics.csv, from our sampler, `nvidia-smi
+    --format=csv` or `amd-smi metric --csv`. Snapshots of `amd-smi metric -E` in gpu_metrics_energy_start.csv and
+    gpu_metrics_energy_end.csv add an advisory check. On several nodes it reads srt-slurm's dcgm-power package in
+    $POWER_ARTIFACT_DIR, with results under $POWER_RESULT_ROOT (LOGS). Its commit must be $POWER_PRODUCER_SHA.
+
+    It exits 1 for an invalid result. It replaces only its own earlier files, and never a valid row by an invalid one,
+    nor power figures by none.
+
     \b
     Example:
       RESULT_FILENAME=result RUNNER_TYPE=h100 IMAGE=vllm/vllm-openai:latest \\

@@ -112,7 +112,35 @@ def command(
     """Predict TPOT, TTFT and throughput of points that were not run, with 80% intervals.
 
     A CSV needs the columns model, hardware, framework, precision, tp, isl, osl and conc, and an anchor also
-    mean_tpot_ms or median_tpot_ms.
+    mean_tpot_ms or median_tpot_ms. TTFT and tput_per_gpu are used where present.
+
+    \b
+    Optional columns:
+      ep, pp, dp_attention, spec, disagg, gpus, prefill_*, decode_num_workers
+                      The rest of the deployment.
+      kv_dtype, expert_dtype, attention_backend, graph_mode, kernel_switches
+                      The regime, which a run's launch would tell.
+      prefix_len, range_ratio
+                      The load's shape. A request_rate is refused.
+      version, date   Choose among measurements of one point: the query's
+                      version, then the nearest date, else the newest.
+      case            A query sees the anchors of its case, and those with none.
+      weights, mode   dummy and offline mark lesser anchors.
+
+    \b
+    The output has each query's own columns, and then:
+      mean_tpot_ms, mean_ttft_ms, tput_per_gpu, output_tput_per_gpu
+                      Empty if the weights do not fit, or nothing is known.
+      *_low, *_high   The interval. Empty where no backtest covers the step.
+      statistic       median, if the anchors hold only medians.
+      kv_fits         false if the load is beyond the KV cache. The surplus
+                      requests then queue, which shows in TTFT.
+      step            repeat, rerun (on other software), conc-between,
+                      conc-beyond, conc-guided (by another ladder), tp, ep,
+                      lengths, layout-and-lengths, layout (PP or workers), none.
+      anchors         The three nearest, as file and line.
+      extrapolates    long context, across nodes, or no anchor.
+      projected, notes
 
     \b
     Example:

@@ -24,7 +24,11 @@ _SHARED = (
     _several("--config-files", type=_FILE, required=True, help="Master files, merged in this order."),
     click.option("--runner-config", type=_FILE, default=Selection.runner_config, show_default=True),
     _several("--scenario-type", "scenario_types", type=click.Choice(SCENARIO_TYPES), help="Default: both."),
-    _several("--seq-lens", type=click.Choice(list(NAMED_LENGTHS)), help="Filters fixed-sequence rows only."),
+    _several(
+        "--seq-lens",
+        type=click.Choice(list(NAMED_LENGTHS)),
+        help="Filters fixed-sequence rows only. --scenario-type leaves the others out.",
+    ),
     click.option("--runner-node-filter", default="", help="One row for each node whose name holds this text."),
     click.option("--no-evals", is_flag=True, help="Throughput only."),
     click.option("--evals-only", is_flag=True, help="Only the rows chosen for evals."),
@@ -39,8 +43,16 @@ _FULL_SWEEP = (
     click.option("--single-node", is_flag=True, help="Single-node configs."),
     click.option("--multi-node", is_flag=True, help="Multi-node configs."),
     click.option("--step-size", default=2, show_default=True, help="The multiplier of a concurrency range."),
-    click.option("--min-conc", type=int, help="The lowest concurrency."),
-    click.option("--max-conc", type=int, help="The highest concurrency."),
+    click.option(
+        "--min-conc",
+        type=int,
+        help="The lowest concurrency. It moves the start of a single-node range: 4 to 64 from 10 is 10, 20, 40, 64.",
+    ),
+    click.option(
+        "--max-conc",
+        type=int,
+        help="The highest concurrency. A fixed-sequence entry that lies wholly above it runs at this value.",
+    ),
     click.option("--max-tp", type=int, help="Drop single-node fixed-sequence entries with a higher tp."),
     click.option("--max-ep", type=int, help="Lower the ep of single-node fixed-sequence entries to this."),
 )

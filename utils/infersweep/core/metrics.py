@@ -1,4 +1,4 @@
-"""The one table of metrics, and SLOs on them. `docs/metrics.md` defines each.
+"""The one table of metrics, and SLOs on them. `make docs` prints it.
 
 A new metric is a line in `_TABLE`, and a value under its name in a `Measurement`. Stored results, rows, CSVs, history,
 `show`, the page and the tuner all take it from here.
@@ -32,6 +32,7 @@ class Metric:
     top_level: bool = False  # it is a field of InferenceX's rows. Ours go inside the `infersweep` object
     statistic: str = ""  # of a distribution, such as p99...
     quantity: str = ""  # ...of ttft
+    meaning: str = ""  # its definition, for the manual
 
     @property
     def is_duration(self) -> bool:
@@ -55,7 +56,9 @@ _throughput = partial(Metric, group="throughput", higher_is_better=True)
 _power = partial(Metric, group="power", top_level=True)
 
 
-def _distribution(quantity: str, label: str, unit: str, group: Group, repeated: bool = True) -> Iterator[Metric]:
+def _distribution(
+    quantity: str, label: str, unit: str, group: Group, meaning: str, repeated: bool = True
+) -> Iterator[Metric]:
     for statistic in STATISTICS:
         yield Metric(
             f"{statistic}_{quantity}",
@@ -67,34 +70,157 @@ def _distribution(quantity: str, label: str, unit: str, group: Group, repeated: 
             top_level=True,
             statistic=statistic,
             quantity=quantity,
+            meaning=meaning,
         )
 
 
 _TABLE = (
-    _throughput("tput_per_gpu", "Throughput", "tok/s per GPU", top_level=True),
-    _throughput("output_tput_per_gpu", "Output throughput", "tok/s per GPU", top_level=True),
-    _throughput("input_tput_per_gpu", "Input throughput", "tok/s per GPU", top_level=True, repeated=False),
-    _throughput("request_throughput", "Request throughput", "req/s", heading="req/s"),
-    _throughput("request_goodput", "Goodput", "req/s", heading="good req/s"),
-    _throughput("goodput_per_gpu", "Goodput in output tokens", "tok/s per GPU"),
-    *_distribution("intvty", "Interactivity", "tok/s per user", "interactivity"),
-    *_distribution("ttft", "TTFT", "ms", "latency"),
-    *_distribution("tpot", "TPOT", "ms", "latency"),
-    *_distribution("itl", "ITL", "ms", "latency", repeated=False),
-    *_distribution("e2el", "End-to-end", "s", "latency"),
-    _power("avg_power_w", "Power", "W per GPU", repeated=False, tunable=False),
-    _power("joules_per_output_token", "Energy", "J per output token", heading="J/out tok"),
-    _power("joules_per_total_token", "Energy, all tokens", "J per token"),
-    _power("prefill_avg_power_w", "Prefill power", "W per GPU", repeated=False, tunable=False),
-    _power("prefill_gpu_energy_j", "Prefill energy in all", "J", repeated=False, tunable=False),
-    _power("prefill_joules_per_input_token", "Prefill energy", "J per input token", heading="prefill J/tok"),
-    _power("decode_avg_power_w", "Decode power", "W per GPU", repeated=False, tunable=False),
-    _power("decode_gpu_energy_j", "Decode energy in all", "J", repeated=False, tunable=False),
-    _power("decode_joules_per_output_token", "Decode energy", "J per output token", heading="decode J/tok"),
+    _throughput(
+        "tput_per_gpu",
+        "Throughput",
+        "tok/s per GPU",
+        top_level=True,
+        meaning="Input plus output tokens a second, over all GPUs of the deployment.",
+    ),
+    _throughput(
+        "output_tput_per_gpu",
+        "Output throughput",
+        "tok/s per GPU",
+        top_level=True,
+        meaning="Output tokens a second, by the server's `usage`. When disaggregated, it is for each decode GPU.",
+    ),
+    _throughput(
+        "input_tput_per_gpu",
+        "Input throughput",
+        "tok/s per GPU",
+        top_level=True,
+        repeated=False,
+        meaning="Input tokens a second, cached ones included. When disaggregated, it is for each prefill GPU.",
+    ),
+    _throughput(
+        "request_throughput",
+        "Request throughput",
+        "req/s",
+        heading="req/s",
+        meaning="Completed requests a second, over the whole deployment.",
+    ),
+    _throughput(
+        "request_goodput",
+        "Goodput",
+        "req/s",
+        heading="good req/s",
+        meaning="Requests a second that completed within every goodput limit.",
+    ),
+    _throughput(
+        "goodput_per_gpu",
+        "Goodput in output tokens",
+        "tok/s per GPU",
+        meaning="The output tokens a second of those requests.",
+    ),
+    *_distribution(
+        "intvty",
+        "Interactivity",
+        "tok/s per user",
+        "interactivity",
+        "1 / the same statistic of TPOT, so p99 is the slow tail.",
+    ),
+    *_distribution(
+        "ttft", "TTFT", "ms", "latency", "Time to first token: from a request's start to its first chunk with text."
+    ),
+    *_distribution(
+        "tpot",
+        "TPOT",
+        "ms",
+        "latency",
+        "Time per output token: (E2EL - TTFT) / the tokens after the first text, for requests with two chunks or more.",
+    ),
+    *_distribution(
+        "itl",
+        "ITL",
+        "ms",
+        "latency",
+        "Inter-token latency: the gaps between neighbouring chunks, of all requests together.",
+        repeated=False,
+    ),
+    *_distribution(
+        "e2el",
+        "End-to-end",
+        "s",
+        "latency",
+        "End-to-end latency: from a request's start to its last chunk with a token.",
+    ),
+    _power(
+        "avg_power_w",
+        "Power",
+        "W per GPU",
+        repeated=False,
+        tunable=False,
+        meaning="The energy of all GPUs, over the window's length and their number.",
+    ),
+    _power(
+        "joules_per_output_token",
+        "Energy",
+        "J per output token",
+        heading="J/out tok",
+        meaning="The energy of all GPUs, over the output tokens.",
+    ),
+    _power(
+        "joules_per_total_token",
+        "Energy, all tokens",
+        "J per token",
+        meaning="The same, over input plus output tokens.",
+    ),
+    _power(
+        "prefill_avg_power_w",
+        "Prefill power",
+        "W per GPU",
+        repeated=False,
+        tunable=False,
+        meaning="When disaggregated: the mean power of a prefill GPU.",
+    ),
+    _power(
+        "prefill_gpu_energy_j",
+        "Prefill energy in all",
+        "J",
+        repeated=False,
+        tunable=False,
+        meaning="The energy of the prefill GPUs in the window.",
+    ),
+    _power(
+        "prefill_joules_per_input_token",
+        "Prefill energy",
+        "J per input token",
+        heading="prefill J/tok",
+        meaning="That energy, over the input tokens.",
+    ),
+    _power(
+        "decode_avg_power_w",
+        "Decode power",
+        "W per GPU",
+        repeated=False,
+        tunable=False,
+        meaning="When disaggregated: the mean power of a decode GPU.",
+    ),
+    _power(
+        "decode_gpu_energy_j",
+        "Decode energy in all",
+        "J",
+        repeated=False,
+        tunable=False,
+        meaning="The energy of the decode GPUs in the window.",
+    ),
+    _power(
+        "decode_joules_per_output_token",
+        "Decode energy",
+        "J per output token",
+        heading="decode J/tok",
+        meaning="That energy, over the output tokens.",
+    ),
     Metric(
         "goodput_share",
         "Share within the goodput limits",
         "of requests",
+        meaning="The share of all requests that completed within every goodput limit.",
         higher_is_better=True,
         repeated=False,
         tunable=False,
@@ -103,11 +229,19 @@ _TABLE = (
         "roofline_share",
         "Share of the roofline",
         "of what the GPUs could do",
+        meaning="The time that the GPUs would need at their peak bandwidth and FLOPS, over the time that they took.",
         higher_is_better=True,
         repeated=False,
         tunable=False,
     ),
-    Metric("error_rate", "Error rate", "of requests", repeated=False, tunable=False),
+    Metric(
+        "error_rate",
+        "Error rate",
+        "of requests",
+        repeated=False,
+        tunable=False,
+        meaning="The share of the requests that failed.",
+    ),
 )
 
 METRICS = {metric.name: metric for metric in _TABLE}

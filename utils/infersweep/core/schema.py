@@ -72,7 +72,8 @@ def _with_our_tables(node: _Schema) -> _Schema:
                 if "required" in blocks["items"]
                 else {}
             )
-            node[spec.scenario] = blocks | {"items": blocks["items"] | {"properties": properties} | required}
+            items = blocks["items"] | {"properties": properties} | required
+            node[spec.scenario] = blocks | {"description": (spec.__doc__ or "").partition("\n")[0], "items": items}
     return node
 
 

@@ -5,20 +5,9 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median
 
 from infersweep.core.messages import count
+from infersweep.core.reasons import explanations
 from infersweep.core.timeline import Finding, Timeline
 
-# What to try where an engine's file has no advice of its own.
-_ADVICE = {
-    "kv_pressure": "more memory for the KV cache, a smaller KV precision, more GPUs, or less load",
-    "queueing": "a higher limit on the requests that the engine runs at once, or less load",
-    "frontend_bound": "more front-end processes or replicas, and a faster network to them",
-    "throttled": "a higher power limit, or better cooling",
-    "low_acceptance": "fewer draft tokens, real prompts with the chat template, or no speculation",
-    "kv_transfer": "RDMA between prefill and decode workers, or a smaller KV precision",
-    "rank_imbalance": "a router that balances by load",
-    "prefill_bound": "a smaller precision, prefix caching, or prefill on workers of its own",
-    "decode_bound": "a larger batch, speculative decoding, or a smaller precision",
-}
 _LEAST_STEPS = 3
 _FULL_KV, _PREEMPTED_SHARE = 0.9, 0.02
 _QUEUED_SHARE, _LASTING_SHARE = 0.15, 0.6  # of the requests, and of the steps
@@ -140,4 +129,6 @@ def diagnose(seen: Evidence, advice: Mapping[str, str]) -> tuple[Finding, ...]:
     """The weightiest first. `advice` is the engine's own, by code."""
     held_up = [*_waiting(seen), *_frontend(seen)]  # such a wait is in TTFT, where it would pass for prefill
     found = [*held_up, *_throttled(seen), *_parts(seen), *(() if held_up else _gpu_bound(seen))]
-    return tuple(replace(each, advice=advice.get(each.code, _ADVICE[each.code])) for each in found)
+    return tuple(
+        replace(each, advice=advice.get(each.code, explanations()["finding"][each.code].cure)) for each in found
+    )
