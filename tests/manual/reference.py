@@ -155,7 +155,7 @@ class Keys:
 
     def tables(self):
         top = self.root["definitions"]["recipe"] if self.name == "recipe" else self.inner(self.root)[0]
-        yield FILES[self.name], self.root["description"], list(self.rows(top))
+        yield FILES[self.name], self.root.get("description", ""), list(self.rows(top))
         definitions = self.root.get("definitions", {})
         if entries := [each for each in definitions.values() if "title" in each]:
             yield "Search-space entry", "One item of a `search-space`.", list(self.entry_rows(entries))
