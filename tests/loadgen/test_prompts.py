@@ -81,7 +81,7 @@ def test_a_template_longer_than_the_prompt_is_refused(tokenizer):
 
 
 def test_a_request_longer_than_the_context_is_refused():
-    fits = BenchmarkSettings("m", RandomPrompts(1000, 24, 0.8), 1, context_length=1024)
+    fits = BenchmarkSettings("m", RandomPrompts(1000, 24, 0.8), requests=1, context_length=1024)
     with pytest.raises(UsageError, match="longest request has 1,025 tokens"):
         replace(fits, prompts=RandomPrompts(1000, 24, 0.8, prefix_len=1))
 
@@ -220,7 +220,7 @@ def test_a_template_that_cuts_long_prompts_is_refused(tmp_path):
 def from_file(folder, lines, **changes):
     (folder / "prompts.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     file = FilePrompts(folder / "prompts.jsonl", 4)
-    return FileSource(BenchmarkSettings("no/such-model", file, None, **changes), file)
+    return FileSource(BenchmarkSettings("no/such-model", file, requests=None, **changes), file)
 
 
 @pytest.mark.parametrize("template", [READS_TEXT, READS_PARTS])

@@ -83,7 +83,7 @@ def tokens_of(cached, theirs=1000, ours=1000, disaggregated=False):
     return Tokens.of([outcome], [ours], Scraper(None, None), disaggregated)
 
 
-RANDOM = BenchmarkSettings("model", RandomPrompts(1000, 8), 1, prompt_format="ids")
+RANDOM = BenchmarkSettings("model", RandomPrompts(1000, 8), requests=1, prompt_format="ids")
 
 
 @pytest.mark.parametrize(
@@ -120,6 +120,6 @@ def test_what_a_files_prompts_share():
 
 @pytest.mark.parametrize(("cached", "hit"), [(40, False), (139, True)])
 def test_the_servers_template_is_shared_by_a_files_messages(tmp_path, cached, hit):
-    settings = BenchmarkSettings("model", FilePrompts(tmp_path, 8), None, route="chat")
+    settings = BenchmarkSettings("model", FilePrompts(tmp_path, 8), requests=None, route="chat")
     prompts = [[{"role": "user", "content": [{"type": "text", "text": letter * 400}]}] for letter in "ab"]
     assert bool(unasked_cache_hits(tokens_of(cached, 140, None), settings, shared(prompts))) == hit

@@ -123,7 +123,9 @@ def as_of(records, now):
 
 def source_of(isl, osl, slots, seed):
     shape = RandomPrompts(isl, osl, 0.8)
-    return RandomSource(BenchmarkSettings("m", shape, 1, slots, prompt_format="ids", seed=seed), shape)
+    return RandomSource(
+        BenchmarkSettings("m", shape, requests=1, concurrency=slots, prompt_format="ids", seed=seed), shape
+    )
 
 
 def stop_by_the_rule(records, offered, precision=None):

@@ -7,8 +7,16 @@ from typing import Any
 
 import click
 
-from infersweep.cli.bench_flags import BACKENDS, USUAL_PROMPTS, in_our_words, pairs, sampling_options, settings_of
-from infersweep.cli.experiment import Positive
+from infersweep.cli.bench_flags import (
+    BACKENDS,
+    USUAL_PROMPTS,
+    image_settings_of,
+    in_our_words,
+    pairs,
+    sampling_options,
+    settings_of,
+)
+from infersweep.cli.experiment import Positive, image_options
 from infersweep.cli.spaced import SpacedCommand, SpacedOption
 from infersweep.core.errors import InfersweepError
 from infersweep.core.load import LoadSettings
@@ -76,8 +84,13 @@ class _BenchCommand(SpacedCommand):
 )
 @click.option("--extra-body", metavar="JSON", help="More fields for each request; null removes one.")
 @sampling_options
+@image_options
 @click.option("--seed", default=0, help="Decides lengths, prompts and arrivals.")
-@click.option("--num-prompts", type=int, help=f"Requests to measure.  [default: {USUAL_PROMPTS}, or the whole file]")
+@click.option(
+    "--num-prompts",
+    type=int,
+    help=f"Requests to measure.  [default: {USUAL_PROMPTS}, the whole file, or of images 10 for each in flight]",
+)
 @click.option("--num-warmups", default=0, help="Requests before them, under the same limits.")
 @click.option("--duration", type=Positive(), metavar="S", help="Send for this long, in place of a number of requests.")
 @click.option("--method", type=click.Choice(["classic", "steady"]), default="classic", help="classic is InferenceX's.")
@@ -89,7 +102,7 @@ class _BenchCommand(SpacedCommand):
     metavar="METRIC=LIMIT",
     help="It goes on until each is met or missed surely.",
 )
-@click.option("--max-concurrency", type=int, help="The most requests in flight.")
+@click.option("--max-concurrency", type=int, help="The most requests in flight.  [default: no limit, or of images 1]")
 @click.option("--request-rate", default=math.inf, help="Requests a second; inf is a closed loop.")
 @click.option("--burstiness", default=1.0, help="1 is Poisson, less is burstier, inf is even.")
 @click.option("--workers", type=int, help="Client processes.  [default: by the load and the cores]")
@@ -132,11 +145,14 @@ def command(**flags: Any) -> None:
     from infersweep.formats.raw_result import verdict_in
     from infersweep.loadgen import result_file
     from infersweep.loadgen.benchmark import Benchmark
+    from infersweep.loadgen.images import ImageBenchmark
+    from infersweep.loadgen.settings import BenchmarkSettings
 
     host = f"[{flags['host'].strip('[]')}]" if ":" in flags["host"] else flags["host"]
     url, metadata = flags["base_url"] or f"http://{host}:{flags['port']}", pairs(flags["metadata"], "--metadata")
-    settings = settings_of(flags, url)
-    benchmark, path = Benchmark(settings), _result_path(flags | {"model": settings.model, "backend": settings.backend})
+    settings = image_settings_of(flags, url) or settings_of(flags, url)
+    benchmark = Benchmark(settings) if isinstance(settings, BenchmarkSettings) else ImageBenchmark(settings)
+    path = _result_path(flags | {"model": settings.model, "backend": settings.backend})
     if flags["output_file"]:
         result_file.append(flags["output_file"], None)
     if path:

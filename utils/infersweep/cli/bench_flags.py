@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from infersweep.cli.experiment import extra_body
+from infersweep.cli.experiment import extra_body, images_of, is_given
 from infersweep.cli.limits import goodput_limits, items, number, slo_limits
 from infersweep.core.errors import InfersweepError, UsageError, suggestion
 
 if TYPE_CHECKING:
     from infersweep.launch.endpoint import ServedModel
-    from infersweep.loadgen.settings import BenchmarkSettings, RandomPrompts
+    from infersweep.loadgen.settings import BenchmarkSettings, ImageSettings, RandomPrompts
 
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = dict[str, Any]
@@ -29,8 +29,16 @@ BACKENDS = (
     "sglang-oai-chat",
     "vllm-chat",
     "lmdeploy-chat",
+    "openai-images",
 )
 USUAL_PROMPTS = 1000
+# The flags that mean something beside --image-size.
+_WITH_IMAGES = (
+    *("model", "served_model_name", "backend", "base_url", "host", "port", "endpoint", "header", "extra_body", "seed"),
+    *("ready_check_timeout_sec", "num_prompts", "num_warmups", "duration", "max_concurrency", "request_rate"),
+    *("burstiness", "idle_timeout", "max_failed_share", "metric_percentiles", "save_result", "result_dir"),
+    *("result_filename", "output_file", "metadata", "disable_tqdm"),
+)
 
 _SAMPLING = {"temperature": float, "top_p": float, "top_k": int, "min_p": float, "logprobs": int}
 _SAMPLING |= dict.fromkeys(("frequency_penalty", "presence_penalty", "repetition_penalty"), float)
@@ -128,11 +136,7 @@ def _headers(values: Iterable[str]) -> dict[str, str]:
     return headers
 
 
-def _is_given(name: str) -> bool:
-    return click.get_current_context().get_parameter_source(name) is not click.core.ParameterSource.DEFAULT
-
-
-def _listed_model(flags: Flags, url: str, headers: dict[str, str]) -> "ServedModel | None":
+def _listed_model(flags: Flags, url: str) -> "ServedModel | None":
     """Ask the server what it serves, where the flags leave something open."""
     from dataclasses import replace
 
@@ -142,7 +146,8 @@ def _listed_model(flags: Flags, url: str, headers: dict[str, str]) -> "ServedMod
     wait_s, wants_context = flags["ready_check_timeout_sec"], flags["dataset_path"] and not flags["max_model_len"]
     if flags["model"] and not (wait_s or wants_context):
         return None
-    endpoint, deadline = replace(Endpoint.parse(url, "/v1/models"), headers=headers), time.monotonic() + wait_s
+    endpoint = replace(Endpoint.parse(url, "/v1/models"), headers=_headers(flags["header"]))
+    deadline = time.monotonic() + wait_s
     while (answer := endpoint.fetch("GET", endpoint.path)).status in (None, 503) and time.monotonic() < deadline:
         time.sleep(0.5)
     listed = models_in(answer)
@@ -173,7 +178,7 @@ def _random_prompts(flags: Flags) -> "RandomPrompts":
 def _of_random_prompts(flags: Flags) -> Flags:
     """Return the settings that random prompts decide."""
     flags = flags | {
-        name: usual for name, usual in _RANDOM_SETS[flags["dataset_name"] or "random"].items() if not _is_given(name)
+        name: usual for name, usual in _RANDOM_SETS[flags["dataset_name"] or "random"].items() if not is_given(name)
     }
     requests: int | None = USUAL_PROMPTS
     if flags["dataset_name"] == "generated-shared-prefix":
@@ -228,54 +233,78 @@ def _of_data(flags: Flags) -> Flags:
     return _of_file(flags) if flags["dataset_path"] else _of_random_prompts(flags)
 
 
+def _client_settings(flags: Flags, listed: "ServedModel | None", requests: int | None) -> Flags:
+    """Return the fields of `ClientSettings`. `requests` stands in for --num-prompts."""
+    return {
+        "model": flags["model"] or (listed.model if listed else flags["served_model_name"]),
+        "requests": requests if flags["num_prompts"] is None else flags["num_prompts"],
+        "concurrency": flags["max_concurrency"],
+        "warmups": flags["num_warmups"],
+        "duration_s": flags["duration"],
+        "rate": flags["request_rate"],
+        "burstiness": flags["burstiness"],
+        "served_model": flags["served_model_name"] or (listed.name if listed else None),
+        "path": flags["endpoint"],
+        "headers": _headers(flags["header"]),
+        "extra_body": {name: flags[name] for name in _SAMPLING if flags[name] is not None}
+        | extra_body(flags["extra_body"]),
+        "seed": flags["seed"],
+        "idle_timeout_s": flags["idle_timeout"],
+        "max_failed_share": flags["max_failed_share"],
+        "percentiles": tuple(number(item, "--metric-percentiles") for item in items(flags["metric_percentiles"])),
+    }
+
+
+def image_settings_of(flags: Flags, url: str) -> "ImageSettings | None":
+    """None where the flags ask for tokens."""
+    from infersweep.core.load import LoadSettings
+    from infersweep.loadgen.settings import ImageSettings
+
+    images = images_of(flags, _WITH_IMAGES)
+    if flags["backend"] and (flags["backend"] == "openai-images") != bool(images):
+        raise UsageError("--backend openai-images and --image-size WxH go together")
+    if not images:
+        return None
+    if flags["max_concurrency"] is None and math.isinf(flags["request_rate"]):
+        flags = flags | {"max_concurrency": 1}
+    requests = None if flags["duration"] else LoadSettings().requests(flags["max_concurrency"] or 1)
+    client = _client_settings(flags, _listed_model(flags, url), requests)
+    return ImageSettings(**client, images=images, backend="openai-images")
+
+
 def settings_of(flags: Flags, url: str) -> "BenchmarkSettings":
     from infersweep.core.load import LoadSettings
     from infersweep.core.metrics import slos_of
     from infersweep.loadgen.settings import BenchmarkSettings, Precision
 
-    data, headers, is_steady = _of_data(flags), _headers(flags["header"]), flags["method"] == "steady"
-    if not is_steady and (flags["slo"] or _is_given("max_error_pct")):
+    data, is_steady = _of_data(flags), flags["method"] == "steady"
+    if not is_steady and (flags["slo"] or is_given("max_error_pct")):
         raise UsageError("--slo and --max-error-pct go with --method steady")
-    listed = _listed_model(flags, url, headers)
+    listed = _listed_model(flags, url)
     backend = flags["backend"] or ("openai-chat" if data.get("wants_chat") and not flags["endpoint"] else "vllm")
     requests, conc = None if flags["duration"] else data["requests"], flags["max_concurrency"]
     if is_steady and conc and not (flags["duration"] or flags["dataset_path"]):  # what the classic method would cost
         requests = (LoadSettings.requests_per_conc + LoadSettings.warmups_per_conc * (not flags["num_warmups"])) * conc
     return BenchmarkSettings(
-        flags["model"] or (listed.model if listed else flags["served_model_name"]),
-        data["prompts"],
-        requests=requests if flags["num_prompts"] is None else flags["num_prompts"],
-        concurrency=conc,
-        warmups=flags["num_warmups"],
-        duration_s=flags["duration"],
+        **_client_settings(flags, listed, requests),
+        prompts=data["prompts"],
         steady=Precision(flags["max_error_pct"] / 100, slos=slos_of(slo_limits(flags["slo"]))) if is_steady else None,
         time_scale=data["time_scale"],
-        rate=flags["request_rate"],
-        burstiness=flags["burstiness"],
-        served_model=flags["served_model_name"] or (listed.name if listed else None),
         tokenizer=flags["tokenizer"],
         backend=backend,
         route="chat"
         if backend.endswith("chat") or (flags["endpoint"] or "").rstrip("/").endswith("chat/completions")
         else "completions",
-        path=flags["endpoint"],
         prompt_format=flags["prompt_format"],
         chat_template=flags["use_chat_template"],
         force_length=data["force_length"] if flags["ignore_eos"] is None else flags["ignore_eos"],
-        headers=headers,
-        extra_body={name: flags[name] for name in _SAMPLING if flags[name] is not None}
-        | extra_body(flags["extra_body"]),
-        seed=flags["seed"],
         context_length=flags["max_model_len"] or (listed.context if listed else None),
         prefix_cache=flags["allow_prefix_cache"],
         disaggregated=flags["disaggregated"],
         random_weights=flags["random_weights"],
-        idle_timeout_s=flags["idle_timeout"],
-        max_failed_share=flags["max_failed_share"],
         workers=flags["workers"],
         slos_ms=goodput_limits(flags["goodput"]),
         latencies=tuple(items(flags["percentile_metrics"])),
-        percentiles=tuple(number(item, "--metric-percentiles") for item in items(flags["metric_percentiles"])),
         detailed=flags["save_detailed"],
         profile=flags["profile"],
     )

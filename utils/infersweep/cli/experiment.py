@@ -1,6 +1,6 @@
 """The flags that `sweep` and `capacity` share: what is served, and what is sent to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,6 +12,7 @@ from infersweep.cli.spaced import SpacedCommand, SpacedOption
 from infersweep.core.errors import UsageError
 
 if TYPE_CHECKING:
+    from infersweep.core.workloads import Images
     from infersweep.sweep.experiment import Experiment
     from infersweep.sweep.request import RunRequest
 
@@ -74,7 +75,7 @@ _OPTIONS = (
         "--vary",
         multiple=True,
         metavar="FLAG=A,B",
-        help="Launch once for each value of a flag, a VARIABLE, tp, ep or image.",
+        help="Launch once for each value of a flag, a VARIABLE, image, or a size such as tp.",
     ),
     click.option("--isl", type=COUNT, metavar="N", help=f"Input tokens.  [default: {_USUAL_LENGTH}]"),
     click.option(
@@ -127,6 +128,32 @@ def experiment_options(command: F) -> F:
     return command
 
 
+def image_options(command: F) -> F:
+    click.option("--images-per-request", type=COUNT, metavar="N", help="With --image-size.  [default: 1]")(command)
+    click.option("--steps", type=COUNT, metavar="N", help="Denoising steps, with --image-size.  [default: 20]")(command)
+    return click.option("--image-size", metavar="WxH", help="Ask a diffusion model for images of this size.")(command)
+
+
+def is_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is not click.core.ParameterSource.DEFAULT
+
+
+def images_of(flags: dict[str, Any], heeded: Container[str]) -> "Images | None":
+    """Read the workload of `image_options`. Any flag but those and the `heeded` ones is then refused."""
+    from infersweep.core.workloads import Images
+
+    stated = {name: flags[name] for name in ("steps", "images_per_request") if flags.get(name)}
+    if flags.get("image_size") is None:
+        if stated:
+            raise UsageError("--steps and --images-per-request go with --image-size WxH")
+        return None
+    for option in click.get_current_context().command.params:
+        name = option.name or ""
+        if name in flags and name not in (*stated, "image_size") and name not in heeded and is_given(name):
+            raise UsageError(f"{option.opts[0]} has no effect on images; leave it out")
+    return Images(flags["image_size"], **stated)
+
+
 def extra_body(text: str | None, flag: str = "--extra-body") -> dict[str, Any]:
     import orjson
 
@@ -138,12 +165,12 @@ def extra_body(text: str | None, flag: str = "--extra-body") -> dict[str, Any]:
     raise UsageError(f"""{flag} takes a JSON object, such as '{{"top_p": 0.9}}'""")
 
 
-def experiment_of(flags: dict[str, Any]) -> "Experiment":
+def experiment_of(flags: dict[str, Any], images: "Images | None" = None) -> "Experiment":
     from infersweep.core.workloads import Dataset, FixedLength, Workload
     from infersweep.sweep.experiment import Experiment
     from infersweep.sweep.subject import Subject
 
-    workload: Workload = FixedLength(flags["isl"] or _USUAL_LENGTH, flags["osl"] or _USUAL_LENGTH)
+    workload: Workload = images or FixedLength(flags["isl"] or _USUAL_LENGTH, flags["osl"] or _USUAL_LENGTH)
     if path := flags["dataset_path"]:
         if idle := next((name for name in _OF_RANDOM_PROMPTS if flags[name] is not None), None):
             raise UsageError(
@@ -157,7 +184,7 @@ def experiment_of(flags: dict[str, Any]) -> "Experiment":
         load["tokenizer"] = str(Path(tokenizer).absolute())
     sections = {"goodput": goodput_limits(flags["goodput"]), "extra-body": extra_body(flags["extra_body"])}
     load |= {name: section for name, section in sections.items() if section}
-    subject = Subject(**{each.name: flags[each.name] for each in fields(Subject)})
+    subject = Subject(**{each.name: flags[each.name] for each in fields(Subject) if each.name in flags})
     return Experiment(subject, workload, load, flags["vary"], flags["max_model_len"])
 
 

@@ -14,6 +14,7 @@ from infersweep.core.messages import count, plain, say, warn
 from infersweep.core.repository import Repository
 from infersweep.core.summary import Shortfall
 from infersweep.engines.catalog import Catalog
+from infersweep.formats.artifacts import ROWS_FILES
 from infersweep.plan.selection import Selection
 from infersweep.results.store import RunFolder, new_run_folder
 from infersweep.sweep import dry_run
@@ -73,8 +74,10 @@ def measure(plan: Plan, folder: RunFolder, options: RunOptions, table_to_stderr:
 
 
 def conclude(folder: RunFolder, outcome: "RunOutcome") -> None:
-    files = {"Rows": folder.rows_file, "Scores": folder.eval_rows_file, "Report": folder.report_file}
-    say("\n".join(f"{name}: {path}" for name, path in files.items() if path.exists()))
+    works = {planned.point.workload.work for planned in outcome.plan.points}
+    files = [("Rows", folder.path / name) for work, name in ROWS_FILES.items() if work in works]
+    files += [("Scores", folder.eval_rows_file), ("Report", folder.report_file)]
+    say("\n".join(f"{name}: {path}" for name, path in files if path.exists()))
     if outcome.shortfalls:
         say(f"error: {count(len(outcome.shortfalls), 'measurement')} missing or invalid; --resume tries them again:")
         say("\n".join(_shortfall_lines(outcome.shortfalls)))

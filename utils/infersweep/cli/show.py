@@ -48,7 +48,7 @@ def _print_data(
         line["diagnosis"] = list(map(vars, found)) if form == "json" else "; ".join(map(str, found))
     if prices:
         for line, summary in zip(lines, summaries, strict=True):
-            line["cost_per_million_tokens"] = summary.cost_per_million(prices)
+            line[f"cost_per_{summary.key.work.lot_name}_{summary.key.work.noun}s"] = summary.cost(prices)
     if lacking := [each for each in loaded.shortfalls if each.kind != "skipped"]:
         warn(f"{count(len(lacking), 'planned point')} missing or invalid; --format table names them")
     if form == "json":
@@ -90,7 +90,7 @@ def command(inputs: tuple[Path, ...], form: str, **options: Any) -> None:
     from infersweep.report.document import as_markdown, as_text
     from infersweep.results import query
     from infersweep.results.loading import load
-    from infersweep.results.points import latest
+    from infersweep.results.points import group, latest
     from infersweep.results.trends import latest_scores
 
     loaded = reading.filters_of(options).apply(load(*inputs))
@@ -100,12 +100,13 @@ def command(inputs: tuple[Path, ...], form: str, **options: Any) -> None:
     max_ms = {name: limit for name in REQUEST_LATENCIES if (limit := options[f"max_{name}_ms"]) is not None}
     limits = query.Limits(view.statistic, options["min_interactivity"], max_ms)
     summaries = _admitted(loaded.summaries, options)
-    if needed := [*limits.quantities, *(["intvty"] if options["frontier"] else [])]:
-        summaries = latest(summaries)
-        _check_recorded(summaries, needed, view.statistic)
-    elif options["statistic"] and (lacking := query.unrecorded(summaries, ("ttft", "tpot"), view.statistic)):
-        warn(lacking)
-    summaries = latest(summaries) if options["latest"] and not needed else summaries
+    summaries = latest(summaries) if options["latest"] or options["frontier"] or limits else summaries
+    _check_recorded(summaries, limits.quantities, view.statistic)
+    for work, own in group(summaries, lambda summary: summary.key.work).items():
+        if options["frontier"]:
+            _check_recorded(own, [work.pace], view.statistic)
+        elif options["statistic"] and not limits and (lacking := query.unrecorded(own, work.latencies, view.statistic)):
+            warn(lacking)
     summaries = query.on_frontier(summaries, view.statistic) if options["frontier"] else summaries
     chosen = query.best(summaries, limits) if limits else summaries
     if form in ("csv", "json"):

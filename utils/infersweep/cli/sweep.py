@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from infersweep.cli.experiment import COUNT, ExperimentCommand, Positive, experiment_of, experiment_options, request_of
+from infersweep.cli.experiment import (
+    COUNT,
+    ExperimentCommand,
+    Positive,
+    experiment_of,
+    experiment_options,
+    image_options,
+    images_of,
+    request_of,
+)
 from infersweep.cli.limits import slo_limits
 from infersweep.cli.spaced import SpacedOption
 from infersweep.core.errors import UsageError
@@ -21,10 +30,20 @@ if TYPE_CHECKING:
     from infersweep.sweep.ladder import Ladder
 
 _CONC = click.IntRange(1, NO_LIMIT - 1)
+# The flags that mean something beside --image-size.
+_WITH_IMAGES = (
+    *("model", "framework", "image", "tp", "ulysses", "ring", "cfg", "fleet", "endpoint", "gpus", "hardware"),
+    *("precision", "vary", "extra_body", "burstiness", "seed", "out", "resume", "dry_run", "conc", "max_conc"),
+    *("request_rate", "num_prompts", "duration_s", "repeats", "save_config"),
+)
 
 
 @click.command("sweep", cls=ExperimentCommand)
 @experiment_options
+@image_options
+@click.option("--ulysses", type=COUNT, metavar="N", default=1, help="A diffusion model's Ulysses parallelism.")
+@click.option("--ring", type=COUNT, metavar="N", default=1, help="A diffusion model's ring parallelism.")
+@click.option("--cfg", type=COUNT, metavar="N", default=1, help="A diffusion model's guidance parallelism.")
 @click.option(
     "--conc",
     cls=SpacedOption,
@@ -74,6 +93,7 @@ def command(**flags: Any) -> None:
       infersweep sweep --model Qwen/Qwen3-8B
       infersweep sweep --model Qwen/Qwen3-8B --conc 4 16 64 --vary max-num-seqs=16,64 -- --kv-cache-dtype fp8
       infersweep sweep --endpoint http://127.0.0.1:8000 --dataset-path trace.csv --time-scale 1 2 4
+      infersweep sweep --model Qwen/Qwen-Image --image-size 1024x1024 --steps 28 --vary ulysses=1,2
     """
     from infersweep.cli import running
     from infersweep.core.repository import Repository
@@ -81,7 +101,9 @@ def command(**flags: Any) -> None:
     from infersweep.sweep.saving import SavedConfig
 
     repository, ladder = Repository(), _ladder(flags)
-    experiment = experiment_of(flags | {"method": flags["method"] or ("classic" if ladder.time_scales else "steady")})
+    images = images_of(flags, _WITH_IMAGES)
+    method = None if images else flags["method"] or ("classic" if ladder.time_scales else "steady")
+    experiment = experiment_of(flags | {"method": method}, images)
     if flags["slo"]:
         experiment = replace(experiment, load=experiment.load | {"slo": slo_limits(flags["slo"])})
     experiment = replace(experiment, profile=flags["profile"])

@@ -242,6 +242,8 @@ _TABLE = (
         tunable=False,
         meaning="The share of the requests that failed.",
     ),
+    _throughput("images_per_gpu", "Throughput", "images/s per GPU", top_level=True, meaning="The images of the requests that completed, a second, over all GPUs."),
+    _power("joules_per_image", "Energy", "J per image", heading="J/image", meaning="The energy of all GPUs, over the images of the requests that completed."),
 )
 
 METRICS = {metric.name: metric for metric in _TABLE}
@@ -251,6 +253,34 @@ LATENCIES = tuple(dict.fromkeys(metric.quantity for metric in _TABLE if metric.g
 # A request has one value of each of these, and so can meet a limit on it. It has many gaps between tokens.
 REQUEST_LATENCIES = tuple(name for name in LATENCIES if name != "itl")
 _INVERSES = {f"{statistic}_intvty": f"{statistic}_tpot" for statistic in STATISTICS}
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a workload produces, and so the axes of its curves."""
+
+    noun: str
+    short: str  # in headings
+    throughput: str  # a metric
+    energy: str  # a metric
+    pace: str  # the quantity that throughput is traded against
+    latencies: tuple[str, ...]  # those that people look at first
+    lot: int  # how many a cost is quoted for...
+    lot_name: str  # ...in words...
+    cost_heading: str  # ...and above a column
+
+    @property
+    def heading(self) -> str:
+        return f"{self.short}/s/GPU"
+
+
+TOKENS = Work(
+    "token", "tok", "tput_per_gpu", "joules_per_output_token", "intvty", ("ttft", "tpot"), 10**6, "million", "$/M tok"
+)
+IMAGES = Work(
+    "image", "images", "images_per_gpu", "joules_per_image", "e2el", ("e2el",), 1000, "thousand", "$/1000 images"
+)
+WORKS = (TOKENS, IMAGES)
 
 
 def names_in(group: Group) -> tuple[str, ...]:

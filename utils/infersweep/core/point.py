@@ -9,6 +9,8 @@ from infersweep.core.load import NO_LIMIT, Load, LoadSettings, condition_text
 from infersweep.core.workloads import Workload
 
 EVAL = "eval"
+# A diffusion model's own kinds of parallelism. Configs and rows name one only where it is above 1.
+DIFFUSION_SIZES = ("ulysses", "ring", "cfg")
 # Among a name's words. A count may stand in front, as in `8xh100`.
 _GPU_TYPE = re.compile(
     r"""\b(?:\d+x)?(
@@ -35,11 +37,18 @@ class Parallelism:
     dcp: int = 1
     pcp: int = 1
     dp_attention: bool = False
+    ulysses: int = 1  # sequence parallelism, by attention heads
+    ring: int = 1  # sequence parallelism, by passing keys and values around
+    cfg: int = 1  # the branches of classifier-free guidance
 
     @property
     def gpus(self) -> int:
         """EP, DCP and DP attention rearrange the GPUs of TP and add none."""
-        return self.tp * self.pp * self.pcp
+        return self.tp * self.pp * self.pcp * self.ulysses * self.ring * self.cfg
+
+    @property
+    def diffusion_sizes(self) -> dict[str, int]:
+        return {name: size for name in DIFFUSION_SIZES if (size := getattr(self, name)) > 1}
 
     @property
     def roles(self) -> tuple["Role", "Role"]:
@@ -59,7 +68,7 @@ class Parallelism:
         return {}
 
     def __str__(self) -> str:
-        sizes = {"pp": self.pp, "ep": self.ep, "dcp": self.dcp, "pcp": self.pcp}
+        sizes = {"pp": self.pp, "ep": self.ep, "dcp": self.dcp, "pcp": self.pcp, **self.diffusion_sizes}
         parts = [f"tp{self.tp}", *(f"{name}{size}" for name, size in sizes.items() if size > 1)]
         return "-".join([*parts, "dpa"] if self.dp_attention else parts)
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from infersweep.core.job import PlannedPoint
 from infersweep.core.load import NO_LIMIT, Load, load_name
+from infersweep.core.metrics import Work
 from infersweep.core.point import Point, Topology, gpu_type_of, hardware_of
-from infersweep.core.workloads import REPLAY, SHORT_REPLAY
+from infersweep.core.workloads import REPLAY, SHORT_REPLAY, work_of
 
 UNKNOWN = "unknown"  # as a label
 ACROSS = ("framework", "precision", "hardware", "spec", "model", "layout")  # what a comparison may be asked to span
@@ -159,6 +160,10 @@ class PointKey(NamedTuple):
     @property
     def is_replay(self) -> bool:
         return self.workload in (REPLAY, SHORT_REPLAY)
+
+    @property
+    def work(self) -> Work:
+        return work_of(self.workload)
 
     @property
     def setup(self) -> str:

@@ -116,10 +116,19 @@ class PowerWindow(NamedTuple):
     input_tokens: int
     output_tokens: int
     log_utc_offset_s: float | None = None  # of a power log that is written in local time
+    images: int | None = None  # None where the work is tokens
 
     @property
     def span_s(self) -> float:
         return self.end_unix - self.start_unix
+
+    @property
+    def work(self) -> dict[str, int]:
+        """Each count that its energy is divided by."""
+        if self.images is not None:
+            return {"image": self.images}
+        tokens = {"input_token": self.input_tokens, "output_token": self.output_tokens}
+        return tokens | {"total_token": self.input_tokens + self.output_tokens}
 
 
 @dataclass(frozen=True)
@@ -255,7 +264,8 @@ class Repeats(NamedTuple):
         ordered = sorted(results, key=lambda result: result.repeat)
         newest = max(ordered, key=lambda result: result.finished_at)
         alike = [each for each in ordered if each is newest or not newest.environment.changes_since(each.environment)]
-        ranked = sorted(alike, key=lambda result: result.measurement.metrics.get("tput_per_gpu", 0))
+        throughput = newest.point.workload.work.throughput
+        ranked = sorted(alike, key=lambda result: result.measurement.metrics.get(throughput, 0))
         return cls(tuple(alike), ranked[(len(ranked) - 1) // 2])
 
     @property

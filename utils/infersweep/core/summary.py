@@ -15,6 +15,7 @@ from infersweep.core.errors import Fault, tolerating_damage
 from infersweep.core.job import PlannedPoint
 from infersweep.core.load import Load, LoadSettings
 from infersweep.core.messages import count
+from infersweep.core.metrics import LATENCIES
 from infersweep.core.point import Topology
 from infersweep.core.point_key import UNKNOWN, PointKey, folded
 from infersweep.core.replay_minutes import ReplayMinutes
@@ -195,9 +196,19 @@ class Summary:
         return closed_loop_tput(self.key.conc, self.isl, self.osl, ttft, tpot) / self.key.gpus
 
     @property
+    def throughputs(self) -> list[float]:
+        """Its published throughput in each valid repeat."""
+        return self.values(self.key.work.throughput)
+
+    @property
     def throughput(self) -> float | None:
-        """Tokens a second and GPU: as published, else as estimated."""
-        return self.metrics.get("tput_per_gpu") or self.estimated_tput_per_gpu
+        """Its work a second and GPU: as published, else as estimated."""
+        return self.metrics.get(self.key.work.throughput) or self.estimated_tput_per_gpu
+
+    def speed(self, statistic: str = TYPICAL) -> float | None:
+        """How fast it is for one user: interactivity, or the inverse of a latency."""
+        pace = self.statistic(quantity := self.key.work.pace, statistic)
+        return 1 / pace if pace and quantity in LATENCIES else pace
 
     @property
     def output_throughput(self) -> float | None:
@@ -207,10 +218,10 @@ class Summary:
         total = self.throughput
         return total * self.osl / (self.isl + self.osl) if total and self.osl else None
 
-    def cost_per_million(self, gpu_hour_prices: Mapping[str, float]) -> float | None:
-        """The cost of a million tokens, given prices by hardware."""
+    def cost(self, gpu_hour_prices: Mapping[str, float]) -> float | None:
+        """The cost of a million tokens or a thousand images, given prices by hardware."""
         price = gpu_hour_prices.get(self.key.hardware)
-        return cost_per_million(price, self.throughput) if price and self.throughput else None
+        return cost_per_million(price, self.throughput) * (self.key.work.lot / 1e6) if price and self.throughput else None
 
 
 def cost_per_million(gpu_hour_price: float, per_gpu_second: float) -> float:

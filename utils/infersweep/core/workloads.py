@@ -8,10 +8,13 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import ClassVar
 
+from infersweep.core.errors import UsageError
 from infersweep.core.load import NO_LIMIT, Load, LoadSettings
+from infersweep.core.metrics import IMAGES, TOKENS, Work
 from infersweep.core.names import safe_name
 
 NAMED_LENGTHS = {"1k1k": (1024, 1024), "8k1k": (8192, 1024)}
@@ -24,7 +27,9 @@ REPLAY, SHORT_REPLAY = "agentic", "agentic-short"
 SLOW_TPOT_S = 0.05
 _SATURATED_TOKENS_PER_GPU_S = 4000
 _REPLAY_WARMUP_S = 1800
+_SLOW_MEGAPIXEL_STEP_S = 0.5  # one denoising step of a large model, on one GPU
 _OF_RANDOM_PROMPTS = ("range_ratio", "prefix_len", "prefix_groups", "isl_stddev", "osl_stddev")
+_IMAGE_SIZE = r"^[1-9][0-9]{0,4} ?[xX\u00d7] ?[1-9][0-9]{0,4}$"
 _LEAST_OPEN_LOOP_S, _LEAST_OPEN_LOOP_REQUESTS, _MOST_OPEN_LOOP_REQUESTS = 30, 60, 100_000
 
 
@@ -50,6 +55,15 @@ class Workload(ABC):
     load_keys: ClassVar[tuple[str, ...] | None] = None  # those of a recipe's `load` that count; None is all
     has_sessions: ClassVar[bool] = False  # requests build on earlier ones, so the prefix cache is wanted
     multi_node_limit_min: ClassVar[int] = 480  # when a workflow gives up on a job of it
+    work: ClassVar[Work] = TOKENS
+    # The engines that `sweep` looks for, in order, each with a word in the names of its images.
+    engines: ClassVar[Mapping[str, str]] = {
+        "vllm": "vllm",
+        "sglang": "sglang",
+        "trt": "tensorrt",
+        "atom": "atom",
+        "transformers": "transformers",
+    }
 
     @abstractmethod
     def __str__(self) -> str:
@@ -68,6 +82,11 @@ class Workload(ABC):
     def max_model_len(self) -> int | None:
         """The context that the server needs; None for the model's own."""
         return None
+
+    @property
+    def variables(self) -> dict[str, int]:
+        """What templates can ask about it, besides its lengths."""
+        return {}
 
     def files(self, load: LoadSettings) -> tuple[str, ...]:
         """List the files and folders that it reads, whose content belongs in a fingerprint."""
@@ -192,4 +211,66 @@ class Dataset(Workload):
         return Load.planned(conc, replace(settings, **usual))._replace(range_ratio=None)
 
 
-WORKLOADS: dict[str, type[Workload]] = {spec.scenario: spec for spec in (FixedLength, Agentic, Dataset)}
+@dataclass(frozen=True)
+class Images(Workload):
+    """Text-to-image requests to a diffusion model."""
+
+    scenario = measurer = kind = "images"
+    work = IMAGES
+    engines: ClassVar = {"vllm-omni": "omni", "sglang-diffusion": "sglang", "xdit": "xdit"}
+    load_keys = (
+        *("requests-per-conc", "min-requests", "warmups-per-conc", "num-prompts", "duration-s"),
+        *("request-rate", "burstiness", "seed", "idle-timeout-s", "max-failed-share", "extra-body"),
+    )
+    schema: ClassVar = {
+        "size": {"description": "WIDTHxHEIGHT in pixels, such as 1024x1024", "type": "string", "pattern": _IMAGE_SIZE},
+        "steps": {"description": "Denoising steps. Default: 20.", "type": "integer", "minimum": 1},
+        "images-per-request": {"description": "Default: 1.", "type": "integer", "minimum": 1},
+    }
+
+    size: str
+    steps: int = 20
+    images_per_request: int = 1
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(_IMAGE_SIZE, self.size):
+            raise UsageError(f'the image size is "{self.size[:40]}"; write WIDTHxHEIGHT in pixels, such as 1024x1024')
+        object.__setattr__(self, "size", "x".join(map(str, self.pixels)))
+
+    def __str__(self) -> str:
+        batch = f"-n{self.images_per_request}" if self.images_per_request > 1 else ""
+        return f"{self.scenario}-{self.size}-{self.steps}steps{batch}"
+
+    @property
+    def pixels(self) -> tuple[int, int]:
+        """Width and height."""
+        width, height = map(int, re.findall("[0-9]+", self.size))
+        return width, height
+
+    @property
+    def slow_request_s(self) -> float:
+        return self.images_per_request * self.steps * math.prod(self.pixels) / 1e6 * _SLOW_MEGAPIXEL_STEP_S
+
+    def estimated_s(self, conc: int, load: LoadSettings, gpus: int) -> float:
+        request_s = self.slow_request_s / gpus
+        if conc == NO_LIMIT:
+            return load.duration_s or open_loop_requests(load, request_s) * max(request_s, 1 / (load.request_rate or 1))
+        return (load.duration_s or load.requests(conc) * request_s) + (1 + load.warmups_per_conc) * conc * request_s
+
+    @property
+    def variables(self) -> dict[str, int]:
+        sizes = dict(zip(("image_width", "image_height"), self.pixels, strict=True))
+        return sizes | {"image_steps": self.steps, "images_per_request": self.images_per_request}
+
+    def load(self, conc: int, settings: LoadSettings) -> Load:
+        arrivals = LoadSettings(request_rate=settings.request_rate, burstiness=settings.burstiness)
+        return Load.planned(conc, arrivals)._replace(range_ratio=None)
+
+
+WORKLOADS: dict[str, type[Workload]] = {spec.scenario: spec for spec in (FixedLength, Agentic, Dataset, Images)}
+
+
+@lru_cache(maxsize=1024)
+def work_of(name: str) -> Work:
+    """Tell from a workload's name what it produces."""
+    return next((spec.work for scenario, spec in WORKLOADS.items() if name.startswith(f"{scenario}-")), TOKENS)

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from infersweep.core.launch import Dialect, Launch
+from infersweep.core.point import DIFFUSION_SIZES
 from infersweep.engines.layers import Layer
 from infersweep.engines.releases import Releases
 
 BUILTIN_FOLDER = Path(__file__).with_name("builtin")
 
 # These settings are on a result's label, so only a config may change their flags.
-_TOPOLOGY_SETTINGS = ("tp", "pp", "ep", "dp-attn", "dcp", "pcp")
+_TOPOLOGY_SETTINGS = ("tp", "pp", "ep", "dp-attn", "dcp", "pcp", *DIFFUSION_SIZES)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import yaml
 
 from infersweep.core.errors import InfersweepError, suggestion
 from infersweep.core.launch import BLANK, Server, Span, blank
-from infersweep.core.point import Deployment, MultiNode, Point, Role, Topology
+from infersweep.core.point import DIFFUSION_SIZES, Deployment, MultiNode, Point, Role, Topology
 from infersweep.core.schema import structure
 from infersweep.core.yamlfile import read_yaml
 from infersweep.engines.engine import BUILTIN_FOLDER, Engine, EngineSetting, Router, Service
@@ -38,7 +38,7 @@ class WorkloadNeeds:
 def _wanted_settings(variables: Mapping[str, Any], needs: WorkloadNeeds) -> Iterator[tuple[str, bool]]:
     """Yield each setting that applies, and whether it must be expressed or is what an engine does unasked."""
     yield "tp", variables["tp"] > 1
-    yield from ((name, True) for name in ("pp", "ep", "dcp", "pcp") if variables[name] > 1)
+    yield from ((name, True) for name in ("pp", "ep", "dcp", "pcp", *DIFFUSION_SIZES) if variables[name] > 1)
     if variables["dp_attention"]:
         yield "dp-attn", True
     if variables["max_model_len"]:

@@ -5,11 +5,12 @@ from typing import Any
 from infersweep.core.launch import blank
 from infersweep.core.load import NO_LIMIT, TOP_CONC
 from infersweep.core.point import Deployment, Parallelism, Point, hardware_of
-from infersweep.core.workloads import FixedLength
+from infersweep.core.workloads import FixedLength, Images
 
 BLANK_VARIABLES = ("host", "port", "dir", "cache")  # only a launcher knows these
 # What a recipe's `vars` may replace.
 _ADJUSTABLE = {"weights", "max_model_len", "image_version", "draft_tokens", "draft_model", "acceptance_length"}
+_NO_IMAGES = dict.fromkeys(Images("1x1").variables)
 _MIN_EVAL_CONTEXT_TOKENS = 2048  # holds GSM8K's five examples and an answer, and any model has as much
 
 
@@ -46,6 +47,8 @@ def point_variables(point: Point) -> dict[str, Any]:
         "scenario": workload.scenario,
         "isl": isl or None,
         "osl": osl or None,
+        **_NO_IMAGES,
+        **workload.variables,
         "max_model_len": workload.max_model_len and max(workload.max_model_len, min_context),
         "conc": TOP_CONC if point.conc == NO_LIMIT else point.conc,
         "max_conc": TOP_CONC if point.max_conc == NO_LIMIT else point.max_conc,

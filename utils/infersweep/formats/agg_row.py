@@ -10,7 +10,7 @@ from infersweep.core.errors import Fault, InputError
 from infersweep.core.job import PlannedPoint
 from infersweep.core.load import NUMERIC_SHAPE, LoadSettings
 from infersweep.core.metrics import BY_COLUMN, METRICS, OWN_METRICS, interactivities, names_in
-from infersweep.core.point import Point
+from infersweep.core.point import DIFFUSION_SIZES, Point
 from infersweep.core.point_key import PointKey, device_name, folded
 from infersweep.core.result import Measurement, Power, Reason, Repeats, RequestCounts, Result
 from infersweep.core.stored import FORMAT_VERSION, require_known_version
@@ -57,7 +57,7 @@ _TEXTS_OF_PROVENANCE = frozenset(
 _NO_SETTING = re.compile(
     rf"""hw|conc|image|framework|precision|spec_decoding|disagg|isl|osl|is_multinode|scenario_type|(kv_)?offloading
     |(infmax_)?model(_prefix)?|num_gpus|num_(prefill|decode)_gpu|{"|".join(NUMERIC_SHAPE)}|valid|verdict|projected
-    |((prefill|decode)_)?(tp|pp|ep|[dp]cp_size|dp_attention|num_workers|hw)|{KEY}
+    |((prefill|decode)_)?(tp|pp|ep|[dp]cp_size|dp_attention|num_workers|hw)|{"|".join(DIFFUSION_SIZES)}|{KEY}
     |(mean|median|std|min|p[\d.]+|total|avg|joules|power|num_requests|kv_offload_(bytes|time)|cost)_.*
     |.*(tput|throughput|ttft|tpot|e2el|intvty|latency|hit_rate|usage|duration|pool_tokens|fingerprint).*|.*_(url|at)
     |(run|job|repeat|rep|trial|attempt|case|row)(_?(id|no|number))?|id|index|unnamed.*|seed|completed|failed
@@ -151,7 +151,7 @@ def row_hash(summary: Summary) -> bytes:
         figures = {name: f"{summary.metrics[name]:.9g}" for name in _HASHED_FIGURES if name in summary.metrics}
         rig = (of.device or None, of.method_version or None)
         point = (of.fingerprint, of.finished_at, *summary.key.bare, *rig, of.runner, of.image, summary.verdict)
-        content = {"point": point, "figures": figures, "repeats": summary.values("tput_per_gpu")}
+        content = {"point": point, "figures": figures, "repeats": summary.throughputs}
     else:
         ours = {name: value for name, value in extension_in(summary.source).items() if name not in _UNHASHED}
         content = {**summary.source, KEY: ours}

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from infersweep.core.job import Job
+from infersweep.core.metrics import IMAGES, TOKENS
 from infersweep.core.names import safe_name
 from infersweep.core.point import MultiNode, Parallelism, Point
 from infersweep.core.result import Result
@@ -14,6 +15,10 @@ from infersweep.formats.point_fields import is_replay
 from infersweep.formats.run_stats import SUCCESS, JobRecord
 
 ROWS_ARTIFACT, ROWS_FILE = "results_bmk", "agg_bmk.json"
+# Readers of `agg_bmk.json` and of the `bmk_*` artifacts expect tokens.
+ROWS_FILES = {TOKENS: ROWS_FILE, IMAGES: "agg_images.json"}
+ROWS_ARTIFACTS = {TOKENS: ROWS_ARTIFACT, IMAGES: "results_images"}
+_ROWS_PREFIXES = {TOKENS: "bmk_", IMAGES: "images_"}  # of one job's artifact
 EVAL_ROWS_ARTIFACT, EVAL_ROWS_FILE = "eval_results_all", "agg_eval_all.json"
 RUN_STATS_ARTIFACT, RUN_STATS_FILE = "run-stats", "run_stats.json"
 CHANGELOG_ARTIFACT, CHANGELOG_METADATA_FILE = "changelog-metadata", "changelog_metadata.json"
@@ -29,13 +34,14 @@ _EVAL = ("meta_env.json", "results*.json", "sample*.jsonl", "*pred*.json*", "swe
 _TOO_LARGE = ("inputs.json", "profile_export_raw.jsonl")  # AIPerf's copies of every prompt
 # A job leaves its logs always, and its rows or scores on success. Each name ends in its runner's.
 _JOB_ARTIFACT = re.compile(
-    r"(?P<prefix>(?:eval_|multinode_)?server_logs_|bmk_agentic_|bmk_|eval_(?!gpu_metrics_))"
+    r"(?P<prefix>(?:eval_|multinode_)?server_logs_|bmk_agentic_|bmk_|images_|eval_(?!gpu_metrics_))"
     r"(?P<name>.+_conc[\dx]+_(?P<node>.+?)(?:_recipe-[0-9a-f]{16})?)"
 )
 
 
 def _sizes(sizes: Parallelism) -> str:
-    return f"tp{sizes.tp}-pp{sizes.pp}-dcp{sizes.dcp}-pcp{sizes.pcp}-ep{sizes.ep}"
+    more = "".join(f"-{name}{size}" for name, size in sizes.diffusion_sizes.items())
+    return f"tp{sizes.tp}-pp{sizes.pp}-dcp{sizes.dcp}-pcp{sizes.pcp}-ep{sizes.ep}{more}"
 
 
 def _topology(topology: Parallelism | MultiNode) -> str:
@@ -65,7 +71,8 @@ def result_filename(job: Job, runner_name: str) -> str:
 
 
 def rows_artifact(job: Job, name: str) -> str:
-    return f"{REPLAY_ROWS_PREFIX if is_replay(job.first) else 'bmk_'}{name}"
+    prefix = REPLAY_ROWS_PREFIX if is_replay(job.first) else _ROWS_PREFIXES[job.first.workload.work]
+    return prefix + name
 
 
 def row_file_name(result: Result) -> str:
@@ -112,7 +119,7 @@ def is_raw_eval(artifact: str) -> bool:
 def holds_rows(name: str, within: str) -> bool:
     """Whether a downloaded JSON file holds rows. A lone artifact is unpacked without a folder of its name."""
     if within:
-        return name == ROWS_FILE or "/bmk_" in f"/{within}"
+        return name in ROWS_FILES.values() or any(f"/{each}" in f"/{within}" for each in _ROWS_PREFIXES.values())
     is_named_so = name.startswith("agg_") or "_conc" in name
     return is_named_so and name not in (EVAL_ROWS_FILE, ALL_ROWS_FILE) and "power_valid" not in name
 

@@ -14,6 +14,7 @@ def bench_summary(raw: Json) -> str:
         "Tokens": _figures(raw, total_input_tokens="{:,} in", total_output_tokens="{:,} out"),
         "Throughput": _figures(
             raw,
+            images_per_second="{:,.3f} images/s",
             output_throughput="{:,.1f} output tok/s",
             total_token_throughput="{:,.1f} total tok/s",
             request_throughput="{:,.2f} req/s",
@@ -25,9 +26,11 @@ def bench_summary(raw: Json) -> str:
         "Goodput": _figures(raw, request_goodput="{:,.2f} req/s")
         + _figures(ours.get("goodput", {}), share=" ({:.1%} of requests)"),
         "Server": _figures(
-            ours["tokens"], cached_share="{:.1%} of prompt tokens cached", acceptance_length="{:.2f} tokens a step"
+            ours.get("tokens", {}),
+            cached_share="{:.1%} of prompt tokens cached",
+            acceptance_length="{:.2f} tokens a step",
         ),
-        "Client": _client(ours["client"]),
+        "Client": _client(ours["client"]) if "client" in ours else "",
         "Verdict": "valid" if ours["valid"] else "INVALID: " + ", ".join(each["code"] for each in ours["reasons"]),
     }
     lines = [label.ljust(_LABEL_WIDTH) + text for label, text in facts.items() if text]

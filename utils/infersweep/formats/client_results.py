@@ -232,9 +232,8 @@ def _row(run: _Run) -> Json:
         ours = {"load": {"request_rate": number_in(raw.get("request_rate")), "burstiness": raw.get("burstiness", 1)}}
         ours |= verdict_fields(reasons) if (reasons := [*run.reasons, *filter(None, [failed])]) else {}
     if file := text_in(section(ours, "prompts"), "file"):
-        ours, lengths = ours | {"workload": str(Dataset(file))}, {}
-    else:
-        lengths = {name: round(length or 0) for name, length in zip(("isl", "osl"), run.lengths, strict=True)}
+        ours = ours | {"workload": str(Dataset(file))}
+    lengths = {name: round(length or 0) for name, length in zip(("isl", "osl"), run.lengths, strict=True)}
     intervals = {"intervals": {name: list(ends) for name, ends in seen.intervals.items()}} if seen.intervals else {}
     return {
         "hw": text_in(raw, "hardware", "gpu") or UNKNOWN,
@@ -246,7 +245,7 @@ def _row(run: _Run) -> Json:
         "num_gpus": gpus,
         "conc": count_in(raw.get("max_concurrency")) or NO_LIMIT,
         "date": re.sub(r"^(\d{4})(\d\d)(\d\d)-\d{6}$", r"\1-\2-\3", text_in(raw, "date")),
-        **lengths,
+        **({} if "workload" in ours else lengths),
         **{name: value for name, value in seen.metrics.items() if name not in own},
         KEY: {name: value for name, value in ours.items() if name != "per_request"} | {"metrics": own} | intervals,
     }

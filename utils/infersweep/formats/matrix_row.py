@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from infersweep.core.point import Component, Deployment, KvOffload, MultiNode, Parallelism, Point, Role
+from infersweep.core.point import DIFFUSION_SIZES, Component, Deployment, KvOffload, MultiNode, Parallelism, Point, Role
 from infersweep.core.workloads import WORKLOADS, Agentic, FixedLength, Workload
 from infersweep.formats.fields import Json
 
@@ -57,6 +57,7 @@ def parallelism_of(sizes: RowFields) -> Parallelism:
         dcp=sizes.get("dcp-size", 1),
         pcp=sizes.get("pcp-size", 1),
         dp_attention=bool(sizes.get("dp-attn")),
+        **{name: sizes.get(name, 1) for name in DIFFUSION_SIZES},
     )
 
 

@@ -6,9 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from infersweep.core.load import Load
-from infersweep.core.point import MultiNode, Parallelism, Point, Role, Topology
+from infersweep.core.metrics import Work
+from infersweep.core.point import DIFFUSION_SIZES, MultiNode, Parallelism, Point, Role, Topology
 from infersweep.core.point_key import UNKNOWN, PointKey, folded
-from infersweep.core.workloads import REPLAY, SHORT_REPLAY, Agentic, FixedLength
+from infersweep.core.workloads import REPLAY, SHORT_REPLAY, Agentic, FixedLength, work_of
 from infersweep.formats.extension import KEY, Extension, extension_in, is_short
 from infersweep.formats.fields import Json, flag, is_true, section, text_in, whole_in
 
@@ -28,7 +29,7 @@ def is_replay(point: Point) -> bool:
 
 def size_fields(sizes: Parallelism, prefix: str = "") -> Json:
     fields = {prefix + field: getattr(sizes, name) for field, name in SIZES.items()}
-    return fields | {f"{prefix}dp_attention": sizes.dp_attention}
+    return fields | {f"{prefix}dp_attention": sizes.dp_attention} | sizes.diffusion_sizes
 
 
 def _row_sizes(sizes: Parallelism, prefix: str = "") -> Json:
@@ -132,7 +133,8 @@ def _role_in(row: Mapping[str, Any], name: str) -> Role:
 def topology_in(row: Mapping[str, Any]) -> Topology:
     # Eval rows fill the role fields in on a single node too.
     if row.get("prefill_tp") is None or not is_true(row.get("is_multinode", True)):
-        return _sizes_in(row)
+        stated = {name: whole_in(row, name) or 1 for name in DIFFUSION_SIZES if name in row}
+        return replace(_sizes_in(row), **stated) if stated else _sizes_in(row)  # type: ignore[arg-type]
     prefill, decode = (_role_in(row, name) for name in ROLES)
     return MultiNode(prefill, decode, is_true(row.get("disagg")), text_in(row, "kv_p2p_transfer") or None)
 
@@ -187,3 +189,7 @@ def _key(workload: str, device: str, offload: str, topology: Topology, load: Loa
         gpus=whole_in(row, "num_gpus") or _counted_gpus(row) or topology.gpus,
         load=load,
     )
+
+
+def work_in(row: Mapping[str, Any]) -> Work:
+    return work_of(text_in(extension_in(row), "workload"))

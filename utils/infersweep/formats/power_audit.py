@@ -38,7 +38,7 @@ def _window_faults(measurement: Measurement) -> Iterator[Reason]:
             seen = f"the run took {window.duration_s:.2f} s, and the wall clock moved {window.span_s:.2f} s"
             yield Reason("benchmark_duration_mismatch", seen)
         for (name, code), key in zip(_COUNTS.items(), WINDOW_COUNTS, strict=True):
-            if getattr(window, name) <= 0:
+            if getattr(window, name) <= 0 and not window.images:
                 yield Reason(code, f"{key} is {measurement.raw.get(key)}")
 
 
@@ -158,9 +158,7 @@ class PowerAudit:
             "avg_total_gpu_power_w": joules / seconds,
             "total_gpu_energy_j": joules,
             "joules_per_successful_query": joules / window.completed,
-            "joules_per_input_token": joules / window.input_tokens,
-            "joules_per_output_token": joules / window.output_tokens,
-            "joules_per_total_token": joules / (window.input_tokens + window.output_tokens),
+            **{f"joules_per_{unit}": joules / amount for unit, amount in window.work.items()},
         }
         work = {"prefill": ("input", window.input_tokens), "decode": ("output", window.output_tokens)}
         for role, (kind, tokens) in work.items():

@@ -46,6 +46,7 @@ class RequestStatistics:
     output_lens: Sequence[int | None]
     latencies_ms: Mapping[str, Mapping[str, float]]  # by latency and statistic
     requests_per_s: float | None = None  # where requests cross the ends of the window, so that no count gives it
+    images: int | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class RequestDetails:
 class ClientLabels:
     backend: str
     model: str
-    tokenizer: str
+    tokenizer: str | None
     request_rate: float
     burstiness: float
     concurrency: int | None
@@ -89,6 +90,8 @@ def statistics_fields(seen: RequestStatistics) -> Json:
         **dict.fromkeys(_GOODPUT_KEYS, request_rate(seen.within_slos)),
         "output_throughput": rate(seen.output_tokens),
         "total_token_throughput": rate(seen.input_tokens, seen.output_tokens),
+        "total_images": seen.images,
+        "images_per_second": rate(seen.images),
         "input_lens": seen.input_lens,
         "output_lens": seen.output_lens,
     }
@@ -180,10 +183,13 @@ def window_in(raw: Json) -> PowerWindow | None:
     if start is None or end is None or duration is None or end <= start or duration <= 0:
         return None
     completed, tokens_in, tokens_out = (raw[name] if type(raw.get(name)) is int else 0 for name in WINDOW_COUNTS)
-    return PowerWindow(start, end, duration, completed, tokens_in, tokens_out, finite(raw.get(LOG_ZONE)))
+    images = count_in(raw.get("total_images"))
+    return PowerWindow(start, end, duration, completed, tokens_in, tokens_out, finite(raw.get(LOG_ZONE)), images)
 
 
 def _throughputs(raw: Json, topology: Topology) -> dict[str, float]:
+    if (images := finite(raw.get("images_per_second"))) is not None:
+        return {"images_per_gpu": images / topology.gpus}
     total, output = finite(raw.get("total_token_throughput")), finite(raw.get("output_throughput"))
     if total is None or output is None:
         return {}

@@ -10,8 +10,8 @@ from typing import Any
 
 from infersweep.core.errors import InputError
 from infersweep.core.load import NUMERIC_SHAPE, OPTIONAL_SHAPE, SHAPE_FIELDS
-from infersweep.core.metrics import BY_COLUMN, METRICS, OWN_METRICS, names_in
-from infersweep.core.point import MultiNode, Parallelism
+from infersweep.core.metrics import BY_COLUMN, IMAGES, METRICS, OWN_METRICS, names_in
+from infersweep.core.point import DIFFUSION_SIZES, MultiNode, Parallelism
 from infersweep.core.summary import Summary
 from infersweep.core.tables import Row, Table, format_csv
 from infersweep.core.workloads import SHORT_REPLAY, WORKLOADS, Agentic, FixedLength
@@ -103,7 +103,7 @@ _TEXTS = {"model", "infmax_model_prefix", "framework", "precision", "scenario_ty
 _TEXTS |= {"hw", "spec_decoding", "image", "offloading", "mtp"}
 _FLAGS = {"disagg", "is_multinode", "dp_attention", "prefill_dp_attention", "decode_dp_attention"}
 _WHOLES = {prefix + size for prefix in ("", "prefill_", "decode_") for size in _SIZES}
-_WHOLES |= {"isl", "osl", "conc", "num_gpus", "power_metric_schema_version", "power_valid"}
+_WHOLES |= {"isl", "osl", "conc", "num_gpus", "power_metric_schema_version", "power_valid", *DIFFUSION_SIZES}
 _WHOLES |= {name for role in _ROLES for name in (f"{role}_num_workers", f"num_{role}_gpu")}
 _DERIVED = {*_INTERACTIVITIES, "layout", "estimated_tput_per_gpu", "whole_output_tput_per_gpu", "repeats", "origin"}
 _DERIVED |= {"load", "rig"}
@@ -122,7 +122,7 @@ def is_results_header(names: Sequence[str]) -> bool:
 
 
 def has_figures(names: Sequence[str]) -> bool:
-    return any(name.removesuffix("_ms") in _FIRST_FIGURES for name in names)
+    return any(name.removesuffix("_ms") in (*_FIRST_FIGURES, IMAGES.throughput) for name in names)
 
 
 @lru_cache(maxsize=16)
@@ -237,7 +237,8 @@ def read_line(line: Row) -> Summary:
 def _seal(summary: Summary) -> str:
     """A checksum of what a CSV keeps of a row. While it holds, the line is a copy of the row that `row_id` names."""
     # Single precision hides the change of unit, and the last digits that a spreadsheet cuts off.
-    figures = array("f", [summary.metrics[name] for name in _FIRST_FIGURES if name in summary.metrics])
+    sealed = dict.fromkeys((*_FIRST_FIGURES, summary.key.work.throughput, summary.key.work.energy))
+    figures = array("f", [summary.metrics[name] for name in sealed if name in summary.metrics])
     point = (value for name, value in summary.key._asdict().items() if name != "rig" and (value or name != "load"))
     labels = (*point, summary.date, summary.provenance.image, summary.provenance.config_key, summary.verdict)
     return f"{zlib.crc32(ascii(labels).encode() + figures.tobytes()):08x}"
@@ -251,7 +252,7 @@ def _sizes(sizes: Parallelism | None, prefix: str = "") -> dict[str, Any]:
 def _layout_columns(summary: Summary) -> dict[str, Any]:
     nodes = summary.topology
     if not isinstance(nodes, MultiNode):
-        return {"disagg": False, **_sizes(nodes)}
+        return {"disagg": False, **_sizes(nodes), **nodes.diffusion_sizes}
     columns = {"disagg": nodes.disagg, **_sizes((nodes.decode if nodes.decode.workers else nodes.prefill).parallelism)}
     columns |= _sizes(nodes.prefill.parallelism, "prefill_")
     for name, role in zip(_ROLES, (nodes.prefill, nodes.decode), strict=True):
@@ -302,7 +303,7 @@ def flatten(summary: Summary) -> dict[str, Any]:
         "projected": summary.projected,
         "reasons": "; ".join(map(str, summary.reasons)),
         "warnings": "; ".join(map(str, summary.warnings)),
-        "repeats": len(summary.values("tput_per_gpu")) or 1,
+        "repeats": len(summary.throughputs) or 1,
         "checkpoint": summary.provenance.checkpoint,
         "runner": summary.provenance.runner,
         "version": summary.provenance.image,

@@ -9,6 +9,7 @@ from typing import Any
 
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.files import parse_json, read_csv_text, read_json
+from infersweep.core.metrics import TOKENS
 from infersweep.core.point_key import PointKey
 from infersweep.core.summary import ChangelogNote, ResultSet
 from infersweep.core.tables import Table, parse_table, row_of_values
@@ -16,6 +17,7 @@ from infersweep.formats.agg_row import read_row
 from infersweep.formats.client_results import client_rows, guidellm_table, is_client_result
 from infersweep.formats.eval_row import is_eval_row, read_score
 from infersweep.formats.fields import Json, text_in, texts_in
+from infersweep.formats.point_fields import work_in
 from infersweep.formats.results_csv import column_names, has_figures, is_results_header, read_line, unused_columns
 
 ACCEPTED = (
@@ -113,15 +115,16 @@ def read_row_file(path: Path) -> ResultSet:
 
 
 def all_rows(rows: Iterable[Json], eval_rows: Iterable[Json]) -> list[Json]:
-    """Make the content of `agg_all.json`. A dashboard takes each element for a benchmark, so an eval is nested."""
-    return [*rows, *({"eval": row} for row in eval_rows)]
+    """Make the content of `agg_all.json`. A dashboard takes each element for tokens, so any other is nested."""
+    nested = (row if (work := work_in(row)) is TOKENS else {work.noun: row} for row in rows)
+    return [*nested, *({"eval": row} for row in eval_rows)]
 
 
 def collected_rows(path: Path) -> list[Json]:
     """Read the rows of any file that `collect` writes."""
     content = read_json(path)
     rows = content if isinstance(content, list) else [content]
-    return [row.get("eval", row) if isinstance(row, dict) else row for row in rows]
+    return [next(iter(row.values())) if isinstance(row, dict) and len(row) == 1 else row for row in rows]
 
 
 def _selects(entry: dict[str, Any], point: PointKey, config_key: str) -> bool:

@@ -81,7 +81,7 @@ def moment_of(text: str) -> datetime:
 def write_main(main: MainState, out: Path, now: datetime) -> None:
     """Write each config's latest rows, the page of their health, and a report with their trends."""
     folder, loaded = RunFolder(out), main.latest()
-    write_json(folder.rows_file, main.latest_rows(evals=False))
+    folder.write_rows(main.latest_rows(evals=False))
     if loaded.scores:
         write_json(folder.eval_rows_file, main.latest_rows(evals=True))
     write_atomic(out / MAIN_PAGE, as_markdown(main_blocks(main, now)))

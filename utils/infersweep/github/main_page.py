@@ -4,11 +4,13 @@ from collections import Counter
 from datetime import datetime
 
 from infersweep.core.messages import count
+from infersweep.core.metrics import WORKS
 from infersweep.github.main_state import ConfigState, Health, MainState
 from infersweep.report.document import Block, Grid, Heading, Items, figure
 from infersweep.results.points import group
 
-_HEADER = ("config", "health", "points", "best tok/s/GPU", "accuracy", "image", "measured", "days old", "run", "PR")
+_BEST = tuple(f"best {work.heading}" for work in WORKS)
+_HEADER = ("config", "health", "points", *_BEST, "accuracy", "image", "measured", "days old", "run", "PR")
 _MAX_FAILURE = 300
 
 
@@ -28,7 +30,10 @@ def main_blocks(main: MainState, now: datetime) -> list[Block]:
         lowest = min(scores[config.key], key=lambda score: score.score or 0, default=None)
         return (
             *(config.key, config.health, f"{len(own)} of {planned}"),
-            figure(max((summary.throughput or 0 for summary in own), default=None)),
+            *(
+                figure(max((each.throughput or 0 for each in own if each.key.work is work), default=None))
+                for work in WORKS
+            ),
             f"{lowest.task} {lowest.percent}" if lowest else "",
             ", ".join(dict.fromkeys(summary.provenance.image for summary in own)),
             *((since.date().isoformat(), str(max((now - since).days, 0))) if since else ("never", "")),

@@ -102,7 +102,7 @@ def _cost(github: GitHub, plan: Plan, manifest: Manifest, earlier: Sequence[Swee
     ):  # the newest may be the one that was just cancelled
         known |= {(score.fingerprint, 0) for score in loaded.scores if score.passed}
         for each in loaded.summaries:
-            known |= {(each.provenance.fingerprint, repeat) for repeat in range(len(each.values("tput_per_gpu")))}
+            known |= {(each.provenance.fingerprint, repeat) for repeat in range(len(each.throughputs))}
     return cost_of(manifest.pending(plan), main, plan.repeats, known)
 
 

@@ -19,7 +19,7 @@ from infersweep.results.launch_changes import launch_changes
 from infersweep.results.points import group
 from infersweep.results.significance import ChangeVerdict
 
-_HEADER = ("point", "conc", "tok/s/GPU", "tok/s/user", "TTFT ms", "since last push", "verdict")
+_FIGURES = ("tok/s/user", "TTFT ms", "latency s")  # the criteria after throughput
 _MAX_CHANGES = 12
 _LENGTH = 50_000  # of a comment's 65,536 characters; the heading and the warnings have the rest
 
@@ -32,6 +32,8 @@ def record_links(record: Record) -> list[Link]:
 
 
 def _figures(summary: Summary, point: PointComparison | None, criterion: Criterion) -> str:
+    if criterion.work not in (None, summary.key.work):
+        return ""
     scale = METRICS[criterion.metrics[0]].unit_scale
     if point and (found := point.findings.get(criterion.name)):
         return f"{figure(found.before * scale)} → {figure(found.after * scale)} ({percent(found.change.change)})"
@@ -46,7 +48,7 @@ def _since(summary: Summary, last_push: ResultSet | None) -> str:
     if not (was and was.throughput and summary.throughput):
         return "had no result"
     same = (was.provenance.fingerprint, was.date) == (summary.provenance.fingerprint, summary.date)
-    return "same result" if same else f"{percent(summary.throughput / was.throughput - 1)} tok/s/GPU"
+    return "same result" if same else f"{percent(summary.throughput / was.throughput - 1)} {summary.key.work.heading}"
 
 
 def _verdict(point: PointComparison | None) -> str:
@@ -104,7 +106,8 @@ def _config_blocks(seen: Assessment, last_push: ResultSet | None, most: int) -> 
         ]
         yield Heading(key)
         yield from _baseline(seen, seen.main.configs.get(key), [point for _, point in pairs if point])
-        yield Grid(_HEADER, rows).without_empty_columns()
+        throughput = " or ".join(dict.fromkeys(summary.key.work.heading for summary in own))
+        yield Grid(("point", "conc", throughput, *_FIGURES, "since last push", "verdict"), rows).without_empty_columns()
     if len(summaries) > most:
         yield f"Not listed: {len(summaries) - most:,} of the points; report.html has them all."
 

@@ -10,7 +10,7 @@ from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Plan
 from infersweep.core.result import Result
 from infersweep.core.summary import ResultSet
-from infersweep.formats.artifacts import EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT
+from infersweep.formats.artifacts import EVAL_ROWS_ARTIFACT, ROWS_ARTIFACTS
 from infersweep.github import actions
 from infersweep.github.actions import DISPATCH_WORKFLOW, SWEEP_WORKFLOW
 from infersweep.github.api import GitHub, Pull, Run
@@ -108,7 +108,8 @@ def newest_sweep(github: GitHub, pull: Pull) -> Sweep | None:
 def rows_of(github: GitHub, sweep: Sweep) -> ResultSet:
     """Fetch a sweep's rows and scores, which are far smaller than its results. What cannot be had is left out."""
     with actions.optional(f"read the rows of run {sweep.run_id}"), tempfile.TemporaryDirectory() as scratch:
-        held = [fetch_named(github, sweep.run_id, name, Path(scratch)) for name in (ROWS_ARTIFACT, EVAL_ROWS_ARTIFACT)]
+        names = (*ROWS_ARTIFACTS.values(), EVAL_ROWS_ARTIFACT)
+        held = [fetch_named(github, sweep.run_id, name, Path(scratch)) for name in names]
         if any(held):
             return load(Path(scratch))
     return ResultSet()

@@ -14,6 +14,7 @@ class Cause(StrEnum):
     ERROR_EVENT = "error_event"
     MALFORMED_STREAM = "malformed_stream"
     SHORT_OUTPUT = "short_output"
+    BAD_IMAGES = "bad_images"  # too few or too many, of another size, or none that can be decoded
     STALL = "stall"
     ABANDONED = "abandoned"  # the run ended first
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,12 +10,14 @@ from infersweep.core.errors import UsageError, suggestion
 from infersweep.core.launch import Dialect
 from infersweep.core.load import LoadSettings
 from infersweep.core.metrics import LATENCIES, PERCENTILES, REQUEST_LATENCIES, Slo
+from infersweep.core.workloads import Images
 from infersweep.loadgen.lengths import Lengths
 
 _MAX_REQUESTS = 10_000_000
 _MAX_TOKENS = 100_000_000
 _MAX_DURATION_S = 30 * 86_400
 _MAX_PREFIX_GROUPS = 100_000
+MAX_IMAGE_REQUESTS_AT_ONCE = 4096  # each has a thread
 
 
 @dataclass(frozen=True)
@@ -64,70 +66,115 @@ class Precision:
     time_boxed: bool = False  # an open loop has requests to spare, and ends after the classic method's waves
 
 
+_Range = tuple[str, float | None, float, float]  # what it is, its value, and its bounds
+
+
 @dataclass(frozen=True)
-class BenchmarkSettings:
+class ClientSettings:
+    """How requests are sent, whatever they ask for."""
+
     model: str
-    prompts: RandomPrompts | FilePrompts
+    _: KW_ONLY
     requests: int | None  # None is all of a file's, or as many as `duration_s` takes
     concurrency: int | None = None
     warmups: int = 0
     duration_s: float | None = None  # no request leaves later
-    steady: Precision | None = None  # None is the classic method. With it, `requests` and `warmups` are a budget
-    time_scale: float = 0  # above 0, a file's requests leave at their own times, so many times faster
     rate: float = math.inf  # requests a second; finite makes an open loop
     burstiness: float = 1.0
     served_model: str | None = None
-    tokenizer: str | None = None
     backend: str = "openai"  # a label
-    route: Literal["completions", "chat"] = "completions"
     path: str | None = None  # None is the route's usual one
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    extra_body: Mapping[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    salt: str = ""  # changes what the prompts say, and not their lengths
+    idle_timeout_s: float = LoadSettings.idle_timeout_s
+    max_failed_share: float = LoadSettings.max_failed_share
+    percentiles: tuple[float, ...] = PERCENTILES
+
+    def __post_init__(self) -> None:
+        problems = [
+            f"{what} is {value}, and must be " + (f"at least {low}" if math.isinf(high) else f"from {low} to {high:,}")
+            for what, value, low, high in self._ranges()
+            if value is not None and not low <= value <= high
+        ]
+        if problems := [*problems, *self._problems()]:
+            raise UsageError("; ".join(problems))
+
+    def _ranges(self) -> list[_Range]:
+        return [
+            ("the number of prompts", self.requests, 1, _MAX_REQUESTS),
+            ("the number of warm-ups", self.warmups, 0, _MAX_REQUESTS),
+            ("the concurrency", self.concurrency, 1, math.inf),
+            ("the request rate", self.rate, 1e-6, math.inf),
+            ("the duration", self.duration_s, 1e-3, _MAX_DURATION_S),
+            ("the burstiness", self.burstiness, 1e-6, math.inf),
+            ("the idle timeout", self.idle_timeout_s, 1e-3, math.inf),
+            ("the share of failures allowed", self.max_failed_share, 0, 1),
+            ("the seed", self.seed, 0, 2**32 - 1),
+            *(("a percentile", percent, 0, 100) for percent in self.percentiles),
+        ]
+
+    def _problems(self) -> list[str]:
+        return []
+
+
+@dataclass(frozen=True)
+class ImageSettings(ClientSettings):
+    images: Images
+
+    @property
+    def labelled_fields(self) -> dict[str, object]:
+        """Those of a request that its result is named by."""
+        it = self.images
+        return {"n": it.images_per_request, "size": it.size, "num_inference_steps": it.steps}
+
+    def _ranges(self) -> list[_Range]:
+        return [*super()._ranges(), ("the concurrency", self.concurrency, 1, MAX_IMAGE_REQUESTS_AT_ONCE)]
+
+    def _problems(self) -> list[str]:
+        taken = sorted(self.extra_body.keys() & {*self.labelled_fields, "width", "height"})
+        return [f"the extra body sets {name}, which the workload decides; leave it out" for name in taken]
+
+
+@dataclass(frozen=True)
+class BenchmarkSettings(ClientSettings):
+    prompts: RandomPrompts | FilePrompts
+    _: KW_ONLY
+    steady: Precision | None = None  # None is the classic method. With it, `requests` and `warmups` are a budget
+    time_scale: float = 0  # above 0, a file's requests leave at their own times, so many times faster
+    tokenizer: str | None = None
+    route: Literal["completions", "chat"] = "completions"
     prompt_format: Literal["text", "ids"] = "text"
     chat_template: bool = False
     speculative: bool = False  # the server is known to decode speculatively
     disaggregated: bool = False  # prefill and decode run on different workers
     random_weights: bool = False  # what the model says means nothing
     force_length: bool | None = True  # None is wherever the file gives lengths
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     dialect: Dialect = field(default_factory=Dialect)
-    extra_body: Mapping[str, Any] = field(default_factory=dict)
-    seed: int = 0
-    salt: str = ""  # changes what the prompts say, and not their lengths
     context_length: int | None = None
     prefix_cache: bool = False  # hits are wanted
-    idle_timeout_s: float = LoadSettings.idle_timeout_s
-    max_failed_share: float = LoadSettings.max_failed_share
     workers: int | None = None
     slos_ms: Mapping[str, float] = field(default_factory=dict)  # for goodput
     latencies: tuple[str, ...] = LATENCIES
-    percentiles: tuple[float, ...] = PERCENTILES
     detailed: bool = False
     profile: bool = False
-
-    def __post_init__(self) -> None:
-        if problems := [*self._bad_numbers(), *self._bad_names(), *self._bad_combinations()]:
-            raise UsageError("; ".join(problems))
 
     @property
     def open_loop(self) -> bool:
         return math.isfinite(self.rate) or self.time_scale > 0
 
-    def _bad_numbers(self) -> list[str]:
+    def _problems(self) -> list[str]:
+        return [*self._bad_names(), *self._bad_combinations()]
+
+    def _ranges(self) -> list[_Range]:
         prompts = self.prompts
-        ranges: list[tuple[str, float | None, float, float]] = [
-            ("the number of prompts", self.requests, 1, _MAX_REQUESTS),
-            ("the number of warm-ups", self.warmups, 0, _MAX_REQUESTS),
-            ("the concurrency", self.concurrency, 1, math.inf),
+        ranges: list[_Range] = [
+            *super()._ranges(),
             ("the number of workers", self.workers, 1, 256),
             ("the output length", prompts.output_len, 1, _MAX_TOKENS),
-            ("the request rate", self.rate, 1e-6, math.inf),
-            ("the duration", self.duration_s, 1e-3, _MAX_DURATION_S),
             ("the time scale", self.time_scale, 0, 1e9),
             ("the error allowed", 100 * self.steady.max_error if self.steady else None, 0, 100),
-            ("the burstiness", self.burstiness, 1e-6, math.inf),
-            ("the idle timeout", self.idle_timeout_s, 1e-3, math.inf),
-            ("the share of failures allowed", self.max_failed_share, 0, 1),
-            ("the seed", self.seed, 0, 2**32 - 1),
-            *(("a percentile", percent, 0, 100) for percent in self.percentiles),
             *((f"the {name} limit", limit, 0, math.inf) for name, limit in self.slos_ms.items()),
         ]
         if isinstance(prompts, RandomPrompts):
@@ -141,11 +188,7 @@ class BenchmarkSettings:
             ]
         else:
             ranges.append(("the output length", prompts.fixed_output_len, 1, _MAX_TOKENS))
-        return [
-            f"{what} is {value}, and must be " + (f"at least {low}" if math.isinf(high) else f"from {low} to {high:,}")
-            for what, value, low, high in ranges
-            if value is not None and not low <= value <= high
-        ]
+        return ranges
 
     def _bad_names(self) -> list[str]:
         choices: list[tuple[str, Iterable[str], tuple[str, ...]]] = [

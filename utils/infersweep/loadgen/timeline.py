@@ -202,7 +202,9 @@ def timeline_of(
     for cores, seconds in (("cpu_cores", "cpu_s"), ("frontend_cores", "frontend_cpu_s")):
         series[cores] = window.growth((each["time"], each.get(seconds)) for each in collected) / window.step_s
     if requests.records:
-        series |= {"in_flight": requests.in_flight(window), "tokens_per_s": requests.tokens_per_s(window)}
+        series["in_flight"] = requests.in_flight(window)
+    if any(each.first_text for each in requests.records):
+        series["tokens_per_s"] = requests.tokens_per_s(window)
     known = ((key, values) for key in SERIES if (values := series.get(key)) is not None and np.isfinite(values).any())
     return Timeline(
         step_s=round(window.step_s, 4),

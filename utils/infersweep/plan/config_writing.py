@@ -29,6 +29,7 @@ def config_of(points: Sequence[Point]) -> Json:
     entry = {
         "tp": sizes.tp,
         **{name: size for name, size in optional.items() if size > 1},
+        **sizes.diffusion_sizes,
         "dp-attn": sizes.dp_attention or None,
         "spec-decoding": None if what.spec_decoding == "none" else what.spec_decoding,
         **{name: sorted(rungs) for name, rungs in ladders.items() if rungs},  # type: ignore[call-overload]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from infersweep.core.metrics import TOKENS
 from infersweep.core.workloads import NAMED_LENGTHS
 from infersweep.formats.matrix_row import (
     ARRIVAL_LADDERS,
@@ -32,13 +33,13 @@ def _group_of(row: RowFields) -> Hashable:
     return tuple(row[name] for name in names)
 
 
-def _has_arrivals(row: RowFields) -> bool:
-    """An eval sends its own questions at a concurrency, which says nothing of such a row."""
-    return any(field in row for field in ARRIVAL_LADDERS.values())
+def _takes_no_eval(row: RowFields) -> bool:
+    """An eval asks a language model its own questions at a concurrency, which says nothing of such a row."""
+    return any(field in row for field in ARRIVAL_LADDERS.values()) or workload_in(row).work is not TOKENS
 
 
 def _is_candidate(row: RowFields) -> bool:
-    if _has_arrivals(row):
+    if _takes_no_eval(row):
         return False
     if is_agentic(row) and not is_multinode(row):
         return True
@@ -80,7 +81,7 @@ def mark_evals(expanded: list[MatrixRow], mode: Evals) -> list[MatrixRow]:
     if mode is Evals.NONE:
         return expanded
     if mode is Evals.ALL:
-        return list(_all_evals(each for each in expanded if not _has_arrivals(each.row)))
+        return list(_all_evals(each for each in expanded if not _takes_no_eval(each.row)))
     chosen = dict(_chosen([each.row for each in expanded]))
     if mode is Evals.ONLY:
         return [expanded[index].with_fields(chosen[index] | _EVAL_ONLY) for index in sorted(chosen)]

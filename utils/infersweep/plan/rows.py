@@ -6,6 +6,7 @@ from fractions import Fraction
 from infersweep.core.errors import InputError
 from infersweep.core.limits import MIB
 from infersweep.core.load import NO_LIMIT
+from infersweep.core.point import DIFFUSION_SIZES
 from infersweep.core.workloads import Agentic
 from infersweep.core.yamlfile import Document
 from infersweep.formats.matrix_row import (
@@ -90,7 +91,7 @@ def _deployment_fields(entry: Entry) -> RowFields:
     if entry.multinode:
         row |= {role: _SIZE_DEFAULTS | fields[role] for role in ("prefill", "decode")}
     else:
-        row |= {"tp": fields["tp"]} | _SIZE_DEFAULTS | _present(_SIZE_DEFAULTS, fields)
+        row |= {"tp": fields["tp"]} | _SIZE_DEFAULTS | _present((*_SIZE_DEFAULTS, *DIFFUSION_SIZES), fields)
         row |= {"ep": fields.get("ep") or 1, "dp-attn": bool(fields.get("dp-attn"))}
     row["spec-decoding"] = fields.get("spec-decoding", "none")
     if entry.multinode or entry.scenario_type != AGENTIC:

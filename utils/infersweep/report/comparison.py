@@ -4,15 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 
 from infersweep.core.messages import count
+from infersweep.core.metrics import Work
 from infersweep.core.stored import FORMAT_VERSION
 from infersweep.core.summary import Summary
+from infersweep.core.workloads import work_of
 from infersweep.report.document import Block, Grid, Heading, Items, percent, shortened
-from infersweep.results.compare import CRITERIA, Comparison, MetricChange, PointComparison, Shift
+from infersweep.results.compare import CRITERIA, Comparison, Criterion, MetricChange, PointComparison, Shift
 from infersweep.results.frontier_change import FrontierComparison
 from infersweep.results.score_changes import ScoreChange
 from infersweep.results.significance import ChangeVerdict, RelativeChange
 
-_TITLES = {"throughput": "tok/s/GPU", "interactivity": "tok/s/user", "ttft": "TTFT"}
+_TITLES = {"interactivity": "tok/s/user", "ttft": "TTFT", "latency": "latency"}
 _BASES = {
     "repeats": "repeats",
     "history": "earlier runs",
@@ -20,6 +22,10 @@ _BASES = {
     "own interval": "each run's own interval, with an assumed noise of {noise:.1%} between runs",
     "noise floor": "an assumed noise of {noise:.1%} a run",
 }
+
+
+def _title(criterion: Criterion, work: Work) -> str:
+    return _TITLES.get(criterion.name, work.heading)
 
 
 def _headline(comparison: Comparison) -> str:
@@ -66,7 +72,8 @@ def _point_tables(points: Sequence[PointComparison], most: int | None) -> list[B
         tables.setdefault(title, []).append(point)
     blocks: list[Block] = []
     for title, members in tables.items():
-        header = ("layout", members[0].key.rung.kind, *_TITLES.values(), "other", "95% interval*", "verdict")
+        titles = (_title(criterion, members[0].key.work) for criterion in CRITERIA)
+        header = ("layout", members[0].key.rung.kind, *titles, "other", "95% interval*", "verdict")
         lines = [_line(point) for point in sorted(members, key=lambda point: point.key.ladder_order)]
         blocks += [Heading(title), Grid(header, lines).without_empty_columns()]
     if left := Counter(point.verdict for point in ranked[len(kept) :]):
@@ -77,7 +84,7 @@ def _point_tables(points: Sequence[PointComparison], most: int | None) -> list[B
 def shift_table(shifts: Sequence[Shift], most: int | None) -> list[Block]:
     rows = [
         (
-            *(str(each.series), str(each.points), _TITLES[each.criterion.name]),
+            *(str(each.series), str(each.points), _title(each.criterion, work_of(each.series.workload))),
             *(percent(each.change.change), interval_text(each.change), each.verdict),
         )
         for each in sorted(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from infersweep.core.job import Plan
 from infersweep.core.messages import count
-from infersweep.core.metrics import METRICS, REQUEST_LATENCIES, Metric
+from infersweep.core.metrics import METRICS, REQUEST_LATENCIES, TOKENS, Metric
 from infersweep.core.point_key import PointKey
 from infersweep.core.result import Reason, Result
 from infersweep.core.secrets import redact
@@ -37,8 +37,8 @@ def throughput_text(summary: Summary) -> str:
 
 
 def _throughput(summary: Summary) -> str:
-    noise = repeat_noise(summary.values("tput_per_gpu"))
-    error = f" ±{noise.share:.1%}" if noise else _error(summary, "tput_per_gpu")
+    noise = repeat_noise(summary.throughputs)
+    error = f" ±{noise.share:.1%}" if noise else _error(summary, summary.key.work.throughput)
     return throughput_text(summary) + error
 
 
@@ -73,7 +73,7 @@ def _interactivity(summary: Summary, view: View) -> str:
 
 
 def _cost(summary: Summary, view: View) -> str:
-    return figure(summary.cost_per_million(view.prices))
+    return figure(summary.cost(view.prices))
 
 
 def _mark(summary: Summary) -> str:
@@ -84,18 +84,18 @@ def _curve(summaries: Sequence[Summary], view: View) -> Grid:
     alike = [rows for rows in group(summaries, lambda summary: summary.key).values() if len(rows) > 1]
     details = sorted({name for rows in alike for name in varying(rows, blanks=True)})
     dates = view.dated or any(len({summary.day for summary in rows}) > 1 for rows in alike)
-    further = [metric.heading for metric in _FURTHER_METRICS]
+    further, work = [metric.heading for metric in _FURTHER_METRICS], summaries[0].key.work
     header = (
         "layout",
         summaries[0].key.rung.kind,
-        "tok/s/GPU",
+        work.heading,
         "draw",
         "tok/s/user",
         "TTFT ms",
         "TPOT ms",
         "E2EL s",
         *further,
-        "$/M tok",
+        work.cost_heading,
         "date",
     )
     rows = [
@@ -118,15 +118,15 @@ def _is_thin(summary: Summary, statistic: str) -> bool:
 
 
 def _legend(summaries: Sequence[Summary], view: View) -> list[Block]:
-    notes = [
-        "tok/s/GPU counts input and output tokens.",
-        f"Latencies and interactivity: {'median' if view.statistic == TYPICAL else view.statistic}.",
-    ]
+    statistic = "median" if view.statistic == TYPICAL else view.statistic
+    notes = [f"Latencies: {statistic}."]
+    if any(summary.key.work is TOKENS for summary in summaries):
+        notes = ["tok/s/GPU counts input and output tokens.", f"Latencies and interactivity: {statistic}."]
     if thin := sum(_is_thin(summary, view.statistic) for summary in summaries):
         notes.append(f"With so few requests, that is about the slowest one in {count(thin, 'point')}.")
     if any(_is_mean(summary, view) for summary in summaries):
         notes.append("* The mean, as the row has no median.")
-    if any(len(summary.values("tput_per_gpu")) > 1 for summary in summaries):
+    if any(len(summary.throughputs) > 1 for summary in summaries):
         notes.append("± is the standard deviation over repeats.")
     if any(summary.intervals for summary in summaries):
         notes.append("Of a steady point, ± is the 95% interval within its run, and ±? is one that has too few samples.")
@@ -189,10 +189,11 @@ def winners(best: Sequence[Summary], candidates: Sequence[Summary], limits: Limi
             *(_settings(summary, series[summary.key.series]), _mark(summary)),
         )
 
-    header = ("series", "layout", "conc", "tok/s/GPU", "tok/s/user", "on curve", "TTFT ms", "$/M tok", "E2EL s")
     blocks: list[Block] = [f"Best throughput per GPU with {limits}"]
     for (model, workload), members in group(best, lambda summary: summary.key[:2]).items():
-        grid = Grid((*header, "date", "with", "verdict"), list(map(row, members))).without_empty_columns()
+        work = members[0].key.work
+        header = ("series", "layout", "conc", work.heading, "tok/s/user", "on curve", "TTFT ms", work.cost_heading)
+        grid = Grid((*header, "E2EL s", "date", "with", "verdict"), list(map(row, members))).without_empty_columns()
         blocks += [Heading(f"{model} {workload}"), grid]
     judged = {name for name, members in series.items() if not unrecorded(members, limits.quantities, view.statistic)}
     if unmet := [str(name) for name in judged - {summary.key.series for summary in best}]:

@@ -15,7 +15,7 @@ from infersweep.core.files import write_atomic
 from infersweep.core.launch import BLANK
 from infersweep.core.load import NO_LIMIT
 from infersweep.core.messages import count, plain
-from infersweep.core.metrics import METRICS, STATISTICS
+from infersweep.core.metrics import METRICS, STATISTICS, TOKENS, WORKS
 from infersweep.core.point_key import UNKNOWN, Series
 from infersweep.core.result import Result
 from infersweep.core.secrets import redact
@@ -64,6 +64,7 @@ def _context(summary: Summary, variant: str, public: Callable[[str], str]) -> di
     series = summary.key.series
     return {
         **series._replace(rig=public(", ".join(filter(None, (series.rig, variant)))))._asdict(),
+        "work": summary.key.work.noun,
         "layout": summary.key.setup,
         "gpus": summary.key.gpus,
         "verdict": summary.verdict,
@@ -121,7 +122,7 @@ def _score(score: EvalScore) -> dict[str, object]:
     point = score.key
     return {
         **point.series._asdict(),
-        **{"layout": point.setup, "conc": point.conc, "task": score.task, "percent": score.percent},
+        **{"work": point.work.noun, "layout": point.setup, "conc": point.conc, "task": score.task, "percent": score.percent},
         **{"score": score.score, "gate": score.gate},
     }
 
@@ -167,7 +168,7 @@ def payload(loaded: ResultSet, prices: Mapping[str, float], public: Callable[[st
     summaries = [summary for summary in loaded.summaries if summary.valid]
     present = {name for summary in summaries for name in summary.metrics}
     metrics = [metric.name for metric in _METRICS if metric.name in present]
-    variants = variant_names(summaries)
+    works, variants = {summary.key.work for summary in summaries}, variant_names(summaries)
     newest = {
         id(each) for rows in group(summaries, lambda each: variants.get(id(each))).values() for each in latest(rows)
     }
@@ -187,6 +188,7 @@ def payload(loaded: ResultSet, prices: Mapping[str, float], public: Callable[[st
         point["timeline"] = {"step": timeline.step_s, "series": timeline.series}
     data = {
         "seriesFields": Series._fields,
+        "works": {work.noun: asdict(work) | {"heading": work.heading} for work in WORKS if work in works},
         "statistics": STATISTICS,
         "metrics": metrics,
         "metricTable": [asdict(METRICS[name]) | {"scale": METRICS[name].unit_scale} for name in metrics],
@@ -243,6 +245,7 @@ def render(loaded: ResultSet, prices: Mapping[str, float] | None = None, title: 
         period=_period(loaded),
         measured=sum(summary.measured for summary in loaded.summaries),
         projected=sum(summary.projected and summary.valid for summary in loaded.summaries),
+        has_tokens=any(summary.key.work is TOKENS for summary in loaded.summaries),
         gaps=gaps,
         measured_later=lambda gap: (day := last_valid.get(gap.key.as_planned, "")) > gap.day and day,
         capacities=[(public(each.name), each.slos, capacity_lines(each)) for each in loaded.capacities],

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from infersweep.core.messages import count
+from infersweep.core.metrics import WORKS
 from infersweep.core.point_key import PointKey
 from infersweep.core.summary import ChangelogNote, Summary
 from infersweep.core.tables import format_csv
+from infersweep.core.workloads import work_of
 from infersweep.report.document import Block, Grid, Heading, Items, percent
 from infersweep.report.listing import throughput_text
 from infersweep.results.points import group
@@ -24,6 +26,7 @@ _SAMPLE_COLUMNS = (
     "step",
     "changelog",
     "other_steps",
+    "images_per_gpu",
 )
 
 
@@ -89,10 +92,8 @@ def trend_blocks(
     blocks: list[Block] = []
     by_series, failures = group(trends, lambda trend: trend.key.series), group(failed, lambda run: run.key.series)
     for series in sorted({*by_series, *failures}):
-        members, header = (
-            by_series.get(series, []),
-            ("layout", "conc", "runs", "latest", "tok/s/GPU", "since first", "trend"),
-        )
+        members = by_series.get(series, [])
+        header = ("layout", "conc", "runs", "latest", work_of(series.workload).heading, "since first", "trend")
         blocks += [
             Heading(str(series)),
             *([Grid(header, list(map(_row, members))).without_empty_columns()] if members else []),
@@ -105,9 +106,10 @@ def trend_blocks(
 
 def _sample_values(trend: Trend, sample: TrendRun) -> tuple[object, ...]:
     summary, (value, change, is_step) = sample.summary, sample.moves[THROUGHPUT]
-    figures = (value, bool(summary.estimated_tput_per_gpu), change, is_step)
+    tokens, images = (value if trend.key.work is work else None for work in WORKS)
+    figures = (tokens, bool(summary.estimated_tput_per_gpu), change, is_step)
     why = (_causes(sample.causes), _moves(sample, (name for name in FIGURES if name != THROUGHPUT)))
-    return *trend.key, summary.provenance.config_key, summary.date, summary.provenance.image, *figures, *why
+    return *trend.key, summary.provenance.config_key, summary.date, summary.provenance.image, *figures, *why, images
 
 
 def trend_lines(trends: Sequence[Trend]) -> list[dict[str, object]]:

@@ -56,7 +56,7 @@ class Collected:
         """Only an earlier collection is replaced, and only by one that has all its points, with as many repeats."""
         folder, now = RunFolder(out), cache(lambda: _measurements([*self.rows, *self.eval_rows], out))
         refuse_to_replace(out / RUN_STATS_FILE, "a collection's job counts", lambda path: is_run_stats(read_json(path)))
-        for path in (folder.rows_file, folder.eval_rows_file, out / ALL_ROWS_FILE):
+        for path in (*folder.rows_files, folder.eval_rows_file, out / ALL_ROWS_FILE):
             refuse_to_replace(path, "an earlier collection", self._is_earlier)
             if path.is_file() and path.stat().st_size and (lost := _measurements(collected_rows(path), path) - now()):
                 what = f"{count(lost.total(), 'measurement')} that these artifacts lack"
@@ -74,7 +74,7 @@ class Collected:
     def write(self, out: Path, clusters: Clusters) -> None:
         folder = RunFolder(out)
         if self.rows:
-            write_json(folder.rows_file, self.rows)
+            folder.write_rows(self.rows)
         if self.eval_rows:
             write_json(folder.eval_rows_file, self.eval_rows)
         if self.rows or self.eval_rows:
@@ -87,7 +87,7 @@ def _measurements(rows: Iterable[Json], origin: Path) -> Counter[object]:
     loaded = read_rows(rows, str(origin))
     found = Counter[object]((score.key, score.task) for score in loaded.scores if score.score is not None)
     for summary in (summary for summary in loaded.summaries if summary.valid):
-        found[summary.key, summary.provenance.config_key] += len(summary.values("tput_per_gpu")) or 1
+        found[summary.key, summary.provenance.config_key] += len(summary.throughputs) or 1
     return found
 
 

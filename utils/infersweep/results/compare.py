@@ -9,6 +9,7 @@ from typing import Literal
 
 from infersweep.core.load import value_text
 from infersweep.core.messages import count
+from infersweep.core.metrics import IMAGES, TOKENS, WORKS, Work
 from infersweep.core.point_key import ACROSS, PointKey, Series
 from infersweep.core.summary import ResultSet, Shortfall, Summary, differing
 from infersweep.formats.agg_row import row_hash
@@ -35,17 +36,20 @@ class Criterion:
     higher_is_better: bool
     risk: float  # that noise alone flags this measure anywhere in a comparison
     looseness: float = 1  # multiplies the noise floor and the tolerance
+    work: Work | None = None  # the only one that it judges
 
 
-THROUGHPUT = Criterion("throughput", ("tput_per_gpu",), True, risk=0.02)
+THROUGHPUT = Criterion("throughput", tuple(work.throughput for work in WORKS), True, risk=0.02)
 INTERACTIVITY = Criterion("interactivity", ("median_intvty", "mean_intvty"), True, risk=0.005)
 TTFT = Criterion("ttft", ("median_ttft", "mean_ttft"), False, risk=0.005, looseness=4)
-CRITERIA = (THROUGHPUT, INTERACTIVITY, TTFT)
+LATENCY = Criterion("latency", ("median_e2el", "mean_e2el"), False, risk=0.005, work=IMAGES)
+CRITERIA = (THROUGHPUT, INTERACTIVITY, TTFT, LATENCY)
 # These are seldom steady enough to prove a point better or unchanged, and can only prove it worse.
 GUARDS = (
-    Criterion("e2el", ("median_e2el", "mean_e2el"), False, risk=0.001, looseness=2),
+    Criterion("e2el", ("median_e2el", "mean_e2el"), False, risk=0.001, looseness=2, work=TOKENS),
     Criterion("tail_ttft", ("p99_ttft", "p95_ttft", "p90_ttft"), False, risk=0.001, looseness=12),
     Criterion("tail_tpot", ("p99_tpot", "p95_tpot", "p90_tpot"), False, risk=0.001, looseness=8),
+    Criterion("tail_latency", ("p99_e2el", "p95_e2el", "p90_e2el"), False, risk=0.001, looseness=8, work=IMAGES),
 )
 
 
@@ -89,7 +93,7 @@ class PointComparison:
     def verdict(self) -> ChangeVerdict:
         """A throughput that was published, and is no longer, cannot be called unchanged."""
         verdict = self.lead.verdict if self.lead else ChangeVerdict.CANNOT_TELL
-        vanished = THROUGHPUT.name not in self.findings and self.before.values("tput_per_gpu")
+        vanished = THROUGHPUT.name not in self.findings and self.before.values(self.key.work.throughput)
         return ChangeVerdict.CANNOT_TELL if vanished and verdict is ChangeVerdict.UNCHANGED else verdict
 
 
@@ -240,7 +244,8 @@ def _is_breach(finding: MetricChange, summary: Summary) -> bool:
 
 
 def _judge(comparison: Comparison, criterion: Criterion, history: dict[PointKey, list[Summary]], stated: bool) -> None:
-    measured = [samples for point in comparison.points if (samples := _samples(point, criterion))]
+    points = (point for point in comparison.points if criterion.work in (None, point.key.work))
+    measured = [samples for point in points if (samples := _samples(point, criterion))]
     floor = Noise((comparison.noise * criterion.looseness) ** 2)
     _settle_noise(measured, history, floor, stated)
     changes = [significance.combined(samples.shift, [samples.error(floor)]) for samples in measured]

@@ -8,7 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from infersweep.core.errors import Fault, InputError
-from infersweep.formats.artifacts import CHANGELOG_METADATA_FILE, ROWS_ARTIFACT, ROWS_FILE, RUN_STATS_FILE, holds_rows
+from infersweep.formats.artifacts import (
+    CHANGELOG_METADATA_FILE,
+    ROWS_ARTIFACT,
+    ROWS_ARTIFACTS,
+    ROWS_FILES,
+    RUN_STATS_FILE,
+    holds_rows,
+)
 from infersweep.formats.eval_folder import META_FILE
 from infersweep.formats.run_stats import JOB_RECORD_FILE
 from infersweep.results.store import PLAN_FILE, PROJECTED_FILE
@@ -64,11 +71,11 @@ def companion(folder: Path, name: str, artifact: str) -> Path | None:
 
 def row_sources(folder: Path) -> list[Path]:
     """Find what holds the rows of a folder that is not one run: the runs inside it, else its row files."""
-    if merged := companion(folder, ROWS_FILE, ROWS_ARTIFACT):
-        return [merged]
+    if merged := [path for work, name in ROWS_FILES.items() if (path := companion(folder, name, ROWS_ARTIFACTS[work]))]:
+        return merged
     named = (
         sorted(plan.parent for plan in folder.glob(f"*/{PLAN_FILE}"))
-        or sorted(folder.rglob(ROWS_FILE))
+        or sorted(path for name in ROWS_FILES.values() for path in folder.rglob(name))
         or sorted({*folder.rglob("agg_*.json"), *folder.glob("bmk_*/*.json")})
     )
     if named or (folder / PLAN_FILE).is_file():

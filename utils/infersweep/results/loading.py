@@ -19,6 +19,7 @@ from infersweep.formats.artifacts import (
     EVAL_ROWS_ARTIFACT,
     EVAL_ROWS_FILE,
     ROWS_FILE,
+    ROWS_FILES,
 )
 from infersweep.formats.capacity_file import CAPACITY_FILE, Capacities
 from infersweep.formats.results_csv import COLUMNS, FIGURE_COLUMNS, flatten
@@ -48,7 +49,7 @@ def load(*paths: Path) -> ResultSet:
     parts = list(map(_input, paths))
     for path, part in zip(paths, parts, strict=True):
         for summary in part.summaries if len(parts) > 1 and not part.from_history else ():
-            summary.provenance.input = (path.parent if path.name == ROWS_FILE else path).absolute().name
+            summary.provenance.input = (path.parent if path.name in ROWS_FILES.values() else path).absolute().name
     loaded = _joined(parts)
     reconcile(loaded.summaries)
     return loaded

@@ -60,7 +60,7 @@ def latest(summaries: Iterable[Summary]) -> list[Summary]:
     for kind in group(summaries, lambda summary: summary.projected).values():
         for rows in points(kind):
             valid = [row for row in rows if row.valid]
-            published = [row for row in valid if "tput_per_gpu" in row.metrics and row.day == valid[-1].day]
+            published = [row for row in valid if row.throughputs and row.day == valid[-1].day]
             kept += (published or valid)[-1:] + [row for row in rows[-1:] if not row.valid]
     return in_time_order(kept)
 

@@ -116,11 +116,11 @@ def best(summaries: Iterable[Summary], limits: Limits) -> list[Summary]:
 
 
 def on_frontier(summaries: Iterable[Summary], statistic: str) -> list[Summary]:
-    drawn = (r for r in summaries if r.measured and r.throughput and r.statistic("intvty", statistic))
+    drawn = (r for r in summaries if r.measured and r.throughput and r.speed(statistic))
     return [
         summary
         for members in by_series(drawn).values()
-        for summary in pareto(members, key=lambda r: (r.statistic("intvty", statistic) or 0, _throughput(r)))
+        for summary in pareto(members, key=lambda r: (r.speed(statistic) or 0, _throughput(r)))
     ]
 
 

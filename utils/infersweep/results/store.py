@@ -3,7 +3,7 @@
 import itertools
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -11,12 +11,14 @@ from pathlib import Path
 
 from infersweep.core import stored
 from infersweep.core.errors import InputError, tolerating_damage
-from infersweep.core.files import write_atomic
+from infersweep.core.files import write_atomic, write_json
 from infersweep.core.job import Plan
 from infersweep.core.messages import warn
 from infersweep.core.names import first_unused, safe_name
 from infersweep.core.result import Result
-from infersweep.formats.artifacts import EVAL_ROWS_FILE, ROWS_FILE
+from infersweep.formats.artifacts import EVAL_ROWS_FILE, ROWS_FILE, ROWS_FILES
+from infersweep.formats.fields import Json
+from infersweep.formats.point_fields import work_in
 from infersweep.formats.result_file import read_result, write_result
 
 PLAN_FILE = "plan.json"
@@ -44,6 +46,19 @@ class RunFolder:
     @property
     def rows_file(self) -> Path:
         return self.path / ROWS_FILE
+
+    @property
+    def rows_files(self) -> list[Path]:
+        """One for each kind of work."""
+        return [self.path / name for name in ROWS_FILES.values()]
+
+    def write_rows(self, rows: Sequence[Json]) -> None:
+        """Sort rows into their files. `agg_bmk.json` is there even without any."""
+        for work, name in ROWS_FILES.items():
+            if (own := [row for row in rows if work_in(row) is work]) or name == ROWS_FILE:
+                write_json(self.path / name, own)
+            else:
+                (self.path / name).unlink(missing_ok=True)
 
     @property
     def eval_rows_file(self) -> Path:

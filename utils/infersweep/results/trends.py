@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
+from infersweep.core.metrics import IMAGES, WORKS, Work
 from infersweep.core.point_key import PointKey
 from infersweep.core.summary import ChangelogNote, EvalScore, Summary
 from infersweep.results.points import group, points
@@ -20,13 +21,15 @@ class Figure(NamedTuple):
     label: str
     metrics: tuple[str, ...]  # the one that most runs have is followed
     looseness: float
+    work: Work | None = None  # the only one that it is followed for
 
 
 FIGURES = {
     THROUGHPUT: Figure("throughput", (), 1),
     "tpot": Figure("TPOT", ("median_tpot", "mean_tpot"), 1),
     "ttft": Figure("TTFT", ("median_ttft", "mean_ttft"), 4),
-    "energy": Figure("energy", ("joules_per_output_token",), 1.5),
+    "latency": Figure("latency", ("median_e2el", "mean_e2el"), 1, IMAGES),
+    "energy": Figure("energy", tuple(work.energy for work in WORKS), 1.5),
 }
 
 
@@ -44,13 +47,11 @@ class TrendRun:
 
     @property
     def steps(self) -> list[str]:
-        """The figures that stepped. In a closed loop TPOT mirrors throughput, which is then not said twice."""
+        """The figures that stepped. In a closed loop the pace mirrors throughput, which is not said twice."""
         stepped = {name: move.change or 0 for name, move in self.moves.items() if move.is_step}
-        if (
-            stepped.keys() >= {THROUGHPUT, "tpot"}
-            and abs((1 + stepped[THROUGHPUT]) * (1 + stepped["tpot"]) - 1) < _MIRRORED
-        ):
-            del stepped["tpot"]
+        for pace in stepped.keys() & {"tpot", "latency"} if THROUGHPUT in stepped else ():
+            if abs((1 + stepped[THROUGHPUT]) * (1 + stepped[pace]) - 1) < _MIRRORED:
+                del stepped[pace]
         return list(stepped)
 
     @property
@@ -94,16 +95,17 @@ def _add_moves(runs: Sequence[TrendRun], name: str) -> None:
 
 
 def _trend(rows: list[Summary]) -> Iterator[Trend]:
-    has_throughput = any(row.valid and "tput_per_gpu" in row.metrics for row in rows)
+    has_throughput = any(row.valid and row.throughputs for row in rows)
     runs, failed = [], list[Summary]()
     for row in rows:
         if not row.valid:
             failed.append(row)
-        elif "tput_per_gpu" in row.metrics or not has_throughput:
+        elif row.throughputs or not has_throughput:
             runs.append(TrendRun(row, tuple(failed)))
             failed = []
-    for name in FIGURES:
-        _add_moves(runs, name)
+    for name, figure in FIGURES.items():
+        if figure.work in (None, rows[0].key.work):
+            _add_moves(runs, name)
     if runs:
         yield Trend(runs[-1].summary.key, runs[-1].summary.provenance.config_key, tuple(runs), tuple(failed))
 

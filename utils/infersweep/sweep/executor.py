@@ -62,7 +62,7 @@ def _run_jobs(plan: Plan, run: RunContext) -> None:
 
 
 def _publish(folder: RunFolder, results: list[Result], options: RunOptions) -> None:
-    write_json(folder.rows_file, aggregate(results))
+    folder.write_rows(aggregate(results))
     if scores := eval_rows(results):
         write_json(folder.eval_rows_file, scores)
     else:

@@ -11,7 +11,7 @@ from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.job import Job
 from infersweep.core.load import NO_LIMIT, TOP_CONC
 from infersweep.core.names import safe_name
-from infersweep.core.point import Parallelism, Point, hardware_of
+from infersweep.core.point import DIFFUSION_SIZES, Parallelism, Point, hardware_of
 from infersweep.core.point_key import UNKNOWN
 from infersweep.core.repository import Repository
 from infersweep.core.schema import schema_faults
@@ -31,7 +31,8 @@ from infersweep.sweep.subject import Subject, resolve
 from infersweep.workloads.dataset import survey_of
 
 _SOURCE = "the command line"
-_OF_THE_POINT = ("tp", "ep", "image")  # what may be varied besides flags and variables
+_SIZES = ("tp", "ep", *DIFFUSION_SIZES)
+_OF_THE_POINT = (*_SIZES, "image")  # what may be varied besides flags and variables
 _VALUE = re.compile(r"(?:\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\}|\[[^]]*\]|[^,])+")  # JSON keeps its commas
 _SWITCHES = {"true": True, "false": False}
 _MOST_CURVES = 64
@@ -78,7 +79,7 @@ class Experiment:
             raise UsageError("\n".join(fault.message for fault in faults))
         if self.vary and self.subject.endpoint:
             raise UsageError("--endpoint starts nothing, so it has no flags to --vary")
-        deployment, runner = resolve(self.subject, repository)
+        deployment, runner = resolve(self.subject, self.workload, repository)
         parts = (deployment.model_prefix, deployment.precision, hardware_of(runner), deployment.framework)
         key = "-".join(part for part in parts if part != UNKNOWN)
         point = Point(deployment, self.workload, 1, runner, max_conc, f"{deployment.model_prefix}_{self.workload}", key)
@@ -107,7 +108,7 @@ class Experiment:
         workload, variables = point.workload, {}
         if isinstance(workload, Dataset):
             workload = replace(workload, context_len=context)
-        elif needed := context or self._longer_context(workload):
+        elif isinstance(workload, FixedLength) and (needed := context or self._longer_context(workload)):
             variables = {"max_model_len": needed}
         load = {name: literal(value) if isinstance(value, str) else value for name, value in self.load.items()}
         recipe = {
@@ -126,9 +127,8 @@ class Experiment:
             point, {name: section for name, section in recipe.items() if section}, repository, self.subject.fleet_name
         )
 
-    def _longer_context(self, workload: Workload) -> int | None:
+    def _longer_context(self, workload: FixedLength) -> int | None:
         """The context, where a prefix or a spread of lengths needs more than the nominal ones."""
-        assert isinstance(workload, FixedLength)
         spreads = (self.load.get(name, 0) for name in ("isl-stddev", "osl-stddev"))
         longest = sum(
             Lengths(length, stddev=stddev).bounds[1] for length, stddev in zip(workload.lengths, spreads, strict=True)
@@ -159,7 +159,7 @@ def _variations(vary: Sequence[str]) -> Iterator[dict[str, str]]:
             raise UsageError(f'--vary is "{text[:80]}"; give a flag and two values or more, as in max-num-seqs=64,256')
         if (name := name if name in _OF_THE_POINT or name.isupper() or name[0] == "-" else f"--{name}") in choices:
             raise UsageError(f"--vary has {name} twice; list all its values in one")
-        if name in ("tp", "ep") and not all(value.isdecimal() and int(value) for value in values):
+        if name in _SIZES and not all(value.isdecimal() and int(value) for value in values):
             raise UsageError(f"--vary {name} takes whole numbers above 0")
         choices[name] = values
     if math.prod(map(len, choices.values())) > _MOST_CURVES:
@@ -175,7 +175,7 @@ def _varied(point: Point, changes: Mapping[str, str]) -> Point:
         " ".join(f"{name}={value}" if name.isupper() else f"{name} {value}" for name, value in changes.items()),
     )
     assert isinstance(what.topology, Parallelism)
-    sizes: dict[str, Any] = {size: int(changes[size]) for size in ("tp", "ep") if size in changes}
+    sizes: dict[str, Any] = {size: int(changes[size]) for size in _SIZES if size in changes}
     what = replace(what, topology=replace(what.topology, **sizes), image=changes.get("image", what.image))
     key = safe_name(f"{point.config_key}-{re.sub(r'[^A-Za-z0-9.]+', '-', name).strip('-')}", 120)
     return replace(point, deployment=what, varied=name, config_key=key)

@@ -56,11 +56,11 @@ class Ladder:
         return Plan(tuple(each.first for each in courses.values()), repeats), partial(follow_up_of, courses)
 
     def _doubling(self, curve: Curve) -> Steps[None]:
-        conc, best, flat = 1, 0.0, 0
+        conc, best, flat, metric = 1, 0.0, 0, curve.point.workload.work.throughput
         while (result := (yield curve.jobs([curve.at(conc)])[0])).valid:
-            throughput = result.metrics["tput_per_gpu"]
+            throughput = result.metrics[metric]
             flat = flat + 1 if throughput < SATURATED_GAIN * best else 0
-            interval = result.measurement.intervals.get("tput_per_gpu")
+            interval = result.measurement.intervals.get(metric)
             is_vague = interval is not None and interval.error(throughput) > SATURATED_GAIN - 1
             if conc >= _LEAST_TOP and flat > is_vague:  # a vague rung may be flat by luck
                 return

@@ -16,6 +16,7 @@ from infersweep.core.result import NOT_INSTALLED, PROGRAM, SKIPPED, Environment,
 from infersweep.formats.agg_row import point_file, point_row
 from infersweep.formats.eval_folder import write_eval_folder
 from infersweep.formats.eval_row import deciding_repeats, scores_of
+from infersweep.report.document import figure
 from infersweep.results.reuse import why_not_reusable
 from infersweep.results.store import RunFolder
 from infersweep.sweep.options import RunOptions
@@ -64,7 +65,7 @@ def claim(folder: RunFolder, plan: Plan, resume: bool) -> Plan:
         if folder.plan_file.exists() and held.isdisjoint(slot_of(each.point) for each in plan.points):
             raise InfersweepError(f"{folder.path} holds another run, with none of these points; use another --out")
         whole = _joined(stored, plan)
-    elif taken := [path for path in (folder.rows_file, folder.eval_rows_file, folder.report_file) if path.exists()]:
+    elif taken := [path for path in (*folder.rows_files, folder.eval_rows_file, folder.report_file) if path.exists()]:
         advice = "continue it with --resume, or use another --out" if folder.result_files() else "use another --out"
         raise InfersweepError(f"{taken[0]} belongs to another run, and would be overwritten; {advice}")
     folder.save_plan(whole)
@@ -93,10 +94,10 @@ def _headline(result: Result) -> str:
         return "INVALID: " + "; ".join(map(str, result.reasons))
     if result.planned.point.is_eval:
         return ", ".join(f"{each.task} {each.score:.1%}, passed" for each in scores_of([result]))
-    metrics = result.metrics
-    medians = {name.upper(): metrics.get(f"median_{name}") for name in ("ttft", "tpot")}
+    metrics, work = result.metrics, result.point.workload.work
+    medians = {name.upper(): metrics.get(f"median_{name}") for name in work.latencies}
     latencies = (f"{name} {seconds * 1000:,.1f} ms" for name, seconds in medians.items() if seconds is not None)
-    return ", ".join([f"{metrics['tput_per_gpu']:,.1f} tokens/s per GPU", *latencies])
+    return ", ".join([f"{figure(metrics[work.throughput])} {work.noun}s/s per GPU", *latencies])
 
 
 def _is_failure(result: Result) -> bool:

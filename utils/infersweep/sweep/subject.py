@@ -10,6 +10,7 @@ from infersweep.core.names import model_prefix_of, safe_name
 from infersweep.core.point import Deployment, Parallelism, gpu_type_of
 from infersweep.core.point_key import UNKNOWN
 from infersweep.core.repository import Repository
+from infersweep.core.workloads import Workload
 from infersweep.engines.catalog import Catalog
 from infersweep.engines.engine import BUILTIN_FOLDER
 from infersweep.engines.installed import what_is_missing
@@ -21,8 +22,6 @@ from infersweep.launch.labels import CPU, NO_IMAGE
 from infersweep.projection.memory import legal_tp_sizes, memory_fit
 from infersweep.projection.models import fetch_config, find_config, shape_or_reason
 
-_IN_IMAGE = {"vllm": "vllm", "sglang": "sglang", "tensorrt": "trt", "atom": "atom", "llama.cpp": "llamacpp"}
-_USUAL_ENGINES = ("vllm", "sglang", "trt", "atom", "transformers")  # in the order in which they are looked for
 _PRECISION = re.compile(r"(?<![a-z0-9])(?:(?:nv|mx)?(fp[48]|int[48]|bf16|fp16)|i?q([2-8])_|(awq|gptq|w4a16)|(f16))")
 _DTYPES = {"bfloat16": "bf16", "float16": "fp16"}
 _TOKENS_TO_HOLD = 32_768  # a TP size is enough where so much KV cache fits beside the weights
@@ -38,6 +37,9 @@ class Subject:
     precision: str | None = None
     tp: int | None = None
     ep: int = 1
+    ulysses: int = 1
+    ring: int = 1
+    cfg: int = 1
     fleet: str | None = None
     endpoint: str | None = None
     gpus: int | None = None  # behind an endpoint
@@ -52,19 +54,22 @@ class Subject:
         if not (self.model or self.endpoint):
             raise UsageError("name the model with --model, or a running server with --endpoint")
 
+    def sizes(self, tp: int) -> Parallelism:
+        return Parallelism(tp, ep=self.ep, ulysses=self.ulysses, ring=self.ring, cfg=self.cfg)
+
     @property
     def fleet_name(self) -> str | None:
         return None if self.endpoint else self.fleet or (THIS_HOSTS_DOCKER if self.image else THIS_HOST)
 
 
-def resolve(subject: Subject, repository: Repository) -> tuple[Deployment, str]:
+def resolve(subject: Subject, workload: Workload, repository: Repository) -> tuple[Deployment, str]:
     """Return the deployment, and the label of its hardware."""
     model = _model(subject)
     if not (subject.endpoint or find_config(model)):
         fetch_config(model)
     labels = (subject.image or NO_IMAGE, model, model_prefix_of(model), subject.precision or _precision(model, subject))
     if subject.endpoint:
-        sizes = Parallelism(subject.gpus or subject.tp or 1, ep=subject.ep)
+        sizes = Parallelism(subject.gpus, ep=subject.ep) if subject.gpus else subject.sizes(subject.tp or 1)
         return Deployment(*labels, subject.framework or "endpoint", sizes), subject.hardware or UNKNOWN
     fleet = find_fleet(repository, subject.fleet_name, None)
     if fleet.kind == "script":
@@ -73,10 +78,10 @@ def resolve(subject: Subject, repository: Repository) -> tuple[Deployment, str]:
         advice = "name one with --image" if fleet.runs_images else "leave out --image, or --fleet"
         raise UsageError(f"the fleet {fleet.name} runs {'an' if fleet.runs_images else 'no'} image; {advice}")
     gpus = detect() if (is_here := isinstance(fleet, HostFleet)) and fleet.vendor != "none" else None
-    framework = subject.framework or _framework(model, subject.image, is_here, Catalog.load(repository))
-    deployment = Deployment(*labels, framework, Parallelism(subject.tp or 1, ep=subject.ep))
+    framework = subject.framework or _framework(model, workload, subject.image, is_here, Catalog.load(repository))
+    deployment = Deployment(*labels, framework, subject.sizes(subject.tp or 1))
     if not subject.tp and gpus and len(gpus.devices) > 1 and subject.hardware != CPU:
-        deployment = replace(deployment, topology=Parallelism(_least_tp(deployment, gpus), ep=subject.ep))
+        deployment = replace(deployment, topology=subject.sizes(_least_tp(deployment, gpus)))
     return deployment, subject.hardware or (_hardware(gpus) if is_here else fleet.name)
 
 
@@ -105,13 +110,14 @@ def _precision(model: str, subject: Subject) -> str:
     return _DTYPES.get(str(dtype), UNKNOWN)
 
 
-def _framework(model: str, image: str | None, is_here: bool, catalog: Catalog) -> str:
+def _framework(model: str, workload: Workload, image: str | None, is_here: bool, catalog: Catalog) -> str:
     if image or not is_here:
-        if named := next((engine for word, engine in _IN_IMAGE.items() if word in (image or "").lower()), None):
+        words = {**workload.engines, "llamacpp": "llama.cpp"}
+        if named := next((engine for engine, word in words.items() if word in (image or "").lower()), None):
             return named
         raise UsageError("name the engine with --framework, such as vllm")
     builtin = {path.stem for path in BUILTIN_FOLDER.glob("*.yaml")}
-    usual = ("llamacpp", "vllm") if "gguf" in model.lower() else _USUAL_ENGINES
+    usual = ("llamacpp", "vllm") if "gguf" in model.lower() else workload.engines
     candidates = [*sorted(catalog.engines.keys() - builtin), *usual]
     if found := next((name for name in candidates if not what_is_missing(catalog.engines[name])), None):
         return found

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import replace
+from typing import Any
 
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.job import Job, PlannedPoint
@@ -26,6 +27,7 @@ _DEFINING = (
     "load.osl-stddev",
     "load.duration-s",
 )
+_AS_THEY_ARE = ("duration_s", "burstiness", "extra_body", "seed", "idle_timeout_s", "max_failed_share")
 _DUMMY_WEIGHTS = re.compile(r"load[-_](format\W+)?dummy", re.IGNORECASE)
 
 
@@ -73,49 +75,52 @@ def has_random_weights(launch: Launch) -> bool:
     return any(_DUMMY_WEIGHTS.search(server.command) for server in launch.servers)
 
 
-def _size(conc: int, load: LoadSettings, output_len: int) -> tuple[int | None, int]:
+def _size(conc: int, load: LoadSettings, request_s: float) -> tuple[int | None, int]:
     """The requests to measure, and those to warm up with."""
     if conc != NO_LIMIT and not load.time_scale:
         return load.num_prompts if load.duration_s else load.requests(conc), load.warmups_per_conc * conc
     warmups = 0 if load.method == "steady" else load.warmups_per_conc
     if load.duration_s or load.time_scale:
         return load.num_prompts, warmups
-    return open_loop_requests(load, output_len * SLOW_TPOT_S), warmups
+    return open_loop_requests(load, request_s), warmups
+
+
+def client_settings(task: MeasurerTask, request_s: float) -> dict[str, Any]:
+    """The fields of `ClientSettings`. `request_s` is how long a slow request takes."""
+    point, load = task.planned.point, task.planned.load
+    requests, warmups = _size(point.conc, load, request_s)
+    return {
+        "model": point.deployment.model,
+        "requests": requests,
+        "concurrency": None if point.conc == NO_LIMIT else point.conc,
+        "warmups": warmups,
+        "rate": load.request_rate or math.inf,
+        "served_model": task.launch.served_model,
+        "salt": task.salt,
+        **{name: getattr(load, name) for name in _AS_THEY_ARE},
+    }
 
 
 def benchmark_settings(task: MeasurerTask, prompts: RandomPrompts | FilePrompts, output_len: int) -> BenchmarkSettings:
     point, load, launch = task.planned.point, task.planned.load, task.launch
-    topology, (requests, warmups) = point.deployment.topology, _size(point.conc, load, output_len)
     time_boxed = point.conc == NO_LIMIT and not (load.num_prompts or load.duration_s)
     precision = Precision(load.max_error_pct / 100, load.min_waves, slos_of(load.slo), time_boxed)
     return BenchmarkSettings(
-        point.deployment.model,
-        prompts,
-        requests=requests,
-        concurrency=None if point.conc == NO_LIMIT else point.conc,
-        warmups=warmups,
-        duration_s=load.duration_s,
+        **client_settings(task, output_len * SLOW_TPOT_S),
+        prompts=prompts,
         steady=precision if load.method == "steady" else None,
         time_scale=load.time_scale,
-        extra_body=load.extra_body,
-        rate=load.request_rate or math.inf,
-        burstiness=load.burstiness,
-        served_model=launch.served_model,
         tokenizer=load.tokenizer,
         backend="openai-chat" if load.route == "chat" else "openai",
         route=load.route,
         prompt_format=load.prompt_format,
         chat_template=load.chat_template,
         speculative=point.deployment.spec_decoding != "none",
-        disaggregated=topology.disagg,
+        disaggregated=point.deployment.topology.disagg,
         random_weights=has_random_weights(launch),
         dialect=launch.dialect,
-        seed=load.seed,
-        salt=task.salt,
         context_length=launch.context_length,
         prefix_cache=launch.prefix_cache,
-        idle_timeout_s=load.idle_timeout_s,
-        max_failed_share=load.max_failed_share,
         workers=load.workers,
         slos_ms=load.goodput,
     )

@@ -22,6 +22,7 @@ function viewInAddress() {
   const query = new URLSearchParams(location.hash.slice(1));
   const view = { ...structuredClone(DEFAULT_STATE), ...firstChoice() };
   const offers = {
+    work: Object.keys(data.works),
     model: ["", ...distinct(points, "model")],
     statistic: ["typical", ...STATISTICS],
     curves: ["series", "hardware"],
@@ -40,9 +41,10 @@ function viewInAddress() {
 
 /** A few curves are shown together. Of many, the page opens on the model and workload with the most points. */
 function chooseFirst() {
-  if (groups(points, keyBy(SERIES_FIELDS)).length <= MOST_CURVES / 2) return {};
-  const model = commonest(points, "model");
-  return { model, workload: commonest(points.filter((point) => point.model === model), "workload") };
+  const own = points.filter((point) => point.work === DEFAULT_STATE.work);
+  if (groups(own, keyBy(SERIES_FIELDS)).length <= MOST_CURVES / 2) return {};
+  const model = commonest(own, "model");
+  return { model, workload: commonest(own.filter((point) => point.model === model), "workload") };
 }
 
 let first;

@@ -8,7 +8,8 @@ const colourOf = (curve, palette = styleOf("--series").split(/\s+/)) => palette[
 const markerOf = (curve) => MARKERS[curve.marker % MARKERS.length];
 const isLineMarker = (curve) => curve.marker % MARKERS.length > 3;
 const statisticText = () => (state.statistic === "typical" ? "" : `, ${state.statistic}`);
-const tokensText = () => (state.tokens === "total" ? "token" : "output token");
+const tokensText = () => (state.tokens === "total" ? work().noun : "output token");
+const lotText = () => `${work().lot_name} ${tokensText()}s`;
 
 const latencyAxis = (name, title, unit, scale) => ({
   value: (point) => latency(point, name) * scale,
@@ -28,22 +29,29 @@ const AXES = {
   },
   throughput: {
     value: throughput,
-    spread: (point) => spreadOf(point, "tput_per_gpu", throughput(point) / point.tput),
-    title: () => `${state.tokens === "total" ? "Throughput" : "Output throughput"} (tok/s per GPU)`,
-    unit: "tok/s/GPU",
+    spread: (point) => spreadOf(point, work().throughput, throughput(point) / point.tput),
+    title: () => `${state.tokens === "total" ? "Throughput" : "Output throughput"} (${rateUnit()})`,
+    get unit() { return work().heading; },
     sign: 1,
   },
   ttft: latencyAxis("ttft", "TTFT", "ms", 1000),
   e2el: latencyAxis("e2el", "End-to-end latency", "s", 1),
-  energy: { value: energy, title: () => `Joules per ${tokensText()}`, unit: "J/token", sign: -1, log: true },
-  cost: { value: cost, title: () => `$ per million ${tokensText()}s`, unit: "$/M tokens", sign: -1, log: true },
+  energy: { value: energy, title: () => `Joules per ${tokensText()}`, get unit() { return `J/${work().noun}`; }, sign: -1, log: true },
+  cost: { value: cost, title: () => `$ per ${lotText()}`, get unit() { return work().cost_heading; }, sign: -1, log: true },
 };
+
+/** What throughput is traded against, with the words of the page that depend on it. */
+const PACES = {
+  intvty: { axis: AXES.interactivity, name: "interactivity", limit: "tok/s/user or more", side: "right", best: "Most interactive", unit: "tok/s per user" },
+  e2el: { axis: { ...AXES.e2el, log: false }, name: "latency", limit: "s or less", side: "left", best: "Quickest", unit: "s" },
+};
+const pace = () => PACES[work().pace];
 const PLOTS = {
-  throughput: { x: AXES.interactivity, y: AXES.throughput, empty: "No point here has both figures." },
+  throughput: { get x() { return pace().axis; }, y: AXES.throughput, empty: "No point here has both figures." },
   ttft: { x: AXES.ttft, y: AXES.throughput, empty: "No point here has this statistic of TTFT." },
   e2el: { x: AXES.e2el, y: AXES.throughput, empty: "No point here has this statistic of end-to-end latency." },
-  energy: { x: AXES.interactivity, y: AXES.energy, empty: "No point here has a valid power measurement." },
-  cost: { x: AXES.interactivity, y: AXES.cost, empty: "Enter the price of a GPU-hour to draw this chart." },
+  energy: { get x() { return pace().axis; }, y: AXES.energy, empty: "No point here has a valid power measurement." },
+  cost: { get x() { return pace().axis; }, y: AXES.cost, empty: "Enter the price of a GPU-hour to draw this chart." },
 };
 
 function datasetsOf(curve, { x, y }) {
@@ -174,7 +182,7 @@ function plotConfig(id, view) {
     point.diagnosis?.map(({ code }) => code).join(", "),
     scoresText(point),
   ].filter(Boolean);
-  const plugins = [whiskers(plot), plot.x === AXES.interactivity && targetLine, id === "throughput" && labels];
+  const plugins = [whiskers(plot), plot.x === pace().axis && targetLine, id === "throughput" && labels];
   return chartConfig(datasets, { x: scale("x"), y: scale("y") }, describe, plugins.filter(Boolean));
 }
 
@@ -189,7 +197,7 @@ function drawPlot(id, view) {
   if (!curves.length) return;
   const priced = distinct(curves.flatMap((curve) => curve.points.slice(0, 1)), "hardware").filter(() => id === "cost");
   const prices = priced.map((name) => `${valueText("hardware", name)} $${state.prices.get(name)}/h.`);
-  const note = [...prices, ...cautions(view), x === AXES.interactivity && `The dashed line is ${targetOf(view)} tok/s per user.`];
+  const note = [...prices, ...cautions(view), x === pace().axis && `The dashed line is ${targetOf(view)} ${pace().unit}.`];
   const title = byId(id).closest("section").querySelector("h2").textContent;
   const subtitle = fixedName(view) || document.querySelector("h1").textContent;
   draw(id, { title, subtitle, curves, note: note.filter(Boolean).join(" "), config: () => plotConfig(id, view) });

@@ -2,7 +2,7 @@
 
 function choiceField(name, label, choices, chosen = state[name]) {
   const options = choices.map(([value, text]) => element("option", { value, selected: value === chosen }, text));
-  const onchange = (event) => update({ [name]: event.target.value });
+  const onchange = (event) => update({ [name]: event.target.value, ...(name === "work" && { target: null }) });
   return element("label", { className: "field" }, label, element("select", { name, onchange }, options));
 }
 
@@ -24,7 +24,9 @@ function chipGroup(field, values) {
 
 /** Drops choices that the chosen model and workload do not offer. */
 function settleFilters() {
-  const ofModel = points.filter((point) => !state.model || point.model === state.model);
+  if (!distinct(pointsOfWork(), "model").includes(state.model)) state.model = "";
+  if (!ofTokens()) state.tokens = "total";
+  const ofModel = pointsOfWork().filter((point) => !state.model || point.model === state.model);
   if (state.workload && !distinct(ofModel, "workload").includes(state.workload)) {
     state.workload = commonest(ofModel, "workload");
   }
@@ -39,9 +41,11 @@ function showFilters() {
     const choices = distinct(among, field).map((value) => [value, valueText(field, value)]);
     return choiceField(field, capitalized(field), choices.length > 1 ? [["", "All"], ...choices] : choices);
   };
+  const works = Object.keys(data.works).map((noun) => [noun, `${noun}s`]);
   byId("filters").replaceChildren(
-    single("model", points),
-    single("workload", points.filter((point) => !state.model || point.model === state.model)),
+    ...(works.length > 1 ? [choiceField("work", "Output", works)] : []),
+    single("model", pointsOfWork()),
+    single("workload", pointsOfWork().filter((point) => !state.model || point.model === state.model)),
     ...CHIP_FILTERS.map((field) => [field, distinct(points.filter(inScope), field)])
       .filter(([field, values]) => field !== "spec" || values.length > 1)
       .map(([field, values]) => chipGroup(field, values)),
@@ -51,14 +55,14 @@ function showFilters() {
 function showOptions(view) {
   const toggle = (name, text, checked = state[name]) =>
     Object.assign(chip(name, "", text, checked, () => update({ [name]: !checked })), { className: "toggle" });
-  const statistics = STATISTICS.filter((name) => metricPlaces.has(`${name}_tpot`)).map((name) => [name, name]);
-  const mixed = points.some((point) => !metric(point, "median_tpot"));
+  const statistics = STATISTICS.filter((name) => metricPlaces.has(`${name}_${work().latencies.at(-1)}`)).map((name) => [name, name]);
+  const mixed = !pointsOfWork().every(hasMedian);
   const typical = ["typical", mixed ? "median, else mean" : "median"];
   const curves = [["series", "series"], ["hardware", "hardware"]];
   const controls = [
     view.varying.some((field) => STACK_FIELDS.includes(field)) &&
       choiceField("curves", "A frontier for each", curves, view.byHardware ? "hardware" : "series"),
-    choiceField("tokens", "Tokens", [["total", "input + output"], ["output", "output only"]]),
+    ofTokens() && choiceField("tokens", "Tokens", [["total", "input + output"], ["output", "output only"]]),
     choiceField("statistic", "Latency", [typical, ...statistics.filter(([name]) => mixed || name !== "median")]),
     toggle("log", "Log axes", view.log),
     points.some((point) => point.superseded) && toggle("latestOnly", "Latest only"),

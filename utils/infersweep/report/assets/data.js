@@ -15,6 +15,7 @@ const metricPlaces = new Map(data.metrics.map((name, place) => [name, place]));
 const points = data.points.map((point, place) => Object.assign(point, data.contexts[point.context], { place }));
 
 const state = {
+  work: Object.keys(data.works)[0], // tokens and images share no chart
   model: "",
   workload: "",
   hardware: [],
@@ -39,13 +40,18 @@ const state = {
 };
 
 const metric = (point, name) => point.figures[metricPlaces.get(name)] ?? null;
+const work = () => data.works[state.work];
+const ofTokens = () => state.work === "token";
+const rateUnit = () => `${work().short}/s per GPU`;
 const isProjected = (point) => point.verdict === "projected";
 const distinct = (items, field) => [...new Set(items.map((item) => item[field]))].sort(naturalOrder);
 const keyBy = (fields) => (item) => fields.map((field) => item[field]).join("\n");
 
+const hasMedian = (point) => metric(point, `median_${work().latencies.at(-1)}`);
+
 function statisticOf(point) {
   if (state.statistic !== "typical") return state.statistic;
-  return metric(point, "median_tpot") ? "median" : "mean";
+  return hasMedian(point) ? "median" : "mean";
 }
 
 function latency(point, name) {
@@ -64,11 +70,11 @@ function spreadOf(point, name, scale = 1) {
 
 const interactivity = (point) => latency(point, "intvty");
 const throughput = (point) => (state.tokens === "total" ? point.tput : point.outputTput);
-const energy = (point) => metric(point, `joules_per_${state.tokens}_token`);
+const energy = (point) => metric(point, ofTokens() ? `joules_per_${state.tokens}_token` : work().energy);
 
 function cost(point) {
   const price = state.prices.get(point.hardware);
-  return price > 0 && throughput(point) ? (price / (throughput(point) * 3600)) * 1e6 : null;
+  return price > 0 && throughput(point) ? (price / (throughput(point) * 3600)) * work().lot : null;
 }
 
 function groups(items, keyOf) {
@@ -85,7 +91,8 @@ function commonest(items, field) {
   return groups(items, keyBy([field])).sort((a, b) => b.length - a.length)[0][0][field];
 }
 
-const inScope = (point) => SINGLE_FILTERS.every((field) => !state[field] || point[field] === state[field]);
+const pointsOfWork = () => points.filter((point) => point.work === state.work);
+const inScope = (point) => point.work === state.work && SINGLE_FILTERS.every((field) => !state[field] || point[field] === state[field]);
 const isChosen = (point) =>
   inScope(point) && CHIP_FILTERS.every((field) => !state[field].length || state[field].includes(point[field]));
 const isShown = (point) =>

@@ -29,14 +29,14 @@ function mainFigures(point) {
   const withUnit = (value, unit) => value && `${figure(value)} ${unit}`;
   const estimate = point.estimated ? ", estimated from latencies" : "";
   return factList([
-    ["Throughput", withUnit(point.tput, `tok/s per GPU${estimate}`)],
+    ["Throughput", withUnit(point.tput, rateUnit() + estimate)],
     ["Output alone", withUnit(point.outputTput, "tok/s per GPU")],
     ["Energy", withUnit(energy(point), `J per ${tokensText()}`)],
     ...SINGLE_METRICS.filter(({ name }) => !name.startsWith("joules_per_")).map(({ name, label, unit, scale }) => [
       label,
       withUnit(metric(point, name) * scale, unit),
     ]),
-    ["Cost", cost(point) && `$${figure(cost(point))} per million ${tokensText()}s`],
+    ["Cost", cost(point) && `$${figure(cost(point))} per ${lotText()}`],
     ["Requests", point.requests],
   ]);
 }
@@ -53,7 +53,7 @@ function latencyGrid(point) {
 function spreadPart(point) {
   const statistic = statisticOf(point);
   const named = LATENCY_ROWS.map(([name, label, scale]) => [`${statistic}_${name}`, label, scale]);
-  const rows = [["tput_per_gpu", "tok/s per GPU", 1], ...named]
+  const rows = [[work().throughput, rateUnit(), 1], ...named]
     .map(([name, label, scale]) => [label, spreadOf(point, name, scale)])
     .filter(([, values]) => values);
   const ends = (values) => [Math.min(...values), Math.max(...values)];
@@ -119,7 +119,7 @@ const MOST_RIVALS = 200;
 function differences(point, other) {
   const [own, others] = [point, other].map((each) => ({ layout: each.layout, ...each.facts, Image: "", ...each.launch }));
   const names = Object.keys({ ...own, ...others }).filter((name) => own[name] !== others[name]);
-  const figures = [AXES.throughput, AXES.interactivity, AXES.ttft]
+  const figures = [AXES.throughput, pace().axis, AXES.ttft]
     .filter((axis) => axis.value(point) && axis.value(other))
     .map(({ unit, value }) => [unit, `${figure(value(point))} (${signedPercent(value(point) / value(other) - 1)})`, figure(value(other))]);
   const table = grid(["", "this", "the other"], [...figures, ...names.map((name) => [name, own[name] ?? "not set", others[name] ?? "not set"])]);

@@ -86,11 +86,11 @@ function saveTable(view) {
     ["isl", length(1)],
     ["osl", length(3)],
     ...["layout", "gpus", "conc", "date", "verdict"].map((field) => [field, (point) => point[field]]),
-    ["tput_per_gpu", (point) => !point.estimated && point.tput],
+    [work().throughput, (point) => !point.estimated && point.tput],
     ["estimated_tput_per_gpu", (point) => point.estimated && point.tput],
     ["whole_output_tput_per_gpu", (point) => point.outputTput],
     ...figures,
-    [`cost_per_million_${state.tokens === "total" ? "" : "output_"}tokens`, cost],
+    [`cost_per_${lotText().replaceAll(" ", "_")}`, cost],
   ];
   const rows = sortedPoints(view).map((point) => columns.map(([, value]) => csvCell(value(point))));
   const text = [columns.map(([name]) => name), ...rows].map((row) => `${row.join(",")}\r\n`).join("");

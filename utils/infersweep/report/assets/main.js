@@ -4,7 +4,7 @@ function scopeText(view) {
   if (!view.shown.length) return "No point matches these filters.";
   const all = counted(points.length, "point");
   const share = view.shown.length === points.length ? all : `${FORMATS[0].format(view.shown.length)} of ${all}`;
-  return `${[fixedName(view), share].filter(Boolean).join(" · ")}. Up and to the right is better.`;
+  return `${[fixedName(view), share].filter(Boolean).join(" · ")}. Up and to the ${pace().side} is better.`;
 }
 
 /** Where a chart holds unlike things, which a picture of it must say too. */
@@ -25,7 +25,7 @@ function cautions(view) {
 }
 
 function notesText(view) {
-  const undrawn = view.shown.filter((point) => !(interactivity(point) && throughput(point))).length;
+  const undrawn = view.shown.filter((point) => !(pace().axis.value(point) && throughput(point))).length;
   const older = state.latestOnly ? points.filter((point) => isChosen(point) && point.superseded).length : 0;
   return [
     ...cautions(view),
@@ -33,6 +33,13 @@ function notesText(view) {
     older && `Left out for newer ones ("Latest only"): ${counted(older, "measurement")}.`,
     undrawn && `Not drawn for lack of a figure: ${counted(undrawn, "point")}.`,
   ].filter(Boolean).join(" ");
+}
+
+/** Puts the page in the words of the work that is shown. */
+function showWork() {
+  const words = { ...pace(), rate: rateUnit() };
+  for (const span of document.querySelectorAll("[data-word]")) span.textContent = words[span.getAttribute("data-word")];
+  for (const id of ["ttft", "e2el"]) byId(id).closest("section").hidden = !ofTokens();
 }
 
 let laterDrawing;
@@ -50,6 +57,7 @@ function update(changes = {}) {
   Object.assign(state, changes);
   settleFilters();
   keepAddress();
+  showWork();
   const view = currentView();
   keepingPlace(() => {
     showFilters();

@@ -3,20 +3,21 @@
 const PAGE_ROWS = 15;
 const listing = { rows: PAGE_ROWS };
 
-/** A round interactivity in the middle of what is shown. */
+/** A round pace in the middle of what is shown. */
 function middleTarget(view) {
-  const values = view.shown.map(interactivity).filter(Boolean).sort((a, b) => a - b);
+  const values = view.shown.map(pace().axis.value).filter(Boolean).sort((a, b) => a - b);
   const middle = values[(values.length - 1) >> 1] ?? 1;
   const step = 10 ** Math.floor(Math.log10(middle));
-  return Number((Math.floor(middle / step) * step).toPrecision(1));
+  return Number(((pace().axis.sign > 0 ? Math.floor : Math.ceil)(middle / step) * step).toPrecision(1));
 }
 
 const targetOf = (view) => Number(state.target ?? middleTarget(view));
-const costText = (point) => (cost(point) ? `$${figure(cost(point))}/M` : "");
+const costText = (point) => (cost(point) ? `$${figure(cost(point))}${work().cost_heading.slice(1).split(" ")[0]}` : "");
 
 function showRanking(view) {
   const target = targetOf(view);
-  const meetsTarget = (point) => throughput(point) && interactivity(point) >= target;
+  const { value, sign } = pace().axis;
+  const meetsTarget = (point) => throughput(point) && sign * value(point) >= sign * target;
   const bestOf = (curve) => curve.points.filter(meetsTarget).sort((a, b) => throughput(b) - throughput(a))[0];
   const ranked = view.curves
     .map((curve) => ({ curve, point: bestOf(curve) }))
@@ -48,8 +49,8 @@ function showRanking(view) {
 /** Beside a single curve there is room for its extremes. */
 function showRecords(view) {
   const extremes = [
-    ["Most throughput", AXES.throughput, "tok/s per GPU"],
-    ["Most interactive", AXES.interactivity, "tok/s per user"],
+    ["Most throughput", AXES.throughput, rateUnit()],
+    [pace().best, pace().axis, pace().unit],
     ["Quickest first token", AXES.ttft, "ms"],
     ["Least energy", AXES.energy, `J per ${tokensText()}`],
   ];
@@ -75,15 +76,15 @@ function columnsOf(view) {
     worded("Series", (point) => nameBy(view.varying.length ? view.varying : ["hardware", "framework"], point) || unnamedText(view.varying)),
     worded("Layout", (point) => point.layout),
     numeric("Conc", (point) => point.rung?.[1] ?? point.conc, (point) => (point.rung ? rungText(point) : `${point.conc}`)),
-    numeric("tok/s/GPU", throughput, estimate),
+    numeric(work().heading, throughput, estimate),
     numeric("tok/s/user", interactivity),
     numeric("TTFT ms", AXES.ttft.value),
     numeric("End-to-end s", AXES.e2el.value),
     ...SINGLE_METRICS.filter((each) => each.heading && each.group !== "power").map(({ name, heading, scale }) =>
       numeric(heading, (point) => metric(point, name) * scale),
     ),
-    numeric(state.tokens === "total" ? "J/token" : "J/output token", energy),
-    numeric("$/M tokens", cost),
+    numeric(`J/${tokensText()}`, energy),
+    numeric(work().cost_heading, cost),
     worded("Config", (point) => (configs ? configOf(point) : "")),
     worded("Held back by", (point) => point.diagnosis?.[0].code ?? ""),
     worded("Accuracy", scoresText),
@@ -107,7 +108,7 @@ function headerCell(column, view) {
 }
 
 function sortedPoints(view, columns = columnsOf(view)) {
-  const by = columns.find((column) => column.title === state.sort) ?? columns[0];
+  const by = columns.find((column) => column.title === state.sort) ?? columns[3];
   const order = (a, b) => (state.descending ? -1 : 1) * (by.numeric ? a - b : naturalOrder(a, b));
   return view.shown
     .map((point) => [by.value(point), point])

@@ -1,10 +1,11 @@
 // A point's figures over time, with their steps and the runs that failed.
 
 const TREND_FIGURES = {
-  throughput: { label: "Throughput", unit: "tok/s per GPU", scale: 1 },
+  throughput: { label: "Throughput", get unit() { return rateUnit(); }, scale: 1 },
   tpot: { label: "TPOT", unit: "ms", scale: 1000 },
   ttft: { label: "TTFT", unit: "ms", scale: 1000 },
-  energy: { label: "Energy", unit: "J per output token", scale: 1 },
+  latency: { label: "Latency", unit: "s", scale: 1 },
+  energy: { label: "Energy", get unit() { return work().energy.replace("joules", "J").replaceAll("_", " "); }, scale: 1 },
   score: { label: "Score", unit: "%", scale: 100 },
 };
 const allTrends = [
