@@ -115,6 +115,10 @@ class Launch:
     session_header: str | None = None  # the router keeps requests with one value of this header on one worker
     ranks_per_worker: int = 1  # that the router must know, to keep a session on one
     shared_memory: SharedMemory | None = None
+    task: bool = False  # it serves nothing: its command measures one point by itself, and ends
+
+    def filled(self, values: Mapping[str, str]) -> "Launch":
+        return replace(self, servers=tuple(server.filled(values) for server in self.servers))
 
     @property
     def workers(self) -> list[Server]:

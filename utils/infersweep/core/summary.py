@@ -221,7 +221,9 @@ class Summary:
     def cost(self, gpu_hour_prices: Mapping[str, float]) -> float | None:
         """The cost of a million tokens or a thousand images, given prices by hardware."""
         price = gpu_hour_prices.get(self.key.hardware)
-        return cost_per_million(price, self.throughput) * (self.key.work.lot / 1e6) if price and self.throughput else None
+        return (
+            cost_per_million(price, self.throughput) * (self.key.work.lot / 1e6) if price and self.throughput else None
+        )
 
 
 def cost_per_million(gpu_hour_price: float, per_gpu_second: float) -> float:

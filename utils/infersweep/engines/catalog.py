@@ -93,7 +93,8 @@ class Catalog:
         pin = sections.get("srt-slurm-pin") if point.config_file else None
         rendered = Rendered(None, load_settings(point, sections), recipes=tuple(recipes), srt_slurm_pin=pin)
         try:
-            return replace(rendered, launch=self._launch(point, scope, recipes, sections))
+            launch = self._launch(point, scope, recipes, sections)
+            return replace(rendered, launch=_with_its_load(launch, point, rendered.load) if launch.task else launch)
         except BrokenTemplate:
             raise
         except InfersweepError as error:
@@ -180,11 +181,19 @@ class Catalog:
             version_argv=engine.version_command,
             boot_timeout_s=sections.get("boot-timeout-s", engine.boot_timeout_s),
             shared_memory=_shared_memory(settings, scope),
+            task=engine.task,
         )
         if not router:
             return launch
         header, ranks = router.session_header if replay else None, render(router.ranks_per_worker, scope)
         return replace(launch, registry=router.registry, session_header=header, ranks_per_worker=ranks)
+
+
+def _with_its_load(launch: Launch, point: Point, load: LoadSettings) -> Launch:
+    """Tell a task how many calls to make. xDiT drops the time of its first."""
+    if point.conc != 1 or load.request_rate or load.duration_s:
+        raise InfersweepError(f"{launch.engine} makes one call after another; give it conc 1, and no rate or duration")
+    return launch.filled({"WARMUPS": str(load.warmups_per_conc), "CALLS": str(load.requests(1) + 1)})
 
 
 def _with_sidecars(sidecars: tuple[Server, ...], servers: tuple[Server, ...]) -> tuple[Server, ...]:

@@ -112,6 +112,7 @@ class Engine(Layer):
     options_flag: str | None = None
     served_model: str = "{{ model }}"
     api_key: tuple[str, ...] = ()
+    task: bool = False
     health_path: str = field(default=Launch.health_path, metadata={"key": "health"})
     dialect: Dialect = field(default_factory=Dialect)
     version_command: tuple[str, ...] = ()

@@ -221,5 +221,6 @@ def launch_here(job: Job, endpoint: str | None) -> Launch | None:
     """Fill in a job's launch for this machine. Of an endpoint we know only how to talk to it."""
     launch, what = job.launch, job.deployment
     if endpoint:
-        return replace(launch or Launch(what.framework, what.image, what.model, ()), servers=(), context_length=None)
-    return launch and replace(launch, servers=tuple(s.filled({"CACHE": str(cache_dir())}) for s in launch.servers))
+        known = launch or Launch(what.framework, what.image, what.model, ())
+        return replace(known, servers=(), context_length=None, task=False)
+    return launch and launch.filled({"CACHE": str(cache_dir())})

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import orjson
 
+from infersweep.core.messages import count
 from infersweep.core.workloads import Images
 
 _FORMATS = ("PNG", "JPEG", "WEBP")
@@ -43,7 +44,7 @@ def _decoded(content: bytes, size: tuple[int, int]) -> Any:
 def checked_samples(images: Sequence[bytes], asked: Images) -> list[str]:
     """Decode one request's images, and return a grid of each one's pixels. Raises BadImages."""
     if len(images) != asked.images_per_request:
-        raise BadImages(f"{len(images)} images came, where {asked.images_per_request} were asked for")
+        raise BadImages(f"the reply has {count(len(images), 'image')}, where {asked.images_per_request} were asked for")
     # Single pixels, since averages would hide noise. 0 is Pillow's NEAREST.
     grids = (_decoded(each, asked.pixels).resize((_SAMPLE_SIDE, _SAMPLE_SIDE), 0) for each in images)
     return [b64encode(grid.tobytes()).decode() for grid in grids]

@@ -10,7 +10,7 @@ from infersweep.core.load import Load, LoadSettings
 from infersweep.core.point import Point
 from infersweep.core.result import Result
 from infersweep.core.summary import Summary
-from infersweep.core.workloads import Dataset, FixedLength
+from infersweep.core.workloads import Dataset, FixedLength, Images
 from infersweep.projection import regime as regimes
 from infersweep.projection.store import spread_of
 from infersweep.projection.types import Anchor, Build, Layout, Query, Regime, Rejection, Statistic
@@ -31,7 +31,7 @@ class OfferedAnchors:
     rejections: list[Rejection] = field(default_factory=list)
 
     def add(self, summary: Summary, launch: Launch | None = None) -> None:
-        if summary.key.is_replay or summary.key.workload.startswith(Dataset.scenario):
+        if summary.key.is_replay or summary.key.workload.startswith((Dataset.scenario, Images.scenario)):
             return
         try:
             self.anchors.append(_anchor_of(summary, launch))

@@ -122,7 +122,13 @@ def _score(score: EvalScore) -> dict[str, object]:
     point = score.key
     return {
         **point.series._asdict(),
-        **{"work": point.work.noun, "layout": point.setup, "conc": point.conc, "task": score.task, "percent": score.percent},
+        **{
+            "work": point.work.noun,
+            "layout": point.setup,
+            "conc": point.conc,
+            "task": score.task,
+            "percent": score.percent,
+        },
         **{"score": score.score, "gate": score.gate},
     }
 

@@ -1,6 +1,7 @@
 """Measuring a job's points on an engine that we boot ourselves."""
 
 import os
+import shutil
 import threading
 import time
 from collections import deque
@@ -19,6 +20,7 @@ from infersweep.core.messages import count
 from infersweep.core.names import repeat_name
 from infersweep.core.progress import watcher
 from infersweep.core.result import Measurement, Reason
+from infersweep.formats.power_logs import NodeLog
 from infersweep.launch.base import Cancelled, Launcher, Running
 from infersweep.loadgen.request_record import Cause
 from infersweep.sweep.power import audit_power
@@ -182,19 +184,22 @@ class BootLoop:
         return Target(running.url, watch, running.engine_url, running.api_key, self._watcher.saw)
 
     def _measure(self, work: _Work, running: Running, prefetch: Prefetch, boot_share_s: float) -> Measurement:
-        started, point = time.monotonic(), work.repetition.planned.point
+        started = time.monotonic()
         seen = self._observe(work, running, prefetch)
         seconds = {"boot": boot_share_s, "measure": time.monotonic() - started}
         environment = self._recorder.environment
         seen = self._watcher.explained(work.repetition.planned, seen, environment.gpu or environment.hardware or "")
-        power = None
+        self._record(work, seen, running.telemetry, seconds)
+        return seen
+
+    def _record(self, work: _Work, seen: Measurement, telemetry: Sequence[NodeLog], seconds: dict[str, float]) -> None:
+        power, point = None, work.repetition.planned.point
         if seen.raw is not None and not point.is_eval:
-            audit = audit_power(point, seen, running.telemetry, self._recorder.folder, work.name)
+            audit = audit_power(point, seen, telemetry, self._recorder.folder, work.name)
             power = audit.power
-            if running.telemetry and not audit.valid and not seen.reasons:
+            if telemetry and not audit.valid and not seen.reasons:
                 self._run.progress.say(f"warning: {point} has no power figures: {audit.explanation}")
         self._recorder.record(work.repetition, seen, power, seconds)
-        return seen
 
     def _observe(self, work: _Work, running: Running, prefetch: Prefetch) -> Measurement:
         try:
@@ -211,6 +216,35 @@ class BootLoop:
         if death := _death(running, patient=bool(seen.reasons)):
             return replace(seen, reasons=(death, *(each for each in seen.reasons if each.code != death.code)))
         return seen
+
+
+class TaskLoop(BootLoop):
+    """Runs the command of an engine that serves nothing, once for each measurement."""
+
+    def run(self) -> None:
+        for work in (work for work in self._queue if not self._recorder.skips(work.repetition)):
+            try:
+                self._run_task(work)
+            except StorageError:
+                raise
+            except InfersweepError as error:
+                self._recorder.fail([work.repetition], Reason("launch_refused", str(error)))
+
+    def _run_task(self, work: _Work) -> None:
+        job, context, load = self._recorder.job, self._recorder.new_boot_context(), work.repetition.planned.load
+        timeout_s = self._launch.boot_timeout_s + load.idle_timeout_s * (load.warmups_per_conc + load.requests(1))
+        started = time.monotonic()
+        with self._run.progress.waiting(f"running {job.deployment.framework}"):
+            done = self._launcher.run_task(job, context, timeout_s)
+        took_s, self._recorder.environment = time.monotonic() - started, self._launcher.environment(job)
+        try:
+            seen = Measurement((done.failure,)) if done.failure else work.measurer.read_task(done.folder)
+        except InfersweepError as error:
+            seen = Measurement((Reason("measurement_failed", str(error)),))
+        finally:
+            shutil.rmtree(done.folder, ignore_errors=True)
+        measured_s = min(seen.window.duration_s, took_s) if seen.window else 0
+        self._record(work, seen, done.telemetry, {"boot": took_s - measured_s, "measure": measured_s})
 
 
 def _hung(seen: Measurement) -> bool:

@@ -13,7 +13,7 @@ from infersweep.launch.endpoint import EndpointLauncher
 from infersweep.launch.fleets import launcher_for, require_chosen_fleet
 from infersweep.launch.inputs import JobInputs
 from infersweep.launch.labels import require_labels
-from infersweep.sweep.boot_loop import BootLoop
+from infersweep.sweep.boot_loop import BootLoop, TaskLoop
 from infersweep.sweep.options import RunOptions
 from infersweep.sweep.recorder import JobRecorder, RunContext
 from infersweep.sweep.run_state import Repetition
@@ -70,7 +70,8 @@ def _run_points(planned: Job, run: RunContext, gpus: tuple[str, ...] | None) -> 
     elif launch and (why := launcher.why_no_setup(launch)):
         recorder.fail(repetitions, Reason("launch_refused", why))
     elif launch:
-        BootLoop(recorder, launcher, launch, repetitions, partial(_more_on_this_boot, planned, recorder)).run()
+        loop = TaskLoop if launch.task else BootLoop
+        loop(recorder, launcher, launch, repetitions, partial(_more_on_this_boot, planned, recorder)).run()
     else:
         recorder.fail(repetitions, Reason("launch_refused", job.reason or "the job has no launch"))
 

@@ -57,7 +57,7 @@ class Ladder:
 
     def _doubling(self, curve: Curve) -> Steps[None]:
         conc, best, flat, metric = 1, 0.0, 0, curve.point.workload.work.throughput
-        while (result := (yield curve.jobs([curve.at(conc)])[0])).valid:
+        while (result := (yield curve.jobs([curve.at(conc)])[0])).valid and not (result.launch and result.launch.task):
             throughput = result.metrics[metric]
             flat = flat + 1 if throughput < SATURATED_GAIN * best else 0
             interval = result.measurement.intervals.get(metric)

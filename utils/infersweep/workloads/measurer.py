@@ -72,6 +72,10 @@ class Measurer(ABC):
     def measure(self, target: Target) -> Measurement:
         """Warm up and measure."""
 
+    def read_task(self, folder: Path) -> Measurement:
+        """Judge what an engine left that serves nothing, and measures by itself."""
+        raise InfersweepError(f"{self.task.launch.engine} serves nothing, so it cannot run {self.task.planned.point}")
+
     @classmethod
     def faults(cls, catalog: Catalog, repository: Repository, points: Sequence[Point]) -> Iterable[Fault]:
         """Tell `check` what is wrong with the files and settings that recipes give these points."""
