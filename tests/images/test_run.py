@@ -77,7 +77,7 @@ def test_compare_judges_throughput_and_latency(swept):
 def test_history_follows_images(swept):
     days = [slower(swept, f"{day}.json", 1 if day < 4 else 2, day) for day in range(1, 7)]
     infersweep("history", "add", "history.db", *days, cwd=swept)
-    shown = infersweep("history", "trend", "history.db", cwd=swept).stdout
+    shown = infersweep("history", "list", "history.db", cwd=swept).stdout
     assert "images/s/GPU" in shown and shown.count("2026-01-04") == 3 and "-50.0%" in shown
 
 

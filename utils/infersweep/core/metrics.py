@@ -242,8 +242,20 @@ _TABLE = (
         tunable=False,
         meaning="The share of the requests that failed.",
     ),
-    _throughput("images_per_gpu", "Throughput", "images/s per GPU", top_level=True, meaning="The images of the requests that completed, a second, over all GPUs."),
-    _power("joules_per_image", "Energy", "J per image", heading="J/image", meaning="The energy of all GPUs, over the images of the requests that completed."),
+    _throughput(
+        "images_per_gpu",
+        "Throughput",
+        "images/s per GPU",
+        top_level=True,
+        meaning="The images of the requests that completed, a second, over all GPUs.",
+    ),
+    _power(
+        "joules_per_image",
+        "Energy",
+        "J per image",
+        heading="J/image",
+        meaning="The energy of all GPUs, over the images of the requests that completed.",
+    ),
 )
 
 METRICS = {metric.name: metric for metric in _TABLE}

@@ -171,6 +171,9 @@ request:
   short_output:
     cause: No token came. Or fewer came than were asked for, where the length was forced or the finish reason is `length`.
     cure: Raise the server's context. If the server cannot force a length, give `bench` the flag `--no-ignore-eos`.
+  bad_images:
+    cause: The reply has another number of images than was asked for, another size, or no whole PNG, JPEG or WebP.
+    cure: Read the detail. Many models round a size to a multiple of 16, and some servers make at most 10 images a request.
   stall:
     cause: No byte came for the idle timeout (600 s), or only keep-alives came for ten times as long.
     cure: Read the server's log. If its queue is that long on purpose, raise `idle-timeout-s`.
