@@ -9,7 +9,7 @@ from tests.support import ROOT
 
 def test_each_step_names_a_function_that_is_there():
     steps = re.findall(
-        r"`([\w.]+)` in `([\w/]+)\.py`", (ROOT / "docs/architecture.md").read_text().split("## Layers")[0]
+        r"`([\w.]+)`\s+in\s+`([\w/]+)\.py`", (ROOT / "docs/architecture.md").read_text().split("## Layers")[0]
     )
     assert len(steps) >= 10
     for name, module in steps:

@@ -17,16 +17,18 @@ pytestmark = pytest.mark.slow
 PAGES = [
     ROOT / "README.md",
     ROOT / "CHANGELOG.md",
+    ROOT / "CONTRIBUTING.md",
     ROOT / "evals/EVALS.md",
     ROOT / ".github/workflows/README.md",
-    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("docs/**/*.md")),
 ]
 COMMANDS = all_commands()
 HEAVY = {"cattrs", "huggingface_hub", "jinja2", "jsonschema", "numpy", "pandas", "requests", "rich", "scipy"}
 
 
 def blocks(language):
-    return [block for page in PAGES for block in re.findall(rf"(?ms)^ *```{language}\n(.*?)^ *```", page.read_text())]
+    written = [page.read_text() for page in PAGES if page.parent.name != "reference"]  # that one repeats --help
+    return [block for text in written for block in re.findall(rf"(?ms)^ *```{language}\n(.*?)^ *```", text)]
 
 
 def invocations(text):
@@ -83,18 +85,40 @@ def test_the_manuals_files_pass_check(tmp_path):
     infersweep("check", cwd=write_files(tmp_path, files))
 
 
+def assert_leads_somewhere(path, anchor):
+    assert path.exists()
+    if anchor:
+        titles = re.findall(r"(?m)^#+ (.*)", path.read_text())
+        assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], path.name
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        path = page.parent / target if target else page
-        assert path.exists(), target
-        if anchor:
-            titles = re.findall(r"(?m)^#+ (.*)", path.read_text())
-            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+        assert_leads_somewhere(page.parent / target if target else page, anchor)
 
 
-def test_the_readme_lists_every_page():
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+@pytest.mark.parametrize(("readme", "base"), [("README.md", ROOT), ("docs/README.zh-CN.md", ROOT / "docs")])
+def test_each_readme_lists_every_page(readme, base):
+    pages = [str(page.relative_to(base)) for page in ROOT.glob("docs/**/*.md") if page != ROOT / readme]
+    assert [page for page in pages if f"]({page})" not in (ROOT / readme).read_text()] == []
+
+
+def test_pages_that_the_code_and_the_shipped_files_name_are_there():
+    files = [
+        path
+        for folder in ("utils", ".github", "configs", "benchmarks", "runners", "evals")
+        for path in (ROOT / folder).rglob("*")
+        if path.suffix in (".py", ".yaml", ".yml", ".md", ".json", ".sh")
+    ]
+    named = {
+        found
+        for path in [*files, ROOT / "perf-changelog.yaml"]
+        for found in re.findall(r"(?<![\w/])(docs/[\w/.-]+\.md)(?:#([\w-]+))?", path.read_text())
+    }
+    assert len(named) > 5
+    for page, anchor in named:
+        assert_leads_somewhere(ROOT / page, anchor)
 
 
 def test_help_loads_no_heavy_library():

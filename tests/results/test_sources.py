@@ -158,6 +158,6 @@ def test_real_rows_of_every_shape_load():
 
 
 def test_the_manual_names_every_plain_column():
-    manual = (ROOT / "docs/results.md").read_text()
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("formats.md", "reference/metrics.md"))
     patterned = ("mean_", "median_", "p7", "p9", "prefill_", "decode_")
     assert [name for name in COLUMNS if f"`{name}`" not in manual and not name.startswith(patterned)] == []

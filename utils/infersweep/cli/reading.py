@@ -101,7 +101,7 @@ def warn_of(*inputs: "ResultSet") -> None:
     for caveat in dict.fromkeys(caveat for loaded in inputs for caveat in loaded.caveats):
         warn(caveat)
     if unused := dict.fromkeys(title for loaded in inputs for title in loaded.unused_columns):
-        warn(f"{count(len(unused), 'column')} not used, and kept as text: {', '.join(unused)}; see docs/results.md")
+        warn(f"{count(len(unused), 'column')} not used, and kept as text: {', '.join(unused)}; see docs/formats.md")
 
 
 def echo_json_text(text: str) -> None:

@@ -1,6 +1,6 @@
 """The rules of validity that need only counts of requests, and so hold for every client's results.
 
-`loadgen/verdict.py` adds those that need each request's record. `docs/metrics.md` explains them all.
+`loadgen/verdict.py` adds those that need each request's record. `core/reasons.yaml` explains them all.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""From requests' records to figures. `docs/metrics.md` defines each; a figure that was not observed is left out."""
+"""From requests' records to figures. `core/metrics.py` defines each; a figure that was not observed is left out."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,6 +1,6 @@
 """The server's count of output tokens, held against what was asked for and what was streamed.
 
-Each rule judges the total, since that is what the figures rest on. `docs/metrics.md` explains them.
+Each rule judges the total, since that is what the figures rest on. `core/reasons.yaml` explains them.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Whether a point's figures may be published; `usage` and `window` have more rules. `docs/metrics.md` explains each."""
+"""Whether a point's figures may be published; `usage` and `window` have more rules. See `core/reasons.yaml`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

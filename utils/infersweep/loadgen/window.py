@@ -1,6 +1,6 @@
 """Whether the measured window shows one server, steadily under the load that was asked for.
 
-`docs/metrics.md` explains each rule.
+`core/reasons.yaml` explains each rule.
 """
 
 import errno

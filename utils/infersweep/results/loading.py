@@ -146,7 +146,7 @@ def load_results(*paths: str | os.PathLike[str], invalid: bool = False, projecte
 
     Invalid and projected points are left out with a warning, unless asked for; the columns `valid` and `projected`
     then mark them. Power figures of another schema version are left out with a warning. Latencies are in
-    milliseconds, and `docs/results.md` lists the columns.
+    milliseconds, and `docs/formats.md` lists the columns.
     """
     import pandas as pd
 
