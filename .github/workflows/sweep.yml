@@ -213,6 +213,9 @@ jobs:
         with: {name: results_bmk, path: sweep-work/run/agg_bmk.json, overwrite: true, if-no-files-found: ignore}
       - if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with: {name: results_images, path: sweep-work/run/agg_images.json, overwrite: true, if-no-files-found: ignore}
+      - if: always()
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with: {name: results_all, path: sweep-work/run/agg_all.json, overwrite: true, if-no-files-found: ignore}
       - if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1

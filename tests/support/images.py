@@ -7,6 +7,11 @@ from tests.support import ROOT, write_files
 from tests.support.sweeps import dump, toy_config
 
 ENGINE = [sys.executable, str(ROOT / "tests/support/image_engine.py")]
+_STAND_IN = {"command": ENGINE, "version-command": ["echo", "1"], "tuning": {"help": [*ENGINE, "--help"]}}
+ENGINE_FILES = {
+    "engines/toy-server.yaml": dump({"extends": "vllm-omni", **_STAND_IN}),
+    "engines/xdit.yaml": dump({"extends": "xdit", **_STAND_IN}),
+}
 
 
 def images_config(concs=(1,), entry=None, framework="toy-server", **block):
@@ -16,14 +21,12 @@ def images_config(concs=(1,), entry=None, framework="toy-server", **block):
 
 
 def images_repository(root, configs=None, recipes=()):
-    stand_in = {"command": ENGINE, "version-command": ["echo", "1"], "tuning": {"help": [*ENGINE, "--help"]}}
     return write_files(
         root,
         {
             "configs/toy-master.yaml": dump(configs or {"toy": images_config()}),
             "configs/runners.yaml": dump({"labels": {"local": ["local_0"]}}),
-            "engines/toy-server.yaml": dump({"extends": "vllm-omni", **stand_in}),
-            "engines/xdit.yaml": dump({"extends": "xdit", **stand_in}),
+            **ENGINE_FILES,
             "benchmarks/toy.yaml": dump([{"load": {"warmups-per-conc": 1}}, *recipes]),
         },
     )

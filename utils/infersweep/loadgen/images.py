@@ -1,9 +1,10 @@
 """Loading a server of images, through OpenAI's route.
 
-A request takes seconds and has one reply, so a thread for each will do. Replies wait in a temporary file, and are
-decoded once the load has ended.
+A request takes seconds and has one reply, so a thread for each in flight will do. Replies wait in a temporary file,
+and are decoded once the load has ended.
 """
 
+import itertools
 import math
 import random
 import tempfile
@@ -55,9 +56,9 @@ def _body(settings: ImageSettings, name: str) -> Json:
     return {field: value for field, value in whole.items() if value is not None}
 
 
-def _post(endpoint: Endpoint, body: Json, timeout_s: float) -> HttpResponse:
+def _post(endpoint: Endpoint, body: Json) -> HttpResponse:
     key, headers = endpoint.api_key, endpoint.headers
-    return fetch(endpoint.url, method="POST", body=body, api_key=key, headers=headers, timeout_s=timeout_s)
+    return fetch(endpoint.url, method="POST", body=body, api_key=key, headers=headers, timeout_s=_LONGEST_WAIT_S)
 
 
 def _failure(response: HttpResponse, endpoint: Endpoint) -> str:
@@ -66,66 +67,74 @@ def _failure(response: HttpResponse, endpoint: Endpoint) -> str:
 
 
 class _Load:
-    """The warm-up, or the measured requests."""
+    """The warm-up, or the measured requests. Its threads only send and read the clock."""
 
     def __init__(self, settings: ImageSettings, endpoint: Endpoint, name: str) -> None:
         self._settings, self._endpoint = settings, endpoint
         self._name = f"{name}/{settings.seed}/{settings.salt}"
-        self._count = settings.requests or math.inf
+        self._count = settings.requests  # None in a closed loop that a duration ends
         self._due_s: list[float] = []
         if math.isfinite(settings.rate):
-            self._count = settings.requests or math.ceil(settings.rate * (settings.duration_s or 0))
+            self._count = self._count or math.ceil(settings.rate * (settings.duration_s or 0))
             self._due_s = arrivals_s(self._count, settings.rate, settings.burstiness, settings.seed)
-        self._slots = settings.concurrency or MAX_IMAGE_REQUESTS_AT_ONCE
-        self._answers: SimpleQueue[tuple[RequestRecord, HttpResponse, float]] = SimpleQueue()
-        self._waiting: set[int] = set()
-        self._began = self._heard = time.monotonic()
-        self.records: list[RequestRecord] = []
+        self._indexes = itertools.islice(itertools.count(), self._count)
+        self._answers: SimpleQueue[tuple[RequestRecord, HttpResponse, float] | None] = SimpleQueue()
+        self._begun, self._given_up = threading.Event(), threading.Event()
+        self._began = 0.0
+        self._records: list[RequestRecord] = []
 
-    def _request(self, record: RequestRecord) -> None:
-        response = _post(self._endpoint, _body(self._settings, f"{self._name}/{record.index}"), _LONGEST_WAIT_S)
-        self._answers.put((record, response, time.monotonic()))
-
-    def _send_all_due(self) -> float:
-        """Return the seconds until the next request is due; infinity where it waits for a reply, or none is left."""
+    def _send(self) -> None:
+        self._begun.wait()
         ends = self._began + (self._settings.duration_s or math.inf)
-        while (index := len(self.records)) < self._count and len(self._waiting) < self._slots:
-            now = time.monotonic()
+        for index in self._indexes:
+            body, now = _body(self._settings, f"{self._name}/{index}"), time.monotonic()
             due = self._began + self._due_s[index] if self._due_s else now
-            if index and max(now, due) > ends:
+            if (index and max(due, now) > ends) or self._given_up.wait(due - now):
                 break
-            if due > now:
-                return due - now
-            self._heard = self._heard if self._waiting else now
-            self._waiting.add(index)
-            self.records.append(record := RequestRecord(index, started=due, sent=now))
-            threading.Thread(target=self._request, args=(record,), daemon=True).start()
-        return math.inf
+            self._records.append(record := RequestRecord(index, started=due, sent=time.monotonic()))
+            self._answers.put((record, _post(self._endpoint, body), time.monotonic()))
+        self._answers.put(None)
 
-    def _give_up(self, cause: Cause, error: str) -> None:
-        now = time.monotonic()
-        for record in (self.records[index] for index in self._waiting):
+    def _start_senders(self) -> int:
+        senders = min(self._settings.concurrency or MAX_IMAGE_REQUESTS_AT_ONCE, self._count or math.inf)
+        for _ in range(int(senders)):
+            threading.Thread(target=self._send, daemon=True).start()
+        self._began = time.monotonic()
+        self._begun.set()
+        return int(senders)
+
+    def _give_up(self, cause: Cause, error: str = "") -> None:
+        self._given_up.set()
+        now, sent = time.monotonic(), list(self._records)
+        for record in (record for record in sent if not record.ended):
             record.cause, record.error, record.ended = cause, error, now
-        unsent = range(len(self.records), int(self._count) if math.isfinite(self._count) else 0)
-        self.records += [RequestRecord(index, now, now, now, cause=Cause.ABANDONED) for index in unsent]
+        unsent = range(len(sent), self._count or 1)
+        self._records = sent + [RequestRecord(index, now, now, now, cause=Cause.ABANDONED) for index in unsent]
+
+    def _is_silent(self, heard: float) -> bool:
+        """Whether a request has waited too long, with no reply to any other meanwhile."""
+        oldest = min((record.sent for record in self._records if not record.ended), default=math.inf)
+        return time.monotonic() - max(oldest, heard) > self._settings.idle_timeout_s
 
     def _replies(self, watch: Callable[[int], bool]) -> Iterator[tuple[RequestRecord, bytes]]:
-        watched, idle_s = -math.inf, self._settings.idle_timeout_s
-        while (wait_s := self._send_all_due()) < math.inf or self._waiting:
+        senders, answered, heard, watched = self._start_senders(), 0, 0.0, -math.inf
+        while senders:
             if (now := time.monotonic()) - watched >= _WATCH_S:
-                if not watch(len(self.records) - len(self._waiting)):
-                    return self._give_up(Cause.ABANDONED, "")
+                if not watch(answered):
+                    return self._give_up(Cause.ABANDONED)
                 watched = now
             try:
-                record, response, self._heard = self._answers.get(timeout=min(wait_s, _WATCH_S))
+                answer = self._answers.get(timeout=_WATCH_S)
             except Empty:
-                if self._waiting and time.monotonic() - self._heard > idle_s:
-                    return self._give_up(Cause.STALL, f"no reply came for {idle_s:g} s")
+                if self._is_silent(heard):
+                    return self._give_up(Cause.STALL, f"no reply came for {self._settings.idle_timeout_s:g} s")
                 continue
-            self._waiting.remove(record.index)
-            record.ended = record.last_token = self._heard
+            if answer is None:
+                senders -= 1
+                continue
+            (record, response, heard), answered = answer, answered + 1
+            record.ended = record.last_token = heard
             if response.status == HTTPStatus.OK:
-                self._send_all_due()  # the server does not wait while we store the reply
                 yield record, response.body
             else:
                 record.cause = Cause.HTTP_STATUS if response.status else Cause.CONNECTION
@@ -139,13 +148,15 @@ class _Load:
             except OSError as error:
                 advice = "free some space, set TMPDIR or ask for fewer"
                 raise InfersweepError(f"the replies wait in a temporary file: {error.strerror}; {advice}") from None
+            finally:
+                self._given_up.set()
             spool.seek(0)
             for record, size in sizes:
                 try:
                     checked_samples(images_in(spool.read(size)), self._settings.images)
                 except BadImages as error:
                     record.cause, record.error = Cause.BAD_IMAGES, str(error)
-        return self.records
+        return self._records
 
 
 def images_result(
