@@ -3,16 +3,7 @@ import pytest
 from infersweep.github.api import GitHub
 from infersweep.github.client import RestClient
 from tests.github.project import toy_project
-from tests.github.standin.server import StandIn
 from tests.github.standin.state import REPO, TOKEN
-
-
-@pytest.fixture
-def hub(tmp_path_factory):
-    standin = StandIn(tmp_path_factory.mktemp("hub"))
-    with standin.serving() as standin.url:
-        yield standin
-    assert not standin.violations, "\n".join(standin.violations)
 
 
 @pytest.fixture

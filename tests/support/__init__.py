@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED_DATA = ROOT.parent / "shared" / "data"
-_TOOLS = ("bin", "docker/usr/bin", "docker/usr/sbin")
+_TOOLS = ("bin", "docker/usr/bin", "docker/usr/sbin", "registry/usr/bin")
 INFERSWEEP = [sys.executable, "-m", "infersweep"]
 # For llama.cpp's --grammar: whatever the model would say, on whatever CPU, it says "a a a" until it is cut off.
 ENDLESS_GRAMMAR = 'root ::= "a " root'

@@ -21,6 +21,7 @@ class Refused(Exception):
 class Page:
     items: list
     key: str | None = None
+    total: str = "total_count"
 
 
 def serves(operation_id):
@@ -44,7 +45,7 @@ def _workflow(name_or_id):
 def pull_json(state, pull):
     return {
         "number": pull.number,
-        "title": f"Pull request {pull.number}",
+        "title": pull.title or f"Pull request {pull.number}",
         "state": pull.state,
         "draft": pull.draft,
         "labels": [{"name": name} for name in pull.labels],
@@ -122,7 +123,41 @@ def _pull(state, request):
 
 @serves("pulls/list")
 def _pulls(state, request):
-    return 200, Page([pull_json(state, pull) for pull in state.pulls.values() if pull.state == request.query["state"]])
+    pulls = [pull for pull in reversed(state.pulls.values()) if request.query["state"] in (pull.state, "all")]
+    if head := request.query.get("head"):
+        pulls = [pull for pull in pulls if f"{pull.head_repo.partition('/')[0]}:{pull.branch}" == head]
+    return 200, Page([pull_json(state, pull) for pull in pulls])
+
+
+@serves("pulls/create")
+def _create_pull(state, request):
+    if any((pull.branch, pull.state) == (request.body["head"], "open") for pull in state.pulls.values()):
+        raise Refused(422, "A pull request already exists")
+    assert request.body["base"] == "main"
+    pull = state.add_pull(request.body["head"], [], title=request.body["title"], body=_comment_body(request))
+    return 201, pull_json(state, pull)
+
+
+@serves("pulls/update")
+def _update_pull(state, request):
+    pull = _found(state.pulls, request.arguments["pull_number"])
+    vars(pull).update(request.body)
+    return 200, pull_json(state, pull)
+
+
+@serves("repos/compare-commits-with-basehead")
+def _compare(state, request):
+    folder = state.upstreams.get("{owner}/{repo}".format(**request.arguments))
+    base, head = request.arguments["basehead"].split("...")
+    if not folder or not {base, head} <= set(git(folder, "tag").split()):
+        raise Refused(404, "Not Found")
+    log = git(folder, "log", "--reverse", "--format=%H %P%n%B%x00", f"{base}..{head}")
+    listed = [each.strip().split("\n", 1) for each in log.split("\0")[:-1]]
+    commits = [
+        {"sha": shas[:40], "parents": [{"sha": sha} for sha in shas.split()[1:]], "commit": {"message": message}}
+        for shas, message in listed
+    ]
+    return 200, Page(commits, "commits", "total_commits")
 
 
 def _issue_json(issue):

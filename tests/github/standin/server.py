@@ -64,11 +64,14 @@ class StandIn(State):
             _, storage, run_id, name = request.path.split("/")
             assert storage == "storage", "no such operation"
             return Reply(200, self.runs[int(run_id)].zipped(name), {"Content-Type": "application/zip"})
-        if not request.login:
+        is_public = operation.id == "repos/compare-commits-with-basehead"
+        if not (request.login or is_public):
             raise Refused(401, "Bad credentials")
         assert not (faults := operation.request_faults(request.query, request.body)), faults
         request.arguments = operation.arguments
-        if not request.path.startswith(f"/repos/{REPO}/") and operation.id != "repos/create-dispatch-event":
+        if not (
+            request.path.startswith(f"/repos/{REPO}/") or is_public or operation.id == "repos/create-dispatch-event"
+        ):
             raise Refused(404, "Not Found")
         status, body = HANDLERS[operation.id](self, request)
         headers = {"Location": body} if status == 302 else {}
@@ -95,7 +98,7 @@ def _paged(page, request):
     items = page.items[(number - 1) * size : number * size]
     following = f"{request.api}{request.path}?{urlencode(request.query | {'page': number + 1})}"
     headers = {"Link": f'<{following}>; rel="next"'} if number * size < len(page.items) else {}
-    return {"total_count": len(page.items), page.key: items} if page.key else items, headers
+    return {page.total: len(page.items), page.key: items} if page.key else items, headers
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -41,6 +41,8 @@ class Pull:
     state: str = "open"
     merged_as: str | None = None
     test_merge: str | None = None  # GitHub's merge commit of an open pull request
+    title: str = ""
+    body: str = ""
 
 
 @dataclass
@@ -86,6 +88,7 @@ class State:
         self.permissions = {"maintainer": "write", "triager": "read"}
         self.checks = self._jobs_as_checks
         self.on_dispatch = lambda run: None
+        self.upstreams = {}  # an engine's owner/name -> its git folder, which is public
         self.returns_run_details = True
         self.unindexed_runs = set()  # their ids; a filtered list comes from a search index, which may lag
 
@@ -110,6 +113,17 @@ class State:
         pull = Pull(len(self.pulls) + 1, branch, list(labels), **more)
         self.pulls[pull.number] = pull
         return pull
+
+    def add_upstream(self, name, tags):
+        """`tags` gives each tag the one that it starts from, or None, and its commits' messages."""
+        git(self.folder, "init", "--quiet", "--bare", folder := self.upstreams.setdefault(name, self.folder / name))
+        script = ""
+        for tag, (start, messages) in tags.items():
+            script += f"reset refs/tags/{tag}\n" + (f"from refs/tags/{start}\n" if start else "")
+            for message in messages:
+                script += f"commit refs/tags/{tag}\ncommitter t <t@example.invalid> {next(self.ids)} +0000\n"
+                script += f"data <<END\n{message}\nEND\n"
+        subprocess.run(["git", "fast-import", "--quiet"], cwd=folder, input=script.encode(), check=True)
 
     def add_run(self, workflow, event, branch, **more):
         run_id = next(self.ids)

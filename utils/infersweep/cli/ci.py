@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from infersweep.cli.bump import mirror_option
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.messages import say
 
@@ -198,6 +199,43 @@ def publish(merge_run_id: int, source_run_id: int | None) -> None:
     from infersweep.github.publish import publish
 
     publish(connect_workflow(), merge_run_id, source_run_id)
+
+
+@command.command()
+@mirror_option
+def bump(mirror: str | None) -> None:
+    """Open or update a pull request for each image that has a newer one. None is labelled.
+
+    \b
+    Example:
+      infersweep ci bump
+    """
+    from infersweep.core.repository import Repository
+    from infersweep.github import actions
+    from infersweep.github.bump_pulls import Bump, BumpPulls
+    from infersweep.github.connect import connect_upstream, connect_workflow
+    from infersweep.plan.configs import load_masters, require_master_files
+    from infersweep.report.document import as_markdown
+    from infersweep.workspace.bump import edits, summary
+    from infersweep.workspace.bump.proposals import Proposal, Status, proposals_for
+    from infersweep.workspace.bump.review import Reviewer
+
+    def body(proposal: Proposal) -> str:
+        return as_markdown(summary.for_pull_request(proposal, reviewer.review(proposal)))
+
+    with actions.showing_refusal("Not every image was proposed"):
+        repository, pulls = Repository(), BumpPulls(connect_workflow())
+        masters = load_masters(require_master_files(repository), repository.runners_file)
+        configs, reviewer = list(masters.configs.values()), Reviewer(repository, connect_upstream().merged_pulls)
+        proposals = list(proposals_for(masters, configs, mirror))
+        actions.annotate("warning", [each.reason for each in proposals if each.status == Status.DEGRADED])
+        actions.tell(as_markdown([summary.tally(proposals), *summary.of_the_rest(proposals)]))
+        bumps = (
+            Bump(each.image, each.title, partial(body, each), partial(edits.write, repository, [each], configs))
+            for each in proposals
+            if each.status == Status.NEWER
+        )
+        pulls.update(bumps, [each.image for each in proposals])
 
 
 @command.command("approve-fork")

@@ -41,6 +41,7 @@ SECTIONS = {
         "check": "Validate every file of a sweep repository.",
         "run": "Measure the configs of a repository here.",
         "matrix": "List the rows that configs expand into.",
+        "bump": "Propose newer images, with the upstream changes that concern them.",
         "flags": "Record the flags that a release of an engine accepts.",
     },
     "Sweep on GitHub": {

@@ -128,7 +128,7 @@ def users_key(url: str) -> str:
     OPENAI_BASE_URL names as its own.
     """
     scheme, host, _ = origin = _origin(url)
-    if not (scheme == "https" or _is_loopback(host) or origin == _origin(os.environ.get("OPENAI_BASE_URL", ""))):
+    if not (scheme == "https" or is_loopback(host) or origin == _origin(os.environ.get("OPENAI_BASE_URL", ""))):
         return ""
     key = os.environ.get("OPENAI_API_KEY", "").strip()
     if not (key.isascii() and key.isprintable()):
@@ -143,7 +143,7 @@ def _origin(url: str) -> tuple[str, str, int]:
         return "", "", 0
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

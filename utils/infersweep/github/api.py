@@ -50,6 +50,7 @@ class Pull:
     merged_at: str | None = None
     merge_commit_sha: str | None = None
     mergeable: bool | None = None  # False in a conflict, and None while GitHub works it out
+    title: str = ""
 
     @property
     def label_names(self) -> tuple[str, ...]:
@@ -155,6 +156,17 @@ class _Commit:
     parents: tuple[_Sha, ...]
 
 
+@dataclass(frozen=True)
+class _Message:
+    message: str
+
+
+@dataclass(frozen=True)
+class Commit(_Commit):
+    sha: str
+    commit: _Message
+
+
 def typed(plain: Any, kind: type[T]) -> T:
     what = f"GitHub sent a {kind.__name__.lstrip('_')} that we cannot read"
     if not isinstance(plain, dict):
@@ -201,6 +213,10 @@ class GitHub:
     def parents(self, sha: str) -> list[str]:
         return [parent.sha for parent in typed(self._call("GET", f"git/commits/{sha}"), _Commit).parents]
 
+    def commits_between(self, base: str, head: str) -> Iterator[Commit]:
+        """Those that only `head` has, oldest first."""
+        return self._list(Commit, f"compare/{quote(base)}...{quote(head)}", "commits")
+
     def checks(self, sha: str) -> list[Check]:
         """The newest of each name. Every label starts a workflow run, and each run leaves checks of its own."""
         listed = self._list(Check, f"commits/{sha}/check-runs", "check_runs")
@@ -212,6 +228,16 @@ class GitHub:
     def open_pulls(self, base: str) -> list[Pull]:
         """These come without `mergeable`."""
         return list(self._list(Pull, "pulls", state="open", base=base))
+
+    def pulls_from(self, branch: str) -> Iterator[Pull]:
+        """Open or closed, newest first."""
+        return self._list(Pull, "pulls", state="all", head=f"{self.repo.partition('/')[0]}:{branch}")
+
+    def open_pull(self, branch: str, base: str, title: str, body: str) -> Pull:
+        return typed(self._call("POST", "pulls", {"head": branch, "base": base, "title": title, "body": body}), Pull)
+
+    def edit_pull(self, number: int, **fields: str) -> None:
+        self._call("PATCH", f"pulls/{number}", fields)
 
     def pulls_of(self, sha: str) -> list[Pull]:
         return list(self._list(Pull, f"commits/{sha}/pulls"))

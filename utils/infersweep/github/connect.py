@@ -4,6 +4,7 @@ import base64
 import os
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from infersweep.core.children import run
@@ -13,7 +14,10 @@ from infersweep.core.secrets import remember
 from infersweep.github import actions
 from infersweep.github.api import GitHub
 from infersweep.github.client import RestClient
+from infersweep.github.upstream import Upstream
 
+_LOGIN = {"NAME": "github-actions[bot]", "EMAIL": "41898282+github-actions[bot]@users.noreply.github.com"}
+BOT = {f"GIT_{role}_{name}": value for role in ("AUTHOR", "COMMITTER") for name, value in _LOGIN.items()}
 _REPO = r"(?!\.+/)[\w.-]+/(?!\.+$)[\w.-]+?"
 _REMOTE = re.compile(rf"(?:\w+://)?(?:[^/]*@)?[\w.-]+(?::\d+)?[:/](?P<repo>{_REPO})(?:\.git)?/?")
 
@@ -80,6 +84,14 @@ def _token() -> str:
 def connect(repo: str | None = None, token: str | None = None) -> GitHub:
     repo = _checked_repo(repo or _repo_here())
     return GitHub(RestClient(_api_url(), token or _token()), repo)
+
+
+def connect_upstream() -> Upstream:
+    """Engines' repositories are public, so a token only raises the rate limit."""
+    token = None
+    with suppress(InfersweepError):
+        token = _token()
+    return Upstream(RestClient(_api_url(), token).with_short_retries())
 
 
 def connect_workflow() -> GitHub:

@@ -14,14 +14,12 @@ from infersweep.core.git import Git
 from infersweep.core.messages import warn
 from infersweep.core.names import safe_name
 from infersweep.github.api import GitHub
-from infersweep.github.connect import git_env, git_url
+from infersweep.github.connect import BOT, git_env, git_url
 from infersweep.github.main_state import MainState, Record
 
 BRANCH = "infersweep-results"
 _FORMAT = "main-record"
 _PUSH_TRIES = 10
-_BOT = {"NAME": "github-actions[bot]", "EMAIL": "41898282+github-actions[bot]@users.noreply.github.com"}
-_AUTHOR = {f"GIT_{role}_{name}": value for role in ("AUTHOR", "COMMITTER") for name, value in _BOT.items()}
 
 
 @contextmanager
@@ -29,7 +27,7 @@ def _checked_out(github: GitHub) -> Iterator[tuple[Git, str]]:
     """Give the branch's tip in a scratch repository, and the remote's URL. With no branch yet, it is empty."""
     url = git_url(github)
     with tempfile.TemporaryDirectory(prefix="infersweep-") as scratch:
-        git = Git(Path(scratch), git_env(github) | _AUTHOR)
+        git = Git(Path(scratch), git_env(github) | BOT)
         git.run("init", "--quiet", "--template=")
         if git.run("ls-remote", "--", url, f"refs/heads/{BRANCH}"):
             git.run("fetch", "--quiet", "--depth=1", "--", url, f"refs/heads/{BRANCH}")

@@ -52,13 +52,13 @@ def _write(path: Path, content: bytes, base: Changelog, pull: PullRequest | None
     write_atomic(path, content)
 
 
-def add_entry(path: Path, entry: ChangelogEntry) -> None:
+def add_entry(path: Path, *entries: ChangelogEntry) -> None:
     base = read_changelog(path) if path.exists() else Changelog.parse(b"", path)
     if base.document.data == []:
         raise InputError(base.document.fault((), "nothing can be appended to []; leave the file empty instead"))
     if base.entries and not any(isinstance(each, dict) and "config-keys" in each for each in base.entries):
         raise InputError(base.document.fault((), "is not a changelog: no entry has config-keys; name another file"))
-    _write(path, appended_to(base.content, [entry_text(entry)]), base)
+    _write(path, appended_to(base.content, map(entry_text, entries)), base)
 
 
 def repair_layout(root: Path, base_ref: str, changelog_file: Path = CHANGELOG_FILE) -> bool:

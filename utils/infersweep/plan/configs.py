@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from infersweep.core.errors import Fault, InputError, refuse
+from infersweep.core.errors import Fault, InfersweepError, InputError, refuse
 from infersweep.core.repository import Repository
 from infersweep.core.schema import schema_faults
 from infersweep.core.yamlfile import Document, Location, read_yaml
@@ -108,6 +108,13 @@ def load_masters(files: Sequence[Path], runners_file: Path) -> Masters:
     masters, faults = inspect_masters(files, runners_file)
     refuse(faults)
     return masters
+
+
+def require_master_files(repository: Repository) -> list[Path]:
+    if not repository.master_files:
+        advice = "run this in a sweep repository, or make one with `infersweep init`"
+        raise InfersweepError(f"{repository.root.absolute()} has no configs/*-master.yaml; {advice}")
+    return repository.master_files
 
 
 def masters_in(repository: Repository) -> Masters:

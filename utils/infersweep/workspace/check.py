@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from infersweep.core.errors import Fault, InfersweepError, InputError
+from infersweep.core.errors import Fault, InputError
 from infersweep.core.job import Job
 from infersweep.core.messages import count
 from infersweep.core.point import Point
@@ -20,7 +20,7 @@ from infersweep.formats.matrix_row import points_of
 from infersweep.formats.srt_slurm import script_surprises
 from infersweep.launch.fleets import fleet_faults, job_faults
 from infersweep.plan.changelog import read_changelog
-from infersweep.plan.configs import Masters, inspect_masters
+from infersweep.plan.configs import Masters, inspect_masters, require_master_files
 from infersweep.plan.jobs import plan_jobs
 from infersweep.plan.matrix import expand_configs, unlisted_runners
 from infersweep.plan.priority import read_policy
@@ -162,10 +162,7 @@ def _workload_faults(catalog: Catalog, repository: Repository, points: list[Poin
 
 
 def check_repository(repository: Repository) -> CheckReport:
-    if not repository.master_files:
-        advice = "run this in a sweep repository, or make one with `infersweep init`"
-        raise InfersweepError(f"{repository.root.absolute()} has no configs/*-master.yaml; {advice}")
-    masters, faults = inspect_masters(repository.master_files, repository.runners_file)
+    masters, faults = inspect_masters(require_master_files(repository), repository.runners_file)
     faults = faults or list(_budget_faults(masters))
     for check in _CHECKS:
         try:
