@@ -1,5 +1,6 @@
 """Dropped flags, and the engine's merged pull requests."""
 
+import re
 import time
 
 import pytest
@@ -56,13 +57,14 @@ def test_a_history_that_several_images_share_is_read_once(hub):
     assert len(hub.calls) == 4 + 1 + 1 + 3  # the pages for each base, and what each has of its own
 
 
-@pytest.mark.parametrize("trouble", ["down", "rate limit", "no such tag"])
+@pytest.mark.parametrize("trouble", ["could not be reached", "rate limit", "finds no v0.27.1"])
 def test_without_github_the_proposal_stands_and_its_list_is_degraded(registry, hub, tmp_path, closed_port, trouble):
     limit = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": str(int(time.time()) + 3000)}
     hub.faults[COMPARE] = [Reply(403, {"message": "API rate limit exceeded"}, limit)] * (trouble == "rate limit")
-    env = {"GITHUB_API_URL": f"http://{closed_port}"} if trouble == "down" else {}
+    env = {"GITHUB_API_URL": f"http://{closed_port}"} if "reached" in trouble else {}
     done = infersweep("bump", "--write", cwd=repository(tmp_path), env=env)
-    assert "Pull requests: degraded" in done.stdout and NEW in (tmp_path / "configs/gpu-master.yaml").read_text()
+    assert re.search(f"Pull requests: degraded: .*{trouble}", " ".join(done.stdout.split()))
+    assert NEW in (tmp_path / "configs/gpu-master.yaml").read_text()
 
 
 @pytest.mark.parametrize(
@@ -84,6 +86,8 @@ def test_without_github_the_proposal_stands_and_its_list_is_degraded(registry, h
         ("meta-llama/Meta-Llama-3.1-8B", "llama8b", "Llama 3.1|Llama models", "Llama-4|ollama"),
         ("Qwen/Qwen3-8B", "small", "Qwen3-32B|qwen3", "Qwen3.5|Qwen2"),
         ("zai-org/GLM-5.2-FP8", "glm5.2", "GLM-5.2|glm52", "GLM-4.5"),
+        ("stabilityai/stable-diffusion-3.5-large", "sd3.5", "Stable Diffusion 3.5|SD3.5", "Stable sort"),
+        ("black-forest-labs/FLUX.1-dev", "flux1", "FLUX.1|Flux attention", "FLUX.2"),
         ("/models/8B(ours)", "8b", "8B", "18B"),
     ],
 )

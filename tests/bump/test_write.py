@@ -39,7 +39,8 @@ def test_only_the_tags_change_however_the_file_is_written(registry, tmp_path, en
     (root / MASTER).symlink_to(real)
     before = contents(root)
     assert "-> v0.28.0" in infersweep("bump", "--config-files", MASTER, cwd=root).stdout and contents(root) == before
-    infersweep("bump", "--config-files", MASTER, "--write", cwd=root)
+    ascii_locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    infersweep("bump", "--config-files", MASTER, "--write", cwd=root, env=ascii_locale)
     assert real.read_bytes() == saved(NEW) and real.stat().st_mode & 0o777 == 0o640
     (entry,) = yaml.safe_load((root / "perf-changelog.yaml").read_text())
     assert entry["config-keys"] == ["first", "merged", "spelled", "aliased"]

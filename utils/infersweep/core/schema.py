@@ -44,7 +44,7 @@ _MIN_SIZES = {"minItems": "items", "minLength": "characters", "minProperties": "
 
 @cache
 def load_schema(name: str) -> _Schema:
-    schema: _Schema = json.loads((SCHEMAS / f"{name}.schema.json").read_text(), object_hook=_with_our_tables)
+    schema: _Schema = json.loads((SCHEMAS / f"{name}.schema.json").read_bytes(), object_hook=_with_our_tables)
     return schema
 
 

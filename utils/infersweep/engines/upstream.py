@@ -63,7 +63,7 @@ def _spelled(name: str) -> str:
 def model_topic(deployment: Deployment) -> Topic:
     """A model is named by its short name, by its family and generation, or by its family with no other generation."""
     name = re.sub(r"^(meta|nvidia)-", "", model_prefix_of(deployment.model))
-    found = re.match(r"([a-z]+?(?:-oss)?)(?![a-z])-?([a-z]?\d+(?:\.\d+)?(?![\d.]*[bmx]))?", name)
+    found = re.match(r"([a-z]+(?:-oss|-diffusion|-image)?)(?![a-z])[-.]?([a-z]?\d+(?:\.\d+)?(?![\d.]*[bmx]))?", name)
     family, generation = found.groups("") if found else (name, "")
     label = f"{family} {generation}".strip()
     other_generation = rf"(?!{_GAP}[a-z]?\d)" if generation else ""

@@ -87,7 +87,9 @@ class BumpPulls:
         try:
             return f"opened pull request {self._github.open_pull(branch, _BASE, bump.title, body).number}"
         except GitHubError as error:
-            raise InfersweepError(f"{error}; {_SETTING}") if error.status == 403 else error from None
+            if error.status != 403:
+                raise
+            raise InfersweepError(f"{error}; {_SETTING}") from None
 
     def _close_outdated(self, images: Collection[str]) -> Iterable[str]:
         branches = set(map(_branch_of, images))

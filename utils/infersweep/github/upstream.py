@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from infersweep.engines.upstream import MergedPull
 from infersweep.github.api import Commit, GitHub
-from infersweep.github.client import RestClient
+from infersweep.github.client import GitHubError, RestClient
 
 # A cherry-pick that had a pull request of its own ends in both numbers.
 _SQUASHED = re.compile(r"(?P<title>.*?)(?P<numbers>(?: \(#\d{1,9}\))+) *(?:\n|$)")
@@ -39,7 +39,12 @@ class Upstream:
 
     def merged_pulls(self, repository: str, base: str, head: str) -> list[MergedPull]:
         """Newest first, less those that were picked onto the branch of the base's release."""
-        new = list(_pulls(self._commits(repository, base, head)))
+        try:
+            new = list(_pulls(self._commits(repository, base, head)))
+        except GitHubError as error:
+            if error.status != 404:
+                raise
+            raise GitHubError(f"GitHub finds no {base} or no {head} in {repository}", error.status) from None
         own = GitHub(self._client, repository).commits_between(head, base)
         picked = {number for numbers, _ in _pulls(own) for number in numbers}
         return [MergedPull(numbers[-1], title) for numbers, title in reversed(new) if picked.isdisjoint(numbers)]

@@ -86,8 +86,7 @@ class Reviewer:
         dropped = self._dropped_flags(proposal, releases, tops, recipes, files)
         by_hand = list(self._by_hand(proposal, releases, recipes, files))
         if elsewhere := [name for name, path in kept.items() if not path]:
-            what = f"{count(len(elsewhere), 'CONFIG_FILE')} outside {self._repository.srt_slurm_recipes}"
-            by_hand.append(f"{what}, such as {elsewhere[0]}, may name the old image")
+            by_hand.append(f"Recipes that are kept elsewhere may name the old image: {_with_others(elsewhere)}")
         knows_old = releases.release_of(proposal.image) in flags_by_release(releases, self._catalog.flag_lists)
         if dropped is not None and not knows_old and (recipes or any(path.suffix == ".sh" for path in files)):
             by_hand.append("The old image's flags are not known, so one that was dropped long ago may go unnoticed")
@@ -97,6 +96,7 @@ class Reviewer:
         """Find the configs' engine. One that only a site's script knows, such as llmd-vllm, may use another's image."""
         engines = self._catalog.engines
         own = [engines[name] for config in proposal.configs if (name := config.fields["framework"]) in engines]
+        own.sort(key=lambda engine: not engine.releases.flag_list)  # SGLang's image has its diffusion server too
         others = [engine for engine in engines.values() if engine.releases.images != Releases().images]
         knowing = (engine.releases for engine in (*own, *others) if engine.releases.version_of(proposal.image))
         return next(knowing, own[0].releases if own else Releases())
