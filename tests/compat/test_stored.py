@@ -50,6 +50,12 @@ def test_history_still_offers_whole_results_for_reuse(stored):
     assert sorted(in_history, key=lambda result: result.planned.point.conc) == in_run
 
 
+def test_history_gives_back_every_field_of_its_rows_and_knows_their_run(stored):
+    assert "added 0 rows" in infersweep("history", "add", "history.db", "run", cwd=stored).stderr
+    exported = json.loads(infersweep("history", "export", "history.db", cwd=stored).stdout)
+    assert losses(exported, json.loads((stored / "run/agg_bmk.json").read_text())) == []
+
+
 def test_every_stored_file_is_saved_again_with_no_key_lost(stored):
     kinds = {"plan": Plan, "result": Result, "tuning-session": TuningSession, "tuning-ending": Ending, "trial": Trial}
     seen = set()
