@@ -5,13 +5,12 @@ import shutil
 
 import pytest
 
-from tests.github.conftest import hub  # noqa: F401
 from tests.github.project import toy_project
 from tests.support.traces import agentic_config, replay_files
 
 
 @pytest.mark.slow
-def test_a_dispatched_replay_leaves_inferencex_s_two_artifacts(hub, tmp_path, paced_binary):  # noqa: F811
+def test_a_dispatched_replay_leaves_inferencex_s_two_artifacts(hub, tmp_path, paced_binary):
     root = tmp_path / "project"
     project = toy_project(hub, root, paced_binary, {"replay": agentic_config()})
     project.commit("main", replay_files(root))

@@ -4,14 +4,13 @@ import shutil
 
 import pytest
 
-from tests.github.conftest import hub  # noqa: F401
 from tests.github.project import toy_project
 from tests.support.images import ENGINE_FILES, image_rows, images_config
 from tests.support.sweeps import rows_of
 
 
 @pytest.mark.slow
-def test_a_pull_request_s_images_stay_out_of_the_artifacts_of_tokens(hub, tmp_path, paced_binary):  # noqa: F811
+def test_a_pull_request_s_images_stay_out_of_the_artifacts_of_tokens(hub, tmp_path, paced_binary):
     project = toy_project(hub, tmp_path / "project", paced_binary, {"toy": images_config((1, 2))})
     pull = project.open_pull(["full-sweep-enabled"], keys=["toy"], files=ENGINE_FILES)
     trigger, measured = project.pull_event(pull), tmp_path / "measured"
