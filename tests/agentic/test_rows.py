@@ -40,6 +40,7 @@ def test_row_window_and_audit_are_inferencex_s(tmp_path):
         assert {key: ours[key] for key in theirs} == close(theirs)
 
 
+@pytest.mark.slow
 def test_a_full_run_has_the_core_metrics_and_power_in_the_zone_that_was_saved(tmp_path):
     leave_replay(tmp_path / "results", zone=timedelta(hours=-7))
     row = process(tmp_path, "TZ=Asia/Tokyo")
@@ -68,6 +69,7 @@ def test_a_fast_short_or_failing_run_says_so(tmp_path, left, variables, marks, c
     assert not ours["reusable"]
 
 
+@pytest.mark.slow
 def test_a_multi_node_row_divides_by_all_gpus(tmp_path):
     leave_replay(tmp_path / "results")
     row = process(
@@ -81,6 +83,7 @@ def test_a_multi_node_row_divides_by_all_gpus(tmp_path):
     assert {name: row[name] for name in wanted} == wanted
 
 
+@pytest.mark.slow
 def test_what_is_missing_or_contradictory_is_named(tmp_path):
     assert "profile_export.jsonl: no such file" in process(tmp_path, expect=1)
     assert "give none and no backend, or dram and one" in process(tmp_path, "KV_OFFLOADING=dram", expect=1)

@@ -191,6 +191,7 @@ def test_a_speculative_replay_needs_its_acceptance_length_before_the_boot(reposi
     run_toy(root, *BRIEFLY, out="forced")
 
 
+@pytest.mark.slow
 def test_a_replay_ends_with_its_server(repository, paced):
     root, server = repository(), paced(ttft_ms=1, tpot_ms=1)
     seen = measure(root, server.url, Agentic(3600), alive=lambda: server.truth()["completed"] < 100)

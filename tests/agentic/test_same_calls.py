@@ -40,6 +40,7 @@ def compared(*paths):
     return " ".join(infersweep("compare", *paths, expect=None).stdout.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("speed", "verdict"), [(1, "unchanged"), (0.8, "worse"), (1.25, "better")])
 def test_the_change_is_that_of_the_engine_and_not_of_the_traffic(tmp_path, speed, verdict):
     paths = replay(tmp_path / "hour.json", 60), replay(tmp_path / "short.json", 20, speed)
@@ -50,6 +51,7 @@ def test_the_change_is_that_of_the_engine_and_not_of_the_traffic(tmp_path, speed
     assert f"the same {round(2000 * speed):,} calls" in said and "cache" not in said
 
 
+@pytest.mark.slow
 def test_a_cache_that_filled_later_is_pointed_out_and_another_draw_is_not_compared(tmp_path):
     hour = replay(tmp_path / "hour.json", 60, cache_falls_at=4000)
     assert "cache had not filled" in compared(hour, replay(tmp_path / "a.json", 20))

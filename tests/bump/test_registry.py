@@ -6,6 +6,7 @@ from tests.bump.support import NEW, VLLM, config, contents, proposals, repositor
 from tests.support import infersweep, write_files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("service", "uses", "tokens"), [("stand-in", 1000, 1), (None, 1, 3)])
 def test_every_page_is_read_with_an_anonymous_token_that_is_renewed(registry, tmp_path, service, uses, tokens):
     registry.service, registry.uses_per_token = service, uses
@@ -15,6 +16,7 @@ def test_every_page_is_read_with_an_anonymous_token_that_is_renewed(registry, tm
     assert [login for path, login in registry.seen if path == "/token"] == [None] * tokens
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [429, 503])
 def test_a_short_refusal_is_waited_out(registry, tmp_path, status):
     registry.faults = dict.fromkeys((3, 4), (status, {}, {"Retry-After": "0"}))

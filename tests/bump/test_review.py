@@ -37,6 +37,7 @@ HISTORY = {
 }
 
 
+@pytest.mark.slow
 def test_the_pull_requests_between_the_releases_that_name_the_config_come_models_first(registry, hub, tmp_path):
     hub.add_upstream("vllm-project/vllm", HISTORY)
     root = repository(tmp_path, {"qwen": config(), "wide": config(entry={"tp": 2, "ep": 2})})
@@ -57,6 +58,7 @@ def test_a_history_that_several_images_share_is_read_once(hub):
     assert len(hub.calls) == 4 + 1 + 1 + 3  # the pages for each base, and what each has of its own
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["could not be reached", "rate limit", "finds no v0.27.1"])
 def test_without_github_the_proposal_stands_and_its_list_is_degraded(registry, hub, tmp_path, closed_port, trouble):
     limit = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": str(int(time.time()) + 3000)}
@@ -104,6 +106,7 @@ def dropped(registry):
     return sorted(flag for flag in listed["0.27.1"].flags if not listed["0.36.0"].has(flag))
 
 
+@pytest.mark.slow
 def test_a_recipes_dropped_flag_is_named_unless_it_is_for_old_releases_alone(dropped, tmp_path):
     old_only = {"when": "{{ image_version < [0, 28] }}", "flags": {dropped[1]: True}}
     recipes = [{"flags": {"--max-num-seqs": 8, dropped[0]: True}}, old_only]
@@ -111,6 +114,7 @@ def test_a_recipes_dropped_flag_is_named_unless_it_is_for_old_releases_alone(dro
     assert found["qwen"]["dropped_flags"] == [f"{dropped[0]}, at benchmarks/qwen.yaml:3"]
 
 
+@pytest.mark.slow
 def test_dropped_flags_are_found_in_a_sites_scripts_and_srt_slurm_recipes(dropped, tmp_path):
     srt = "benchmarks/multi_node/srt-slurm-recipes/a.yaml"
     files = {
@@ -124,6 +128,7 @@ def test_dropped_flags_are_found_in_a_sites_scripts_and_srt_slurm_recipes(droppe
     assert found["dropped_flags"] == [f"{dropped[0]}, at runners/launch_h200.sh:2", f"{dropped[1]}, at {srt}:5"]
 
 
+@pytest.mark.slow
 def test_a_release_whose_flags_are_not_known_is_not_called_safe(registry, tmp_path):
     registry.tags[VLLM].append("v9.0.0")
     assert "Flags: not checked" in infersweep("bump", cwd=repository(tmp_path)).stdout

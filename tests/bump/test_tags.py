@@ -55,6 +55,7 @@ def host(tmp_path_factory):
         yield address
 
 
+@pytest.mark.slow
 def test_the_newest_of_the_same_flavour_is_proposed_from_a_real_registry_in_plain_http(host, tmp_path, closed_port):
     for number, (tag, newest, others) in enumerate(CASES):
         push(host, f"lab/engine{number}", [tag, newest or tag, *others.split()])
@@ -69,6 +70,7 @@ def test_the_newest_of_the_same_flavour_is_proposed_from_a_real_registry_in_plai
     assert "404 for lab/typo" in unknown["reason"] and "could not be reached" in down["reason"]
 
 
+@pytest.mark.slow
 def test_what_has_no_successor_is_left_alone_with_its_reason_and_no_request(registry, tmp_path):
     images = {f"lab/engine{end}": reason for end, reason in SKIPPED.items()} | {"/images/a:1.0.sqsh": "no image"}
     found = proposals(repository(tmp_path, {f"c{number}": config(image) for number, image in enumerate(images)}))
@@ -79,6 +81,7 @@ def test_what_has_no_successor_is_left_alone_with_its_reason_and_no_request(regi
     assert "lab/engine:latest (c2): its tag has no order" in infersweep("bump", cwd=tmp_path).stdout
 
 
+@pytest.mark.slow
 def test_each_of_inferencexs_images_is_understood_or_skipped_with_a_reason(host, tmp_path):
     files = sorted(shared("inferencex/configs").glob("*-master.yaml"))
     written = {image for path in files for image in re.findall(r'(?m)^  image: "?([^"\s]+)', path.read_text())}
@@ -115,6 +118,7 @@ def test_releases_are_ordered_by_their_numbers(releases, suffix):
     assert [tag.text for tag in later] == rest and len({tag.flavour for tag in later}) == 1
 
 
+@pytest.mark.slow
 @given(st.lists(st.text('0123456789abrcv.-_\n"٣', max_size=20)))
 def test_no_listed_text_breaks_the_order_or_leaves_a_tags_alphabet(texts):
     assert all(re.fullmatch(r"[\w.-]+", tag.text, re.ASCII) for tag in Tag.parse("0.0.0rc0").newer(texts))

@@ -34,6 +34,7 @@ def master_of(hub, pull):
     return git(hub.origin, "show", f"{pull.branch}:{MASTER}")
 
 
+@pytest.mark.slow
 def test_each_image_gets_one_unlabelled_pull_request_that_a_persons_label_sweeps(project, hub):
     week(project)
     vllm, other = hub.pulls.values()
@@ -48,6 +49,7 @@ def test_each_image_gets_one_unlabelled_pull_request_that_a_persons_label_sweeps
     assert len(project.ci(*project.pull_event(vllm), "plan").job_ids) == 2
 
 
+@pytest.mark.slow
 def test_a_pull_request_is_pushed_to_only_for_a_newer_release_or_a_newer_main(project, hub, registry):
     week(project)
     tip = hub.sha((pull := hub.pulls[1]).branch)
@@ -60,6 +62,7 @@ def test_a_pull_request_is_pushed_to_only_for_a_newer_release_or_a_newer_main(pr
     assert hub.sha(f"{pull.branch}^") == hub.sha("main")
 
 
+@pytest.mark.slow
 def test_one_that_a_person_labelled_or_pushed_to_is_left_alone(project, hub, registry):
     week(project)
     labelled, edited = hub.pulls.values()
@@ -73,6 +76,7 @@ def test_one_that_a_person_labelled_or_pushed_to_is_left_alone(project, hub, reg
     assert [(hub.sha(pull.branch), pull.title, pull.state) for pull in hub.pulls.values()] == before
 
 
+@pytest.mark.slow
 def test_closing_declines_that_release_alone(project, hub, registry):
     week(project)
     hub.pulls[1].state = "closed"
@@ -82,6 +86,7 @@ def test_closing_declines_that_release_alone(project, hub, registry):
     assert hub.pulls[3].title.endswith("v0.30.0")
 
 
+@pytest.mark.slow
 def test_one_whose_image_is_gone_is_closed_but_not_one_whose_registry_is_down(project, hub, closed_port):
     week(project)
     project.commit("main", {MASTER: dump({"a": config(NEW), "other": OTHER})})
@@ -89,6 +94,7 @@ def test_one_whose_image_is_gone_is_closed_but_not_one_whose_registry_is_down(pr
     assert [pull.state for pull in hub.pulls.values()] == ["closed", "open"]
 
 
+@pytest.mark.slow
 def test_a_refusal_names_the_setting_and_holds_up_no_other_image(project, hub):
     hub.faults["pulls/create"] = [Reply(403, {"message": "GitHub Actions is not permitted to create pull requests."})]
     assert "Allow GitHub Actions to create" in week(project, expect=1).log and len(hub.pulls) == 1

@@ -8,6 +8,8 @@ from tests.github.standin.state import git
 from tests.support import infersweep, write_files
 from tests.support.sweeps import dump, multi_node_config
 
+pytestmark = pytest.mark.slow
+
 RECIPES = "benchmarks/multi_node/srt-slurm-recipes"
 REST = "".join(f"  {line}\n" for line in dump(config()).splitlines()[1:])
 # `NEW` marks what is to change.

@@ -33,6 +33,7 @@ def zeros_packed(mebibytes):
     return gzip.compress(b"0," * (limits.MIB // 2)) * mebibytes
 
 
+@pytest.mark.slow
 def test_a_gzip_bomb_is_refused_early_even_below_the_size_limit(tmp_path):
     (tmp_path / "rows.json.gz").write_bytes(zeros_packed(900))
     assert "rows.json.gz: unpacks to more than the limit of 200 times its size" in refusal(tmp_path / "rows.json.gz")
@@ -99,6 +100,7 @@ def test_broken_json_is_told_its_cause(text, message):
         parse_json(text, "f")
 
 
+@pytest.mark.slow
 @given(
     st.text(st.characters(codec="utf-8", exclude_characters="\0\r")), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])
 )

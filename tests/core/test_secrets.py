@@ -101,6 +101,7 @@ def test_a_secret_that_a_template_puts_in_place_is_refused_by_a_dry_run(tmp_path
     assert "--api-key would be stored" in done.stderr and SECRET not in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_what_only_sounds_like_a_secret_is_planned(tmp_path):
     flags = {
         "--max-num-batched-tokens": 1048576,

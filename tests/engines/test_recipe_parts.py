@@ -97,6 +97,7 @@ def test_a_recipe_may_drop_or_repeat_a_reserved_flag_only_where_the_gpus_stay_th
     assert message in made.reason if message else "ep-size" not in made.launch.servers[0].command
 
 
+@pytest.mark.slow
 def test_a_setup_is_refused_where_it_would_outlast_the_job(tmp_path, paced_binary):
     toy_repository(tmp_path, paced_binary, recipes=[{"setup": "touch installed"}])
     assert "would outlast the job" in run_toy(tmp_path, expect=1).stderr and not (tmp_path / "installed").exists()

@@ -16,6 +16,7 @@ def job_of(root):
     return job
 
 
+@pytest.mark.slow
 def test_a_recipe_applies_in_any_letter_case_and_with_commas(tmp_path):
     matches = [
         {"model-prefix": "toy"},
@@ -31,6 +32,7 @@ def test_a_recipe_applies_in_any_letter_case_and_with_commas(tmp_path):
     assert sorted(word for word in argv if word.startswith("--n")) == ["--n0", "--n1", "--n2", "--n3", "--n4"]
 
 
+@pytest.mark.slow
 def test_the_recipe_for_one_config_wins(tmp_path):
     recipes = [
         {"match": {"config-key": KEY}, "flags": {"--seqs": 2}},
@@ -42,6 +44,7 @@ def test_the_recipe_for_one_config_wins(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_check_names_each_recipe_that_changes_nothing(tmp_path):
     recipes = [
         {"match": {"model-prefix": "tyo"}, "flags": {"--a": 1}},
@@ -60,6 +63,7 @@ def test_check_names_each_recipe_that_changes_nothing(tmp_path):
     assert "load.burstiness has no effect" in run_toy(tmp_path, "--dry-run").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "flags", "said"),
     [

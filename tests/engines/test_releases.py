@@ -76,6 +76,7 @@ def test_only_an_engine_s_own_images_tell_its_release(engine, image, version, re
     assert (releases.version_of(image), releases.release_of(image)) == (version, release)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("framework", "image", "recipe", "said"),
     [
@@ -96,6 +97,7 @@ def test_check_names_a_flag_that_the_release_lacks(tmp_path, framework, image, r
     assert check(tmp_path, toy_config(framework=framework, image=image), recipe, expect=1).count(said) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("framework", "image", "flags"),
     [
@@ -110,6 +112,7 @@ def test_other_spellings_that_the_parser_takes_and_unknown_releases_pass(tmp_pat
     assert "warning" not in check(tmp_path, toy_config(framework=framework, image=image), dump({"flags": flags}), 0)
 
 
+@pytest.mark.slow
 def test_what_stands_before_the_engine_is_not_its_flags_and_a_dry_run_names_the_rest(tmp_path):
     engine = {"extends": "vllm", "command": ["numactl", "--cpunodebind=0", "vllm", "serve"]}
     write_files(tmp_path, {"engines/vllm.yaml": dump(engine)})
@@ -118,6 +121,7 @@ def test_what_stands_before_the_engine_is_not_its_flags_and_a_dry_run_names_the_
     assert "has no flag --sead" in infersweep(*RUN_TOY, "--dry-run", cwd=tmp_path).stderr
 
 
+@pytest.mark.slow
 def test_of_a_wrapper_s_flags_only_a_likely_typo_is_mentioned(tmp_path):
     recipe = dump({"match": {"role": "decode"}, "flags": {"--dyn-reasoning-parser": "x", "--mem-fraction-statik": 1}})
     said = check(tmp_path, multi_node_config(image=SGLANG), recipe, expect=0)
@@ -157,6 +161,7 @@ def test_a_release_s_flags_are_recorded_from_its_own_parser_and_then_held_to(tmp
     assert not (tmp_path / "served").exists()
 
 
+@pytest.mark.slow
 @given(
     st.dictionaries(
         st.from_regex(r"[0-9]{1,8}(\.[0-9]{1,2}){0,2}(rc1)?", fullmatch=True),

@@ -49,6 +49,7 @@ def test_a_mistake_costs_no_run(hub, project, args, message):
     assert done.returncode and message in done.stderr and not hub.calls
 
 
+@pytest.mark.slow
 def test_no_plan_dispatches_from_anywhere(hub, project, tmp_path):
     infersweep("dispatch", "--no-plan", "--branch", "main", "--ref", "topic", *SELECTION, cwd=tmp_path, env=hub.env)
     assert [run.inputs["ref"] for run in hub.runs.values()] == ["topic"]

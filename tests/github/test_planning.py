@@ -272,6 +272,7 @@ def test_a_dispatch_that_would_measure_something_else_is_refused_in_the_summary(
     assert message in step.summary and "::error" in step.log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("configs", ["ours", "inferencex"])
 def test_each_job_has_a_name_of_its_own_without_a_hash(configs):
     root = ROOT if configs == "ours" else shared("inferencex")

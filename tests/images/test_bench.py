@@ -28,6 +28,7 @@ def requests_in(folder):
     return [json.loads(line) for line in (folder / "log").read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_the_raw_result_counts_images(bench, tmp_path):
     body = '{"guidance_scale": 3.5, "output_format": null}'
     raw, done = bench("--images-per-request", 3, "--max-concurrency", 2, "--num-warmups", 1, "--extra-body", body)

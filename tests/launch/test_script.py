@@ -170,6 +170,7 @@ def test_archives_are_repacked_without_secrets_or_left_where_they_are(deliver, c
     assert "SITE_TOKEN=[secret]" in (context.folder / "script.log").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("evals", "modal"), [("{}", []), ("{task: swebench_lite}", ["MODAL_TOKEN_SECRET"])])
 def test_a_script_gets_the_secrets_of_the_contract_and_those_that_it_lists(tmp_path, evals, modal):
     secrets = ["GH_TOKEN", "HF_TOKEN", "MODAL_TOKEN_SECRET", "NGC_API_KEY"]
@@ -183,6 +184,7 @@ def test_a_script_gets_the_secrets_of_the_contract_and_those_that_it_lists(tmp_p
     assert "# pass-env: GH_TOKEN" in said
 
 
+@pytest.mark.slow
 def test_a_load_that_a_script_cannot_be_given_is_refused_and_its_own_is_on_the_row(tmp_path):
     raw = raw_result(request_rate=300, output_lens=[50] * 40)
     files = {"runners/launch_old.sh": f"touch ran; {LEAVE_RESULT}", "raw.json": json.dumps(raw)}

@@ -32,6 +32,7 @@ def bench(tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_the_loop_starts_mixed_stops_early_and_keeps_the_usual_keys(bench, workers):
     raw, sent = bench("--max-concurrency", 8, "--workers", workers, "--num-prompts", 2000, "--max-error-pct", 20)
@@ -46,18 +47,21 @@ def test_the_loop_starts_mixed_stops_early_and_keeps_the_usual_keys(bench, worke
     assert raw["p99_ttft_ms"] > 0 and raw["infersweep"]["intervals"]["p99.9_ttft_ms"][1] is None
 
 
+@pytest.mark.slow
 def test_it_returns_only_when_a_server_that_ignores_a_hang_up_is_idle(bench):
     _, sent = bench("--max-concurrency", 8, "--max-error-pct", 20, deaf=True, tpot_ms=15)
     probes = [each for each in sent if each["body"]["prompt"] == [1000]]
     assert probes[0]["held"] > 0 and len(probes) > 1
 
 
+@pytest.mark.slow
 def test_an_open_loop_over_the_capacity_says_that_its_queue_grows(bench):
     raw, _ = bench("--request-rate", 40, "--duration", 4, slots=4)
     assert "queue_growing" in [each["code"] for each in raw["infersweep"]["warnings"]]
     assert raw["request_throughput"] < 25
 
 
+@pytest.mark.slow
 def test_the_classic_method_gives_latencies_without_its_opening_wave_and_never_meets_the_steady_one(bench, tmp_path):
     raw, _ = bench("--max-concurrency", 4, "--num-prompts", 20, method="classic")
     assert raw["infersweep"]["after_opening"]["p99_ttft_ms"] >= 10

@@ -33,6 +33,7 @@ def bench(tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", [AZURE, BURSTGPT, MOONCAKE, gzip.compress(AZURE.encode())], ids=range(4))
 def test_a_trace_is_known_by_its_content_and_replayed_with_its_lengths_and_never_early(bench, data):
     done = bench("--prompt-format", "ids", "--time-scale", 10, data=data)
@@ -41,6 +42,7 @@ def test_a_trace_is_known_by_its_content_and_replayed_with_its_lengths_and_never
     assert began >= 0.8 and done.raw["infersweep"]["load"]["time_scale"] == 10
 
 
+@pytest.mark.slow
 def test_equal_block_ids_give_equal_prefixes_and_no_more(bench):
     first, second, third = (
         each["prompt"] for each in bench("--prompt-format", "ids", "--time-scale", 20, data=MOONCAKE).bodies
@@ -56,10 +58,12 @@ def test_our_own_lines_leave_at_their_times(bench, key, unit):
     assert started_s == pytest.approx([0, 0.4, 0.8], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_duration_cuts_a_trace_short(bench):
     assert len(bench("--prompt-format", "ids", "--time-scale", 10, "--duration", 0.6, data=AZURE).bodies) == 2
 
 
+@pytest.mark.slow
 def test_a_conversation_goes_on_from_the_live_reply_and_stays_out_of_the_result(bench):
     done = bench("--max-concurrency", 2, data=sharegpt(3))
     second_turns = [each["messages"] for each in done.bodies if len(each["messages"]) > 1]
@@ -70,11 +74,13 @@ def test_a_conversation_goes_on_from_the_live_reply_and_stays_out_of_the_result(
     assert "private" not in done.text + done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_an_error_that_quotes_a_prompt_is_not_kept(bench):
     done = bench("--max-concurrency", 1, data=sharegpt(3), refuse="private", expect=1)
     assert done.raw["completed"] == 0 and "private" not in done.text + done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_under_vllms_name_for_it_only_first_turns_are_sent(bench):
     done = bench("--dataset-name", "sharegpt", "--num-prompts", 3, data=sharegpt(3))
     assert sorted(each["prompt"].split()[-1] for each in done.bodies) == ["0", "1", "2"]
@@ -96,11 +102,13 @@ def test_an_unsound_file_is_refused_by_line_before_any_request(bench, data, said
     assert said in done.stderr and not done.sent
 
 
+@pytest.mark.slow
 def test_what_is_too_long_can_be_left_out_with_a_warning(bench):
     done = bench("--prompt-format", "ids", "--skip-too-long", "--time-scale", 20, data=AZURE, context=1050)
     assert len(done.sent) == 2 and "left out 1 too long" in done.stderr
 
 
+@pytest.mark.slow
 def test_prefix_groups_and_length_distributions(bench):
     flags = ("--random-input-len", 200, "--isl-stddev", 100, "--random-output-len", 2, "--num-prompts", 200)
     done = bench(
@@ -111,6 +119,7 @@ def test_prefix_groups_and_length_distributions(bench):
     assert sum(lengths) / 200 == pytest.approx(200, rel=0.1) and min(lengths) < 100 and max(lengths) > 400
 
 
+@pytest.mark.slow
 def test_a_run_bounded_by_time_outlasts_any_usual_count(bench):
     flags = ("--random-input-len", 8, "--random-output-len", 4, "--max-concurrency", 2)
     done = bench("--prompt-format", "ids", *flags, "--duration", 1)
@@ -118,6 +127,7 @@ def test_a_run_bounded_by_time_outlasts_any_usual_count(bench):
     assert len({tuple(each["prompt"]) for each in done.bodies}) == len(done.sent)
 
 
+@pytest.mark.slow
 def test_the_flags_of_vllm_and_sglang_keep_their_meaning(bench, tmp_path):
     flags = "--backend sglang --dataset-name random-ids --tokenize-prompt --input-len 20 --random_output_len 3"
     flags += " --num-prompts 4 --warmup-requests 1 --top-p 0.5 --disable-ignore-eos --output-file lines.jsonl"

@@ -103,6 +103,7 @@ def test_a_job_is_split_before_its_time_limit(tmp_path):
     assert ladders(plan_jobs(ladder(4, 8, 16), Repository(tmp_path), repeats=15)) == [[4, 8], [16]]
 
 
+@pytest.mark.slow
 def test_the_golden_single_node_points_share_151_boots(tmp_path):
     configs = shared("inferencex/configs")
     flags = ["--config-files", configs / "nvidia-master.yaml", configs / "amd-master.yaml", "--single-node"]

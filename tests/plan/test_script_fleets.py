@@ -101,6 +101,7 @@ def site(tmp_path):
     return write_files(tmp_path / "site", files | {"configs/toy-master.yaml": dump(CONFIGS), "perf-changelog.yaml": ""})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_git", [False, True])
 def test_a_fingerprint_holds_what_the_job_can_reach_and_no_more(site, in_git):
     if in_git:
@@ -112,6 +113,7 @@ def test_a_fingerprint_holds_what_the_job_can_reach_and_no_more(site, in_git):
     assert not changed_by(site, lambda: write_files(site, {"benchmarks/all.yaml": "flags: {--max-num-seqs: 9}"}))
 
 
+@pytest.mark.slow
 def test_a_submodules_commit_counts_whether_or_not_it_is_checked_out(site, tmp_path):
     commit(library := write_files(tmp_path / "library", {"setup.py": ""}))
     commit(site)
@@ -125,6 +127,7 @@ def test_a_submodules_commit_counts_whether_or_not_it_is_checked_out(site, tmp_p
     assert 'config "replay" has a changed' in infersweep("changelog", "check", cwd=site).stderr
 
 
+@pytest.mark.slow
 def test_a_dry_run_names_the_script_and_prints_no_command(site):
     printed = infersweep(*RUN_TOY, "--no-evals", "--dry-run", cwd=site).stdout
     assert printed.count("the site's script runners/launch_h200-lab.sh takes it") == 3 and "vllm serve" not in printed
@@ -142,6 +145,7 @@ def test_a_script_gets_an_allocation_for_each_row(site):
     assert [[each.point.conc for each in job.points] for job in jobs_in(site)] == [[2, 4], [512], [64], [96]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipes", "moved"),
     [
@@ -181,6 +185,7 @@ def srt_site(root, binary, gpus):
     return toy_repository(root, binary, {"toy": config}, files=files)
 
 
+@pytest.mark.slow
 def test_what_an_srt_slurm_recipe_ran_is_published_as_it_ran(tmp_path, paced_binary):
     assert "runs conc 28, 99, and toy lists 24" in infersweep("check", cwd=srt_site(tmp_path, paced_binary, 8)).stderr
     run_toy(tmp_path)
@@ -191,6 +196,7 @@ def test_what_an_srt_slurm_recipe_ran_is_published_as_it_ran(tmp_path, paced_bin
     assert rows_of(tmp_path / "again") == [row]
 
 
+@pytest.mark.slow
 def test_check_names_a_recipe_whose_gpus_would_void_its_results(tmp_path, paced_binary):
     told = infersweep("check", cwd=srt_site(tmp_path, paced_binary, 4), expect=1).stderr
     assert "toy.yaml: gives the prefill GPUs as 4, and toy as 8" in told

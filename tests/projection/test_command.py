@@ -50,6 +50,7 @@ def test_bad_usage(folder, args, message):
     assert message in infersweep(*args, cwd=folder, expect=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["out.csv", "out.json"])
 def test_out_replaces_only_an_earlier_projection(folder, name):
     write_csv(folder / "mine.csv", ladder((4, 8, 16, 32)))
@@ -85,6 +86,7 @@ def test_other_spellings_are_read_and_unused_columns_named(folder, ask):
     assert '"Batch"' in ask.warnings and '"label"' in ask.warnings
 
 
+@pytest.mark.slow
 def test_backtest_scores_a_users_own_results(folder):
     spots = [{"tp": 2}, {"tp": 4}, {"tp": 4, "isl": 8192}]
     write_csv(folder / "mine.csv", [row for spot in spots for row in ladder((4, 8, 16, 32, 64), **spot)])

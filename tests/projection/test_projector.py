@@ -143,6 +143,7 @@ LATENCIES = st.sampled_from([0.001, 5, 300, 1e7])
 FIGURES = st.fixed_dictionaries({"mean_tpot_ms": LATENCIES, "mean_ttft_ms": LATENCIES})
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(SPOTS, FIGURES), min_size=1, max_size=4), SPOTS, st.sampled_from(["llama8b", "gptoss", "x"]))

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -27,6 +28,7 @@ OURS = ["valid", "reasons", "repeats", "requests", "environment", "command", "ch
 OURS += ["load", "prompts", "warnings", "method_version", "corrected_tpot_ms", "fingerprint", "finished_at", "host"]
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(
     st.dictionaries(st.sampled_from(FIELDS), ODD, max_size=2),

@@ -134,6 +134,7 @@ def test_a_statistic_that_was_not_recorded_is_said_to_be_so(tmp_path):
     assert "No point within" not in done.stdout
 
 
+@pytest.mark.slow
 def test_warnings_and_loads_show_in_every_format_and_survive_a_csv(tmp_path):
     warnings = [{"code": "requests_failed", "detail": "2 of 40"}]
     rows = [row(ours={"load": load_shape(request_rate=5), "warnings": warnings}), row(ours={"load": load_shape()})]
@@ -165,6 +166,7 @@ def test_an_old_row_answers_with_the_corrected_tpot_that_it_holds():
     assert not best([record], Limits(min_interactivity=120))
 
 
+@pytest.mark.slow
 def test_no_data_format_holds_a_workflow_command(tmp_path):
     name = "m\n::error::from a row\n##[error]x"
     path = save(tmp_path / "r.json", [row(infmax_model_prefix=name, date="2026-01-01")])

@@ -49,6 +49,7 @@ def test_a_known_row_learns_its_changelog_entry(tmp_path):
     assert (record.date, record.provenance.changelog[0].description) == ("2026-01-01", "Turn on fused attention")
 
 
+@pytest.mark.slow
 def test_an_undated_row_is_never_the_newest_or_a_baseline_until_it_gets_a_date(tmp_path):
     path, old = tmp_path / "h.db", save(tmp_path / "old.json", [row(speed=0.5)])
     again = save(tmp_path / "again.json", [row(date="2026-01-03")])

@@ -33,6 +33,7 @@ def test_a_run_in_which_requests_failed_is_not_valid(tmp_path):
     assert "invalid" in infersweep("show", saved(tmp_path / "r.json", VLLM | {"completed": 20})).stdout
 
 
+@pytest.mark.slow
 def test_two_engines_compare_only_when_that_is_asked(tmp_path):
     before = saved(tmp_path / "a.json", VLLM | {"framework": "vllm"})
     after = saved(tmp_path / "b.json", VLLM | {"framework": "sglang", "total_token_throughput": 2304.0})
@@ -48,6 +49,7 @@ def test_aiperfs_inter_token_latency_is_our_tpot():
     assert row["output_tput_per_gpu"] == pytest.approx(export["output_token_throughput"]["avg"])
 
 
+@pytest.mark.slow
 def test_guidellms_two_files_agree(tmp_path):
     of_json, of_csv = (shown(shared(f"peer-results/guidellm.{kind}")) for kind in ("json.gz", "csv"))
     assert len(of_json) == len(

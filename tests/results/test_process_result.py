@@ -152,6 +152,7 @@ def test_another_s_file_is_never_replaced(process, tmp_path, name, content):
     assert (tmp_path / name).read_text() == content
 
 
+@pytest.mark.slow
 def test_a_row_and_its_power_give_way_only_to_valid_ones(tmp_path):
     def process(raw, expect):
         (tmp_path / "point.json").write_text(json.dumps(raw))

@@ -56,11 +56,13 @@ def false_step_share(noise, histories):
     return false / histories
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [0.003, 0.01, 0.03])
 def test_unchanged_histories_seldom_show_a_step(noise):
     assert false_step_share(noise, 300) < 0.05
 
 
+@pytest.mark.slow
 def test_latency_energy_and_accuracy_have_steps_too(tmp_path):
     rows = [dated(day, median_ttft=0.1, joules_per_output_token=1, **POWER) for day in range(4)]
     rows.append(dated(4, "Chunk prefills", median_ttft=0.4, joules_per_output_token=1.3, **POWER))

@@ -50,6 +50,7 @@ def test_the_published_schema_has_every_field_of_the_type():
     assert list(load_schema("row")["properties"]) == list(Extension.__annotations__)
 
 
+@pytest.mark.slow
 def test_goodput_reaches_every_output(tmp_path, paced_binary):
     recipe = {"match": {"model-prefix": "toy"}, "load": {"goodput": {"ttft": 60_000}}}
     root = toy_repository(tmp_path / "repo", paced_binary, recipes=[recipe])

@@ -81,6 +81,7 @@ def test_anchors_run_on_four_gpus_unless_the_model_needs_more(tmp_path, paced_bi
     assert {row["tp"] for row in rows_of(tmp_path / "out")} == {anchor_tp, 8}
 
 
+@pytest.mark.slow
 def test_a_dead_engine_is_a_failure_and_is_not_papered_over(tmp_path, paced_binary):
     root = repository(tmp_path, "/bin/false", concs=(1, 2, 4, 8))
     assert "engine_exited" in run_toy(root, *BACKEND, expect=1).stderr

@@ -36,6 +36,7 @@ def append(path, text="\n"):
     path.write_text(path.read_text() + text)
 
 
+@pytest.mark.slow
 def test_all_that_an_engine_reads_is_seen_and_named(tmp_path, paced_binary):
     root, models = tmp_path / "repository", tmp_path / "models"
     files = {"draft/params.json": "{}", "draft/original/w.pth": "1", "t.jinja": "a", "tuned/E=8.json": "1", HUB: "a"}
@@ -64,6 +65,7 @@ def test_all_that_an_engine_reads_is_seen_and_named(tmp_path, paced_binary):
     assert rows_of(root / "again")[0]["tput_per_gpu"] != rows_of(root / "out")[0]["tput_per_gpu"]
 
 
+@pytest.mark.slow
 def test_harmless_differences_cost_no_boot(tmp_path, paced_binary):
     weights = write_files(tmp_path / "weights", {"model.safetensors": "1"})
     recipe = {
@@ -83,6 +85,7 @@ def test_harmless_differences_cost_no_boot(tmp_path, paced_binary):
     assert (tmp_path / "boots").read_text() == "boot\n" * 2
 
 
+@pytest.mark.slow
 def test_a_file_of_the_repository_that_a_flag_names_is_in_the_fingerprint(tmp_path, paced_binary):
     recipe = {"flags": {"--config": "serve.yaml", "--model": "weights", "--output": "seen.txt"}}
     files = {"serve.yaml": "template: t.jinja", "t.jinja": "", "weights/a.safetensors": "", "seen.txt": ""}
@@ -170,12 +173,14 @@ def rewrite_results(root, change):
         path.write_text(json.dumps(result))
 
 
+@pytest.mark.slow
 def test_a_result_of_another_driver_is_not_reused(root):
     rewrite_results(root, lambda result: result["environment"].update(driver="550.1"))
     said = run_toy(root, "--reuse-from", "out", out="second").stderr
     assert (said.count("measured again: the driver was 550.1"), said.count("reused")) == (2, 0)
 
 
+@pytest.mark.slow
 def test_what_an_old_result_never_recorded_does_not_stop_its_resume(root):
     def as_released(result):
         known = ("fleet", "hardware", "driver", "engine_version", "model_revision", "endpoint")
@@ -186,11 +191,13 @@ def test_what_an_old_result_never_recorded_does_not_stop_its_resume(root):
     assert run_toy(root, "--resume", env={"NCCL_ALGO": "Ring"}).stderr.count("already measured") == 2
 
 
+@pytest.mark.slow
 def test_a_changed_load_is_named(root):
     write_files(root, {"benchmarks/z.yaml": dump({"load": {"range-ratio": 0.9}})})
     assert "conc 1 is measured again: its load has changed (range-ratio)" in run_toy(root, "--resume").stderr
 
 
+@pytest.mark.slow
 def test_finished_points_stand_where_the_engine_is_not_installed(root):
     before = rows_of(root / "out")
     (root / "engine.sh").unlink()
@@ -198,6 +205,7 @@ def test_finished_points_stand_where_the_engine_is_not_installed(root):
     assert rows_of(root / "out") == before
 
 
+@pytest.mark.slow
 def test_a_failure_fails_the_run_and_replaces_no_valid_result(root):
     before = (
         rows_of(root / "out"),
@@ -213,6 +221,7 @@ def test_a_failure_fails_the_run_and_replaces_no_valid_result(root):
     assert run_toy(root, "--resume").stderr.count("already measured") == 2
 
 
+@pytest.mark.slow
 def test_a_superseded_result_comes_back_with_its_environment(root):
     before = rows_of(root / "out")
     run_toy(root, "--resume", env={"NCCL_ALGO": "Ring"})
@@ -221,6 +230,7 @@ def test_a_superseded_result_comes_back_with_its_environment(root):
     assert rows_of(root / "out") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda path: path.write_text(path.read_text()[:100]), os.remove])
 def test_a_lost_plan_costs_no_result(root, damage):
     before = rows_of(root / "out")
@@ -230,6 +240,7 @@ def test_a_lost_plan_costs_no_result(root, damage):
     assert rows_of(root / "out") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [lambda text: text[:50], lambda text: json.dumps(json.loads(text) | {"raw": None}), lambda text: "[]"],
@@ -243,12 +254,14 @@ def test_a_damaged_result_costs_only_itself(root, damage):
     assert all(row["tput_per_gpu"] > 0 for row in rows_of(root / "out"))
 
 
+@pytest.mark.slow
 def test_somebody_elses_file_among_the_results_stays(root):
     write_files(root, {"mine/results/monday.json": '{"notes": 1}'})
     assert "monday" not in run_toy(root, out="mine").stderr
     assert (root / "mine/results/monday.json").read_text() == '{"notes": 1}'
 
 
+@pytest.mark.slow
 def test_what_is_published_names_no_host_and_no_folder_of_this_machine(tmp_path, paced_binary):
     weights = write_files(tmp_path / "private models/toy", {"model.safetensors": ""})
     run_toy(root := scripted(tmp_path / "repository", paced_binary, {"flags": {"--model": str(weights)}}))
@@ -259,6 +272,7 @@ def test_what_is_published_names_no_host_and_no_folder_of_this_machine(tmp_path,
     assert all(str(tmp_path) not in (root / "out" / name).read_text() for name in ("agg_bmk.json", "report.html"))
 
 
+@pytest.mark.slow
 def test_a_warning_is_said_with_its_point(tmp_path, paced_binary):
     recipe = {"flags": {"--fail-every": 30, "--fail-mode": "error-event"}, "load": {"min-requests": 40}}
     said = run_toy(toy_repository(tmp_path, paced_binary, {"toy": toy_config([2])}, [recipe])).stderr

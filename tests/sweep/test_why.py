@@ -107,6 +107,7 @@ def test_profiles_come_after_every_measurement_and_list_their_kernels(folder):
     assert json.loads((kept[0] / "kernels.json").read_text())["kernels"] == {"nvjet_gemm": 0.7, "flash_fwd_kernel": 0.3}
 
 
+@pytest.mark.slow
 def test_an_engine_without_a_profiler_is_refused_before_any_boot(folder):
     write_files(folder, {"engines/queue.yaml": dump(ENGINE | {"tuning": {}})})
     assert "queue cannot be profiled" in infersweep("sweep", *TOY, "--profile", cwd=folder, expect=1).stderr
