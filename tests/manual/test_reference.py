@@ -49,7 +49,7 @@ def test_every_metric_has_its_meaning():
     assert [name for name, metric in METRICS.items() if not metric.meaning] == []
 
 
-@pytest.mark.parametrize("schema", sorted(FILES.keys() - {"tune"}))
+@pytest.mark.parametrize("schema", sorted(FILES.keys()))
 def test_every_key_has_its_meaning(schema):
     assert [key for _, _, rows in Keys(schema).tables() for key, _, meaning in rows if not meaning] == []
 

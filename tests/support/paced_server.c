@@ -2,11 +2,12 @@
  *
  * It runs no model. Token k (from 0) of a request is due ttft + k * tpot after the
  * request was fully read, and GET /truth reports what was really achieved, so the
- * error of a load generator can be judged. Linux, one thread, loopback only.
+ * error of a load generator can be judged. Linux, one thread, on loopback unless told.
  *
  * Build: cc -O2 -o paced_server paced_server.c
  */
 #define _GNU_SOURCE
+#include <arpa/inet.h>
 #include <errno.h>
 #include <getopt.h>
 #include <netinet/in.h>
@@ -34,7 +35,8 @@ static struct {
     long port, per_event, prompt_tokens, fail_every;
     double ttft_ms, tpot_ms, max_seconds;
     enum fault fail_mode;
-} opt = {.per_event = 1, .prompt_tokens = 1024, .ttft_ms = 50, .tpot_ms = 10, .max_seconds = 600};
+    const char *host;
+} opt = {.host = "127.0.0.1", .per_event = 1, .prompt_tokens = 1024, .ttft_ms = 50, .tpot_ms = 10, .max_seconds = 600};
 
 /* Times are monotonic nanoseconds. The sums cover requests completed without a fault. */
 static struct {
@@ -365,7 +367,7 @@ static void accept_all(int listener) {
 /* ---- Start-up and main loop ---- */
 
 static void usage_exit(void) {
-    fputs("usage: paced_server [--port 0] [--ttft-ms 50] [--tpot-ms 10] [--tokens-per-event 1]\n"
+    fputs("usage: paced_server [--host 127.0.0.1] [--port 0] [--ttft-ms 50] [--tpot-ms 10] [--tokens-per-event 1]\n"
           "         [--prompt-tokens 1024] [--max-seconds 600]\n"
           "         [--fail-every N --fail-mode http500|cut|error-event|short|stall]\n", stderr);
     exit(2);
@@ -382,9 +384,10 @@ static void parse_options(int argc, char **argv) {
     static const struct option options[] = {
         {"port", 1, 0, 'p'}, {"ttft-ms", 1, 0, 'f'}, {"tpot-ms", 1, 0, 't'},
         {"tokens-per-event", 1, 0, 'e'}, {"prompt-tokens", 1, 0, 'i'}, {"fail-every", 1, 0, 'n'},
-        {"fail-mode", 1, 0, 'm'}, {"max-seconds", 1, 0, 's'}, {0}};
+        {"fail-mode", 1, 0, 'm'}, {"max-seconds", 1, 0, 's'}, {"host", 1, 0, 'h'}, {0}};
     for (int o; (o = getopt_long(argc, argv, "", options, NULL)) != -1;) switch (o) {
         case 'p': opt.port = number(0, 65535); break;
+        case 'h': opt.host = optarg; break;
         case 'f': opt.ttft_ms = number(0, 1e7); break;
         case 't': opt.tpot_ms = number(0, 1e5); break;
         case 'e': opt.per_event = number(1, MAX_PER_EVENT); break;
@@ -404,7 +407,7 @@ static void parse_options(int argc, char **argv) {
 static int listen_on_loopback(void) {
     int on = 1, fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(opt.port),
-                                  .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+                                  .sin_addr.s_addr = inet_addr(opt.host)};
     socklen_t size = sizeof address;
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     setsockopt(fd, SOL_SOCKET, SO_TIMESTAMPNS, &on, sizeof on); /* accepted sockets inherit these two */

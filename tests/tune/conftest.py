@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from infersweep.engines.layers import merged
-from tests.support import infersweep, write_files
+from tests.support import INFERSWEEP, infersweep, write_files
 from tests.support.sweeps import dump, toy_config
 
 COMMAND = [sys.executable, "-S", str(Path(__file__).with_name("tunable_engine.py"))]
@@ -15,7 +15,11 @@ ENGINE = {
     "flags": {"--model": "{{ weights }}", "--port": "{{ port }}"},
     "dialect": {"keep-alive": False},
     "served-model": "paced",  # as the reference server lists itself
-    "settings": {"tp": {"flags": {"--tp": "{{ tp }}"}}},
+    "settings": {
+        "tp": {"flags": {"--tp": "{{ tp }}"}},
+        "mtp": {"flags": {"--drafts": "{{ draft_tokens }}"}},
+        "acceptance-length": {"flags": {"--accept": "{{ acceptance_length }}"}},
+    },
     "tuning": {
         "help": [*COMMAND, "--help"],
         "families": {"layout": "tp", "scheduling": "trace"},
@@ -29,6 +33,7 @@ ENGINE = {
             "--deadlock": {"family": "backend"},
             "--old-graphs": {"family": "scheduling"},
             "--from-the-future": {"family": "cache"},
+            "TOY_SWITCH": {"family": "backend", "values": [1, 0]},
         },
         "metrics": {"waiting": "toy_waiting"},
         "torch-profile": {"flags": {"--trace-dir": "{{ trace_dir }}"}},
@@ -48,6 +53,7 @@ TASK = {
     "scope": {"only": ["--turbo"]},
     "search": {"window_s": 0, "min_waves": 1, "warmup_waves": 0, "max_cv_pct": 90},
 }
+OFFLINE = {"slo": None, "search": {"deployment_mode": "offline_throughput"}}
 LLAMA_70B = {
     "model_type": "llama",
     "hidden_size": 8192,
@@ -81,11 +87,15 @@ class Workshop:
         (self.root / "task.yaml").write_text(dump(data))
         return self
 
-    def tune(self, *args, env=None, **options):
-        return infersweep("tune", *args, cwd=self.root, env=self.env | (env or {}), **options)
+    def tune(self, *args, env=None, launched_by=INFERSWEEP, **options):
+        return infersweep("tune", *args, cwd=self.root, env=self.env | (env or {}), command=launched_by, **options)
 
-    def run(self, *flags, out="out", **options):
-        self.done = self.tune("run", "task.yaml", "--out", out, "--yes", *flags, **options)
+    def engine(self, **sections):
+        write_files(self.root, {"engines/tunable.yaml": dump(merged(ENGINE, sections))})
+        return self
+
+    def run(self, *flags, out="out", command="run", **options):
+        self.done = self.tune(command, "task.yaml", "--out", out, "--yes", *flags, **options)
         return self.decision(out)
 
     def decision(self, out="out"):

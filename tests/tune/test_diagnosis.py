@@ -10,7 +10,8 @@ import pytest
 from infersweep.core.errors import InputError
 from infersweep.core.timeline import Finding
 from infersweep.formats.kernel_trace import Profile, read_profile
-from infersweep.tune.trial.diagnosis import bottlenecks, family_order, missing_moe_configs
+from infersweep.tune.moe.configs import missing_moe_configs
+from infersweep.tune.trial.diagnosis import bottlenecks, family_order
 from tests.support import write_files
 
 DECODING = {"mean_ttft_ms": 100, "mean_e2el_ms": 2000, "mean_tpot_ms": 20}
@@ -98,7 +99,7 @@ def test_missing_moe_configs_come_with_the_right_tuner(tmp_path, line, files, co
         tmp_path, {"jobs/j/server.log": f"Using MoE kernel config from /c/E=1,N=1,found.json\n{line}\n{line}\n"}
     )
     found = missing_moe_configs(
-        tmp_path, {"command": ["up", "{{ tp }}", "{{ tp > 8 }}"], "down-command": ["both"]}, {"tp": 8}
+        tmp_path, {"moe-tuner": {"command": ["up", "{{ tp }}", "{{ tp > 8 }}"], "down-command": ["both"]}}, {"tp": 8}
     )
     assert (found.files, found.command) == (files, command)
 

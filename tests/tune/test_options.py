@@ -96,7 +96,7 @@ def test_the_real_llama_server_has_every_flag_that_its_engine_file_tunes(llama, 
     assert set(Catalog.load(Repository(tmp_path)).engine("llamacpp").tuning["parameters"]) <= set(by_name)
 
 
-@pytest.mark.parametrize("engine", ["sglang", "vllm", "atom", "llamacpp", "transformers"])
+@pytest.mark.parametrize("engine", ["sglang", "vllm", "atom", "trt", "llamacpp", "transformers"])
 def test_each_builtin_tuning_section_is_valid(engine):
     document = read_yaml(BUILTIN_FOLDER / f"{engine}.yaml")
     assert document.data["tuning"]["parameters"]

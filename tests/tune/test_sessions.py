@@ -12,11 +12,10 @@ import pytest
 from tests.support import ENDLESS_GRAMMAR, INFERSWEEP, ROOT, eventually, infersweep, write_files
 from tests.support.gpus import FakeGpus
 from tests.support.sweeps import dump
-from tests.tune.conftest import LLAMA_70B, TASK
+from tests.tune.conftest import LLAMA_70B, OFFLINE, TASK
 
 pytestmark = pytest.mark.slow
 
-OFFLINE = {"slo": None, "search": {"deployment_mode": "offline_throughput"}}
 DOWN_CONFIG = "E=8,N=64,device_name=H100_down.json"
 
 
@@ -267,7 +266,7 @@ def test_nsys_wraps_one_boot_and_a_useless_capture_only_degrades(workshop):
     assert "holds no GPU kernel" in decision["degraded"][0]
 
 
-def test_a_busy_gpu_costs_no_trial_and_the_projector_spares_layouts_that_cannot_win(workshop):
+def test_a_busy_gpu_costs_no_trial_and_the_projector_scores_layouts_without_a_boot(workshop):
     small = LLAMA_70B | {"num_hidden_layers": 2}
     write_files(workshop.root, {"model/config.json": json.dumps(small)})
     search = OFFLINE["search"] | {"backend": "projection"}
@@ -281,11 +280,13 @@ def test_a_busy_gpu_costs_no_trial_and_the_projector_spares_layouts_that_cannot_
     assert not workshop.boots
     gpus.free(0)
     decision = workshop.run("--resume", "--compare-against-gpu", "h200", out="second", env=gpus.env)
-    vetoed = [forecast for forecast in decision["projected"] if forecast["veto"]]
-    assert {"tp": "8"} in [forecast["setting"] for forecast in vetoed]
-    assert all(forecast["anchors"] for forecast in vetoed)
-    assert "tp 8" not in by_setting(decision)
-    assert "--turbo True" in by_setting(decision)
+    projection = decision["projection"]
+    assert (projection["candidates"], projection["anchors"]) == (2 * 4, 2)  # with and without --turbo, at tp 1 to 8
+    assert projection["gpu_hours"] < projection["gpu_hours_booting_all"]
+    assert projection["median_error_pct"] is not None
+    assert "Scored 8 candidates with 2 anchors" in workshop.done.stdout
+    assert decision["recommended_configuration"]["flags"] == {"--turbo": True}
+    assert not any("8" in boot["argv"] for boot in workshop.boots)
     assert decision["spent"]["gpu_hours"] > 0
 
 
@@ -336,3 +337,43 @@ def test_a_data_set_is_tuned_and_the_winners_config_names_it(workshop):
     assert workshop.run()["recommendation_status"] == "confirmed_candidate"
     assert "mine.jsonl" in (workshop.root / "out/winner/configs/tuned-master.yaml").read_text()
     infersweep("check", cwd=workshop.root / "out/winner")
+
+
+def test_a_variable_is_tuned_and_reaches_the_winners_recipe(workshop):
+    decision = workshop.task(**OFFLINE, scope={"only": ["TOY_SWITCH"]}).run(env={"TOY_SWITCH": "0"})
+    assert decision["recommended_configuration"]["env"] == {"TOY_SWITCH": "1"}
+    assert [boot["switch"] for boot in workshop.boots[:2]] == ["0", "1"]  # what the baseline has is not tried again
+    assert "TOY_SWITCH" in (workshop.root / "out/winner/benchmarks/toy-tuned.yaml").read_text()
+
+
+def test_offline_the_load_doubles_on_one_boot_until_the_engine_is_full(workshop):
+    write_files(workshop.root, {"benchmarks/slots.yaml": dump({"flags": {"--slots": 4}})})
+    search = OFFLINE["search"] | {"method": "classic", "min_waves": 2}
+    (trial,) = workshop.task(slo=None, mode="shadow", search=search).run(env={"TPOT_MS": "100"})["trials"]
+    assert list(trial["rungs"])[:3] == ["2", "4", "8"]
+    assert int(trial["setting"]["conc"]) == max(map(int, trial["rungs"])) <= 32
+    assert len(workshop.boots) == 1
+
+
+@pytest.mark.parametrize("sound", [True, False])
+def test_mtp_is_measured_at_the_stated_acceptance_and_its_answers_are_checked_without(workshop, sound):
+    write_files(workshop.root, {"model/config.json": json.dumps(LLAMA_70B | {"num_nextn_predict_layers": 1})})
+    workshop.task(
+        **OFFLINE,
+        model={"path": "model", "draft_acceptance": 0.5},
+        scope={"only": ["speculation"]},
+        budget={"trials": 11},
+    )
+    decision = workshop.run(env={} if sound else {"DRAFTS_ARE_WRONG": "1"})
+    assert ["--drafts", "3", "--accept", "1.875"] in [boot["argv"][-4:] for boot in workshop.boots]
+    winner = decision["recommended_configuration"]
+    assert winner["spec_decoding"] == ("mtp" if sound else "none")
+    assert ("--drafts" in winner["command"], "--accept" in winner["command"]) == (sound, False)
+
+
+def test_a_limit_on_the_cost_bars_what_is_too_slow(workshop):
+    # The baseline makes at most 80 tokens a second, which at this price cost 1 a million.
+    decision = workshop.task(slo={"cost_per_million_tokens": 0.9}, mode="shadow").run("--price", "0.288")
+    trial = decision["trials"][0]
+    assert trial["metrics"]["cost_per_million_tokens"] == pytest.approx(80 / trial["metrics"]["tput_per_gpu"])
+    assert "over the SLO of 0.9" in trial["rejection"]

@@ -117,7 +117,8 @@ def test_every_candidate_of_the_gpu_engines_renders(tmp_path, framework, gpu):
     assert {"ep": "8"} in [candidate["setting"] for candidate in plan["candidates"]]
     assert len(plan["candidates"]) > 6
     for candidate in plan["candidates"]:
-        assert candidate["argv"] not in ([], plan["baseline"]["argv"]), candidate
+        assert candidate["argv"], candidate
+        assert candidate["command"] != plan["baseline"]["command"], candidate
 
 
 def test_private_paths_become_variables_that_a_shell_expands(monkeypatch):

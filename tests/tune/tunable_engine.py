@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import sys
+import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -23,11 +24,14 @@ parser.add_argument("--trace-dir", help="Where POST /stop_profile writes.")
 parser.add_argument("--say", help="A line for the log.")
 parser.add_argument("--log-level", help="Of no bearing on speed.")
 parser.add_argument("--old-graphs", action="store_true", help="Deprecated. Has no effect.")
+parser.add_argument("--drafts", type=int, default=0, help="Faster, by the depth of speculation.")
+parser.add_argument("--accept", help="A forced acceptance length, which spoils the answers.")
+parser.add_argument("--slots", type=int, help="Requests beyond these wait, and /metrics does not say so.")
 flags = parser.parse_args()
 
 if boots := os.environ.get("BOOTS_FILE"):
     with Path(boots).open("a") as file:
-        print(json.dumps({"pid": os.getpid(), "argv": sys.argv[1:]}), file=file)
+        print(json.dumps({"pid": os.getpid(), "argv": sys.argv[1:], "switch": os.environ.get("TOY_SWITCH")}), file=file)
 if speeds := os.environ.get("TPOT_MS_BY_BOOT"):
     os.environ["TPOT_MS"] = speeds.split()[len(Path(boots).read_text().splitlines()) - 1]
 print(flags.say or "starting", flush=True)
@@ -38,10 +42,32 @@ if flags.pool >= 0.9:
 if flags.deadlock:
     time.sleep(600)
 
-helps = [flags.turbo, flags.graphs == "full", flags.huge_batch, flags.fast_math, flags.kv_dtype != "f16"]
-TPOT_S = float(os.environ.get("TPOT_MS", 0)) / 1000 / 2 ** sum(helps)
+# A patch replaces the kernel with a file that holds its slowdown and the word that it computes.
+kernel = Path(path).read_text().split() if (path := os.environ.get("TOY_KERNEL")) else ["1", "sun"]
+has_tiles = False
+for name in os.environ.get("TOY_MOE_CONFIGS", "").split():
+    if has_tiles := (path := Path(os.environ.get("TOY_MOE_DIR", "/shipped"), name)).exists():
+        print(f"Using configuration from {path} for MoE layer.", flush=True)
+    else:
+        print(f"Using default MoE config. Config file not found at {path}", flush=True)
+SLOTS = threading.Semaphore(flags.slots or 10**6)
+
+helps = [
+    has_tiles,
+    os.environ.get("TOY_SWITCH") == "1",
+    min(flags.drafts, 2),
+    flags.turbo,
+    flags.graphs == "full",
+    flags.huge_batch,
+    flags.fast_math,
+    flags.kv_dtype != "f16",
+]
+TPOT_S = float(os.environ.get("TPOT_MS", 0)) / 1000 / 2 ** sum(helps) * float(kernel[0])
 TTFT_S = 1.6 * flags.huge_batch
-WORD = " moon" if flags.fast_math or flags.kv_dtype == "f2" else " sun"
+is_wrong = (
+    flags.fast_math or flags.kv_dtype == "f2" or flags.accept or (flags.drafts and "DRAFTS_ARE_WRONG" in os.environ)
+)
+WORD = " moon" if is_wrong else f" {kernel[1]}"
 KERNELS = [("ampere_gemm", 0, 900), ("flash_fwd_kernel", 900, 2), ("ncclDevKernel_AllReduce", 2000, 98)]
 
 
@@ -56,7 +82,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(text.encode())
 
     def do_GET(self):
-        self.reply('toy_waiting{rank="0"} 3\n')
+        self.reply("" if flags.slots else 'toy_waiting{rank="0"} 3\n')
 
     def do_POST(self):
         if self.path == "/stop_profile":
@@ -72,7 +98,8 @@ class Handler(BaseHTTPRequestHandler):
         self.reply()
         time.sleep(TTFT_S * measured)
         self.event({"choices": [{"text": WORD}]})
-        time.sleep(TPOT_S * tokens * measured)
+        with SLOTS:
+            time.sleep(TPOT_S * tokens * measured)
         self.event({"choices": [{"text": WORD * (tokens - 1), "finish_reason": "length"}], "usage": usage})
         return self.wfile.write(b"data: [DONE]\n\n")
 
@@ -80,4 +107,5 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(f"data: {json.dumps(data)}\n\n".encode())
 
 
+ThreadingHTTPServer.request_queue_size = 256
 ThreadingHTTPServer(("127.0.0.1", flags.port), Handler).serve_forever()

@@ -106,3 +106,12 @@ def nvmlDeviceGetMaxClockInfo(handle, clock):
 
 def nvmlDeviceGetCurrentClocksThrottleReasons(handle):
     return _boards()[handle].get("throttle_bits", 0)
+
+
+def nvmlDeviceGetP2PStatus(first, second, capability):
+    """Boards are bridged in pairs."""
+    return 0 if capability == 2 and first // 2 == second // 2 else 5
+
+
+def nvmlDeviceGetTopologyCommonAncestor(first, second):
+    return 50

@@ -1,17 +1,20 @@
 """`infersweep tune`: from a model, a workload and SLOs to a confirmed recipe."""
 
+import shlex
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from infersweep.core.errors import InfersweepError, UsageError
-from infersweep.core.messages import say
+from infersweep.core.messages import count, say
 from infersweep.core.repository import Repository
 
 if TYPE_CHECKING:
     from infersweep.tune.trial.target import TuningTarget
+    from infersweep.tune.tuner import Tuner
 
 _Command = Callable[..., None]
 _COUNT = click.IntRange(min=1)
@@ -35,6 +38,7 @@ _TASK_FLAGS: dict[str, tuple[str, Any, str]] = {
     "--tp": ("hardware.tp", _COUNT, "The baseline's TP size. Default: 1."),
     "--ep": ("hardware.ep", _COUNT, "The baseline's EP size. Default: 1."),
     "--nodes": ("engine.nodes", _COUNT, "Default: 1."),
+    "--price": ("hardware.gpu_hour_price", _HOURS, "Of a GPU-hour, for --slo cost_per_million_tokens=X."),
     "--compare-against-gpu": ("hardware.compare_against_gpu", str, "Also size and project for this GPU."),
     "--external-url": ("engine.external_url", str, "Load this server, and start none."),
     "--objective": ("objective.metric", str, "Such as p99_ttft_ms. Without a task file: tput_per_gpu."),
@@ -45,6 +49,11 @@ _TASK_FLAGS: dict[str, tuple[str, Any, str]] = {
 _TASK_FILE = click.argument(
     "task_file", metavar="[TASK]", required=False, type=click.Path(dir_okay=False, path_type=Path)
 )
+_YES = click.option("--yes", is_flag=True, help="The plan was reviewed: launch. Without it, only the plan is printed.")
+_OUT = click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), help="Default: a new folder in ./results."
+)
+_RESUME = click.option("--resume", is_flag=True, help="Continue the session in --out. Only its budget may change.")
 _FLEET = click.option("--fleet", help="A fleet of runners/. Default: plain processes.")
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -166,25 +175,24 @@ def plan(task_file: Path | None, fleet: str | None, as_json: bool, **flags: Any)
     _print_plan(_target(task_file, fleet, flags), as_json)
 
 
-@command.command()
-@_TASK_FILE
-@click.option("--yes", is_flag=True, help="The plan was reviewed: launch. Without it, only the plan is printed.")
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="Default: a new folder in ./results.")
-@click.option("--resume", is_flag=True, help="Continue the session in --out. Only its budget may change.")
-@_task_flags
-@_FLEET
-@_JSON
-def run(
-    task_file: Path | None, yes: bool, out: Path | None, resume: bool, fleet: str | None, as_json: bool, **flags: Any
+def _session_flags(function: _Command) -> _Command:
+    for option in (_JSON, _FLEET, _task_flags, _RESUME, _OUT, _YES, _TASK_FILE):
+        function = option(function)
+    return function
+
+
+def _run_session(
+    tuner: "Callable[[TuningTarget], Tuner]",
+    plan: str | None,
+    task_file: Path | None,
+    yes: bool,
+    out: Path | None,
+    resume: bool,
+    fleet: str | None,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
-    """Measure the baseline, search, confirm, and write decision.json and report.md.
-
-    It exits 1 where it can recommend neither a candidate nor the baseline.
-
-    \b
-    Example:
-      infersweep tune run task.yaml --out results/qwen3 --yes
-    """
+    """`plan` says what would run, where that is not the search."""
     from infersweep.results.store import new_run_folder
     from infersweep.tune.commands import frozen_target, run_to_decision
     from infersweep.tune.session import TuningFolder
@@ -197,11 +205,83 @@ def run(
     if resume and not out:
         raise UsageError("--resume needs --out, the folder of the session to continue")
     if not yes or target.task.mode == "dry_run":
-        _print_plan(target, as_json)
+        if plan:
+            say(f"{plan}, in an A/B of {count(target.task.repetitions, 'boot')} a side after the baseline's own.")
+        else:
+            _print_plan(target, as_json)
         raise UsageError(
             "nothing was launched: " + ("the task's mode is dry_run" if yes else "pass --yes to run this plan")
         )
-    run_to_decision(target, out or new_run_folder(), resume=resume, as_json=as_json)
+    if plan and target.task.mode == "shadow":
+        raise UsageError("a shadow task changes nothing; set its mode to execute")
+    run_to_decision(target, out or new_run_folder(), resume=resume, as_json=as_json, tuner=tuner)
+
+
+@command.command()
+@_session_flags
+def run(**flags: Any) -> None:
+    """Measure the baseline, search, confirm, and write decision.json and report.md.
+
+    It exits 1 where it can recommend neither a candidate nor the baseline.
+
+    \b
+    Example:
+      infersweep tune run task.yaml --out results/qwen3 --yes
+    """
+    from infersweep.tune.tuner import Tuner
+
+    _run_session(Tuner, None, **flags)
+
+
+@command.command()
+@click.option("--search-minutes", type=_HOURS, default=10, show_default=True, help="The time of the search for tiles.")
+@click.option(
+    "--topk-ids-dir",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Real routing: .pt files, each a tensor of tokens by top-k. A _down file needs it.",
+)
+@click.option("--generate-only", is_flag=True, help="Write the files and run no A/B. They are not deployable.")
+@_session_flags
+def moe(search_minutes: float, topk_ids_dir: Path | None, generate_only: bool, **flags: Any) -> None:
+    """Tune the fused-MoE tiles that the log of vLLM or SGLang misses, and judge them in an A/B.
+
+    \b
+    Example:
+      infersweep tune moe task.yaml --out results/tiles --yes
+    """
+    from infersweep.tune.moe.tuner import MoeRequest, MoeTuner
+
+    plan = f"This searches tiles on one GPU for {search_minutes:g} minutes, and judges them"
+    _run_session(partial(MoeTuner, MoeRequest(60 * search_minutes, topk_ids_dir, generate_only)), plan, **flags)
+
+
+@command.command()
+@click.option("--recipe", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="The change to judge.")
+@click.option(
+    "--proposer",
+    metavar="COMMAND",
+    help="Reads the hot kernel and earlier verdicts as JSON, and prints the next recipe, or nothing to end. "
+    "It needs a Docker fleet.",
+)
+@_session_flags
+def patch(recipe: Path | None, proposer: str | None, **flags: Any) -> None:
+    """Judge a change that a recipe carries, such as a new kernel: keep it, or revert it.
+
+    It exits 0 with either verdict, and 1 where it reached none.
+
+    \b
+    Example:
+      infersweep tune patch task.yaml --recipe fused-norm.yaml --out results/fused-norm --yes
+    """
+    from infersweep.tune.patches.judge import PatchTuner
+
+    try:
+        argv = shlex.split(proposer or "")
+    except ValueError as error:
+        raise UsageError(f"--proposer cannot be split into words: {error}") from None
+    if not (recipe or argv):
+        raise UsageError("name the change with --recipe, or a program that proposes changes with --proposer")
+    _run_session(partial(PatchTuner, recipe, argv), "This judges each patch", **flags)
 
 
 @command.command()

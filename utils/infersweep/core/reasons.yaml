@@ -237,6 +237,9 @@ trial:
   timed_out:
     cause: The trial took far longer than the others, or the budget ran out.
     cure: Read the trial's `server.log`, or resume with a larger budget.
+  kernel_check_failed:
+    cause: The task's `kernel.command` failed with the patch, and passed without it.
+    cure: Read `task.log` in the trial's folder, and correct the patch.
   objective_missing:
     cause: The task's objective was not measured, as happens to energy where power is void.
     cure: Choose another objective, or cure what keeps it from being measured.

@@ -111,6 +111,10 @@ def _server(role: str, argv: tuple[str, ...], layer: Layer, scope: Mapping[str, 
     return Server(role, argv, _environment(layer, scope), files, setup=setup)
 
 
+def options_file(role: str) -> str:
+    return f"{role}-options.yaml"
+
+
 def render_server(
     engine: Engine, variables: Mapping[str, Any], settings: Sequence[EngineSetting], recipes: Sequence[Recipe]
 ) -> Server:
@@ -135,7 +139,7 @@ def render_server(
             raise InfersweepError(f"{engine.name} cannot run this: {render(requirement.otherwise, scope)}")
     flags, files = render(layer.flags, scope), {}
     if engine.options_flag and (options := without_nulls(render(layer.options, scope))):
-        name = f"{variables['role']}-options.yaml"
+        name = options_file(variables["role"])
         files[name] = yaml.safe_dump(options)
         flags[engine.options_flag] = f"{blank('DIR')}/{name}"
     server = _server(variables["role"], (*_words(engine.command, scope), *arguments(flags)), layer, scope)

@@ -74,6 +74,10 @@ def _idle_share(kernels: Sequence[_Kernel]) -> float:
     return idle / sum(reached[device] - began[device] for device in began)
 
 
+def class_of(kernel: str) -> str:
+    return next((kind for kind, pattern in _CLASSES.items() if re.search(pattern, kernel, re.IGNORECASE)), "other")
+
+
 def read_profile(folder: Path) -> Profile | None:
     """From every trace in a folder; None where they hold no GPU kernel."""
     kernels = [kernel for path in sorted(folder.rglob("*.sqlite")) for kernel in _nsys_kernels(path)]
@@ -85,8 +89,7 @@ def read_profile(folder: Path) -> Profile | None:
         return None
     shares: dict[str, float] = defaultdict(float)
     for name, time in by_name.items():
-        found = (kind for kind, pattern in _CLASSES.items() if re.search(pattern, name, re.IGNORECASE))
-        shares[next(found, "other")] += time / total
+        shares[class_of(name)] += time / total
     top = sorted(by_name, key=by_name.__getitem__, reverse=True)[:_TOP_KERNELS]
     listed = {name: by_name[name] / total for name in top}
     return Profile(dict(shares), _idle_share(kernels), top[0][:_NAME_LENGTH], listed[top[0]], listed)

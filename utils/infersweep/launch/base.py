@@ -26,6 +26,7 @@ from infersweep.launch.labels import FoundLabels
 from infersweep.launch.node import listener_at
 
 SHORT_COMMAND_S = 300
+LAUNCH_FOLDER, TASK = "launch", "task"  # a boot's folder has the first, with a DIR for each process under its role
 
 
 class Cancelled(BaseException):
@@ -200,9 +201,7 @@ def with_command(job: Job, argv: Sequence[str], files: Mapping[str, str] | None 
     env = {
         name: value for name, value in worker.env.items() if not any(map(PEER_BLANK.fullmatch, BLANK.findall(value)))
     }
-    task = Server(
-        "task", tuple(argv), env, {**worker.files, **(files or {})}, min(gpus, worker.gpus), setup=worker.setup
-    )
+    task = Server(TASK, tuple(argv), env, {**worker.files, **(files or {})}, min(gpus, worker.gpus), setup=worker.setup)
     return replace(job, launch=replace(launch, servers=(task,), shared_memory=None))
 
 

@@ -24,7 +24,7 @@ from infersweep.engines.failures import WORKER_DIED, failure_reason, find_cause
 from infersweep.formats.power_logs import NodeLog
 from infersweep.gpu.telemetry import is_sampling
 from infersweep.launch.artifacts import pack_logs
-from infersweep.launch.base import BootContext, FinishedTask, Running
+from infersweep.launch.base import LAUNCH_FOLDER, BootContext, FinishedTask, Running
 from infersweep.launch.layout import Node, PlacedServer, Placement, place
 from infersweep.launch.node import LOOPBACK
 
@@ -351,7 +351,7 @@ def deploy(
     launch: Launch, placements: Sequence[Placement], nodes: NodeGroup, context: BootContext
 ) -> Iterator[Running]:
     """Start a launch's servers on these nodes. Leaving the block stops them."""
-    processes = place(placements, nodes.nodes, context.folder / "launch", internal_roles(launch))
+    processes = place(placements, nodes.nodes, context.folder / LAUNCH_FOLDER, internal_roles(launch))
     if any(process.mpi and process.server.setup for process in processes):
         raise InfersweepError(
             "a recipe's setup would run once for each GPU of a worker that spans nodes; put it in the image"

@@ -26,9 +26,9 @@ from infersweep.launch.deploy import Started, deploy
 from infersweep.launch.fleet import Mount, Prerequisite, docker_name, split_secrets
 from infersweep.launch.host import HostFleet, HostLauncher, LocalNode
 from infersweep.launch.layout import PlacedServer
-from infersweep.launch.node import TCP_TABLES, taken_in
+from infersweep.launch.node import LOOPBACK, TCP_TABLES, taken_in
 
-CONTAINER_LEASE = "containers"
+CONTAINER_LEASE, NETWORK_LEASE = "containers", "networks"
 _LABEL = "infersweep.claim"  # as released versions wrote it, so that their leftovers are found
 _PULL_TIMEOUT_S = 7200
 # Not --privileged, which would show a container every GPU of the host.
@@ -53,6 +53,10 @@ def remove_containers(lease: str) -> str | None:
     return count(len(found), "container")
 
 
+def remove_network(lease: str) -> str | None:
+    return None if children.run(["docker", "network", "rm", lease], check=False).returncode else "1 network"
+
+
 @dataclass(frozen=True)
 class DockerSettings:
     pull: bool = True
@@ -66,7 +70,7 @@ class DockerFleet(HostFleet):
 
     inherits_env = False
     prerequisites = (Prerequisite("docker", ("docker", "version", "--format", "{{.Server.Version}}")),)
-    removers: ClassVar = {CONTAINER_LEASE: remove_containers}
+    removers: ClassVar = {CONTAINER_LEASE: remove_containers, NETWORK_LEASE: remove_network}
 
     @property
     def runs_images(self) -> bool:
@@ -140,11 +144,10 @@ def _allowed_limits(image: str, lease: str) -> list[str]:
     return options(granted)
 
 
-def _ipc_options(launch: Launch) -> list[str]:
-    """Give a KV offload a /dev/shm of its own, which has the size that it needs and is gone however the engine ends."""
-    if not launch.shared_memory:
-        return ["--ipc", "host"]
-    return ["--ipc", "private", "--shm-size", str(int((launch.shared_memory.gb + _OTHER_SHARED_GB) * 1e9))]
+def private_ipc(launch: Launch) -> list[str]:
+    """A /dev/shm of its own, which has the size that a KV offload needs and is gone however the engine ends."""
+    offload_gb = launch.shared_memory.gb if launch.shared_memory else 0
+    return ["--ipc", "private", "--shm-size", str(int((offload_gb + _OTHER_SHARED_GB) * 1e9))]
 
 
 @dataclass(frozen=True)
@@ -253,7 +256,7 @@ class DockerLauncher(HostLauncher):
         vendor = gpus.vendor if gpus else self.fleet.vendor
         if self.on_cpu(job):
             vendor = None
-        return _Containers(host.devices, self.fleet, job, vendor, lease, options)
+        return _Containers(host.devices, host.address, self.fleet, job, vendor, lease, options)
 
     def output_of(self, job: Job, argv: Sequence[str]) -> str:
         """Run it in the image with one GPU, without which vLLM cannot even print its help."""
@@ -262,7 +265,7 @@ class DockerLauncher(HostLauncher):
             self._prepare(job, BootContext(Path(folder), self.fleet.name))
             options = [
                 *_SERVING,
-                *self._containers(job, LocalNode(gpus.devices if gpus else ()), lease).gpu_options([0]),
+                *self._containers(job, LocalNode(gpus.devices if gpus else (), LOOPBACK), lease).gpu_options([0]),
             ]
             plain, secrets = split_secrets(self.fleet.engine_env(job))
             command = _run_argv(lease, self.fleet, self.fleet.mounts_of(job), plain | secrets, options)
@@ -271,11 +274,19 @@ class DockerLauncher(HostLauncher):
         return done.stdout + done.stderr
 
     @contextmanager
+    def _network(self, launch: Launch) -> Iterator[tuple[str, list[str]]]:
+        """Yield the address of the servers, and the options that put their containers there."""
+        yield LOOPBACK, [*_SERVING, *(private_ipc(launch) if launch.shared_memory else ["--ipc", "host"])]
+
+    @contextmanager
     def boot(self, job: Job, context: BootContext) -> Iterator[Running]:
         launch = launch_of(job)
         self._prepare(job, context)
-        host = LocalNode(self.idle_devices(job, context))
-        with leased(CONTAINER_LEASE, unique_name(), remove_containers) as lease:
-            options = [*_SERVING, *_ipc_options(launch), *_allowed_limits(job.deployment.image, lease)]
+        devices = self.idle_devices(job, context)
+        with (
+            self._network(launch) as (address, joining),
+            leased(CONTAINER_LEASE, unique_name(), remove_containers) as lease,
+        ):
+            host, options = LocalNode(devices, address), [*joining, *_allowed_limits(job.deployment.image, lease)]
             with deploy(launch, self.placements(job), self._containers(job, host, lease, options), context) as servers:
                 yield servers

@@ -23,7 +23,7 @@ from infersweep.launch.fleet import Fleet
 from infersweep.launch.inputs import cpu_name, model_revision
 from infersweep.launch.labels import CPU, NO_IMAGE, FoundLabels
 from infersweep.launch.layout import Node, PlacedServer, Placement, placements_of
-from infersweep.launch.node import LOOPBACK, free_port
+from infersweep.launch.node import free_port
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,11 @@ class LocalNode:
     """This machine, with the GPUs of one job."""
 
     devices: tuple[Device, ...]
+    address: str
 
     @property
     def nodes(self) -> Sequence[Node]:
-        return [Node(socket.gethostname(), LOOPBACK, free_port)]
+        return [Node(socket.gethostname(), self.address, free_port)]
 
     def devices_at(self, places: Sequence[int]) -> list[Device]:
         return [self.devices[place] for place in places] if self.devices else []

@@ -97,7 +97,8 @@ class _Alike:
 
     def _moved(self, query: Query | None, line: Row) -> Query | None:
         isl, osl, conc = sizes = [line.whole(name) or 0 for name in _SIZES]
-        if not query or min(sizes) < 1 or max(sizes) > LARGEST_SIZE:
+        # Whether a limit in a command binds depends on the sizes.
+        if not query or min(sizes) < 1 or max(sizes) > LARGEST_SIZE or line.text("command"):
             return None
         return Query(query.regime, query.layout, isl, osl, conc, query.build, case_name(line.text("case")))
 
@@ -142,7 +143,7 @@ def _read_table(path: Path, *, ragged: bool = False) -> Table:
     unused = [name for name in unused_columns(table) if name not in (*EXTRA_COLUMNS, "case", *ANSWER_COLUMNS)]
     if unused:
         titles = ", ".join(f'"{table.titles[table.positions[name]]}"' for name in unused)
-        warn(f"{path}: no projection uses {titles}; docs/projection.md lists the columns")
+        warn(f"{path}: no projection uses {titles}; `infersweep project --help` lists the columns")
     return table
 
 

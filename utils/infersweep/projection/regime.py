@@ -112,9 +112,12 @@ def with_launch(regime: Regime, settings: LaunchSettings | None) -> Regime:
     return regime._replace(**axes, **_speculation(regime.speculation, settings))  # type: ignore[arg-type]
 
 
-def is_limit(name: str) -> bool:
-    """Whether a flag or an option is one of the limits that the projector prices."""
-    return any(re.fullmatch(each, _name(name)) for each in (_SEQUENCES_OF_A_RANK, _SEQUENCES, _PREFILL_CHUNK))
+def limit_named(name: str) -> str | None:
+    """The field of `Limits` that a flag or an option sets."""
+    patterns = f"{_SEQUENCES_OF_A_RANK}|{_SEQUENCES}", _PREFILL_CHUNK
+    return next(
+        (kind for kind, each in zip(Limits._fields, patterns, strict=True) if re.fullmatch(each, _name(name))), None
+    )
 
 
 def limits_of(settings: LaunchSettings | None, layout: Layout, isl: int, conc: int) -> Limits:

@@ -12,6 +12,7 @@ from infersweep.launch.base import ExternalLauncher, Launcher, launch_here
 from infersweep.launch.endpoint import EndpointLauncher
 from infersweep.launch.fleets import launcher_for, require_chosen_fleet
 from infersweep.launch.inputs import JobInputs
+from infersweep.launch.isolation import isolated
 from infersweep.launch.labels import require_labels
 from infersweep.sweep.boot_loop import BootLoop, TaskLoop
 from infersweep.sweep.options import RunOptions
@@ -23,7 +24,8 @@ from infersweep.workloads.measurer import measurer_of
 def launcher_of(job: Job, options: RunOptions) -> Launcher | ExternalLauncher:
     if options.endpoint:
         return EndpointLauncher(options.endpoint, job)
-    return launcher_for(job, options.repository, options.fleet, options.runner_name)
+    launcher = launcher_for(job, options.repository, options.fleet, options.runner_name)
+    return isolated(launcher) if options.isolated else launcher
 
 
 def run_job(planned: Job, run: RunContext, gpus: tuple[str, ...] | None = None) -> None:

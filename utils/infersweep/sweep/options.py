@@ -23,6 +23,7 @@ class RunOptions:
     require_power: bool = False
     parallel: bool = False
     profile: bool = False
+    isolated: bool = False  # the launch holds code that nobody has reviewed
     quiet: bool = False
     report: bool = True
     measurer: Callable[[MeasurerTask], Measurer] | None = None  # replaces the choice by a point's kind

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,13 +16,14 @@ from infersweep.engines.layers import merged
 from infersweep.formats.fields import Json
 from infersweep.report.document import Block, as_text
 from infersweep.tune.report import publish, summary
+from infersweep.tune.search.budget import StopReason
 from infersweep.tune.search.confirm import Status
 from infersweep.tune.session import TuningFolder
 from infersweep.tune.task import TuneTask, private_paths
 from infersweep.tune.taskfile import checked_flags, read_task
 from infersweep.tune.trial.planner import OFFLINE, VISIBILITY, TrialPlanner
 from infersweep.tune.trial.target import TuningTarget
-from infersweep.tune.tuner import tune
+from infersweep.tune.tuner import Tuner, tune
 
 
 def target_of(task_file: Path | None, overrides: Json, fleet: str | None, repository: Repository) -> TuningTarget:
@@ -64,15 +65,23 @@ def show(data: Json, blocks: Iterable[Block], as_json: bool) -> None:
     sys.stdout.write(json.dumps(data, indent=2) + "\n" if as_json else as_text(blocks))
 
 
-def run_to_decision(target: TuningTarget, out: Path, *, resume: bool = False, as_json: bool = False) -> None:
+def run_to_decision(
+    target: TuningTarget,
+    out: Path,
+    *,
+    resume: bool = False,
+    as_json: bool = False,
+    tuner: Callable[[TuningTarget], Tuner] = Tuner,
+) -> None:
     """Run a session in `out`, and print how it ended. It is an error if nothing can be recommended."""
     target = TuningTarget(replace(target.planner, folder=out))
     with working_on(target):
-        tune(target, resume=resume)
+        tune(tuner(target), resume=resume)
     folder = TuningFolder(out)
     decision = publish(folder, just_ended=True)
     show(decision, [*summary(decision), f"The full report is {folder.report_file}."], as_json)
-    if decision["recommendation_status"] == Status.INSUFFICIENT and decision["stop_reason"] != "shadow":
+    is_answered = decision["stop_reason"] in (StopReason.SHADOW, StopReason.GENERATED) or decision["verdict"]
+    if decision["recommendation_status"] == Status.INSUFFICIENT and not is_answered:
         raise InfersweepError(f"nothing can be recommended: {decision['reason']}")
 
 

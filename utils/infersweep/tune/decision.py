@@ -10,8 +10,10 @@ from infersweep.core.privacy import scrub
 from infersweep.core.stored import FORMAT_VERSION, to_plain
 from infersweep.formats.fields import Json
 from infersweep.tune.search.budget import Spent
-from infersweep.tune.search.confirm import Contest, Status, Verdict, cv_pct, values_of
+from infersweep.tune.search.confirm import Status, Verdict
+from infersweep.tune.search.contest import Contest, cv_pct, values_of
 from infersweep.tune.search.goal import THROUGHPUTS, Goal, percent
+from infersweep.tune.search.projected import ProjectionRecord
 from infersweep.tune.search.trials import Stage, Trial, drift_in
 from infersweep.tune.session import Ending, Findings, Recommendation, TuningFolder, TuningSession
 from infersweep.tune.task import private_paths
@@ -57,15 +59,27 @@ def _configuration(recommendation: Recommendation) -> Json:
     point, servers = recommendation.point, recommendation.servers
     layout = point.deployment.topology
     return {
-        **({"tp": layout.tp, "ep": layout.ep} if isinstance(layout, Parallelism) else {"layout": str(layout)}),
+        **(
+            {"tp": layout.tp, "ep": layout.ep, "pp": layout.pp, "dp_attention": layout.dp_attention}
+            if isinstance(layout, Parallelism)
+            else {"layout": str(layout)}
+        ),
         "conc": point.conc,
         "precision": point.deployment.precision,
         "spec_decoding": point.deployment.spec_decoding,
-        **{section: recommendation.recipe.get(section, {}) for section in ("flags", "env", "vars")},
+        **{section: recommendation.recipe.get(section, {}) for section in ("flags", "env", "vars", "options")},
         "command": "\n".join(server.command for server in servers) or None,
         "argv": [list(server.argv) for server in servers],
         "files": [f"winner/{name}" for name in recommendation.files],
     }
+
+
+def _projection(record: ProjectionRecord | None) -> Json | None:
+    if not record:
+        return None
+    errors = [100 * abs(run.projected / run.measured - 1) for run in record.runs if run.measured]
+    summary = {"median_error_pct": median(errors) if errors else None, "max_error_pct": max(errors, default=None)}
+    return dict(to_plain(record)) | summary
 
 
 @dataclass(frozen=True)
@@ -112,12 +126,29 @@ class _Decider:
             "cumulative_gain": winner.gain.median if winner and winner.gain else 0.0,
             "baseline_drift": 100 * (baseline / first - 1) if baseline and first else None,
             "confirmation": [self._contest(contest) for contest in self._contests],
+            **self._kernel_work(),
             **self._evidence(),
             "trials": [self._trial(trial) for trial in self.trials],
             "spent": to_plain(Spent.on(self.trials)),
             "point": str(session.point),
             "task": to_plain(session.task),
             "environment": to_plain(session.environment),
+        }
+
+    def _kernel_work(self) -> Json:
+        """The headline is of the patch that was kept, else of the last one."""
+        findings, patches = self._findings, self._findings.patches
+        patch = next((each for each in patches if each.verdict == "keep"), patches[-1] if patches else None)
+        return {
+            "verdict": patch and patch.verdict,
+            "correctness_passed": patch and patch.correctness_passed,
+            "micro_speedup": patch and patch.micro_speedup,
+            "end_to_end_gain": patch and patch.gain and patch.gain.median,
+            "patches": list(map(to_plain, patches)),
+            "moe_tiles": [
+                to_plain(each) | {"deployable": bool(patch and patch.verdict == "keep")} for each in findings.tiles
+            ],
+            "hot_kernel": to_plain(findings.hot_kernel),
         }
 
     def _evidence(self) -> Json:
@@ -130,6 +161,7 @@ class _Decider:
             "missing_moe_configs": to_plain(findings.moe_configs),
             "reviews": [to_plain(review) for review in (ending.reviews if ending else ())],
             "projected": [to_plain(forecast) for forecast in findings.forecasts],
+            "projection": _projection(findings.projection),
             "on_other_gpu": to_plain(findings.on_other_gpu),
             "audit": [to_plain(entry) for entry in findings.audit],
             "notes": findings.notes,
@@ -159,18 +191,22 @@ class _Decider:
         goal, baseline, measured = Goal(self.session.task), self._findings.baseline, trial.measured
         rejection = goal.rejection(measured, baseline.reference if baseline else measured)
         comparable = baseline and not measured.failure and trial.stage in (Stage.SCREEN, Stage.COMBINE)
-        if trial.stage in (Stage.QUANTIZE, Stage.PROFILE):  # they are not held to the baseline
+        if trial.stage in (Stage.QUANTIZE, Stage.PROFILE) or not trial.stage.boots:  # they are not held to the baseline
             rejection = str(measured.failure) if measured.failure else None
+        elif not trial.stage.is_gated:
+            rejection = goal.defect(measured, baseline.reference if baseline else measured)
         return {
             "number": trial.number,
             "stage": str(trial.stage),
             "setting": trial.setting,
             "metrics": trial.metrics,
+            "rungs": to_plain(measured.rungs),
             "gain": percent(goal.score(trial.metrics) - goal.score(baseline.metrics))
             if baseline and comparable
             else None,
             "rejection": rejection,
-            "short_window": trial.metrics.get("duration_s", float("inf")) < goal.task.search.window_s,
+            "short_window": trial.stage is not Stage.ANCHOR
+            and trial.metrics.get("duration_s", float("inf")) < goal.task.search.window_s,
             "reused": measured.reused,
             "quality": measured.quality,
             "signals": measured.signals,

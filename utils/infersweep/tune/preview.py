@@ -9,15 +9,21 @@ from infersweep.core.stored import FORMAT_VERSION, to_plain
 from infersweep.formats.fields import Json
 from infersweep.projection.gpus import GIB
 from infersweep.report.document import Block, Code, Grid, Heading, Items
+from infersweep.tune.search.baseline import baseline_runs
 from infersweep.tune.search.budget import confirmation_reserve, exploring_seconds
 from infersweep.tune.search.critic import Critic
 from infersweep.tune.search.explore import screening_plan
-from infersweep.tune.search.space import Family, Setting, spell
+from infersweep.tune.search.projected import MAX_FINALISTS, regimes_in
+from infersweep.tune.search.space import Family, Setting, identity, spell
+from infersweep.tune.session import timestamp
 from infersweep.tune.task import private_paths
-from infersweep.tune.trial.discovery import check_names, discover, read_options
+from infersweep.tune.trial.bundles import bundles
+from infersweep.tune.trial.discovery import UNTRIED_MTP, check_names, discover, read_options
+from infersweep.tune.trial.knowledge import Knowledge
 from infersweep.tune.trial.options import HelpOption
 from infersweep.tune.trial.preflight import Preflight
-from infersweep.tune.trial.sizing import Sizing, sizing_of
+from infersweep.tune.trial.profiles import may_profile
+from infersweep.tune.trial.sizing import Sizing, sizing_of, why_infeasible
 from infersweep.tune.trial.target import TuningTarget
 
 
@@ -71,6 +77,7 @@ def _options(target: TuningTarget) -> list[HelpOption]:
         return [
             HelpOption((flag,), "values" in entry or flag in target.task.search.values)
             for flag, entry in entries.items()
+            if flag.startswith("-")
         ]
 
 
@@ -79,13 +86,19 @@ def proposal(target: TuningTarget) -> Json:
     task = target.task
     start = Setting({"conc": str(target.planner.point.conc)} if task.workload.conc_sweep_concs else {})
     space = discover(target, _options(target), start, list(Family))
-    critic = Critic(task, space.parameters)
-    candidates = [critic.review(setting).setting for setting in screening_plan(critic, ())]
-    rungs = 0 if task.unconstrained else len(task.workload.conc_sweep_concs)
-    before = (1 if task.unconstrained else 2) + rungs + bool(task.scope.profile) + bool(task.model.quantize)
+    critic = Critic(task, space.parameters, lambda setting: why_infeasible(target, start | setting))
+    plan = screening_plan(critic, bundles(target, start, space, Knowledge(target.planner, timestamp()).winners()))
+    reviews = [each for each in map(critic.review, plan) if each.verdict != "reject"]
+    candidates = list({identity(each.setting): each.setting for each in reviews}.values())
+    rungs = 0 if task.unconstrained or task.search.backend == "projection" else len(task.workload.conc_sweep_concs)
+    before = baseline_runs(task) + rungs + may_profile(target) + bool(task.model.quantize)
     reserve = confirmation_reserve(task)
     searching = max(0, task.budget.trials - before - reserve) if candidates else 0
-    screening = min(len(candidates), searching)
+    stages, wanted = ("screening", "combining"), len(candidates)
+    if task.search.backend == "projection":  # the baseline's regime and the winners together have anchors too
+        stages, wanted = ("anchors", "finalists"), len(regimes_in(candidates)) + 2
+        searching = min(searching, wanted + MAX_FINALISTS)
+    first = min(wanted, searching)
     return {
         "format_version": FORMAT_VERSION,
         "point": str(target.planner.point),
@@ -94,8 +107,7 @@ def proposal(target: TuningTarget) -> Json:
         "candidates": [{"setting": setting, **_launch(target, start | setting)} for setting in candidates],
         "trials": {
             "baseline": before,
-            "screening": screening,
-            "combining": searching - screening,
+            **dict(zip(stages, (first, searching - first), strict=True)),
             "confirmation": reserve,
         },
         "exploring_hours": exploring_seconds(task) / 3600,
@@ -121,6 +133,7 @@ def proposal_blocks(data: Json) -> Iterator[Block]:
         yield Items([spell(candidate["setting"]) for candidate in candidates])
     else:
         yield "There is no candidate to screen, so a run only confirms the baseline."
+    yield from (f"Note: {each['reason']}." for each in data["audit"] if each["reason"] == UNTRIED_MTP)
     gpu_hours = f", {budget['gpu_hours']:g} GPU-hours" if budget["gpu_hours"] else ""
     hours = f"{budget['max_hours']:.3g} h (the search ends by {data['exploring_hours']:.3g} h)"
     yield Heading(f"Budget: {count(budget['trials'], 'trial')}{gpu_hours}, {hours}")

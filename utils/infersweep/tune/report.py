@@ -11,9 +11,11 @@ from infersweep.core.names import first_unused
 from infersweep.formats.fields import Json
 from infersweep.report.document import Block, Code, Grid, Heading, Items, as_markdown, figure
 from infersweep.tune.decision import DecisionJson, decide
+from infersweep.tune.patches.report import follow_up, kernel_work
 from infersweep.tune.search.budget import StopReason
 from infersweep.tune.search.space import spell
 from infersweep.tune.session import TuningFolder
+from infersweep.tune.trial.discovery import UNTRIED_MTP
 from infersweep.tune.winner import CLAIM
 
 _REMARKS = {"short_window": "short window", "reused": "from history"}
@@ -34,6 +36,8 @@ _NEXT_STEPS = {
     StopReason.WRONG_OUTPUT: "Check that the engine decodes greedily; search.min_agreement_pct sets the gate.",
     StopReason.REPEATED_OOM: "Lower the concurrency or raise tp, or put the memory family in scope.never.",
     StopReason.HARDWARE_ANOMALY: "Check the GPUs' cooling and power limits, then pass --resume.",
+    StopReason.GENERATED: "Judge the files: run the same command with --resume, and without --generate-only.",
+    StopReason.JUDGED: "Read a patch before you deploy it: the checks cover this workload alone.",
     StopReason.SHADOW: "Set mode to execute and pass --resume, to search from this baseline.",
 }
 
@@ -77,17 +81,18 @@ def _write_winner(folder: TuningFolder, files: Mapping[str, str]) -> None:
 
 def summary(decision: DecisionJson) -> Iterator[Block]:
     status = decision["recommendation_status"] if decision["state"] == "finished" else decision["state"]
-    yield Heading(f"{decision['point']}: {status}")
+    yield Heading(f"{decision['point']}: {decision['verdict'] or ('not judged' if decision['moe_tiles'] else status)}")
     yield Items(list(_headlines(decision)))
+    yield from kernel_work(decision)
     if (configuration := decision["recommended_configuration"]) and configuration["command"]:
         yield Heading(f"Launch (for conc {configuration['conc']})")
         yield Code(configuration["command"])
-    if moe := decision["missing_moe_configs"]:
+    if (moe := decision["missing_moe_configs"]) and not decision["moe_tiles"]:
         yield Heading("Missing fused-MoE configs")
         runs_on = moe["runs_on"]
         yield Items([f"{name}: runs on {runs_on[name]}" if name in runs_on else name for name in moe["files"]])
         if moe["command"]:
-            yield "Make them in the engine's source tree. They count only once an A/B has confirmed them."
+            yield "This makes them. They count only once an A/B has confirmed them."
             yield Code(moe["command"])
 
 
@@ -95,8 +100,10 @@ def full_report(decision: DecisionJson) -> Iterator[Block]:
     yield from summary(decision)
     sections: dict[str, list[Block]] = {
         "Diagnosis": list(_diagnosis(decision)),
+        "The hottest kernel": list(follow_up(decision["hot_kernel"])),
         "Trials": list(_trials(decision)),
         "The critic": _listed([f"{spell(r['setting'])}: {r['verdict']}, {r['reason']}" for r in decision["reviews"]]),
+        "Finalists, as projected and as measured": list(_finalists(decision["projection"])),
         "Projected, not measured": _listed(list(_projections(decision))),
         "Audit": list(_audit(decision["audit"])),
         "Open risks": _listed(list(_risks(decision))),
@@ -140,8 +147,26 @@ def _headlines(decision: DecisionJson) -> Iterator[str]:
     if lost := decision["lost_trials"]:
         verdict = "; its verdict rested on some of them" if decision["state"] == "incomplete" else ""
         yield f"Left out, with no readable record: trial {', '.join(map(str, lost))}{verdict}"
+    yield from _savings(decision["projection"])
     yield from decision["notes"]
     yield from (f"Degraded: {note}" for note in decision["degraded"])
+
+
+def _savings(projection: Json | None) -> Iterator[str]:
+    if not projection:
+        return
+    boots = f"{count(projection['anchors'], 'anchor')} and {count(projection['finalists'], 'finalist')}"
+    spent, all_of_them = projection["gpu_hours"], projection["gpu_hours_booting_all"]
+    cost = f": {spent:.3g} GPU-hours, against {all_of_them:.3g} for booting each" if all_of_them else ""
+    yield f"Scored {count(projection['candidates'], 'candidate')} with {boots}{cost}"
+    if (error := projection["median_error_pct"]) is not None:
+        yield f"The projection's error: {error:.1f}% (median), {projection['max_error_pct']:.1f}% at most"
+
+
+def _finalists(projection: Json | None) -> Iterator[Block]:
+    if projection and (runs := projection["runs"]):
+        rows = [[figure(run["projected"]), figure(run["measured"]), spell(run["setting"])] for run in runs]
+        yield Grid(["projected", "measured", "setting"], rows)
 
 
 def _diagnosis(decision: DecisionJson) -> Iterator[Block]:
@@ -207,6 +232,8 @@ def _risks(decision: DecisionJson) -> Iterator[str]:
         yield f"This is the best found {scope}. It is no global optimum."
     if search["window_s"] < 30 or search["max_cv_pct"] > 5:
         yield f"Windows of {search['window_s']:g} s and a CV limit of {search['max_cv_pct']:g}% are not the standard."
+    if rate := decision["task"]["model"]["draft_acceptance"]:
+        yield f"Speculation was measured at the stated acceptance of {rate:g}, and not on real text."
     if not search["quality"]:
         yield "Correctness rests on a few greedy probes; run the evals before deploying."
 
@@ -218,6 +245,6 @@ def _next_steps(decision: DecisionJson) -> Iterator[str]:
         yield _NEXT_STEPS[reason]
     elif decision["state"] != "running":
         yield "Continue it: infersweep tune run --resume --out $OUT --yes"
-    if hot := next((each for each in decision["diagnosis"] if each["bottleneck"] == "one_operator"), None):
-        yield f"Profile one kernel on this workload's shapes: {hot['evidence']}. The tuner edits no kernel."
+    if any(each["reason"] == UNTRIED_MTP for each in decision["audit"]):
+        yield f"Speculation: {UNTRIED_MTP}."
     yield "Each folder of trials/ is an ordinary run, with its command and server.log."

@@ -3,6 +3,7 @@
 import fcntl
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 from infersweep.core import stored
@@ -14,16 +15,20 @@ from infersweep.core.result import Environment, Result
 from infersweep.formats.fields import Json
 from infersweep.formats.kernel_trace import Profile
 from infersweep.results.store import RunFolder
+from infersweep.tune.moe.configs import MOE_CONFIGS, MoeConfigs, TunedTiles
+from infersweep.tune.patches.patch import PATCHES, PatchVerdict
 from infersweep.tune.search.acquisition import Finalist
 from infersweep.tune.search.baseline import Baseline
 from infersweep.tune.search.budget import StopReason
 from infersweep.tune.search.confirm import Verdict
 from infersweep.tune.search.critic import Review
+from infersweep.tune.search.projected import ProjectionRecord
 from infersweep.tune.search.trials import Journal, Trial
 from infersweep.tune.task import TuneTask
-from infersweep.tune.trial.diagnosis import Bottleneck, MoeConfigs
+from infersweep.tune.trial.diagnosis import Bottleneck
 from infersweep.tune.trial.discovery import AuditEntry
 from infersweep.tune.trial.forecast import SettingForecast
+from infersweep.tune.trial.hot_kernel import HotKernel
 from infersweep.tune.trial.planner import QUANTIZED
 
 
@@ -38,6 +43,11 @@ class TuningSession:
     environment: Environment
     fingerprint: str  # the baseline's
     weights: str
+    command: str = "run"  # of `infersweep tune`
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,10 @@ class Findings:
     on_other_gpu: SettingForecast | None = None
     notes: list[str] = field(default_factory=list)
     degraded: list[str] = field(default_factory=list)
+    projection: ProjectionRecord | None = None
+    hot_kernel: HotKernel | None = None
+    patches: list[PatchVerdict] = field(default_factory=list)
+    tiles: list[TunedTiles] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -112,7 +126,14 @@ class TuningFolder:
         """What a new session would overwrite."""
         files = (self.ending_file, self.decision_file, self.report_file, self.log_file)
         return [
-            path for path in (*files, self.trials_folder, self.winner_folder, self.path / QUANTIZED) if path.exists()
+            path
+            for path in (
+                *files,
+                self.trials_folder,
+                self.winner_folder,
+                *map(self.path.joinpath, (QUANTIZED, PATCHES, MOE_CONFIGS)),
+            )
+            if path.exists()
         ]
 
     @property

@@ -1,4 +1,4 @@
-"""A tuning task, resolved: the only source of workload values for a session. `docs/tuning.md` explains each field."""
+"""A tuning task, resolved: the only source of workload values for a session. Its schema explains each field."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,6 +32,7 @@ class Model:
     draft_model: str | None = None
     max_model_len: int | None = None
     quantize: Quantize | None = None
+    draft_acceptance: float | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Hardware:
     tp: int = 1
     ep: int = 1
     compare_against_gpu: str | None = None
+    gpu_hour_price: float | None = None
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ class Budget:
 @dataclass(frozen=True)
 class Scope:
     download: bool = False
-    profile: Literal["nsys", "torch"] | None = None
+    profile: Literal["nsys", "torch", "none"] | None = None  # None is whichever the GPUs have
+    profile_s: float | None = None
     only: tuple[str, ...] = ()  # parameters and families; empty is all of them
     never: tuple[str, ...] = ()
     production: bool = False
@@ -111,6 +114,16 @@ class SearchSettings:
     history: str | None = None
     values: dict[str, tuple[str, ...]] = field(default_factory=dict)
     quality: Quality | None = None
+    saturate: bool = False  # as `method`: a new task does
+
+
+@dataclass(frozen=True)
+class KernelCheck:
+    """What a patch is about, and the user's own test of it."""
+
+    name: str | None = None
+    command: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -129,11 +142,17 @@ class TuneTask:
     budget: Budget = Budget()
     scope: Scope = Scope()
     search: SearchSettings = field(default_factory=SearchSettings)
+    kernel: KernelCheck = KernelCheck()
 
     @property
     def unconstrained(self) -> bool:
         """Offline without SLOs, where one rerun can confirm a large gain."""
         return self.search.deployment_mode == "offline_throughput" and not self.slo
+
+    @property
+    def saturates(self) -> bool:
+        """Whether the concurrency is only where a search for the engine's own limit starts."""
+        return self.unconstrained and self.search.saturate and not self.workload.request_rate
 
     @property
     def repetitions(self) -> int:

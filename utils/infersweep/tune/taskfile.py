@@ -29,6 +29,7 @@ from infersweep.gpu.devices import detect
 from infersweep.plan.matrix import expand
 from infersweep.plan.selection import FIXED, Evals, Selection
 from infersweep.projection.gpus import CATALOGUE, find_gpu
+from infersweep.tune.search.goal import COST
 from infersweep.tune.search.trials import LEAST_REPEATS
 from infersweep.tune.task import TuneTask
 from infersweep.workloads.dataset import survey_of
@@ -105,6 +106,8 @@ def _anchored(data: Json, folder: Path) -> Json:
         data = merged(data, {"search": {"history": absolute(search["history"])}})
     if "quality" in search:
         data = merged(data, {"search": {"quality": {"set": absolute(search["quality"]["set"])}}})
+    if "files" in data.get("kernel", {}):
+        data = merged(data, {"kernel": {"files": list(map(absolute, data["kernel"]["files"]))}})
     return data | ({"output_dir": absolute(data["output_dir"])} if "output_dir" in data else {})
 
 
@@ -118,7 +121,7 @@ def read_task(path: Path | None, overrides: Json, repository: Repository) -> tup
     name = re.sub(r"[^a-z0-9.]+", "-", stem.lower()).strip("-.") or "model"
     data = merged({"name": name, "model": {"model_class": name}, "hardware": {"gpu_type": None}}, data)
     data["hardware"]["gpu_type"] = data["hardware"]["gpu_type"] or _detected_gpu()
-    task = from_plain(merged({"search": {"method": "steady"}}, data), TuneTask)
+    task = from_plain(merged({"search": {"method": "steady", "saturate": True}}, data), TuneTask)
     _refuse_unsupported(task, bool(points) and isinstance(points[0].deployment.topology, MultiNode))
     faults = list(_faults(task))
     if of_flags := [message for location, message in faults if path is None or _has(overrides, location)]:
@@ -247,9 +250,8 @@ def _faults(task: TuneTask) -> Iterator[tuple[Location, str]]:
         yield ("model", "max_model_len"), f"max_model_len {limit} is below the {needed} tokens of a request; raise it"
     if {"goodput_per_gpu", "request_goodput"} & {objective.metric, *task.slo} and not workload.goodput:
         yield ("workload",), "goodput needs the limits of a good request, such as `workload.goodput: {ttft_ms: 500}`"
-    if task.model.quantize and not search.quality:
-        yield ("model", "quantize"), "quantize needs a quality gate; name a set in search.quality.set"
-    if task.engine.external_url and (task.model.quantize or task.scope.profile or search.values):
+    yield from _lacks(task)
+    if task.engine.external_url and (task.model.quantize or task.scope.profile in ("nsys", "torch") or search.values):
         yield ("engine", "external_url"), "an external server cannot be quantised, profiled or given other flags"
     if task.repetitions < LEAST_REPEATS and not (task.unconstrained and task.repetitions == 1):
         yield ("search", "repetitions"), "a confirmation needs at least 3 repetitions; offline without SLOs, 1 will do"
@@ -258,6 +260,13 @@ def _faults(task: TuneTask) -> Iterator[tuple[Location, str]]:
     if task.hardware.tp % task.hardware.ep and not task.config_key:
         yield ("hardware", "ep"), f"ep {task.hardware.ep} does not divide tp {task.hardware.tp}; change one of them"
     yield from _name_faults(task)
+
+
+def _lacks(task: TuneTask) -> Iterator[tuple[Location, str]]:
+    if task.model.quantize and not task.search.quality:
+        yield ("model", "quantize"), "quantize needs a quality gate; name a set in search.quality.set"
+    if COST in task.slo and not task.hardware.gpu_hour_price:
+        yield ("slo", COST), "a limit on the cost needs a price; give `hardware.gpu_hour_price`, or --price"
 
 
 def _name_faults(task: TuneTask) -> Iterator[tuple[Location, str]]:

@@ -2,42 +2,50 @@
 
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import fields, replace
-from datetime import UTC, datetime, timedelta
-from functools import partial
+from datetime import timedelta
+from functools import cached_property, partial, reduce
 from pathlib import Path
 
 from infersweep.core.errors import InfersweepError, InputError
 from infersweep.core.files import sole_writer
+from infersweep.core.load import TOP_CONC
 from infersweep.core.messages import count, plain, say, warn
 from infersweep.core.privacy import scrub
 from infersweep.core.result import Environment
+from infersweep.engines.layers import merged
 from infersweep.formats.kernel_trace import Profile, read_profile
 from infersweep.launch.base import launch_here
 from infersweep.launch.inputs import JobInputs
 from infersweep.launch.leftovers import remove_leftovers
 from infersweep.report.document import figure
+from infersweep.tune.moe.configs import missing_moe_configs
 from infersweep.tune.search.baseline import Baseline, establish_baseline
 from infersweep.tune.search.budget import Spent, Stop, StopReason, overrun
 from infersweep.tune.search.confirm import SearchOutcome, Verdict, search_and_confirm
 from infersweep.tune.search.critic import Critic
 from infersweep.tune.search.goal import Goal
+from infersweep.tune.search.projected import Projector
 from infersweep.tune.search.scheduler import TrialScheduler
-from infersweep.tune.search.space import Setting, spell
+from infersweep.tune.search.space import PATCH, spell
 from infersweep.tune.search.trials import PROFILE, Stage, Trial, TrialSpec
-from infersweep.tune.session import Ending, Findings, Recommendation, TuningFolder, TuningSession
+from infersweep.tune.session import Ending, Findings, Recommendation, TuningFolder, TuningSession, timestamp
 from infersweep.tune.task import private_paths
 from infersweep.tune.trial import preflight
-from infersweep.tune.trial.diagnosis import bottlenecks, family_order, missing_moe_configs
+from infersweep.tune.trial.bundles import bundles
+from infersweep.tune.trial.diagnosis import bottlenecks, family_order
 from infersweep.tune.trial.discovery import discover
 from infersweep.tune.trial.executor import SweepTrialExecutor
-from infersweep.tune.trial.forecast import Forecaster, on_gpu
+from infersweep.tune.trial.forecast import on_gpu, projector_of
+from infersweep.tune.trial.hot_kernel import hot_kernel
 from infersweep.tune.trial.knowledge import Knowledge
 from infersweep.tune.trial.options import HelpOption
+from infersweep.tune.trial.profiles import profiler_of
 from infersweep.tune.trial.quantize import run_prelude
+from infersweep.tune.trial.sizing import why_infeasible
 from infersweep.tune.trial.target import TuningTarget
-from infersweep.tune.winner import winner_files
+from infersweep.tune.winner import files_folder, winner_files
 
 _BAR = 12
 
@@ -69,20 +77,20 @@ class TrialLog:
 _PROFILED_WAVES = 2
 
 
-def tune(target: TuningTarget, *, resume: bool = False) -> None:
+def tune(tuner: "Tuner", *, resume: bool = False) -> None:
     """Run or continue the session in the target's folder, and store how it ends."""
-    folder = TuningFolder(target.planner.folder)
+    target, folder = tuner.target, tuner.folder
     _refuse_taken(folder, resume)
-    options = preflight.require(target)
+    tuner.prepare()
     folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     with sole_writer(folder.path):
         _refuse_taken(folder, resume)
         if not target.task.engine.external_url:
             remove_leftovers()
-        session = _session(target, folder)
+        session = _session(target, folder, tuner.command)
         folder.save_session(session)
         say(f"Session {session.id} in {folder.path}, logging to {folder.log_file}")
-        folder.save_ending(Tuner(target, session, options).run())
+        folder.save_ending(tuner.run(session))
 
 
 def _refuse_taken(folder: TuningFolder, resume: bool) -> None:
@@ -93,16 +101,23 @@ def _refuse_taken(folder: TuningFolder, resume: bool) -> None:
         raise InfersweepError(f"{taken[0]} is not this session's, and would be overwritten; use another --out")
 
 
-def _session(target: TuningTarget, folder: TuningFolder) -> TuningSession:
+def _session(target: TuningTarget, folder: TuningFolder, command: str) -> TuningSession:
     job, root = target.planner.job(), str(target.planner.repository.root.absolute())
-    now = datetime.now(UTC).isoformat(timespec="seconds")
     stack = target.launcher.environment(job), job.points[0].fingerprint, target.planner.weights
     new = TuningSession(
-        uuid.uuid4().hex[:12], now, target.task, target.planner.point, root, target.planner.fleet, *stack
+        uuid.uuid4().hex[:12],
+        timestamp(),
+        target.task,
+        target.planner.point,
+        root,
+        target.planner.fleet,
+        *stack,
+        command,
     )
     if not folder.session_file.exists():
         return new
-    old = folder.session()
+    if (old := folder.session()).command != command:
+        raise InfersweepError(f"{folder.path} holds a session of `tune {old.command}`; use that, or another --out")
     if changes := _changes(old, new) or _changed_inputs(target, folder):
         raise InfersweepError(
             f"{folder.path} cannot be resumed, since its trials would not compare with new ones: "
@@ -136,30 +151,47 @@ def _changed_inputs(target: TuningTarget, folder: TuningFolder) -> list[str]:
     return []
 
 
-class Tuner:
-    def __init__(self, target: TuningTarget, session: TuningSession, options: Sequence[HelpOption]) -> None:
-        task, self._folder = target.task, TuningFolder(target.planner.folder)
-        self._target, self._options, self._findings = target, options, Findings()
-        private = private_paths(task, session.weights, target.planner.folder)
-        self._progress = TrialLog(Goal(task), self._folder.log_file, private)
-        runner = SweepTrialExecutor(target, self._folder.trials_folder)
-        self._scheduler = TrialScheduler(task, runner, self._folder.journal(), self._progress)
-        self._knowledge = Knowledge(target.planner, before=session.started_at)
+def _saturation_note(conc: int) -> str:
+    if 2 * conc > TOP_CONC:
+        return f"The load was raised to conc {conc}, where a ladder ends; the engine may take still more"
+    return f"The load is conc {conc}, where requests queue or twice the load gained nothing"
 
-    def run(self) -> Ending:
-        task, findings, trials = self._target.task, self._findings, self._scheduler.journal.trials
+
+class Tuner:
+    """`tune run`. The other commands that measure replace `prepare` and `_stages`."""
+
+    command = "run"
+
+    def __init__(self, target: TuningTarget) -> None:
+        self.target, self.folder = target, TuningFolder(target.planner.folder)
+        self._findings, self._options = Findings(), list[HelpOption]()
+
+    def prepare(self) -> None:
+        """Refuse what stands in the way, before anything is written."""
+        self._options = preflight.require(self.target)
+
+    def run(self, session: TuningSession) -> Ending:
+        target, task, findings = self.target, self.target.task, self._findings
+        self._progress = TrialLog(
+            Goal(task), self.folder.log_file, private_paths(task, session.weights, self.folder.path)
+        )
+        self._profiler = profiler_of(target)
+        runner = SweepTrialExecutor(target, self.folder.trials_folder, profiler=self._profiler or "")
+        self._scheduler = TrialScheduler(task, runner, self.folder.journal(), self._progress)
+        self._knowledge, trials = Knowledge(target.planner, before=session.started_at), self._scheduler.journal.trials
         for error in self._scheduler.journal.damaged:
             warn(f"{error}; that trial is done again")
         earlier = f", after {count(len(trials), 'finished trial')}" if trials else ""
-        self._progress.note(f"Tuning {self._target.planner.point} for {task.objective.metric}{earlier}")
+        self._progress.note(f"Tuning {target.planner.point} for {task.objective.metric}{earlier}")
         try:
             outcome = self._stages()
         except Stop as stop:
             outcome = SearchOutcome.halted(stop)
         self._progress.note(f"Stopped by {outcome.stop.reason}: {outcome.stop.detail}")
         if (gpu := task.hardware.compare_against_gpu) and (setting := outcome.verdict.setting) is not None:
-            findings.on_other_gpu = on_gpu(self._target.planner, setting, gpu, self._knowledge.results)
-        self._knowledge.remember(self._folder.results(trials))
+            findings.on_other_gpu = on_gpu(target.planner, setting, gpu, self._knowledge.results)
+        # History knows no patch, and would take a patched engine's speed for its flags'.
+        self._knowledge.remember(self.folder.results(each for each in trials if PATCH not in each.setting))
         findings.degraded += self._knowledge.degraded
         return Ending(
             trials=trials[-1].number if trials else 0,
@@ -172,38 +204,59 @@ class Tuner:
             findings=findings,
         )
 
-    def _stages(self) -> SearchOutcome:
-        target, scheduler, findings = self._target, self._scheduler, self._findings
-        prelude = run_prelude(target.planner, scheduler)
+    @cached_property
+    def _baseline(self) -> Baseline:
+        """Measured, profiled and diagnosed when it is first asked for."""
+        findings, prelude = self._findings, run_prelude(self.target.planner, self._scheduler)
         findings.notes += filter(None, [prelude.note])
-        findings.baseline = baseline = establish_baseline(scheduler, prelude.setting, prelude.original)
-        findings.profile = self._profile(baseline) if target.task.scope.profile else None
+        findings.baseline = baseline = establish_baseline(self._scheduler, prelude.setting, prelude.original)
+        if self.target.task.saturates:
+            findings.notes.append(_saturation_note(self.target.planner.point_for(baseline.setting).conc))
+        if self._profiler and (profile := self._profile(baseline)):
+            findings.profile, findings.hot_kernel = profile, hot_kernel(self.target, baseline.setting, profile)
         self._diagnose(baseline)
+        return baseline
+
+    def _stages(self) -> SearchOutcome:
+        target, findings, knowledge, baseline = self.target, self._findings, self._knowledge, self._baseline
         order = family_order(findings.diagnosis, target.task.search.search_depth == "thorough")
         space = discover(target, self._options, baseline.setting, order)
         findings.audit = space.audit
         if target.task.mode == "shadow":
             raise Stop(StopReason.SHADOW, "a shadow session measures and diagnoses the baseline, and changes nothing")
-        knowledge, shares = self._knowledge, findings.profile.shares if findings.profile else {}
-        scheduler = scheduler.with_runner(
-            SweepTrialExecutor(target, self._folder.trials_folder, partial(knowledge.settled, baseline))
+        executor = SweepTrialExecutor(target, self.folder.trials_folder, partial(knowledge.settled, baseline))
+        critic = Critic(
+            target.task,
+            space.parameters,
+            lambda setting: why_infeasible(target, baseline.setting | setting),
+            findings.profile.shares if findings.profile else {},
+            list(map(space.applicable, knowledge.pitfalls())),
         )
-        forecaster = Forecaster(
-            target.planner, baseline, lambda: self._folder.results(scheduler.seen) + knowledge.results
-        )
-        infeasible = partial(self._infeasible, baseline, forecaster)
-        critic = Critic(target.task, space.parameters, infeasible, shares, knowledge.pitfalls(space.parameters))
-        outcome = search_and_confirm(scheduler, baseline, critic, knowledge.bundles(space.parameters))
-        findings.forecasts = forecaster.forecasts
+        first = bundles(target, baseline.setting, space, knowledge.winners())
+        outcome = search_and_confirm(self._scheduler.with_runner(executor), baseline, critic, first, self._projector())
+        findings.projection = outcome.projection
         return outcome
+
+    def _projector(self) -> Projector | None:
+        if self.target.task.search.backend != "projection":
+            return None
+        baseline = self._baseline
+        if not (projector := projector_of(self.target, baseline.setting, self.folder.results(baseline.runs))):
+            self._findings.degraded.append(
+                "only closed loops of fixed lengths are projected, so every candidate was booted"
+            )
+        return projector
 
     def _profile(self, baseline: Baseline) -> Profile | None:
         """A boot of its own, since profiled latency must decide nothing."""
-        order = TrialSpec(baseline.setting, min(baseline.waves, _PROFILED_WAVES), series=PROFILE)
+        is_brief = self._profiler == "torch" and not self.target.task.scope.profile_s
+        order = TrialSpec(
+            baseline.setting, min(baseline.waves, _PROFILED_WAVES) if is_brief else baseline.waves, series=PROFILE
+        )
         trial = self._scheduler.measure(Stage.PROFILE, order)
         self._progress(Stage.PROFILE, 0, 0, trial)
         try:
-            if profile := read_profile(self._folder.trials_folder / trial.name):
+            if profile := read_profile(self.folder.trials_folder / trial.name):
                 return profile
             cause = str(trial.measured.failure or "it holds no GPU kernel")
         except InputError as error:
@@ -212,34 +265,26 @@ class Tuner:
         return None
 
     def _diagnose(self, baseline: Baseline) -> None:
-        target, findings, run = self._target, self._findings, baseline.runs[0]
+        target, findings, run = self.target, self._findings, baseline.runs[0]
         point, variables = target.planner.point_for(baseline.setting), target.variables(baseline.setting)
         expected = on_gpu(target.planner, baseline.setting, point.runner).estimates if variables["vendor"] else {}
         findings.diagnosis = bottlenecks(
             run.measured.diagnosis, baseline.metrics, findings.profile, expected.get("mean_tpot_ms")
         )
-        folder = self._folder.trials_folder / run.name
-        findings.moe_configs = missing_moe_configs(folder, target.planner.tuning.get("moe-tuner", {}), variables)
+        folder = self.folder.trials_folder / run.name
+        findings.moe_configs = missing_moe_configs(folder, target.planner.tuning, variables)
         for finding in findings.diagnosis[:1]:
             self._progress.note(f"Bottleneck: {finding.bottleneck}, since {finding.evidence}")
-
-    def _infeasible(self, baseline: Baseline, forecaster: Forecaster, setting: Setting) -> str | None:
-        target, whole = self._target, baseline.setting | setting
-        if not target.task.engine.external_url and (reason := target.planner.job(TrialSpec(whole, 1)).reason):
-            return reason
-        point = target.planner.point_for(whole)
-        if "ep" in setting and point.deployment.gpus % int(setting["ep"]):
-            return f"ep {setting['ep']} does not divide its {point.deployment.gpus} GPUs"
-        return forecaster.veto(setting) if target.task.search.backend == "projection" else None
 
     def _recommendation(self, verdict: Verdict) -> Recommendation | None:
         if (setting := verdict.setting) is None:
             return None
-        target, gain = self._target, next((contest.gain for contest in verdict.contests if contest.won), None)
-        files = winner_files(target.planner, setting, gain) if gain else {}
-        return Recommendation(
-            target.planner.point_for(setting),
-            tuple(target.planner.servers(setting)),
-            target.planner.recipe(setting),
-            files,
-        )
+        planner, gain = self.target.planner, next((contest.gain for contest in verdict.contests if contest.won), None)
+        files, servers = winner_files(planner, setting, gain) if gain else {}, planner.servers(setting)
+        if files:
+            servers = [
+                each.filled({"DIR": str(self.folder.winner_folder.absolute() / files_folder(planner, each.role))})
+                for each in servers
+            ]
+        recipe = reduce(merged, planner.patch_of(setting), planner.recipe(setting))
+        return Recommendation(planner.point_for(setting), tuple(servers), recipe, files)

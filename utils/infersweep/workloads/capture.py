@@ -1,4 +1,4 @@
-"""Running a profiler for two seconds of a warm load."""
+"""Running a profiler for a few seconds of a warm load."""
 
 import threading
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from infersweep.loadgen.endpoint import Endpoint
 from infersweep.workloads.measurer import Measurer, Target
 
 WRITING_S = 1800  # stopping a profiler writes out its trace
-_CAPTURE_S = 2
+CAPTURE_S = 2
 
 Switch = Callable[[Target, str], None]  # is told "start" and "stop"
 
@@ -24,7 +24,9 @@ def switch_torch(urls: list[str], target: Target, verb: str) -> None:
             raise InfersweepError(f"POST /{verb}_profile gave {response}")
 
 
-def measure_with_capture(measurer: Measurer, target: Target, switch: Switch, then_stop: bool = False) -> Measurement:
+def measure_with_capture(
+    measurer: Measurer, target: Target, switch: Switch, then_stop: bool = False, seconds: float = CAPTURE_S
+) -> Measurement:
     """Capture once the load is warm. With `then_stop`, the load is there for nothing else."""
     load, conc = measurer.task.planned.load, measurer.task.planned.point.conc
     warmups = (1 if load.method == "steady" else load.warmups_per_conc) * (1 if conc == NO_LIMIT else conc)
@@ -40,7 +42,7 @@ def measure_with_capture(measurer: Measurer, target: Target, switch: Switch, the
         try:
             if not ended.is_set():
                 switch(target, "start")
-                ended.wait(_CAPTURE_S)
+                ended.wait(seconds)
                 captured.set()
                 switch(target, "stop")
         except InfersweepError as error:

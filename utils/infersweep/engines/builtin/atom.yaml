@@ -64,4 +64,16 @@ tuning:
       values: ["{{ max(min(conc * isl, 32768), max_model_len) }}", "{{ max(min(conc * isl // 4, 8192), max_model_len) }}"]
     --max-num-seqs: {family: scheduling, values: ["{{ conc }}"]}  # never fewer: that would cap the load unseen
     --level: {family: kernels, values: [0]}
+    AITER_QUICK_REDUCE_QUANTIZATION:
+      {family: backend, values: [INT4], lossy: true, when: "{{ tp > 1 }}", otherwise: "it needs several GPUs", kernel: collectives, speedup: 3}
+  bundles:
+    - {when: "{{ moe and conc >= 16 * gpus }}", setting: {dp-attn: true, ep: "{{ tp }}"}}
+    - {when: "{{ moe }}", setting: {spec-decoding: mtp, draft-tokens: 3, --kv_cache_dtype: fp8}}
+  quantize:
+    flags:
+      --online_quant_config:
+        global_quant_config: "{{ 'ptpc_fp8' if scheme == 'fp8' else scheme }}"
+        exclude_layer: "{{ excluded or ['lm_head'] }}"
+    excludes: "{{ true }}"
+    kv-flags: {--kv_cache_dtype: "{{ kv_dtype }}"}
   torch-profile: {flags: {--torch-profiler-dir: "{{ trace_dir }}"}}

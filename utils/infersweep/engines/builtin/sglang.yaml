@@ -142,7 +142,7 @@ tuning:
     --enable-dp-lm-head: {family: layout, when: "{{ dp_attention }}", otherwise: "it needs DP attention"}
     --mem-fraction-static: {family: memory, values: [0.9, 0.8]}
     --page-size: {family: memory, values: [64]}
-    --kv-cache-dtype: {family: memory, values: [fp8_e4m3], lossy: true}
+    --kv-cache-dtype: {family: memory, values: [fp8_e4m3], lossy: true, when: &gpu "{{ vendor }}", otherwise: &cpu "there is no GPU"}
     --chunked-prefill-size:
       family: scheduling
       values: ["{{ min(conc * isl, 32768) }}", "{{ min(max(conc * isl // 4, 512), 4096) }}", "{{ min(2 * conc * isl, 65536) }}"]
@@ -150,30 +150,58 @@ tuning:
     --enable-mixed-chunk: {family: scheduling, conflicts: [spec-decoding]}
     --schedule-conservativeness: {family: scheduling, values: [0.3, 1.5]}
     --scheduler-recv-interval: {family: scheduling, values: [10, 30]}
-    --cuda-graph-max-bs-decode: {family: scheduling, values: ["{{ conc }}"]}
-    --cuda-graph-max-bs: {family: scheduling, values: ["{{ conc }}"]}  # before 1.0
+    --cuda-graph-max-bs-decode: &graphs {family: scheduling, values: ["{{ conc }}"], when: *gpu, otherwise: *cpu}
+    --cuda-graph-max-bs: *graphs  # before 1.0
     --stream-interval: {family: scheduling, excluded: "it saves time by delaying tokens, which TPOT does not show"}
     --attention-backend:
       family: backend
-      values: ["{{ 'aiter' if vendor == 'amd' else 'flashinfer' }}", "{{ 'triton' if vendor == 'amd' else 'fa3' }}", triton]
+      values:
+        - "{{ 'aiter' if vendor == 'amd' else 'flashinfer' }}"
+        - "{{ {'hopper': 'fa3', 'blackwell': 'trtllm_mla' if mla else 'trtllm_mha'}.get(architecture) }}"
+        - triton
+      when: *gpu
+      otherwise: *cpu
       kernel: attention
       speedup: 2
     --moe-runner-backend:
       family: backend
-      values: [triton, "{{ 'aiter' if vendor == 'amd' else 'deep_gemm' }}"]
-      when: &moe "{{ moe is not false }}"
-      otherwise: &dense "the model has no experts"
+      values:
+        - triton
+        - "{{ vendor == 'amd' and 'aiter' }}"
+        - "{{ architecture == 'blackwell' and 'flashinfer_trtllm' }}"
+        - "{{ fp8 and architecture in ('hopper', 'blackwell') and 'deep_gemm' }}"
+      when: &moe "{{ vendor and moe is not false }}"
+      otherwise: &dense "it needs a GPU, and a model with experts"
       kernel: experts
       speedup: 2
     --moe-a2a-backend:
-      {family: backend, values: [deepep], when: "{{ ep > 1 }}", otherwise: "ep is 1", kernel: all-to-all, speedup: 3}
-    --enable-symm-mem: &collectives
-      {family: backend, when: "{{ tp > 1 }}", otherwise: "one GPU has no collectives", kernel: collectives, speedup: 2}
-    --disable-custom-all-reduce: *collectives
+      {family: backend, values: [deepep], when: "{{ vendor == 'nvidia' and ep > 1 }}", otherwise: "it needs NVIDIA GPUs and EP", kernel: all-to-all, speedup: 3}
+    --enable-symm-mem:
+      {family: backend, when: "{{ vendor == 'nvidia' and tp > 1 }}", otherwise: "it needs several NVIDIA GPUs", kernel: collectives, speedup: 2}
+    --disable-custom-all-reduce:
+      {family: backend, when: "{{ vendor and tp > 1 }}", otherwise: "it needs several GPUs", kernel: collectives, speedup: 2}
     --disable-radix-cache: {family: cache, when: "{{ not prefix_len }}", otherwise: "the prompts share a prefix"}
     --schedule-policy: {family: cache, values: [lpm], when: "{{ prefix_len }}", otherwise: "the prompts share no prefix"}
     --enable-torch-compile: {family: kernels, when: "{{ conc <= 32 }}", otherwise: "it compiles batches of up to 32"}
     --disable-shared-experts-fusion: {family: kernels, when: *moe, otherwise: *dense, kernel: experts, speedup: 1.3}
+    --enable-hierarchical-cache:  # the host's memory, as a second tier of the prefix cache
+      family: cache
+      needs: {--hicache-size: 32}
+      when: "{{ vendor and prefix_len and not kv_offload_backend and not deepseek_v4 }}"
+      otherwise: it needs a GPU, and prompts that share a prefix
+    # An image may set these either way, so both values are tried.
+    SGLANG_USE_AITER: {family: backend, values: [1, 0], when: "{{ vendor == 'amd' }}", otherwise: "it is for AMD GPUs"}
+    ROCM_QUICK_REDUCE_QUANTIZATION:
+      {family: backend, values: [INT4], lossy: true, when: "{{ vendor == 'amd' and tp > 1 }}", otherwise: "it needs several AMD GPUs", kernel: collectives, speedup: 3}
+    SGLANG_ENABLE_JIT_DEEPGEMM:
+      {family: backend, values: [0], when: "{{ fp8 and architecture in ('hopper', 'blackwell') }}", otherwise: "it is for fp8 on Hopper and Blackwell"}
+  bundles:
+    - when: "{{ moe and conc >= 16 * gpus }}"  # under load, each GPU keeps its own requests' cache and its own experts
+      setting: {dp-attn: true, ep: "{{ tp }}", SGLANG_USE_AITER: 1}
+    - when: "{{ moe }}"
+      setting: {spec-decoding: mtp, draft-tokens: "{{ 3 if conc <= 64 else 2 }}", --kv-cache-dtype: fp8_e4m3, SGLANG_USE_AITER: 1}
+    - when: "{{ moe is false }}"
+      setting: {--mem-fraction-static: 0.9, --kv-cache-dtype: fp8_e4m3, --scheduler-recv-interval: 10, SGLANG_USE_AITER: 1}
   metrics:
     running: sglang:num_running_reqs
     waiting: sglang:num_queue_reqs
@@ -195,10 +223,9 @@ tuning:
     decode_bound: a larger batch, --speculative-algorithm, --kv-cache-dtype fp8_e4m3, or a smaller precision
   preemption-log: KV cache pool is full
   torch-profile: {env: {SGLANG_TORCH_PROFILER_DIR: "{{ trace_dir }}"}}
-  moe-tuner:
-    command: [python3, benchmark/kernels/fused_moe_triton/tuning_fused_moe_triton.py, --model, "{{ weights }}",
-              --tp-size, "{{ tp }}", --ep-size, "{{ ep }}", --dtype, "{{ moe_dtype }}", --tune]
-    down-command: [python3, benchmark/kernels/fused_moe_triton/tuning_fused_moe_triton_sep.py, --model, "{{ weights }}",
-                   --tp-size, "{{ tp }}", --ep-size, "{{ ep }}", --dtype, "{{ moe_dtype }}",
-                   --topk-ids-dir, CAPTURED_TOPK_IDS, --tune]
-  quantize: {flags: {--quantization: "{{ scheme }}"}, kv-flags: {--kv-cache-dtype: "{{ kv_dtype }}"}}
+  moe: {python: [python3], kernel: "moe_kernels:Sglang", folder-variable: SGLANG_MOE_CONFIG_DIR}
+  quantize:
+    flags: {--quantization: "{{ scheme }}"}
+    env: {SGLANG_FP8_IGNORED_LAYERS: "{{ excluded | join(',') or none }}"}
+    excludes: "{{ scheme == 'fp8' }}"
+    kv-flags: {--kv-cache-dtype: "{{ kv_dtype }}"}

@@ -49,3 +49,35 @@ failures:
     advice: >-
       if the weights do not fit, raise `tp` or take a smaller precision; otherwise lower --max_batch_size,
       --max_num_tokens or the option kv_cache_config.free_gpu_memory_fraction
+
+tuning:
+  help: [bash, -c, 'exec "$@"', bash, trtllm-serve, serve, --help]
+  families:
+    layout: _size$(?<!batch_size)|gpus_per_node
+    memory: memory|kv_cache|max_seq_len
+    scheduling: max_(batch_size|num_tokens)|chunked|postprocess
+  parameters:
+    options.kv_cache_config.free_gpu_memory_fraction: {family: memory, values: [0.95, 0.8]}
+    options.kv_cache_config.dtype: {family: memory, values: [fp8], lossy: true}
+    --max_num_tokens: {family: scheduling, values: ["{{ min(max(conc * isl, 8192), 32768) }}", 4096]}
+    --max_batch_size: {family: scheduling, values: ["{{ conc }}"]}  # never fewer: that would cap the load unseen
+    options.cuda_graph_config.enable_padding: {family: scheduling, values: ["true"]}
+    options.cuda_graph_config.max_batch_size:
+      {family: scheduling, values: ["{{ conc }}"], needs: {options.cuda_graph_config.enable_padding: "true"}}
+    options.num_postprocess_workers: {family: scheduling, values: [4], when: "{{ conc >= 128 }}", otherwise: "one front end keeps up"}
+    options.stream_interval: {family: scheduling, excluded: "it saves time by delaying tokens, which TPOT does not show"}
+    options.moe_config.backend:
+      family: backend
+      values: ["{{ architecture == 'blackwell' and 'TRTLLM' }}", "{{ architecture == 'blackwell' and fp8 and 'DEEPGEMM' }}"]
+      when: "{{ moe is not false }}"
+      otherwise: the model has no experts
+      kernel: experts
+      speedup: 2
+    options.kv_cache_config.enable_block_reuse:
+      {family: cache, values: ["false"], when: "{{ not prefix_len }}", otherwise: "the prompts share a prefix"}
+    options.kv_cache_config.host_cache_size:  # bytes for each rank, as a second tier of the prefix cache
+      {family: cache, values: [32000000000], when: "{{ prefix_len and not kv_offload_backend }}", otherwise: "the prompts share no prefix"}
+  bundles:
+    - when: "{{ moe and conc >= 16 * gpus }}"
+      setting: {dp-attn: true, ep: "{{ tp }}", options.cuda_graph_config.enable_padding: "true"}
+    - setting: {spec-decoding: mtp, draft-tokens: 3, options.kv_cache_config.dtype: fp8, options.cuda_graph_config.enable_padding: "true"}

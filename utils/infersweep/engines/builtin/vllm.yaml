@@ -146,8 +146,8 @@ tuning:
     kernels: compilation|optimization-level|autotune|kernel
   parameters:
     --gpu-memory-utilization: {family: memory, values: [0.95], when: &gpu "{{ vendor }}", otherwise: &cpu "there is no GPU"}
-    --block-size: {family: memory, values: [64, 32]}
-    --kv-cache-dtype: {family: memory, values: [fp8], lossy: true}
+    --block-size: {family: memory, values: [64, 32], when: "{{ not mla }}", otherwise: "MLA's kernels have a block size of their own"}
+    --kv-cache-dtype: {family: memory, values: [fp8], lossy: true, when: *gpu, otherwise: *cpu}
     --max-num-batched-tokens:
       family: scheduling
       values: ["{{ min(conc * isl, 32768) }}", "{{ min(max(conc * isl // 4, 512), 4096) }}", "{{ min(2 * conc * isl, 65536) }}"]
@@ -163,14 +163,22 @@ tuning:
     --stream-interval: {family: scheduling, excluded: "it saves time by delaying tokens, which TPOT does not show"}
     --attention-backend:
       family: backend
-      values: ["{{ 'ROCM_AITER_FA' if vendor == 'amd' else 'FLASHINFER' }}", TRITON_ATTN]
+      values:
+        - "{{ vendor == 'amd' and ('ROCM_AITER_MLA' if mla else 'ROCM_AITER_FA') }}"
+        - "{{ vendor == 'nvidia' and not mla and 'FLASHINFER' }}"
+        - "{{ mla and {'hopper': 'FLASHMLA', 'blackwell': 'FLASHINFER_MLA'}.get(architecture) }}"
+        - "{{ 'TRITON_MLA' if mla else 'TRITON_ATTN' }}"
       when: *gpu
       otherwise: *cpu
       kernel: attention
       speedup: 2
     --moe-backend:
       family: backend
-      values: [triton, "{{ 'aiter' if vendor == 'amd' else 'deep_gemm' }}"]
+      values:
+        - triton
+        - "{{ vendor == 'amd' and 'aiter' }}"
+        - "{{ architecture == 'blackwell' and 'flashinfer_trtllm' }}"
+        - "{{ fp8 and architecture in ('hopper', 'blackwell') and 'deep_gemm' }}"
       when: "{{ vendor and moe is not false }}"
       otherwise: it needs a GPU, and a model with experts
       kernel: experts
@@ -178,14 +186,46 @@ tuning:
     --all2all-backend:
       family: backend
       values: [deepep_low_latency, deepep_high_throughput]
-      when: "{{ ep > 1 and dp_attention }}"
-      otherwise: it needs EP with DP attention
+      when: "{{ vendor == 'nvidia' and ep > 1 and dp_attention }}"
+      otherwise: it needs NVIDIA GPUs, and EP with DP attention
       kernel: all-to-all
       speedup: 3
     --disable-custom-all-reduce:
-      {family: backend, when: "{{ tp > 1 }}", otherwise: "one GPU has no collectives", kernel: collectives, speedup: 2}
+      {family: backend, when: "{{ vendor and tp > 1 }}", otherwise: "it needs several GPUs", kernel: collectives, speedup: 2}
     --no-enable-prefix-caching: {family: cache, when: "{{ not prefix_len }}", otherwise: "the prompts share a prefix"}
     --optimization-level: {family: kernels, values: [3], when: *compiled, otherwise: *eager}
+    --kv-offloading-size:  # GiB of the host's memory, as a second tier of the prefix cache
+      family: cache
+      values: ["{{ 32 * gpus // (tp if dp_attention else 1) }}"]
+      needs: {VLLM_USE_SIMPLE_KV_OFFLOAD: 1}  # the other backend can leave its file in /dev/shm
+      when: "{{ vendor and prefix_len and not kv_offload_backend }}"
+      otherwise: it needs a GPU, and prompts that share a prefix
+    VLLM_ROCM_USE_AITER: {family: backend, values: ["{{ 0 if flag('VLLM_ROCM_USE_AITER') == '1' else 1 }}"], when: "{{ vendor == 'amd' }}", otherwise: "it is for AMD GPUs"}
+    VLLM_ROCM_USE_AITER_UNIFIED_ATTENTION:
+      family: backend
+      values: [1]
+      needs: {VLLM_ROCM_USE_AITER: 1, VLLM_ROCM_USE_AITER_MHA: 0}
+      when: "{{ vendor == 'amd' and not mla }}"
+      otherwise: it is for AMD GPUs, and not for MLA
+      kernel: attention
+      speedup: 2
+    VLLM_ROCM_USE_AITER_FUSION_SHARED_EXPERTS:
+      family: kernels
+      values: [1]
+      needs: {VLLM_ROCM_USE_AITER: 1}
+      when: "{{ vendor == 'amd' and moe and mla }}"
+      otherwise: it is for DeepSeek's kind of experts on AMD GPUs
+    VLLM_ROCM_QUICK_REDUCE_QUANTIZATION:
+      {family: backend, values: [INT4], lossy: true, when: "{{ vendor == 'amd' and tp > 1 }}", otherwise: "it needs several AMD GPUs", kernel: collectives, speedup: 3}
+    VLLM_USE_NCCL_SYMM_MEM:
+      {family: backend, values: [1], when: "{{ vendor == 'nvidia' and tp > 1 }}", otherwise: "it needs several NVIDIA GPUs", kernel: collectives, speedup: 2}
+  bundles:
+    - when: "{{ moe and conc >= 16 * gpus }}"  # under load, each GPU keeps its own requests' cache and its own experts
+      setting: {dp-attn: true, ep: "{{ tp }}", --gpu-memory-utilization: 0.95, VLLM_ROCM_USE_AITER: 1}
+    - when: "{{ moe }}"
+      setting: {spec-decoding: mtp, draft-tokens: "{{ 3 if conc <= 64 else 2 }}", --kv-cache-dtype: fp8, VLLM_ROCM_USE_AITER: 1}
+    - when: "{{ moe is false }}"
+      setting: {--gpu-memory-utilization: 0.95, --kv-cache-dtype: fp8, --max-num-batched-tokens: "{{ min(conc * isl, 32768) }}", VLLM_ROCM_USE_AITER: 1}
   metrics:
     running: vllm:num_requests_running
     waiting: vllm:num_requests_waiting
@@ -208,7 +248,11 @@ tuning:
   torch-profile:
     flags:
       --profiler-config: {profiler: torch, torch_profiler_dir: "{{ trace_dir }}", torch_profiler_with_stack: false}
-  moe-tuner:
-    command: [python3, benchmarks/kernels/benchmark_moe.py, --model, "{{ weights }}", --tp-size, "{{ tp }}",
-              --dtype, "{{ moe_dtype }}", "{{ ep > 1 and '--enable-expert-parallel' }}", --tune]
-  quantize: {flags: {--quantization: "{{ scheme }}"}, kv-flags: {--kv-cache-dtype: "{{ kv_dtype }}"}}
+  moe: {python: [python3], kernel: "moe_kernels:Vllm", folder-variable: VLLM_TUNED_CONFIG_FOLDER}
+  quantize:
+    # No scheme touches lm_head. Only the online schemes, of which fp8_per_tensor is fp8's twin, take a list of others.
+    flags:
+      --quantization: "{{ 'fp8_per_tensor' if scheme == 'fp8' and excluded | reject('eq', 'lm_head') | list else scheme }}"
+      --quantization-config: "{{ {'ignore': excluded} if excluded | reject('eq', 'lm_head') | list else none }}"
+    excludes: "{{ excluded == ['lm_head'] or scheme in ('fp8', 'mxfp8') or '_per_' in scheme }}"
+    kv-flags: {--kv-cache-dtype: "{{ kv_dtype }}"}

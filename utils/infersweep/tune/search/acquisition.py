@@ -22,6 +22,13 @@ _POWER_Z = 4.5  # a gain of this many standard errors passes the confirmation ni
 UNKNOWN_NOISE = 0.02  # one run a side cannot show its own noise, so it is taken to be at least this
 
 
+def improvement_over(ahead: Array, deviation: Array) -> Array:
+    """The mean of a normal variable, with what lies under zero taken as zero."""
+    z = ahead / deviation
+    improvement: Array = deviation * (z * ndtr(z) + np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
+    return improvement
+
+
 @dataclass(frozen=True)
 class Observation:
     setting: Setting  # without the baseline's own
@@ -97,9 +104,7 @@ class Acquisition:
         worth = posterior.mean - _FLAG_COST * np.array([len(each) - len(self.leader) for each in settings]) + leads_by
         # A noisy run reveals only part of what is unknown.
         shift = posterior.deviation**2 / np.hypot(posterior.deviation, self._gains.noise)
-        z = (worth - lead) / shift
-        improvement = shift * (z * ndtr(z) + np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
-        expected_improvement: Array = self._chances(settings) * improvement
+        expected_improvement: Array = self._chances(settings) * improvement_over(worth - lead, shift)
         return expected_improvement
 
     def finalists(self) -> list[Finalist]:

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from statistics import median
 
+from infersweep.core.load import TOP_CONC
 from infersweep.tune.search.budget import Stop, StopReason
 from infersweep.tune.search.scheduler import TrialScheduler
 from infersweep.tune.search.space import Setting
 from infersweep.tune.search.trials import Stage, Trial, TrialResult, TrialSpec
+from infersweep.tune.task import TuneTask
 
 _HEADROOM = 1.2
 _MAX_RESIZINGS = 3
@@ -53,7 +55,7 @@ def measure_anew(scheduler: TrialScheduler, stage: Stage, order: TrialSpec) -> T
 def _capacity(scheduler: TrialScheduler, setting: Setting) -> Setting:
     """The rung of the ladder on which the baseline does best inside the SLOs, so that a gain is not just more load."""
     task, goal, ladder = scheduler.task, scheduler.goal, scheduler.task.workload.ladder
-    if len(ladder) == 1 or task.unconstrained:
+    if len(ladder) == 1 or task.unconstrained or task.search.backend == "projection":
         return setting | {"conc": str(ladder[-1])} if task.workload.conc_sweep_concs else setting
     passed: list[Trial] = []
     for done, conc in enumerate(ladder, start=1):
@@ -68,23 +70,34 @@ def _capacity(scheduler: TrialScheduler, setting: Setting) -> Setting:
     return best.setting if best else setting | {"conc": str(ladder[0])}
 
 
-def _first_run(scheduler: TrialScheduler, setting: Setting, planned: int) -> Trial:
+def _first_ladder(task: TuneTask) -> tuple[int, ...]:
+    """The loads that the baseline's first boot climbs: doublings up to saturation, or those to project from."""
+    ladder = task.workload.ladder
+    if task.saturates:
+        return tuple(ladder[-1] << step for step in range(max(TOP_CONC // ladder[-1], 1).bit_length()))
+    return tuple(ladder) if task.search.backend == "projection" and not task.unconstrained else ()
+
+
+def baseline_runs(task: TuneTask) -> int:
+    return 1 if task.unconstrained else 2
+
+
+def first_baseline_run(scheduler: TrialScheduler, setting: Setting) -> Trial:
     """A window that came out short stays in the journal, and is run again with more requests."""
-    search = scheduler.task.search
-    order = TrialSpec(setting, search.min_waves, quality=bool(search.quality))
+    search, setting = scheduler.task.search, _capacity(scheduler, setting)
+    order = TrialSpec(setting, search.min_waves, quality=bool(search.quality), ladder=_first_ladder(scheduler.task))
     for _ in range(_MAX_RESIZINGS):
         trial = measure_anew(scheduler, Stage.BASELINE, order)
         if (waves := waves_for(search.window_s, trial)) == order.waves:
             break
-        scheduler.progress(Stage.BASELINE, 0, planned, trial)
-        order = replace(order, waves=waves)
+        scheduler.progress(Stage.BASELINE, 0, baseline_runs(scheduler.task), trial)
+        order = replace(order, setting=trial.setting, waves=waves, ladder=())
     return trial
 
 
 def establish_baseline(scheduler: TrialScheduler, setting: Setting, original: TrialResult | None = None) -> Baseline:
     """`original` is the model before quantisation: losses of quality count from there, so that they cannot add up."""
-    planned = 1 if scheduler.task.unconstrained else 2
-    runs = [first := _first_run(scheduler, _capacity(scheduler, setting), planned)]
+    runs, planned = [first := first_baseline_run(scheduler, setting)], baseline_runs(scheduler.task)
     scheduler.progress(Stage.BASELINE, 1, planned, first)
     if planned > 1:
         runs.append(measure_anew(scheduler, Stage.BASELINE, TrialSpec(first.setting, first.order.waves, repeat=1)))

@@ -29,6 +29,8 @@ class StopReason(StrEnum):
     HARDWARE_ANOMALY = "hardware_anomaly"
     ERROR_RATE = "error_rate"
     SHADOW = "shadow"
+    GENERATED = "generated"
+    JUDGED = "judged"
 
 
 class Stop(Exception):
@@ -49,11 +51,12 @@ class Spent:
     def on(cls, trials: Sequence[Trial]) -> "Spent":
         trials = [trial for trial in trials if not trial.measured.reused]
         gpu_seconds = sum(trial.measured.seconds * trial.measured.gpus for trial in trials)
-        return cls(len(trials), sum(trial.measured.seconds for trial in trials), gpu_seconds / _HOUR_S)
+        boots = sum(trial.stage.boots for trial in trials)
+        return cls(boots, sum(trial.measured.seconds for trial in trials), gpu_seconds / _HOUR_S)
 
     def plus(self, more: int, like: Sequence[Trial]) -> "Spent":
         """What will have been spent after `more` trials that cost what these did."""
-        sample = Spent.on([trial for trial in like if not trial.measured.failure])
+        sample = Spent.on([trial for trial in like if trial.stage.boots and not trial.measured.failure])
         scale = more * COST_MARGIN / max(sample.trials, 1)
         return Spent(
             self.trials + more, self.seconds + scale * sample.seconds, self.gpu_hours + scale * sample.gpu_hours
@@ -65,7 +68,8 @@ def confirmation_reserve(task: TuneTask, repeats: int | None = None) -> int:
     least = 2 * task.repetitions
     reserve = least + min(least, int(task.budget.trials * _SPARE_SHARE))
     against_drift = 2 * LEAST_REPEATS if task.budget.trials >= _ROOMY_TRIALS else 0
-    return max(min(2 * repeats, reserve) if repeats else reserve, against_drift)
+    for_answers = 2 if task.model.draft_acceptance else 0
+    return max(min(2 * repeats, reserve) if repeats else reserve, against_drift) + for_answers
 
 
 def exploring_seconds(task: TuneTask) -> float:

@@ -1,5 +1,6 @@
 """The critic reviews each proposal before it costs a boot."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,7 +14,15 @@ _SHARE_MARGIN = 1.5  # a short profile may understate a kernel's share
 def amdahl_ceiling(share: float, speedup: float) -> float:
     """The most that the whole gains, as a ratio, when kernels with this share of GPU time get that much faster."""
     share = min(1, _SHARE_MARGIN * share)
-    return 1 / (1 - share + share / speedup)
+    return 1 / rest if (rest := 1 - share + share / speedup) else math.inf
+
+
+def below_amdahl(task: TuneTask, kernel: str, share: float, speedup: float) -> str | None:
+    """The Amdahl gate: why such a speed-up cannot be worth a boot."""
+    ceiling_pct = 100 * (amdahl_ceiling(share, speedup) - 1)
+    if not task.search.amdahl or ceiling_pct >= task.objective.min_improvement_pct:
+        return None
+    return f"{kernel} kernels take {share:.1%} of GPU time, so it gains at most {ceiling_pct:.2f}%"
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,7 @@ class Review:
 class Critic:
     task: TuneTask
     parameters: Mapping[str, Parameter]
-    infeasible: Callable[[Setting], str | None] = lambda _: None  # by memory, by the engine's rules, or by projection
+    infeasible: Callable[[Setting], str | None] = lambda _: None  # by memory, or by the engine's rules
     kernel_shares: Mapping[str, float] = field(default_factory=dict)
     pitfalls: Sequence[Setting] = ()  # they failed in the knowledge base, on what may have been another stack
     broken: list[Setting] = field(default_factory=list)  # they failed in this session
@@ -61,16 +70,13 @@ class Critic:
         return f"it contains {spell(part)}, which failed" if part else None
 
     def _too_small(self, setting: Setting) -> str | None:
-        """The Amdahl gate. Where the share or the speed-up is unknown, the trial runs."""
-        if not self.task.search.amdahl or len(setting) != 1:
+        """Where the share or the speed-up is unknown, the trial runs."""
+        if len(setting) != 1:
             return None
         parameter = self.parameters.get(next(iter(setting)))
         if not parameter or not parameter.speedup or (share := self.kernel_shares.get(parameter.kernel or "")) is None:
             return None
-        ceiling_pct = 100 * (amdahl_ceiling(share, parameter.speedup) - 1)
-        if ceiling_pct >= self.task.objective.min_improvement_pct:
-            return None
-        return f"{parameter.kernel} kernels take {share:.1%} of GPU time, so it gains at most {ceiling_pct:.2f}%"
+        return below_amdahl(self.task, str(parameter.kernel), share, parameter.speedup)
 
 
 def _contained(parts: Sequence[Setting], setting: Setting) -> Setting | None:

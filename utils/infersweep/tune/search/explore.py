@@ -70,11 +70,14 @@ class Explorer:
             return stop
         return cut_short or ended
 
-    def _try(self, stage: Stage, proposal: Setting) -> Trial | None:
-        review = self._critic.review(proposal)
-        setting = review.setting
-        if review.verdict != "approve":
+    def _review(self, proposal: Setting) -> Review:
+        if (review := self._critic.review(proposal)).verdict != "approve":
             self.reviews.append(review)
+        return review
+
+    def _try(self, stage: Stage, proposal: Setting) -> Trial | None:
+        review = self._review(proposal)
+        setting = review.setting
         if review.verdict == "reject" or (setting != proposal and self._tries[identity(setting)]):
             self._tries[identity(proposal)] = _MAX_RUNS_OF_ONE
             return None

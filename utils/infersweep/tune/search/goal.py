@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from statistics import fmean
 
-from infersweep.core.metrics import BY_COLUMN, Slo
-from infersweep.tune.search.trials import TrialResult
+from infersweep.core.metrics import BY_COLUMN, Metric, Slo
+from infersweep.core.summary import cost_per_million
+from infersweep.tune.search.trials import ANCHOR, Rungs, TrialResult, TrialSpec
 from infersweep.tune.task import TuneTask
 
 THROUGHPUTS, LATENCIES, ENERGIES = (
     tuple(name for name, metric in BY_COLUMN.items() if metric.group == group)
     for group in ("throughput", "latency", "power")
 )
+COST = "cost_per_million_tokens"
+TASK_METRICS = BY_COLUMN | {COST: Metric(COST, "Cost", "a million tokens")}  # no row has a price
+_SATURATED_GAIN = 0.05  # of twice the load
+_SATURATED_QUEUE = 0.1  # of the requests in flight
 _GUARDED_LATENCIES = ("mean_ttft_ms", "mean_tpot_ms")
 _SMALLEST = 1e-9  # goodput can be 0, which has no logarithm
 
@@ -21,7 +26,7 @@ _SMALLEST = 1e-9  # goodput can be 0, which has no logarithm
 def merit(metric: str, value: float) -> float:
     """A value on the scale where more is better and a difference is a relative change."""
     logarithm = math.log(max(value, _SMALLEST))
-    return logarithm if BY_COLUMN[metric].higher_is_better else -logarithm
+    return logarithm if TASK_METRICS[metric].higher_is_better else -logarithm
 
 
 def percent(gain: float) -> float:
@@ -42,6 +47,10 @@ def agreement(answers: Sequence[str], reference: Sequence[str]) -> float:
 def _shared_start(ours: str, theirs: str) -> float:
     same = next((place for place, (a, b) in enumerate(zip_longest(ours, theirs)) if a != b), 0)
     return 1 if ours == theirs else same / max(len(ours), len(theirs))
+
+
+def rungs_of(runs: Mapping[int, TrialResult]) -> Rungs:
+    return {conc: run.metrics for conc, run in runs.items() if not run.failure}
 
 
 @dataclass(frozen=True)
@@ -66,9 +75,41 @@ class Goal:
         for metric, limit in self.task.slo.items():
             if (value := metrics.get(metric)) is None:
                 found.append(f"{metric} was not measured")
-            elif not Slo(BY_COLUMN[metric], limit).is_met(value):
+            elif not Slo(TASK_METRICS[metric], limit).is_met(value):
                 found.append(f"{metric} {value:.4g} is {'under' if value < limit else 'over'} the SLO of {limit:g}")
         return found
+
+    def priced(self, metrics: dict[str, float]) -> dict[str, float]:
+        price, tput = self.task.hardware.gpu_hour_price, metrics.get("tput_per_gpu")
+        return metrics | ({COST: cost_per_million(price, tput)} if price and tput else {})
+
+    def has_climbed(self, order: TrialSpec, runs: Mapping[int, TrialResult]) -> bool:
+        """Whether a ladder may end here: a rung failed, the engine is saturated, or an SLO is lost for good."""
+        if (rungs := rungs_of(runs)).keys() != runs.keys():
+            return True
+        if not rungs or order.series == ANCHOR:
+            return False
+        *below, (conc, top) = sorted(rungs.items())
+        if not self.task.saturates:
+            return bool(self.breaches(top)) and any(not self.breaches(metrics) for _, metrics in below)
+        flat = bool(below) and self.score(top) - self.score(below[-1][1]) < _SATURATED_GAIN
+        return flat or runs[conc].signals.get("waiting", 0) >= max(1, _SATURATED_QUEUE * conc)
+
+    def of_ladder(self, order: TrialSpec, runs: Mapping[int, TrialResult]) -> TrialResult:
+        """The result of a boot that climbed a ladder: that of its best rung."""
+        rungs = rungs_of(runs)
+        if not (order.ladder and rungs):
+            return runs[min(runs)]
+        best, workload = self._best_rung(rungs), self.task.workload
+        is_the_tasks = best == workload.conc and not workload.conc_sweep_concs and "conc" not in order.setting
+        return replace(runs[best], rungs=rungs, conc=None if is_the_tasks else best)
+
+    def _best_rung(self, rungs: Rungs) -> int:
+        """The best inside the SLOs, else the lowest. Saturation takes the highest, as room for a faster engine."""
+        if self.task.saturates:
+            return max(rungs)
+        passed = [conc for conc, metrics in rungs.items() if not self.breaches(metrics)]
+        return max(passed, key=lambda conc: self.score(rungs[conc]), default=min(rungs))
 
     def guards(self, baseline: Mapping[str, float]) -> dict[str, float]:
         """The worst allowed value of each secondary metric. Declared SLOs take their place."""
@@ -82,6 +123,8 @@ class Goal:
 
     def wrong_output(self, measured: TrialResult, baseline: TrialResult) -> str | None:
         """Why the answers do not pass. A run that scored the quality set is judged by that score."""
+        if measured.forced_acceptance or baseline.forced_acceptance:
+            return None  # a winner's answers are checked on a boot of their own
         if (quality := self.task.search.quality) and measured.quality is not None and baseline.quality:
             loss = 100 * (1 - measured.quality / baseline.quality)
             if loss > quality.max_loss_pct + _SMALLEST:

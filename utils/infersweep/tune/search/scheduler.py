@@ -4,7 +4,9 @@ The search is a deterministic function of the trials that it has seen. So resumi
 start: finished trials come back from the journal at once, and it goes on where they end."""
 
 import copy
+import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from infersweep.tune.search.budget import Spent, Stop, StopReason, exploring_overrun, overrun, time_left
 from infersweep.tune.search.goal import Goal
@@ -14,6 +16,7 @@ from infersweep.tune.search.trials import (
     Stage,
     Trial,
     TrialExecutor,
+    TrialResult,
     TrialSpec,
     drift_in,
     trial_name,
@@ -91,6 +94,20 @@ class TrialScheduler:
         self._reached = max(self._reached, trial.number)
         return trial
 
+    def step(self, stage: Stage, order: TrialSpec, work: Callable[[str, float], TrialResult]) -> Trial:
+        """As `measure`, for work that boots no server. It is given its trial's name, and the seconds that are left."""
+        if not (trial := self.journal.find(order)):
+            number, (left_s, spent_out) = self.journal.number_for(order), time_left(self.task, self.seen)
+            if left_s <= 0:
+                raise spent_out
+            started = time.monotonic()
+            done = replace(work(trial_name(number, order), left_s), seconds=time.monotonic() - started)
+            self.journal.append(trial := Trial(number, stage, order, done, void=done.seconds >= left_s))
+            if trial.void:
+                raise spent_out
+        self._reached = max(self._reached, trial.number)
+        return trial
+
     @property
     def seen(self) -> list[Trial]:
         """The journal up to the latest trial asked for, so that a resumed search decides as it did before."""
@@ -126,7 +143,7 @@ class TrialScheduler:
         return trial
 
     def _refusal(self, stage: Stage, trials: Sequence[Trial], reserve: int) -> Stop | None:
-        if stage in (Stage.SCREEN, Stage.COMBINE):
+        if stage in (Stage.ANCHOR, Stage.SCREEN, Stage.COMBINE):
             after_drift = 2 * LEAST_REPEATS if drift_in(trials, self.goal.metric) else 0
             return exploring_overrun(self.task, trials, 1, max(reserve, after_drift))
         return overrun(self.task, Spent.on(trials).plus(1, trials))

@@ -6,9 +6,11 @@ from enum import StrEnum
 Value = str | bool  # True is a switch that is given, False one that is taken away
 Setting = dict[str, Value]  # what differs from the baseline, by parameter; the baseline itself is {}
 
-# A parameter is a flag of the engine, or one of these.
-POINT_PARAMETERS = ("conc", "tp", "ep", "spec-decoding")
-QUANTIZE = "quantize"
+# A parameter is a flag of the engine, a key of its options file, an environment variable, or one of these.
+LAYOUT_PARAMETERS = ("tp", "ep", "pp", "dp-attn")
+POINT_PARAMETERS = ("conc", *LAYOUT_PARAMETERS, "spec-decoding", "draft-tokens")
+QUANTIZE, PATCH = "quantize", "patch"
+OPTION = "options."  # what the name of such a key starts with
 
 
 class Family(StrEnum):
@@ -28,7 +30,7 @@ class Parameter:
     name: str
     family: Family
     values: tuple[Value, ...]  # other than the baseline's, the most promising first
-    needs: Setting = field(default_factory=dict)  # flags without which it does nothing, or cannot boot
+    needs: Setting = field(default_factory=dict)  # settings without which it does nothing, or cannot boot
     conflicts: tuple[str, ...] = ()
     lossy: bool = False  # it changes the model's answers on purpose
     kernel: str | None = None  # the one class of kernels that it can speed up

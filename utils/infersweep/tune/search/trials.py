@@ -1,4 +1,4 @@
-"""Trials, each one boot and one measured window: their journal, and what their repeats show of the noise."""
+"""Trials, each one boot and what was measured on it: their journal, and what their repeats show of the noise."""
 
 from bisect import insort
 from collections import defaultdict
@@ -14,7 +14,8 @@ from infersweep.core.result import Reason
 from infersweep.core.timeline import Finding
 from infersweep.tune.search.space import Setting, identity, spell
 
-SEARCH, PROFILE = "search", "profile"  # series
+SEARCH, PROFILE, ANCHOR, ANSWERS = "search", "profile", "anchor", "answers"  # series
+Rungs = dict[int, dict[str, float]]  # the metrics at each concurrency of one boot
 
 
 class Stage(StrEnum):
@@ -25,6 +26,20 @@ class Stage(StrEnum):
     SCREEN = "screen"
     COMBINE = "combine"
     CONFIRM = "confirm"
+    ANCHOR = "anchor"
+    ANSWERS = "answers"
+    # These start no server. They take of the budget's time, and none of its trials.
+    KERNEL = "kernel"
+    PROPOSE = "propose"
+
+    @property
+    def boots(self) -> bool:
+        return self not in (Stage.KERNEL, Stage.PROPOSE)
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether its runs are held to the SLOs, as the others are too short or too disturbed to be."""
+        return self.boots and self not in (Stage.PROFILE, Stage.ANCHOR, Stage.ANSWERS)
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,7 @@ class TrialSpec:
     repeat: int = 0
     series: str = SEARCH  # runs of different series never stand in for each other
     quality: bool = False  # also score the quality set
+    ladder: tuple[int, ...] = ()  # concurrencies to climb on one boot, in place of the setting's own
 
     @property
     def searching(self) -> bool:
@@ -43,7 +59,7 @@ class TrialSpec:
 
     @property
     def key(self) -> str:
-        return stored.digest([self.setting, self.waves, self.repeat, self.series, self.quality])[:12]
+        return stored.digest([self.setting, self.waves, self.repeat, self.series, self.quality, *self.ladder])[:12]
 
 
 @dataclass(frozen=True)
@@ -57,6 +73,9 @@ class TrialResult:
     signals: dict[str, float] = field(default_factory=dict)  # from the engine's metrics and log, and the GPUs
     reused: bool = False  # from history, so it cost nothing
     diagnosis: tuple[Finding, ...] = ()
+    rungs: Rungs = field(default_factory=dict)  # of a ladder, as far as they were valid
+    conc: int | None = None  # the best of them, which the other fields are of; None is the task's own
+    forced_acceptance: bool = False  # drafts were accepted by lot, so its answers mean nothing
 
 
 @dataclass(frozen=True)
@@ -69,7 +88,7 @@ class Trial:
 
     @property
     def setting(self) -> Setting:
-        return self.order.setting
+        return self.order.setting | ({"conc": str(conc)} if (conc := self.measured.conc) else {})
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -1,17 +1,13 @@
 """Routing the baseline's diagnosis and profile to families of parameters."""
 
-import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from infersweep.core.timeline import Finding
-from infersweep.formats.fields import Json
 from infersweep.formats.kernel_trace import Profile
 from infersweep.results.diagnosis import prefill_share
 from infersweep.tune.search.space import Family
-from infersweep.tune.trial.planner import words
 
 _ROUTES = {
     "kv_capacity": (Family.MEMORY, Family.CACHE),
@@ -100,22 +96,6 @@ def family_order(findings: Sequence[Bottleneck], thorough: bool) -> list[Family]
     return sorted(routed + rest, key=lambda family: family is Family.KERNELS)
 
 
-_MISSING_CONFIG = re.compile(r"config file not found at (.*)", re.IGNORECASE)
-_CONFIG_NAME = re.compile(r"E=\d+,N=\d+,[^/]*?\.json")
-# SGLang says "not found" also where it then loads another file.
-_SUBSTITUTES = {
-    "another Triton version's tiles": re.compile(r"Fallback to triton version"),
-    "the up projection's tiles": re.compile(r"reusing the tuned up|with down_moe=False"),
-}
-
-
-@dataclass(frozen=True)
-class MoeConfigs:
-    files: tuple[str, ...]
-    command: str | None  # to run in the engine's own source tree
-    runs_on: dict[str, str] = field(default_factory=dict)  # by file, what the engine took in its place
-
-
 def logs_in(trial_folder: Path) -> list[Path]:
     return sorted(trial_folder.glob("jobs/*/**/*.log"))
 
@@ -124,18 +104,3 @@ def log_lines(trial_folder: Path) -> Iterator[str]:
     for path in logs_in(trial_folder):
         with path.open(errors="replace") as log:
             yield from log
-
-
-def missing_moe_configs(trial_folder: Path, tuner: Json, variables: Json) -> MoeConfigs | None:
-    """A `_down` file comes only from a separate tuner, which writes it together with its partner."""
-    runs_on = {}
-    for line in log_lines(trial_folder):
-        if (notice := _MISSING_CONFIG.search(line)) and (name := _CONFIG_NAME.search(notice[1])):
-            taken = (tiles for tiles, pattern in _SUBSTITUTES.items() if pattern.search(line))
-            runs_on[name[0]] = next(taken, "default tiles")
-    if not runs_on:
-        return None
-    downs = {name for name in runs_on if name.endswith("_down.json")}
-    names = runs_on.keys() | {name.removesuffix("_down.json") + ".json" for name in downs}
-    command = tuner.get("down-command" if downs else "command")
-    return MoeConfigs(tuple(sorted(names)), shlex.join(words(command, variables)) if command else None, runs_on)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.job import Job, Plan
+from infersweep.core.job import Job, Plan, PlannedPoint
 from infersweep.core.metrics import METRICS
 from infersweep.core.result import Reason, Repeats, Result
 from infersweep.core.timeline import Timeline
@@ -20,6 +20,7 @@ from infersweep.launch.base import Cancelled
 from infersweep.results.store import RunFolder
 from infersweep.results.summaries import summary_of
 from infersweep.sweep.executor import execute
+from infersweep.tune.search.goal import Goal
 from infersweep.tune.search.scheduler import OUT_OF_MEMORY, TIMED_OUT
 from infersweep.tune.search.trials import PROFILE, TrialResult, TrialSpec
 from infersweep.tune.trial.diagnosis import logs_in
@@ -64,9 +65,11 @@ class SweepTrialExecutor:
         target: TuningTarget,
         trials_folder: Path,
         settled: Callable[[TrialSpec, Job], list[Result]] = lambda *_: [],
+        profiler: str = "",
     ) -> None:
         """`settled` gives the past results that may stand in for a trial."""
         self._target, self._folder, self._settled = target, trials_folder, settled
+        self._goal, self._profiler = Goal(target.task), profiler
         self._quality = target.task.search.quality
         self._questions = read_questions(Path(self._quality.set)) if self._quality else []
 
@@ -81,28 +84,42 @@ class SweepTrialExecutor:
 
     def __call__(self, order: TrialSpec, name: str, timeout_s: float) -> TrialResult:
         target, folder, started = self._target, self._folder / name, time.monotonic()
-        capture = Capture(target.planner, folder) if order.series == PROFILE else None
-        job = capture.job(order) if capture else target.planner.job(order)
-        past, observer = self._settled(order, job), partial(Observer, self._probe_options(order, job, capture))
-        options = replace(target.options, resume=True, reuse=past, measurer=observer)
+        capture = Capture(target, folder, self._profiler) if order.series == PROFILE else None
+        jobs = (capture.job(order),) if capture else target.planner.jobs(order)
+        job, gpus = jobs[0], target.paid_gpus(jobs[0])
+        past = [] if order.ladder else self._settled(order, job)
+        observer = partial(Observer, self._probe_options(order, job, capture))
+        skip = partial(self._why_no_higher, order, folder) if order.ladder else None
+        options = replace(target.options, resume=True, reuse=past, measurer=observer, skip=skip)
         try:
             with _cancelling_after(timeout_s) as cancel:
-                result = _left_by_a_kill(folder, job) or execute(Plan((job,)), folder, options, cancel).results[0]
+                results = ([] if order.ladder else _left_by_a_kill(folder, job)) or execute(
+                    Plan(jobs), folder, options, cancel
+                ).results
         except Cancelled:
             failure = Reason(TIMED_OUT, f"it was ended after {timeout_s:.0f} s")
-            return TrialResult(failure=failure, seconds=time.monotonic() - started, gpus=self._gpus(job))
-        if refusal := next((reason for reason in result.reasons if reason.code in _REFUSALS), None):
+            return TrialResult(failure=failure, seconds=time.monotonic() - started, gpus=gpus)
+        if refusal := next((reason for each in results for reason in each.reasons if reason.code in _REFUSALS), None):
             raise InfersweepError(refusal.detail)
-        reused = result.measurement in [each.measurement for each in past]
-        seconds = 0 if reused else max(time.monotonic() - started, sum(result.seconds.values()))
-        return replace(self._measurement(result, folder), seconds=seconds, gpus=self._gpus(job), reused=reused)
+        reused = results[0].measurement in [each.measurement for each in past]
+        seconds = 0 if reused else max(time.monotonic() - started, sum(sum(each.seconds.values()) for each in results))
+        measured = self._goal.of_ladder(order, self._by_conc(results, folder))
+        forced = target.planner.forces_acceptance(order)
+        return replace(measured, seconds=seconds, gpus=gpus, reused=reused, forced_acceptance=forced)
 
-    def _gpus(self, job: Job) -> int:
-        """Those that we pay for."""
-        return job.deployment.gpus if self._target.variables({})["vendor"] else 0
+    def _by_conc(self, results: Sequence[Result], folder: Path) -> dict[int, TrialResult]:
+        return {each.planned.point.conc: self._measurement(each, folder) for each in results}
+
+    def _why_no_higher(
+        self, order: TrialSpec, folder: Path, planned: PlannedPoint, results: Sequence[Result]
+    ) -> str | None:
+        below = [each for each in results if each.planned.point.conc < planned.point.conc]
+        return (
+            "the ladder needs no higher rung" if self._goal.has_climbed(order, self._by_conc(below, folder)) else None
+        )
 
     def _measurement(self, result: Result, folder: Path) -> TrialResult:
-        metrics, notes = metrics_of(result), trial_notes_in(result.measurement) or TrialNotes()
+        metrics, notes = self._goal.priced(metrics_of(result)), trial_notes_in(result.measurement) or TrialNotes()
         signals = {**notes.signals, **_signals(result.measurement.timeline)}
         if failure := self._failure(result, folder):
             failure = replace(failure, detail=before_any_prompt(failure.detail, self._questions))
@@ -132,7 +149,7 @@ class SweepTrialExecutor:
         return Reason(code, reason.headline.detail, reason.cause)
 
 
-def _left_by_a_kill(folder: Path, job: Job) -> Result | None:
+def _left_by_a_kill(folder: Path, job: Job) -> list[Result]:
     """Find a result that was stored, but that the journal never heard of."""
     results = (each for each in RunFolder(folder).results() if each.planned.fingerprint == job.points[0].fingerprint)
-    return next((each for each in results if not any(reason.code in _REFUSALS for reason in each.reasons)), None)
+    return [each for each in results if not any(reason.code in _REFUSALS for reason in each.reasons)][:1]

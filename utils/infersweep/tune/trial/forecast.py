@@ -1,19 +1,22 @@
 """The projector's part in a search. It may spare a boot, and never confirms anything."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
+from infersweep.core.point import Parallelism
 from infersweep.core.result import Result
-from infersweep.projection.api import project_points
-from infersweep.projection.types import Estimate, Projection
-from infersweep.tune.search.baseline import Baseline
-from infersweep.tune.search.goal import THROUGHPUTS, Goal
-from infersweep.tune.search.space import Setting, identity
+from infersweep.projection.api import machines_seen_in, project_points
+from infersweep.projection.conversion import query_of_point
+from infersweep.projection.types import Estimate, Projection, Query
+from infersweep.tune.search.projected import Projector
+from infersweep.tune.search.space import Setting
 from infersweep.tune.search.trials import TrialSpec
 from infersweep.tune.trial.planner import TrialPlanner
+from infersweep.tune.trial.sizing import sizing_of, why_infeasible
+from infersweep.tune.trial.target import TuningTarget
 
-_PRICED = {"conc", "tp", "ep"}  # an anchor also holds across batch limits, but the projector has no price for them
-_UNTESTED_MARGIN = 0.1  # for a step that no backtest covers
+_ANCHOR_TP = 4
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class SettingForecast:
     estimates: dict[str, float]
     anchors: tuple[str, ...]
     notes: tuple[str, ...]
-    veto: str | None = None
+    veto: str | None = None  # in sessions of format 1: why it was not booted
 
 
 def _estimates(projection: Projection) -> dict[str, Estimate]:
@@ -33,12 +36,6 @@ def _estimates(projection: Projection) -> dict[str, Estimate]:
         f"{projection.statistic}_ttft_ms": projection.ttft_ms,
     }
     return {name: estimate for name, estimate in found.items() if estimate}
-
-
-def _at_best(name: str, estimate: Estimate) -> float:
-    if name in THROUGHPUTS:
-        return estimate.high or estimate.value * (1 + _UNTESTED_MARGIN)
-    return estimate.low or estimate.value * (1 - _UNTESTED_MARGIN)
 
 
 def _forecast(setting: Setting, projection: Projection) -> SettingForecast:
@@ -54,39 +51,29 @@ def on_gpu(planner: TrialPlanner, setting: Setting, gpu: str, measured: Sequence
     return _forecast(setting, projection)
 
 
-class Forecaster:
-    """A layout or load is projected where a run with the same kernels anchors it. Else it runs, and is the anchor."""
+def projector_of(target: TuningTarget, baseline: Setting, measured: Sequence[Result]) -> Projector | None:
+    """None for a load that cannot be projected. `measured` tell which GPU a runner's name stands for."""
+    planner = target.planner
 
-    def __init__(self, planner: TrialPlanner, baseline: Baseline, measured: Callable[[], list[Result]]) -> None:
-        self._planner, self._baseline, self._measured = planner, baseline, measured
-        self._goal = Goal(planner.task)
-        self._made: dict[object, SettingForecast] = {}
+    def query_of(setting: Setting) -> Query | None:
+        rendered = planner.rendered(setting)
+        return query_of_point(planner.point_for(setting), rendered.launch, rendered.load)
 
-    @property
-    def forecasts(self) -> list[SettingForecast]:
-        return list(self._made.values())
-
-    def veto(self, setting: Setting) -> str | None:
-        """Why this setting cannot win, even at the favourable end of its projection."""
-        if not _PRICED & setting.keys():
-            return None
-        job = self._planner.job(TrialSpec(self._baseline.setting | setting, 1))
-        (projection,) = project_points([(job.first, job.launch)], self._measured(), job.points[0].load)
-        if not projection.anchored:
-            return None
-        veto = self._objection(setting, projection)
-        self._made[identity(setting)] = replace(_forecast(setting, projection), veto=veto)
-        return veto and f"projected: {veto}"
-
-    def _objection(self, setting: Setting, projection: Projection) -> str | None:
-        goal, level = self._goal, self._baseline.metrics
-        best = {name: _at_best(name, estimate) for name, estimate in _estimates(projection).items()}
-        if projection.kv_fits is False:
-            return "its KV cache does not hold this load"
-        if not setting.keys() <= _PRICED:
-            return None  # its other flags may do what the projector cannot see
-        if breaches := goal.breaches(goal.task.slo | best):
-            return f"at best, {breaches[0]}"
-        if goal.metric in best and not goal.breaches(level) and goal.score(best) < goal.score(level) + goal.threshold:
-            return f"at best, {goal.metric} is {best[goal.metric]:.4g} against the baseline's {level[goal.metric]:.4g}"
+    if not query_of(baseline) or target.task.workload.osl < 2:
         return None
+    return Projector(
+        lambda setting: cast(Query, query_of(setting)), anchor_layout(target, baseline), machines_seen_in(measured)
+    )
+
+
+def anchor_layout(target: TuningTarget, baseline: Setting) -> Setting:
+    """TP 4, or as much more as the model needs."""
+    sizes, sizing = target.planner.point.deployment.topology, sizing_of(target)
+    if not (sizing and isinstance(sizes, Parallelism)) or "tp" in target.task.scope.never:
+        return {}
+    layouts = (
+        Setting({"tp": str(tp)} | ({"ep": str(tp)} if sizes.ep > tp else {}))
+        for tp in sizing.workable
+        if _ANCHOR_TP <= tp < sizes.tp
+    )
+    return next((each for each in layouts if not why_infeasible(target, baseline | each)), {})

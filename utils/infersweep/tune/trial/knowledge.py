@@ -8,17 +8,17 @@ from infersweep.core.job import Job
 from infersweep.core.result import Result
 from infersweep.formats.raw_result import trial_notes_in
 from infersweep.projection.models import same_model
+from infersweep.projection.regime import settings_of_launch, with_launch
+from infersweep.projection.types import Regime
 from infersweep.results import history
 from infersweep.tune.search.baseline import Baseline
 from infersweep.tune.search.goal import Goal
-from infersweep.tune.search.space import Parameter, Setting, identity
+from infersweep.tune.search.space import Setting
 from infersweep.tune.search.surrogate import NOISE_FLOOR
 from infersweep.tune.search.trials import TrialSpec
 from infersweep.tune.trial.executor import metrics_of
-from infersweep.tune.trial.options import flags_in
+from infersweep.tune.trial.options import given_to
 from infersweep.tune.trial.planner import TrialPlanner
-
-_MAX_BUNDLES = 2
 
 
 class Knowledge:
@@ -39,7 +39,7 @@ class Knowledge:
         of_a_class = ours.model_prefix == theirs.model_prefix or same_model(ours.model, theirs.model)
         return of_a_class and ours.framework == theirs.framework and result.launch is not None
 
-    def bundles(self, parameters: Mapping[str, Parameter]) -> list[Setting]:
+    def winners(self) -> list[Setting]:
         """The best whole settings of the past, those of this GPU and workload first. They are only candidates."""
         point, goal = self._planner.point, self._goal
 
@@ -48,15 +48,14 @@ class Knowledge:
             alike = past.runner == point.runner, past.workload == point.workload, past.conc == point.conc
             return *alike, goal.score(metrics)
 
-        measured = ((each, metrics_of(each)) for each in self.results if each.valid)
+        measured = ((each, goal.priced(metrics_of(each))) for each in self.results if each.valid)
         good = [(each, metrics) for each, metrics in measured if goal.metric in metrics and not goal.breaches(metrics)]
         good.sort(key=lambda pair: rank(*pair), reverse=True)
-        settings = (_setting_of(result, parameters) for result, _ in good)
-        return list({identity(setting): setting for setting in settings if setting}.values())[:_MAX_BUNDLES]
+        return [_setting_of(result) for result, _ in good]
 
-    def pitfalls(self, parameters: Mapping[str, Parameter]) -> list[Setting]:
+    def pitfalls(self) -> list[Setting]:
         crashed = (each for each in self.results if any(reason.code == "engine_exited" for reason in each.reasons))
-        return [setting for result in crashed if (setting := _setting_of(result, parameters))]
+        return list(map(_setting_of, crashed))
 
     def settled(self, baseline: Baseline, order: TrialSpec, job: Job) -> list[Result]:
         """Past results of this very trial, unless one lies so near the keep threshold that noise could have decided."""
@@ -77,7 +76,10 @@ class Knowledge:
             self.degraded.append(f"the knowledge base could not be written: {error}")
 
 
-def _setting_of(result: Result, parameters: Mapping[str, Parameter]) -> Setting:
-    servers = result.launch.servers if result.launch else ()
-    flags = {flag: value for server in servers for flag, value in flags_in(server.argv).items()}
-    return {name: value for name, value in flags.items() if name in parameters and value in parameters[name].values}
+def _setting_of(result: Result) -> Setting:
+    what = result.planned.point.deployment
+    sizes = what.topology.roles[0].parallelism
+    layout = {"tp": str(sizes.tp), "ep": str(sizes.ep), "pp": str(sizes.pp), "spec-decoding": what.spec_decoding}
+    drafts = with_launch(Regime(), settings_of_launch(result.launch)).draft_tokens
+    depth = {"draft-tokens": drafts} if drafts else {}
+    return given_to(result.launch.servers if result.launch else ()) | layout | depth | {"dp-attn": sizes.dp_attention}

@@ -107,7 +107,7 @@ class Observer(Measurer):
         answers = probe(target, task)
         quality = quality_score(target, task, options.questions, options.answer_tokens) if options.questions else None
         if options.capture:
-            seen = measure_with_capture(self._measurer, target, options.capture.switch)
+            seen = measure_with_capture(self._measurer, target, options.capture.switch, seconds=options.capture.seconds)
         else:
             seen = self._measurer.measure(target)
         readings = [reading for device in options.devices if (reading := device.temperature_c()) is not None]

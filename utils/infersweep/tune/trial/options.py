@@ -2,12 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from infersweep.core.launch import Server
 from infersweep.core.messages import plain
-from infersweep.engines.layers import flags_of
-from infersweep.tune.search.space import Setting
+from infersweep.core.yamlfile import parse_yaml
+from infersweep.engines.layers import as_text, flags_of
+from infersweep.engines.servers import options_file
+from infersweep.formats.fields import Json
+from infersweep.tune.search.space import OPTION, Setting
 
 _FLAG = r"--?[A-Za-z][\w.-]*"
 _OPENS_OPTION = re.compile(rf"( *){_FLAG}")
@@ -79,3 +83,19 @@ def parse_help(text: str) -> list[HelpOption]:
 def flags_in(argv: Sequence[str]) -> Setting:
     """Each flag of a command with its first value, or True for a switch."""
     return {flag: values[0] if values else True for flag, values in flags_of(argv) if flag}
+
+
+def _options_in(data: Json, prefix: str = OPTION) -> Iterator[tuple[str, str]]:
+    for key, value in data.items():
+        yield from (
+            _options_in(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", as_text(value))]
+        )
+
+
+def given_to(servers: Iterable[Server]) -> Setting:
+    """The flags, variables and options of a launch's workers, under their names as parameters."""
+    given: Setting = {}
+    for server in (each for each in servers if not each.service and each.role != "router"):
+        options = parse_yaml(server.files.get(options_file(server.role), "{}"), "the options").data
+        given |= server.env | flags_in(server.argv) | dict(_options_in(options))
+    return given

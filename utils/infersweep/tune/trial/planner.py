@@ -1,29 +1,31 @@
 """From a task and a setting to what a sweep would launch."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
 from infersweep.core.launch import Server, blank
 from infersweep.core.load import LoadSettings
-from infersweep.core.metrics import BY_COLUMN
 from infersweep.core.point import Parallelism, Point
 from infersweep.core.repository import Repository
 from infersweep.core.stored import digest
-from infersweep.engines.catalog import Catalog
+from infersweep.engines.catalog import Catalog, Rendered
+from infersweep.engines.engine import Engine
 from infersweep.engines.layers import as_text, merged, without_nulls
 from infersweep.engines.recipes import Recipe
 from infersweep.engines.templates import literal, render, typed
 from infersweep.engines.variables import point_variables
 from infersweep.formats.fields import Json
 from infersweep.plan.jobs import plan_jobs
-from infersweep.tune.search.space import QUANTIZE, Setting
-from infersweep.tune.search.trials import TrialSpec
-from infersweep.tune.task import TuneTask
+from infersweep.tune.search.goal import TASK_METRICS
+from infersweep.tune.search.space import OPTION, PATCH, POINT_PARAMETERS, QUANTIZE, Setting, Value
+from infersweep.tune.search.trials import ANSWERS, TrialSpec
+from infersweep.tune.task import Quantize, TuneTask
 
 VISIBILITY = re.compile(r"(CUDA|HIP|ROCR)_VISIBLE_DEVICES")
 OFFLINE = {"HF_HUB_OFFLINE": "1"}
@@ -36,8 +38,23 @@ def words(templates: list[str], variables: Json) -> list[str]:
     return [as_text(word) for several in rendered for word in several if word is not False and word is not None]
 
 
+def quantize_variables(wanted: Quantize) -> Json:
+    return {"scheme": wanted.scheme, "kv_dtype": wanted.kv_dtype, "excluded": list(wanted.exclude)}
+
+
+def _as_recipe(name: str, value: Value) -> Json:
+    if name.startswith("-"):
+        return {"flags": {name: typed(value)}}
+    if not name.startswith(OPTION):
+        return {"env": {name: value}}
+    nested: Any = {"true": True, "false": False}.get(str(value), typed(value))
+    for key in reversed(name.split(".")):
+        nested = {key: nested}
+    return dict(nested)
+
+
 def _latency_slos(task: TuneTask) -> dict[str, float]:
-    return {name: limit for name, limit in task.slo.items() if BY_COLUMN[name].quantity}
+    return {name: limit for name, limit in task.slo.items() if TASK_METRICS[name].quantity}
 
 
 @dataclass(frozen=True)
@@ -49,6 +66,10 @@ class TrialPlanner:
     repository: Repository
     fleet: str | None = None
     folder: Path = Path()  # the session's
+    patches: dict[str, list[Json]] = field(
+        default_factory=dict
+    )  # the recipes of each, by the name that settings give it
+    isolated: bool = False  # its servers may run unreviewed code
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -59,7 +80,11 @@ class TrialPlanner:
         """The engine file's `tuning` section. An external server's flags are not ours to change."""
         if self.task.engine.external_url:
             return {}
-        return self.catalog.engine(self.point.deployment.framework).tuning
+        return self.engine.tuning
+
+    @property
+    def engine(self) -> Engine:
+        return self.catalog.engine(self.point.deployment.framework)
 
     @cached_property
     def weights(self) -> str:
@@ -74,10 +99,12 @@ class TrialPlanner:
         if isinstance(sizes := what.topology, Parallelism):
             tp = int(setting.get("tp", sizes.tp))
             ep = int(setting.get("ep", tp if sizes.ep == sizes.tp > 1 else sizes.ep))
-            what = replace(what, topology=replace(sizes, tp=tp, ep=ep))
+            pp, dp_attention = int(setting.get("pp", sizes.pp)), bool(setting.get("dp-attn", sizes.dp_attention))
+            what = replace(what, topology=replace(sizes, tp=tp, ep=ep, pp=pp, dp_attention=dp_attention))
         what = replace(what, spec_decoding=str(setting.get("spec-decoding", what.spec_decoding)))
         what = replace(what, precision=str(setting.get(QUANTIZE, what.precision)).lower())
-        return replace(self.point, deployment=what, conc=int(setting.get("conc", self.point.conc)))
+        conc = int(setting.get("conc", self.point.conc))
+        return replace(self.point, deployment=what, conc=conc, max_conc=max(conc, self.point.max_conc))
 
     def recipe_variables(self, setting: Setting) -> Json:
         catalog = self.catalog.with_recipes([Recipe.of({"vars": self._vars(setting)}, "the task")])
@@ -92,20 +119,41 @@ class TrialPlanner:
             {
                 "max_model_len": model.max_model_len or with_prefix or None,
                 "draft_model": literal(model.draft_model),
+                "draft_tokens": int(setting["draft-tokens"]) if "draft-tokens" in setting else None,
                 "weights": literal(str(self.quantized_weights)) if converted else None,
             }
         )
 
     def recipe(self, setting: Setting) -> Json:
-        """What a sweep needs in order to launch this setting."""
-        flags = {name: typed(value) for name, value in sorted(setting.items()) if name.startswith("-")}
+        """What a sweep needs in order to launch this setting, besides its patch."""
+        own = {name: value for name, value in self.task.env.items() if not VISIBILITY.fullmatch(name)}
+        recipe: Json = {"vars": self._vars(setting), "flags": {}, "env": own}
         if QUANTIZE in setting and (wanted := self.task.model.quantize):
             how = self.tuning["quantize"]
-            templates = how.get("flags", {}) | (how.get("kv-flags", {}) if wanted.kv_dtype else {})
-            flags = render(templates, {"scheme": wanted.scheme, "kv_dtype": wanted.kv_dtype}) | flags
-        env = {name: value for name, value in self.task.env.items() if not VISIBILITY.fullmatch(name)}
-        recipe = {"vars": self._vars(setting), "flags": flags, "env": env}
+            flags = how.get("flags", {}) | (how.get("kv-flags", {}) if wanted.kv_dtype else {})
+            sections = render({"flags": flags, "env": how.get("env", {})}, quantize_variables(wanted))
+            recipe = merged(recipe, without_nulls(sections))
+        for name, value in sorted(setting.items()):
+            if name not in (*POINT_PARAMETERS, QUANTIZE, PATCH):
+                recipe = merged(recipe, _as_recipe(name, value))
         return {name: section for name, section in recipe.items() if section}
+
+    def patch_of(self, setting: Setting) -> list[Json]:
+        return self.patches[str(setting[PATCH])] if PATCH in setting else []
+
+    def forces_acceptance(self, order: TrialSpec) -> bool:
+        speculates = self.point_for(order.setting).deployment.spec_decoding != "none"
+        return bool(self.task.model.draft_acceptance and speculates and order.series != ANSWERS)
+
+    def _speculation_recipe(self, order: TrialSpec) -> Json:
+        """Speculation turns the chat template on, which would give a candidate other prompts than the baseline."""
+        recipe: Json = {}
+        if (rate := self.task.model.draft_acceptance) and self.forces_acceptance(order):
+            depth = int(self.recipe_variables(order.setting)["draft_tokens"])
+            recipe["vars"] = {"acceptance_length": round(sum(rate**place for place in range(depth + 1)), 3)}
+        if "spec-decoding" in order.setting and (rate or self.task.workload.dataset_path):
+            recipe["load"] = {"chat-template": self.rendered({}).load.chat_template}
+        return recipe
 
     def _measuring_recipe(self, order: TrialSpec) -> Json:
         """What only a trial needs. Each series and repeat has prompts of its own."""
@@ -135,22 +183,36 @@ class TrialPlanner:
         }
         return without_nulls(recipe)
 
-    def job(self, order: TrialSpec | None = None, extra: Json | None = None) -> Job:
-        """A trial's job; by default the baseline's."""
-        order = order or TrialSpec({}, self.task.search.min_waves)
-        recipe = merged(merged(self._measuring_recipe(order), self.recipe(order.setting)), extra or {})
-        extra_recipes = [Recipe.of(recipe, "the tuning task")]
-        point = self.point_for(order.setting)
+    def _recipes(self, order: TrialSpec, extra: Json | None = None) -> list[Recipe]:
+        own = merged(merged(self._measuring_recipe(order), self._speculation_recipe(order)), self.recipe(order.setting))
+        patch = [Recipe.of(each, "the patch") for each in self.patch_of(order.setting)]
+        return [Recipe.of(merged(own, extra or {}), "the tuning task"), *patch]
+
+    def jobs(self, order: TrialSpec, extra: Json | None = None) -> tuple[Job, ...]:
+        """A trial's job; several where a recipe sizes the server by the concurrency of a ladder's rung."""
+        points = [self.point_for(order.setting | {"conc": str(conc)}) for conc in order.ladder] or [
+            self.point_for(order.setting)
+        ]
         external = bool(self.task.engine.external_url)
-        (job,) = plan_jobs([point], self.repository, extra_recipes=extra_recipes, fleet=self.fleet, endpoint=external)
-        return job
+        return plan_jobs(
+            points, self.repository, extra_recipes=self._recipes(order, extra), fleet=self.fleet, endpoint=external
+        )
+
+    def job(self, order: TrialSpec | None = None, extra: Json | None = None) -> Job:
+        """The first job of a trial; by default the baseline's."""
+        return self.jobs(order or TrialSpec({}, self.task.search.min_waves), extra)[0]
+
+    def rendered(self, setting: Setting) -> Rendered:
+        """A setting's launch as it would be deployed, with no acceptance forced. It is far quicker than a job."""
+        recipes = self._recipes(TrialSpec(setting, 1, series=ANSWERS))
+        return self.catalog.with_recipes(recipes).render(self.point_for(setting))
 
     def servers(self, setting: Setting) -> list[Server]:
         """As a person would start them on this host. An external server has none."""
         if self.task.engine.external_url:
             return []
-        job = self.job(TrialSpec(setting, 1))
-        if job.launch is None:
-            raise InfersweepError(job.reason or "there is no launch")
+        rendered = self.rendered(setting)
+        if rendered.launch is None:
+            raise InfersweepError(rendered.reason or "there is no launch")
         blanks = {"CACHE": str(cache_dir()), "HOST": "127.0.0.1", "PORT": "8000"}
-        return [server.filled(blanks) for server in job.launch.servers]
+        return [server.filled(blanks) for server in rendered.launch.servers]

@@ -1,9 +1,11 @@
 """What must hold before a GPU minute is spent. `tune doctor` shows it, and every run and resume repeats it."""
 
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
+from itertools import combinations
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +14,7 @@ from infersweep.core.http import KEY_ADVICE, fetch, users_key
 from infersweep.core.messages import count, warn
 from infersweep.core.point import Parallelism, hardware_of
 from infersweep.core.privacy import scrub
+from infersweep.engines.templates import render
 from infersweep.gpu.idle import occupant
 from infersweep.launch.endpoint import EndpointLauncher
 from infersweep.launch.process import ProcessLauncher
@@ -23,6 +26,8 @@ from infersweep.tune.task import private_paths
 from infersweep.tune.trial.discovery import check_names, discover, read_options
 from infersweep.tune.trial.observer import read_questions
 from infersweep.tune.trial.options import HelpOption
+from infersweep.tune.trial.planner import quantize_variables
+from infersweep.tune.trial.profiles import has_nsys
 from infersweep.tune.trial.quantize import quantize_argv
 from infersweep.tune.trial.sizing import sizing_of
 from infersweep.tune.trial.target import TuningTarget
@@ -39,8 +44,9 @@ class PreflightCheck:
 
 
 class Preflight:
-    def __init__(self, target: TuningTarget, *, for_doctor: bool = False) -> None:
+    def __init__(self, target: TuningTarget, *, for_doctor: bool = False, searching: bool = True) -> None:
         check_names(target.planner)
+        self._searching = searching
         self._target, self._task, self._for_doctor = target, target.task, for_doctor
         self._on_this_host = isinstance(target.launcher, ProcessLauncher)
         self._on_cpu = hardware_of(target.planner.point.runner) == "cpu"
@@ -51,7 +57,12 @@ class Preflight:
         if self._task.engine.external_url:
             steps |= {"server": self._server}
         else:
-            steps |= {"GPUs": self._gpus, "memory": self._memory, "engine": self._engine}
+            steps |= {
+                "GPUs": self._gpus,
+                "interconnect": self._interconnect,
+                "memory": self._memory,
+                "engine": self._engine,
+            }
             steps |= {"profiler": self._profiler, "quantiser": self._quantizer, "idle": self._idle}
         steps |= {"quality set": self._quality, "power": self._power, "budget": self._budget}
         for name, step in steps.items():
@@ -113,6 +124,18 @@ class Preflight:
             return "warning", f"{seen}, where the task says {asked}; results will be labelled {asked}"
         return "ok", seen
 
+    def _interconnect(self) -> _Answer:
+        if not self._for_doctor or not (gpus := self._target.gpus) or len(gpus.devices) < 2:
+            return None
+        links = defaultdict(list)
+        for first, second in combinations(gpus.devices, 2):
+            links[first.link_to(second) or "a link that the driver does not name"].append(
+                f"{first.index}-{second.index}"
+            )
+        if len(links) == 1:
+            return "ok", f"all {len(gpus.devices)} GPUs are joined by {next(iter(links))}"
+        return "ok", "; ".join(f"{link} joins {', '.join(pairs)}" for link, pairs in links.items())
+
     def _idle(self) -> _Answer:
         """A run leaves this to the launcher, which waits for GPUs that are just being freed, before every boot."""
         if not self._for_doctor or not (gpus := self._target.gpus):
@@ -140,6 +163,13 @@ class Preflight:
     def _engine(self) -> _Answer:
         target = self._target
         target.planner.servers({})
+        if self._task.model.draft_acceptance and "acceptance-length" not in target.planner.engine.settings:
+            return (
+                "fault",
+                f"{self._task.engine.framework} cannot force an acceptance; give workload.dataset_path instead",
+            )
+        if not self._searching:
+            return None
         self.options = read_options(target)
         # Discovery refuses a bad value of the task, which must not wait until the baseline has been paid for.
         tunable = discover(target, self.options, {}, list(Family)).parameters
@@ -148,12 +178,10 @@ class Preflight:
         return "ok", f"{self._task.engine.framework} {version}, {found}"
 
     def _profiler(self) -> _Answer:
-        if not (profiler := self._task.scope.profile):
+        if not (profiler := self._task.scope.profile) or profiler == "none":
             return None
-        if not self._on_this_host:
-            return "fault", "a profile needs an engine that runs as a process of this host; remove scope.profile"
-        if profiler == "nsys" and not shutil.which("nsys"):
-            return "fault", "nsys is not on PATH; install Nsight Systems, or remove scope.profile"
+        if profiler == "nsys" and not has_nsys(self._target):
+            return "fault", "nsys is not on the engine's PATH; install Nsight Systems there, or remove scope.profile"
         if profiler == "torch" and "torch-profile" not in self._target.planner.tuning:
             return "fault", f"{self._task.engine.framework} cannot write a PyTorch trace; use nsys, or no profile"
         return "ok", profiler
@@ -162,7 +190,8 @@ class Preflight:
         if not (wanted := self._task.model.quantize):
             return None
         how, framework = self._target.planner.tuning.get("quantize"), self._task.engine.framework
-        if not how or (wanted.exclude and "exclude" not in how) or (wanted.kv_dtype and "kv-flags" not in how):
+        excludes = how and ("exclude" in how or render(how.get("excludes", False), quantize_variables(wanted)))
+        if not how or (wanted.exclude and not excludes) or (wanted.kv_dtype and "kv-flags" not in how):
             return "fault", f"{framework} cannot quantise like this; tune a checkpoint that is quantised already"
         argv = quantize_argv(self._target.planner, wanted, "")
         if argv and not (shutil.which(argv[0]) and Path(self._target.planner.weights).exists()):
@@ -189,9 +218,9 @@ class Preflight:
         return "warning", f"{task.budget.max_hours:g} h is less than the {windows} that a gain takes; raise --max-hours"
 
 
-def require(target: TuningTarget) -> list[HelpOption]:
+def require(target: TuningTarget, searching: bool = True) -> list[HelpOption]:
     """The installed engine's flags, once nothing stands in the way."""
-    preflight = Preflight(target)
+    preflight = Preflight(target, searching=searching)
     checks = list(preflight.checks())
     if faults := [f"{check.name}: {check.detail}" for check in checks if check.status == "fault"]:
         raise InfersweepError("\n".join(faults))

@@ -9,6 +9,7 @@ from infersweep.projection.gpus import bits_of, find_gpu
 from infersweep.projection.memory import MemoryFit, legal_tp_sizes, memory_fit
 from infersweep.projection.regime import settings_of_launch, with_launch
 from infersweep.projection.types import Regime
+from infersweep.tune.search.space import LAYOUT_PARAMETERS, QUANTIZE, Setting
 from infersweep.tune.trial.target import TuningTarget
 
 _WEIGHT_FILES = ("*.safetensors", "*.bin")
@@ -37,9 +38,11 @@ def _checkpoint_bytes(weights: str) -> int | None:
     return next(filter(None, sizes), None)
 
 
-def sizing_of(target: TuningTarget, other_gpu: str | None = None, precision: str | None = None) -> Sizing | None:
+def sizing_of(
+    target: TuningTarget, other_gpu: str | None = None, precision: str | None = None, setting: Setting | None = None
+) -> Sizing | None:
     """None on a CPU, on several nodes, or where the model's config or the GPU's memory is unknown."""
-    shape, what, task = target.model.shape, target.planner.point.deployment, target.task
+    shape, what, task = target.model.shape, target.planner.point_for(setting or {}).deployment, target.task
     devices = target.gpus.devices if target.gpus and not other_gpu else ()
     known = find_gpu(other_gpu or target.planner.point.runner)
     if devices and (memory_mib := devices[0].memory_mib):
@@ -55,7 +58,7 @@ def sizing_of(target: TuningTarget, other_gpu: str | None = None, precision: str
     precision = precision or what.precision
     if shape.stored_bits and shape.stored_bits < bits_of(precision):  # a task's default, for a quantised checkpoint
         precision = f"int{shape.stored_bits}"
-    kv_dtype = with_launch(Regime(), settings_of_launch(target.planner.job().launch)).kv_dtype
+    kv_dtype = with_launch(Regime(), settings_of_launch(target.planner.rendered({}).launch)).kv_dtype
     fits = {
         tp: memory_fit(
             shape, memory_bytes, replace(layout, tp=tp), precision, tokens, kv_dtype=kv_dtype, weights=weights
@@ -63,3 +66,20 @@ def sizing_of(target: TuningTarget, other_gpu: str | None = None, precision: str
         for tp in legal_tp_sizes(shape, math.floor(count / (layout.gpus / layout.tp)))
     }
     return Sizing(name, memory_bytes, bool(devices), weights is not None, fits)
+
+
+def why_infeasible(target: TuningTarget, setting: Setting) -> str | None:
+    """Say why a whole setting is not worth a boot: the engine cannot express it, or it does not fit."""
+    if target.task.engine.external_url:
+        return None
+    if reason := target.planner.rendered(setting).reason:
+        return reason
+    if not isinstance(layout := target.planner.point_for(setting).deployment.topology, Parallelism):
+        return None
+    if "ep" in setting and layout.tp * layout.pcp % layout.ep:
+        return f"ep {layout.ep} does not divide its {layout.tp * layout.pcp} GPUs"
+    if layout.dp_attention and layout.tp == 1:
+        return "DP attention needs more than one GPU"
+    changed = not setting.keys().isdisjoint(LAYOUT_PARAMETERS)
+    sizing = sizing_of(target, precision=str(setting.get(QUANTIZE, "")), setting=setting) if changed else None
+    return f"{layout} leaves no memory for a request" if sizing and layout.tp not in sizing.workable else None

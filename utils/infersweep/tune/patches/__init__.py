@@ -1,0 +1,1 @@
+"""Judging a change that a recipe carries, such as a kernel laid over the engine's own."""
