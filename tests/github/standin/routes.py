@@ -148,7 +148,7 @@ def _update_pull(state, request):
 @serves("repos/compare-commits-with-basehead")
 def _compare(state, request):
     folder = state.upstreams.get("{owner}/{repo}".format(**request.arguments))
-    base, head = request.arguments["basehead"].split("...")
+    base, head = request.arguments["basehead"].replace("HEAD", "main").split("...")
     if not folder or not {base, head} <= set(git(folder, "tag").split()):
         raise Refused(404, "Not Found")
     log = git(folder, "log", "--reverse", "--format=%H %P%n%B%x00", f"{base}..{head}")

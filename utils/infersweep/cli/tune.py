@@ -219,7 +219,8 @@ def _run_session(
 
 @command.command()
 @_session_flags
-def run(**flags: Any) -> None:
+@click.option("--skip-upstream", is_flag=True, help="Do not ask GitHub what the engine has merged since its release.")
+def run(skip_upstream: bool, **flags: Any) -> None:
     """Measure the baseline, search, confirm, and write decision.json and report.md.
 
     It exits 1 where it can recommend neither a candidate nor the baseline.
@@ -228,9 +229,10 @@ def run(**flags: Any) -> None:
     Example:
       infersweep tune run task.yaml --out results/qwen3 --yes
     """
+    from infersweep.github.connect import merged_pulls_in_background
     from infersweep.tune.tuner import Tuner
 
-    _run_session(Tuner, None, **flags)
+    _run_session(partial(Tuner, merged_pulls=None if skip_upstream else merged_pulls_in_background), None, **flags)
 
 
 @command.command()

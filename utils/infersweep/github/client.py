@@ -25,14 +25,15 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class _RetryPolicy:
+class RetryPolicy:
     tries: int
     max_wait_s: float
     timeout_s: tuple[float, float]  # to connect, and between two pieces of a reply
 
 
-_LONG_RETRIES = _RetryPolicy(tries=5, max_wait_s=3700, timeout_s=(10, 60))  # the primary rate limit resets every hour
-_SHORT_RETRIES = _RetryPolicy(tries=3, max_wait_s=10, timeout_s=(3, 15))
+_LONG_RETRIES = RetryPolicy(tries=5, max_wait_s=3700, timeout_s=(10, 60))  # the primary rate limit resets every hour
+SHORT_RETRIES = RetryPolicy(tries=3, max_wait_s=10, timeout_s=(3, 15))
+ONE_TRY = RetryPolicy(tries=1, max_wait_s=0, timeout_s=(10, 60))  # and so no warning while it waits
 
 
 class GitHubError(InfersweepError):
@@ -101,10 +102,10 @@ class RestClient:
             }
         )
 
-    def with_short_retries(self) -> "RestClient":
+    def with_short_retries(self, retries: RetryPolicy = SHORT_RETRIES) -> "RestClient":
         """Return a client that gives up within seconds."""
         client = RestClient(self.api_url, self.token, self._sleep)
-        client._retries = _SHORT_RETRIES
+        client._retries = retries
         return client
 
     def call(self, method: str, path: str, body: Any = None) -> Any:

@@ -11,9 +11,10 @@ from infersweep.core.children import run
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.git import Git
 from infersweep.core.secrets import remember
+from infersweep.engines.upstream import MergedPull
 from infersweep.github import actions
 from infersweep.github.api import GitHub
-from infersweep.github.client import RestClient
+from infersweep.github.client import ONE_TRY, SHORT_RETRIES, RestClient, RetryPolicy
 from infersweep.github.upstream import Upstream
 
 _LOGIN = {"NAME": "github-actions[bot]", "EMAIL": "41898282+github-actions[bot]@users.noreply.github.com"}
@@ -86,12 +87,17 @@ def connect(repo: str | None = None, token: str | None = None) -> GitHub:
     return GitHub(RestClient(_api_url(), token or _token()), repo)
 
 
-def connect_upstream() -> Upstream:
+def connect_upstream(retries: RetryPolicy = SHORT_RETRIES) -> Upstream:
     """Engines' repositories are public, so a token only raises the rate limit."""
     token = None
     with suppress(InfersweepError):
         token = _token()
-    return Upstream(RestClient(_api_url(), token).with_short_retries())
+    return Upstream(RestClient(_api_url(), token).with_short_retries(retries))
+
+
+def merged_pulls_in_background(repository: str, base: str, head: str) -> list[MergedPull]:
+    """For a thread beside a measurement: it finds the token itself, and prints nothing."""
+    return connect_upstream(ONE_TRY).merged_pulls(repository, base, head)
 
 
 def connect_workflow() -> GitHub:

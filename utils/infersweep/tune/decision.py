@@ -166,6 +166,7 @@ class _Decider:
             "audit": [to_plain(entry) for entry in findings.audit],
             "notes": findings.notes,
             "degraded": findings.degraded,
+            "upstream": findings.upstream,
         }
 
     @staticmethod

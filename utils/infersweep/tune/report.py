@@ -247,4 +247,5 @@ def _next_steps(decision: DecisionJson) -> Iterator[str]:
         yield "Continue it: infersweep tune run --resume --out $OUT --yes"
     if any(each["reason"] == UNTRIED_MTP for each in decision["audit"]):
         yield f"Speculation: {UNTRIED_MTP}."
+    yield from decision["upstream"]
     yield "Each folder of trials/ is an ordinary run, with its command and server.log."

@@ -71,6 +71,7 @@ class Findings:
     on_other_gpu: SettingForecast | None = None
     notes: list[str] = field(default_factory=list)
     degraded: list[str] = field(default_factory=list)
+    upstream: list[str] = field(default_factory=list)  # the engine's newer pull requests that concern the task
     projection: ProjectionRecord | None = None
     hot_kernel: HotKernel | None = None
     patches: list[PatchVerdict] = field(default_factory=list)

@@ -15,6 +15,7 @@ from infersweep.core.messages import count, plain, say, warn
 from infersweep.core.privacy import scrub
 from infersweep.core.result import Environment
 from infersweep.engines.layers import merged
+from infersweep.engines.upstream import PullSource
 from infersweep.formats.kernel_trace import Profile, read_profile
 from infersweep.launch.base import launch_here
 from infersweep.launch.inputs import JobInputs
@@ -45,6 +46,7 @@ from infersweep.tune.trial.profiles import profiler_of
 from infersweep.tune.trial.quantize import run_prelude
 from infersweep.tune.trial.sizing import why_infeasible
 from infersweep.tune.trial.target import TuningTarget
+from infersweep.tune.upstream import UpstreamWatch
 from infersweep.tune.winner import files_folder, winner_files
 
 _BAR = 12
@@ -162,8 +164,9 @@ class Tuner:
 
     command = "run"
 
-    def __init__(self, target: TuningTarget) -> None:
+    def __init__(self, target: TuningTarget, merged_pulls: PullSource | None = None) -> None:
         self.target, self.folder = target, TuningFolder(target.planner.folder)
+        self._merged_pulls = merged_pulls
         self._findings, self._options = Findings(), list[HelpOption]()
 
     def prepare(self) -> None:
@@ -183,6 +186,7 @@ class Tuner:
             warn(f"{error}; that trial is done again")
         earlier = f", after {count(len(trials), 'finished trial')}" if trials else ""
         self._progress.note(f"Tuning {target.planner.point} for {task.objective.metric}{earlier}")
+        upstream = UpstreamWatch(target, session.environment.engine_version, self._merged_pulls)
         try:
             outcome = self._stages()
         except Stop as stop:
@@ -193,6 +197,7 @@ class Tuner:
         # History knows no patch, and would take a patched engine's speed for its flags'.
         self._knowledge.remember(self.folder.results(each for each in trials if PATCH not in each.setting))
         findings.degraded += self._knowledge.degraded
+        upstream.add_to(findings)
         return Ending(
             trials=trials[-1].number if trials else 0,
             stop_reason=outcome.stop.reason,
