@@ -167,6 +167,14 @@ def test_what_slurm_refuses_is_quoted(cluster, context):
         launcher_of(partition="h200").boot(job_of(python_server()), context).__enter__()
 
 
+def test_a_short_command_runs_on_a_node(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    launcher, job = launcher_of(), job_of(python_server())
+    assert launcher.output_of(job, ["sh", "-c", "echo job $SLURM_JOB_ID"]).split()[-1].isdecimal()
+    with pytest.raises(InfersweepError, match="exited with code 3"):
+        launcher.output_of(job, ["sh", "-c", "exit 3"])
+
+
 def test_a_death_on_a_node_gives_its_code_and_log(cluster, context):
     with launcher_of().boot(job_of(python_server("print('out of memory'); exit(3)")), context) as running:
         detail = running.wait_ready().detail
