@@ -3,7 +3,7 @@
 import threading
 
 from infersweep.core.errors import InfersweepError
-from infersweep.engines.releases import git_tag_in
+from infersweep.engines.releases import Releases, git_tag_in
 from infersweep.engines.upstream import MergedPull, PullSource, naming, topics_of
 from infersweep.report.document import shortened
 from infersweep.tune.session import Findings
@@ -17,7 +17,10 @@ class UpstreamWatch:
 
     def __init__(self, target: TuningTarget, engine_version: str | None, merged_pulls: PullSource | None) -> None:
         self._point = target.planner.point
-        releases = target.planner.engine.releases
+        engine = target.planner.catalog.engines.get(
+            self._point.deployment.framework
+        )  # an external server may have none
+        releases = engine.releases if engine else Releases()
         self._repository = releases.repository if merged_pulls else None
         # A container's version is its digest, and a plain process need not be the release that the image names.
         in_image = not target.task.engine.external_url and target.launcher.runs_image
