@@ -10,9 +10,9 @@ from infersweep.core.errors import InputError
 from infersweep.formats.results_csv import flat_csv, flatten
 from infersweep.formats.row_files import read_rows
 from infersweep.report import listing
-from infersweep.report.comparison import comparison_json
-from infersweep.report.document import as_text
-from infersweep.report.markdown import comparison_markdown, results_markdown
+from infersweep.report.comparison import comparison_blocks, comparison_json
+from infersweep.report.document import as_markdown, as_text
+from infersweep.report.markdown import results_markdown
 from infersweep.report.page import payload, public_text
 from infersweep.report.trends import trend_blocks
 from infersweep.results.compare import compare
@@ -46,7 +46,7 @@ def test_an_odd_row_never_ends_in_a_traceback(fields, ours):
     limits = Limits(min_interactivity=1)
     blocks = listing.winners(best(records, limits), records, limits, listing.View(prices={"h200": 1}))
     texts = [as_text(blocks + trend_blocks(trends(records))), flat_csv(list(map(flatten, records)))]
-    texts += [results_markdown(odd), comparison_markdown(comparison)]
+    texts += [results_markdown(odd), as_markdown(comparison_blocks(comparison))]
     assert all(text.endswith("\n") for text in texts)
     assert len(json.loads(payload(odd, {}, public_text(odd)))["points"]) == odd.summaries[0].valid
     assert json.loads(json.dumps(comparison_json(comparison), allow_nan=False))["regressed"] == comparison.regressed

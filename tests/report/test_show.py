@@ -7,8 +7,9 @@ import pytest
 
 from infersweep.core.errors import InfersweepError
 from infersweep.formats.row_files import read_rows
+from infersweep.report.comparison import comparison_blocks
 from infersweep.report.document import Code, Items, as_markdown, escape, figure
-from infersweep.report.markdown import comparison_markdown, results_markdown
+from infersweep.report.markdown import fitted, results_markdown
 from infersweep.report.page import render
 from infersweep.results import history
 from infersweep.results.compare import compare
@@ -75,7 +76,7 @@ def test_a_long_comment_is_cut_to_fit_and_keeps_the_bad_news():
     after = read_rows([*ladder(range(1, 398)), row(398, speed=0.5), invalid(399)])
     for text, news in [
         (results_markdown(after, 4000), "12 of 40 requests failed"),
-        (comparison_markdown(compare(before, after), 4000), r"| tp4 | 398 | \*-50.0% |"),
+        (fitted(lambda most: comparison_blocks(compare(before, after), most), 4000), r"| tp4 | 398 | \*-50.0% |"),
     ]:
         assert len(text) <= 4000
         assert news in text

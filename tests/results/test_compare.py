@@ -4,7 +4,7 @@ import random
 import pytest
 
 from infersweep.formats.row_files import read_rows
-from infersweep.report.markdown import comparison_markdown
+from infersweep.report.comparison import comparison_blocks
 from infersweep.results.compare import compare
 from infersweep.results.loading import load
 from infersweep.results.points import reconcile
@@ -69,7 +69,7 @@ def test_a_series_that_moved_together_gets_the_verdict_that_no_point_can_prove(s
     comparison = judge(ladder(concs), ladder(concs, speed=speed))
     assert [shift.verdict for shift in comparison.shifts] == shifts
     assert comparison.regressed == (speed in (0.95, 0.8))
-    assert ("1 series worse as a whole" in comparison_markdown(comparison)) == (shifts == ["worse"])
+    assert ("1 series worse as a whole" in comparison_blocks(comparison)[0]) == (shifts == ["worse"])
 
 
 def test_repeats_may_be_files_of_any_name_in_a_folder(tmp_path):

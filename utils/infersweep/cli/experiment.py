@@ -10,6 +10,7 @@ import click
 from infersweep.cli.limits import goodput_limits
 from infersweep.cli.spaced import SpacedCommand, SpacedOption
 from infersweep.core.errors import UsageError
+from infersweep.core.load import RANDOM_PROMPT_SETTINGS
 
 if TYPE_CHECKING:
     from infersweep.core.workloads import Images
@@ -21,9 +22,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 COUNT = click.IntRange(1, 10**8)
 _SIZE = click.IntRange(0, 10**8)
 _USUAL_LENGTH = 1024
-_OF_RANDOM_PROMPTS = ("isl", "range_ratio", "isl_stddev", "osl_stddev", "prefix_len", "prefix_groups")
 _LOAD = (
-    *_OF_RANDOM_PROMPTS[1:],
+    *RANDOM_PROMPT_SETTINGS,
     *("prompt_format", "route", "chat_template", "tokenizer", "burstiness", "seed", "workers"),
     *("method", "max_error_pct", "num_prompts", "duration_s"),
 )
@@ -172,7 +172,7 @@ def experiment_of(flags: dict[str, Any], images: "Images | None" = None) -> "Exp
 
     workload: Workload = images or FixedLength(flags["isl"] or _USUAL_LENGTH, flags["osl"] or _USUAL_LENGTH)
     if path := flags["dataset_path"]:
-        if idle := next((name for name in _OF_RANDOM_PROMPTS if flags[name] is not None), None):
+        if idle := next((name for name in ("isl", *RANDOM_PROMPT_SETTINGS) if flags[name] is not None), None):
             raise UsageError(
                 f"--{idle.replace('_', '-')} shapes random prompts, and a data set has its own; leave it out"
             )

@@ -52,6 +52,11 @@ class Server:
         return BLANK.findall("\n".join([*self.argv, *self.env.values(), *self.files.values(), *self.setup]))
 
     @property
+    def argvs(self) -> tuple[tuple[str, ...], ...]:
+        """Each command that may start it: its own, and those of a replica on several nodes."""
+        return (self.argv, self.span.leader, self.span.follower) if self.span else (self.argv,)
+
+    @property
     def whole_argv(self) -> tuple[str, ...]:
         """The set-up and then the server, in one shell, so that what the first exports reaches the second."""
         return ("sh", "-ec", "\n".join([*self.setup, 'exec "$@"']), "sh", *self.argv) if self.setup else self.argv

@@ -10,6 +10,8 @@ NO_LIMIT = 65_536  # as a concurrency: more than a host has ports, so arrivals a
 
 TOP_CONC = 1024  # where a ladder that doubles by itself ends, and what a server is sized for under NO_LIMIT
 
+RANDOM_PROMPT_SETTINGS = ("range_ratio", "isl_stddev", "osl_stddev", "prefix_len", "prefix_groups")
+
 Method = Literal["classic", "steady"]
 
 

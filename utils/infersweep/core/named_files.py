@@ -45,7 +45,7 @@ def mentions_in(*texts: str) -> tuple[Mention, ...]:
 def mentions_of(launch: Launch | None) -> Iterator[Mention]:
     """Yield the words of a launch that may be paths. The program is not among them: it is on PATH, or in an image."""
     for server in launch.servers if launch else ():
-        for argv in (server.argv, *((server.span.leader, server.span.follower) if server.span else ())):
+        for argv in server.argvs:
             yield from mentions_in(*argv[1:])
         for texts in (*server.env.items(), *([text] for text in server.files.values())):
             yield from mentions_in(*texts)

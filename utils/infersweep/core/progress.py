@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from infersweep.core.messages import plain, say
-from infersweep.core.secrets import redact
 
 Advance = Callable[[int, int], None]  # done, and the total or 0 where it is unknown
 
@@ -52,7 +51,7 @@ class Progress:
 
 class _Lines(Progress):
     def say(self, message: str) -> None:
-        say(redact(message))
+        say(message)
 
     @contextmanager
     def step(self, title: str) -> Iterator[Advance]:

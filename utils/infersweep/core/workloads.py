@@ -13,7 +13,7 @@ from pathlib import PurePosixPath
 from typing import ClassVar
 
 from infersweep.core.errors import UsageError
-from infersweep.core.load import NO_LIMIT, Load, LoadSettings
+from infersweep.core.load import NO_LIMIT, RANDOM_PROMPT_SETTINGS, Load, LoadSettings
 from infersweep.core.metrics import IMAGES, TOKENS, Work
 from infersweep.core.names import safe_name
 
@@ -28,7 +28,6 @@ SLOW_TPOT_S = 0.05
 _SATURATED_TOKENS_PER_GPU_S = 4000
 _REPLAY_WARMUP_S = 1800
 _SLOW_MEGAPIXEL_STEP_S = 0.5  # one denoising step of a large model, on one GPU
-_OF_RANDOM_PROMPTS = ("range_ratio", "prefix_len", "prefix_groups", "isl_stddev", "osl_stddev")
 _IMAGE_SIZE = r"^[1-9][0-9]{0,4} ?[xX\u00d7] ?[1-9][0-9]{0,4}$"
 _LEAST_OPEN_LOOP_S, _LEAST_OPEN_LOOP_REQUESTS, _MOST_OPEN_LOOP_REQUESTS = 30, 60, 100_000
 
@@ -174,7 +173,7 @@ class Dataset(Workload):
     measurer = "dataset"
     has_sessions = True
     load_keys = tuple(
-        each.name.replace("_", "-") for each in fields(LoadSettings) if each.name not in _OF_RANDOM_PROMPTS
+        each.name.replace("_", "-") for each in fields(LoadSettings) if each.name not in RANDOM_PROMPT_SETTINGS
     )
     schema: ClassVar = {
         "dataset-path": {"description": "A file, or hf://datasets/OWNER/NAME/FILE.", "type": "string", "minLength": 1},
@@ -207,7 +206,7 @@ class Dataset(Workload):
         return (self.dataset_path,)
 
     def load(self, conc: int, settings: LoadSettings) -> Load:
-        usual = {name: getattr(LoadSettings, name) for name in _OF_RANDOM_PROMPTS}  # the file gives the lengths
+        usual = {name: getattr(LoadSettings, name) for name in RANDOM_PROMPT_SETTINGS}  # the file gives the lengths
         return Load.planned(conc, replace(settings, **usual))._replace(range_ratio=None)
 
 

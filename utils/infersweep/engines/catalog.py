@@ -146,11 +146,7 @@ class Catalog:
         if not (engine := self.engines.get(launch.engine)):
             return []
         listed = flags_by_release(engine.releases, self.flag_lists)
-        commands = (
-            argv
-            for worker in launch.workers
-            for argv in (worker.argv, *((worker.span.leader, worker.span.follower) if worker.span else ()))
-        )
+        commands = (argv for worker in launch.workers for argv in worker.argvs)
         found = (each for argv in commands for each in unknown_flags(engine.releases, listed, launch.image, argv))
         return list(dict.fromkeys(found))
 

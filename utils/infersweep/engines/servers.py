@@ -256,7 +256,7 @@ class _Renderer:
         return Span(leader, (*follower, *_flags(span.follower_flags, scope)), span.mpi)
 
     def workers(self, name: str, role: Role) -> Server:
-        settings = self.deployment.topology.settings if isinstance(self.deployment.topology, MultiNode) else {}
+        settings = self.deployment.topology.settings
         variables = {**self.variables, **parallelism_variables(role.parallelism), "role": name}
         if (draft_tokens := settings.get("DECODE_MTP_SIZE", "")).isdecimal() and int(draft_tokens):
             variables["draft_tokens"] = int(draft_tokens)

@@ -18,6 +18,7 @@ from infersweep.core.workloads import SHORT_REPLAY, WORKLOADS, Agentic, FixedLen
 from infersweep.formats.agg_row import POWER_SCHEMA_VERSION, read_row, row_hash
 from infersweep.formats.extension import KEY
 from infersweep.formats.fields import date_in
+from infersweep.formats.point_fields import ROLES
 
 _LATENCIES, _INTERACTIVITIES = names_in("latency"), names_in("interactivity")
 # The figures of the first release keep their places, in the columns and in the checksum. Further ones follow.
@@ -96,7 +97,6 @@ def column_names(header: Sequence[str]) -> list[str]:
 
 
 _SIZES = ("tp", "ep", "pp", "dcp_size", "pcp_size")
-_ROLES = ("prefill", "decode")
 # A column and the field of a row that it fills. A CSV made from agg_bmk.json has the fields' own names.
 _RENAMED = {"hardware": "hw", "spec": "spec_decoding", "version": "image", "gpus": "num_gpus", "offload": "offloading"}
 _TEXTS = {"model", "infmax_model_prefix", "framework", "precision", "scenario_type", "prefill_hw", "decode_hw"}
@@ -104,7 +104,7 @@ _TEXTS |= {"hw", "spec_decoding", "image", "offloading", "mtp"}
 _FLAGS = {"disagg", "is_multinode", "dp_attention", "prefill_dp_attention", "decode_dp_attention"}
 _WHOLES = {prefix + size for prefix in ("", "prefill_", "decode_") for size in _SIZES}
 _WHOLES |= {"isl", "osl", "conc", "num_gpus", "power_metric_schema_version", "power_valid", *DIFFUSION_SIZES}
-_WHOLES |= {name for role in _ROLES for name in (f"{role}_num_workers", f"num_{role}_gpu")}
+_WHOLES |= {name for role in ROLES for name in (f"{role}_num_workers", f"num_{role}_gpu")}
 _DERIVED = {*_INTERACTIVITIES, "layout", "estimated_tput_per_gpu", "whole_output_tput_per_gpu", "repeats", "origin"}
 _DERIVED |= {"load", "rig"}
 _OWN = {"valid", "projected", "verdict", "reasons", "config_key", "command", "checkpoint", "runner", "workload", "date"}
@@ -200,7 +200,7 @@ def _lengths(line: Row) -> dict[str, Any]:
     """Those that a line's `workload` names, as `8k1k` and `2000_500` do."""
     workload = line.text("workload").lower()
     if workload.startswith("agentic"):
-        return {"scenario_type": "agentic-coding"}
+        return {"scenario_type": Agentic.scenario}
     if workload in ("", "unknown") or _NAMED_WORKLOAD.fullmatch(workload) or (line.text("isl") and line.text("osl")):
         return {}
     if not (named := _LENGTHS.fullmatch(workload)):
@@ -255,7 +255,7 @@ def _layout_columns(summary: Summary) -> dict[str, Any]:
         return {"disagg": False, **_sizes(nodes), **nodes.diffusion_sizes}
     columns = {"disagg": nodes.disagg, **_sizes((nodes.decode if nodes.decode.workers else nodes.prefill).parallelism)}
     columns |= _sizes(nodes.prefill.parallelism, "prefill_")
-    for name, role in zip(_ROLES, (nodes.prefill, nodes.decode), strict=True):
+    for name, role in zip(ROLES, (nodes.prefill, nodes.decode), strict=True):
         columns |= {f"{name}_num_workers": role.workers, f"{name}_hw": role.hardware}
         columns[f"num_{name}_gpu"] = role.gpus
     return columns
@@ -285,7 +285,7 @@ COLUMNS = (
     *("verdict", "valid", "projected", "reasons", "repeats"),
     *_FIRST_COLUMNS,
     *("power_metric_schema_version", "disagg", "offload", *_sizes(None), *_sizes(None, "prefill_")),
-    *(name for role in _ROLES for name in (f"{role}_num_workers", f"num_{role}_gpu", f"{role}_hw")),
+    *(name for role in ROLES for name in (f"{role}_num_workers", f"num_{role}_gpu", f"{role}_hw")),
     *("checkpoint", "runner", "version", "date", "config_key", "command", "origin", "row_id"),
     *("warnings", "load", "rig", *(name for name in SHAPE_FIELDS if name not in OPTIONAL_SHAPE), *_RIG_FIELDS),
     *_FURTHER_COLUMNS,

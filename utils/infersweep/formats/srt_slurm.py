@@ -23,6 +23,7 @@ from infersweep.engines.layers import as_text, merged, without_nulls
 from infersweep.engines.reading import builtin_engine
 from infersweep.engines.servers import forced_acceptance, require_supported_settings
 from infersweep.engines.templates import render
+from infersweep.formats.fields import section
 
 _ENGINE_OF_FRAMEWORK = {"sglang": "sglang", "vllm": "vllm", "trt": "trtllm"}
 _FRAMEWORK_OF_ENGINE = {engine: framework for framework, engine in _ENGINE_OF_FRAMEWORK.items()}
@@ -87,13 +88,7 @@ class ClusterFile:
         return yaml.safe_dump({name: value for name, value in asdict(self).items() if value})
 
 
-def _section(data: Any, *keys: str) -> dict[str, Any]:
-    for key in keys:
-        data = data.get(key) if isinstance(data, dict) else None
-    return data if isinstance(data, dict) else {}
-
-
-def _zipped(section: Mapping[str, Any], index: int) -> dict[str, Any]:
+def _zipped(override: Mapping[str, Any], index: int) -> dict[str, Any]:
     """Pick one variant of a `zip_override`: each list gives its element, and a list of one serves every variant."""
 
     def pick(value: Any) -> Any:
@@ -101,7 +96,7 @@ def _zipped(section: Mapping[str, Any], index: int) -> dict[str, Any]:
             return value[0 if len(value) == 1 else index]
         return _zipped(value, index) if isinstance(value, dict) else value
 
-    return {key: pick(value) for key, value in section.items()}
+    return {key: pick(value) for key, value in override.items()}
 
 
 def _variant(document: Document, selector: str) -> dict[str, Any]:
@@ -115,11 +110,11 @@ def _variant(document: Document, selector: str) -> dict[str, Any]:
         advice = "give a zip_override an index, as in [0]" if key in data else suggestion(key, map(str, data))
         raise InputError(document.fault((), f'CONFIG_FILE must select one variant, not "{selector}"; {advice}'))
     try:
-        over = _section(data, key) if index is None else _zipped(_section(data, key), int(index))
+        over = section(data, key) if index is None else _zipped(section(data, key), int(index))
     except IndexError:
         raise InputError(document.fault([key], f"{key} has no variant {index}")) from None
     schema = {"schema": data["schema"]} if "schema" in data else {}
-    return schema | without_nulls(merged(_section(data, "base"), over))
+    return schema | without_nulls(merged(section(data, "base"), over))
 
 
 @dataclass(frozen=True)
@@ -128,7 +123,7 @@ class SrtRecipe:
     data: dict[str, Any]  # of the chosen variant
 
     def section(self, *keys: str) -> dict[str, Any]:
-        return _section(self.data, *keys)
+        return section(self.data, *keys)
 
     @property
     def engine(self) -> str:
@@ -154,7 +149,7 @@ class SrtRecipe:
         return {key: resources[old] for key, old in older.items() if old in resources} | {"args": args}
 
     def args(self, role: str) -> dict[str, Any]:
-        return {str(key).replace("_", "-"): value for key, value in _section(self.role(role), "args").items()}
+        return {str(key).replace("_", "-"): value for key, value in section(self.role(role), "args").items()}
 
     def with_transfer(self, backend: str) -> "SrtRecipe":
         """Make SGLang move the KV cache by this backend, and not by mooncake, where the recipe does not say."""
@@ -177,7 +172,7 @@ class SrtRecipe:
         data, variables = self.data, {name: as_text(value) for name, value in env.items()}
         for role in (role for role in _ROLES if self.role(role).get("workers")):
             args = {}
-            for key, value in _section(self.role(role), "args").items():
+            for key, value in section(self.role(role), "args").items():
                 if more := flags.get(f"--{str(key).replace('_', '-')}"):
                     given = value if isinstance(value, dict) else parse_json(str(value), self.document.path)
                     args[key] = as_text(given | more)
@@ -248,7 +243,7 @@ def _transfer(recipe: SrtRecipe, claimed: str) -> str:
     if recipe.engine == "vllm":
         return claimed if claimed.lower() in _connectors(recipe, "prefill") else "another"
     if recipe.engine == "trtllm":  # what DEFAULT means depends on the release
-        backend = str(_section(args, "cache-transceiver-config").get("backend", "default")).lower()
+        backend = str(section(args, "cache-transceiver-config").get("backend", "default")).lower()
         # InferenceX writes nixl for TensorRT-LLM's transceiver, whether it calls UCX through NIXL or directly.
         return claimed if backend == "default" or (backend, claimed) == ("ucx", "nixl") else backend
     return str(args.get(_TRANSFER))
@@ -261,7 +256,7 @@ def _offloads(recipe: SrtRecipe, role: str, backend: str) -> bool:
             return backend in (args.get("kv-offloading-backend", "native"), "vllm-simple")
         return _VLLM_OFFLOAD_CONNECTORS.get(backend, backend) in _connectors(recipe, role)
     if recipe.engine == "trtllm":
-        return backend == "native" and bool(_section(args, "kv-cache-config").get("host_cache_size"))
+        return backend == "native" and bool(section(args, "kv-cache-config").get("host_cache_size"))
     hierarchical = args.get("enable-hierarchical-cache") and backend in ("hicache", args.get("hicache-storage-backend"))
     return bool(hierarchical or args.get(f"enable-{backend}"))
 
@@ -276,7 +271,7 @@ def _component_pairs(recipe: SrtRecipe, deployment: Deployment, topology: MultiN
         yield "the KV transfer", transfer, topology.kv_p2p_transfer
     if deployment.kv_offload:
         backend = deployment.kv_offload.backend.name
-        offloads = any(_offloads(recipe, role, backend) for role in ("prefill", "decode", "agg"))
+        offloads = any(_offloads(recipe, role, backend) for role in _ROLES)
         yield "the offload backend", backend if offloads else "absent", backend
 
 
@@ -306,7 +301,7 @@ def _pairs(
         if topology.decode.workers
         else (no_workers, no_workers, topology.prefill)
     )
-    for name, role in zip(("prefill", "decode", "agg"), roles, strict=True):
+    for name, role in zip(_ROLES, roles, strict=True):
         yield from _role_pairs(recipe, name, role)
     yield from _component_pairs(recipe, deployment, topology)
     speculates = any(name in recipe.args(role) for role in ("decode", "agg") for name in _SPECULATION)

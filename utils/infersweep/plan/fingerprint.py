@@ -89,7 +89,7 @@ class InputFiles:
             yield from (path for path in self._glob("evals/**/*") if path.suffix not in (".md", ".pyc"))
             yield from self._glob("utils/evals/thresholds.*")
         for value in (*load.agentic.values(), *load.evals.values()):
-            if isinstance(value, str) and _is_file(self._root / value):
+            if isinstance(value, str) and os.path.isfile(self._root / value):  # noqa: PTH113
                 yield self._root / value
         for name in point.workload.files(load):
             if os.path.exists(self._root / name):  # noqa: PTH110
@@ -107,13 +107,6 @@ class InputFiles:
 
     def _label(self, path: Path) -> str:
         return path.relative_to(self._root).as_posix() if path.is_relative_to(self._root) else path.name
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # text that is too long to be a path
-        return False
 
 
 def _digest_of(path: Path) -> str:

@@ -11,8 +11,7 @@ from typing import Any
 from infersweep.core import limits
 from infersweep.core.errors import InfersweepError, suggestion
 from infersweep.core.schema import read_checked
-from infersweep.formats.matrix_row import RowFields, is_multinode
-from infersweep.plan.selection import AGENTIC
+from infersweep.formats.matrix_row import RowFields, is_agentic, is_multinode
 
 _EXACT_TABLES = ("precision", "spec-decoding")
 _PREFIX_TABLES = {"framework-prefix": "framework", "model-prefix": "model-prefix"}  # and the field that each reads
@@ -58,7 +57,7 @@ class Queue:
     def _row_adjustments(self, row: RowFields) -> Iterator[float]:
         traits = {
             "multi-node": is_multinode(row),
-            "agentic": row.get("scenario-type") == AGENTIC,
+            "agentic": is_agentic(row),
             "eval-only": row.get("eval-only") is True,
         }
         adjustments = self.policy.get("adjustments", {})

@@ -18,8 +18,6 @@ from infersweep.projection.roofline import ideal_request_ms, terms_of
 from infersweep.projection.store import AnchorStore
 from infersweep.projection.types import Projection
 
-__all__ = ["Projection", "machines_seen_in", "project_points"]
-
 
 def machines_seen_in(results: Iterable[Result]) -> Machines:
     """A runner called `local` says nothing of its GPU, but the results measured on it do."""

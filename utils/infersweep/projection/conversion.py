@@ -42,7 +42,7 @@ class OfferedAnchors:
 
     def refuse(self, error: InputError) -> None:
         for fault in error.faults:
-            self.rejections.append(Rejection(str(fault).removesuffix(f": {fault.message}"), fault.message))
+            self.rejections.append(Rejection(fault.where, fault.message))
 
 
 class UnfitError(Exception):

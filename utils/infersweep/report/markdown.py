@@ -6,9 +6,7 @@ from infersweep.core.messages import count
 from infersweep.core.secrets import redact
 from infersweep.core.summary import ResultSet
 from infersweep.report import listing
-from infersweep.report.comparison import comparison_blocks
 from infersweep.report.document import Block, Grid, as_markdown
-from infersweep.results.compare import Comparison
 
 # A comment holds 65,536 characters, and has both parts.
 DEFAULT_LENGTH = 28_000
@@ -38,10 +36,6 @@ def results_markdown(loaded: ResultSet, length: int = DEFAULT_LENGTH) -> str:
         ]
 
     return fitted(blocks, length)
-
-
-def comparison_markdown(comparison: Comparison, length: int = DEFAULT_LENGTH) -> str:
-    return fitted(lambda most: comparison_blocks(comparison, most), length)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -19,9 +19,10 @@ from infersweep.core.metrics import METRICS, STATISTICS, TOKENS, WORKS
 from infersweep.core.point_key import UNKNOWN, Series
 from infersweep.core.result import Result
 from infersweep.core.secrets import redact
-from infersweep.core.summary import ChangelogNote, EvalScore, Provenance, ResultSet, Summary
+from infersweep.core.summary import EvalScore, Provenance, ResultSet, Summary
 from infersweep.core.timeline import SERIES
 from infersweep.core.version import __version__
+from infersweep.formats.extension import changelog_json
 from infersweep.formats.fields import encode
 from infersweep.report.capacity import capacity_lines
 from infersweep.report.listing import warning_lines
@@ -71,7 +72,7 @@ def _context(summary: Summary, variant: str, public: Callable[[str], str]) -> di
         "command": public(summary.provenance.command),
         "launch": _launch(summary.provenance.image, summary.provenance.command, public),
         "facts": {label: public(text) for label, text in _facts(summary).items()},
-        "changelog": _entries(summary.provenance.changelog),
+        "changelog": changelog_json(summary.provenance.changelog),
     }
 
 
@@ -79,10 +80,6 @@ def _context(summary: Summary, variant: str, public: Callable[[str], str]) -> di
 def _launch(image: str, command: str, public: Callable[[str], str]) -> dict[str, str]:
     settings = launch_settings(Provenance("", image=image, command=command))
     return {public(name): public(value) for name, value in settings.items()}
-
-
-def _entries(notes: Iterable[ChangelogNote]) -> list[dict[str, str]]:
-    return [{"description": note.description, "link": note.link} for note in notes]
 
 
 def _requests(summary: Summary) -> str:
@@ -141,13 +138,13 @@ def _trends(summaries: Sequence[Summary], failed: Sequence[Summary]) -> list[dic
         moves = {
             name: (_rounded(move.value), _rounded(move.change), move.is_step) for name, move in sample.moves.items()
         }
-        causes = _entries(sample.causes) if sample.steps else []
+        causes = changelog_json(sample.causes) if sample.steps else []
         return {"place": places[id(sample.summary)], "moves": moves, "steps": sample.steps, "causes": causes}
 
     def failures(trend: Trend) -> list[dict[str, object]]:
         runs = (*(each for sample in trend.samples for each in sample.failed_before), *trend.failed_since)
         return [
-            {"date": each.date, "code": each.reasons[0].code, "causes": _entries(each.provenance.changelog)}
+            {"date": each.date, "code": each.reasons[0].code, "causes": changelog_json(each.provenance.changelog)}
             for each in runs
         ]
 
@@ -165,7 +162,7 @@ def _score_run(run: ScoreRun) -> dict[str, object]:
         "point": point,
         "moves": {"score": tuple(run.move)},
         "steps": ["score"] * run.move.is_step,
-        "causes": _entries(run.causes),
+        "causes": changelog_json(run.causes),
     }
 
 
