@@ -56,6 +56,16 @@ def test_history_gives_back_every_field_of_its_rows_and_knows_their_run(stored):
     assert losses(exported, json.loads((stored / "run/agg_bmk.json").read_text())) == []
 
 
+def test_a_csv_of_the_first_release_counts_once_beside_its_run(stored):
+    exported = Path(__file__).with_name("exported-v1.csv")  # `show run --format csv`, by that release
+    assert len(package.load_results(exported)) == len(package.load_results(exported, stored / "run")) == 4
+    for source in (exported, "run"):
+        infersweep("history", "add", "new.db", source, cwd=stored)
+    assert len(package.load_results(stored / "new.db")) == 4
+    (edited := stored / "edited.csv").write_text(exported.read_text().replace("94.6331505021604", "95"))
+    assert len(package.load_results(edited, stored / "run")) == 5
+
+
 def test_every_stored_file_is_saved_again_with_no_key_lost(stored):
     kinds = {"plan": Plan, "result": Result, "tuning-session": TuningSession, "tuning-ending": Ending, "trial": Trial}
     seen = set()

@@ -25,7 +25,7 @@ from infersweep.formats.eval_row import read_score
 from infersweep.formats.extension import Extension, changelog_json, extended, extension_in
 from infersweep.formats.fields import encode
 from infersweep.formats.result_file import result_in, result_json
-from infersweep.results.points import reconcile
+from infersweep.results.points import reconcile, without_old_exports
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _APPLICATION_ID = int.from_bytes(b"ISWP")
@@ -186,6 +186,7 @@ def read_summaries(path: Path) -> list[Summary]:
             summaries.append(_summary(path, number, text))
     if unstated := {summary.provenance.fingerprint for summary in summaries if lacks_load(summary)}:
         summaries = with_loads(summaries, _loads(path, unstated))
+    summaries = without_old_exports(summaries)
     reconcile(summaries)
     return summaries
 

@@ -26,7 +26,7 @@ from infersweep.formats.results_csv import COLUMNS, FIGURE_COLUMNS, flatten
 from infersweep.formats.row_files import ACCEPTED, attach_changelog, read_row_file
 from infersweep.results import history
 from infersweep.results.discover import companion, row_sources
-from infersweep.results.points import reconcile
+from infersweep.results.points import reconcile, without_old_exports
 from infersweep.results.query import admit
 from infersweep.results.store import PROJECTED_FILE, RunFolder
 from infersweep.results.summaries import points_without_rows, summarize_run
@@ -60,7 +60,7 @@ def _without_copies(summaries: Iterable[Summary]) -> list[Summary]:
     first: dict[bytes, Summary] = {}
     for summary in summaries:
         first.setdefault(row_hash(summary), summary)
-    return list(first.values())
+    return without_old_exports(list(first.values()))
 
 
 def _file(path: Path) -> ResultSet:

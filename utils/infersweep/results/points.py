@@ -65,6 +65,24 @@ def latest(summaries: Iterable[Summary]) -> list[Summary]:
     return in_time_order(kept)
 
 
+def without_old_exports(summaries: list[Summary]) -> list[Summary]:
+    """Drop each unedited line of a first release's CSV whose measurement is here too.
+
+    Such a line states no method, and its `row_id` is a hash that a run's row no longer has.
+    """
+
+    def measurement(summary: Summary) -> tuple[object, ...]:
+        return summary.date, summary.key.bare, summary.provenance.config_key, f"{summary.throughput or 0:.9g}"
+
+    def is_ours(summary: Summary) -> bool:
+        return bool(summary.provenance.fingerprint or summary.provenance.method_version)
+
+    lines = [each for each in summaries if each.provenance.copy_of and each.date and not is_ours(each)]
+    originals = {measurement(each) for each in summaries if is_ours(each)} if lines else set()
+    copies = {id(line) for line in lines if measurement(line) in originals}
+    return [each for each in summaries if id(each) not in copies]
+
+
 def _name_rigs(series: Sequence[Summary]) -> None:
     """Split a series that mixes devices or methods, by naming them in its keys."""
     rigs = [row.rig for row in series]
