@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from infersweep.core.load import NO_LIMIT
 from infersweep.core.point import Deployment, MultiNode, Parallelism, Point, Role
 from infersweep.core.repository import Repository
 from infersweep.core.workloads import FixedLength
+from infersweep.plan.job_names import job_names
 from infersweep.plan.jobs import plan_jobs
 from tests.support import infersweep, shared, write_files
 
@@ -112,3 +114,11 @@ def test_the_golden_single_node_points_share_151_boots(tmp_path):
     assert sum(len(job["points"]) for job in jobs) == 690
     assert len(jobs) <= 151
     assert all(job["launch"] and len({point["runner"] for point in job["points"]}) == 1 for job in jobs)
+
+
+def test_a_job_is_named_by_the_rungs_of_its_own_ladder(tmp_path):
+    by_conc = [replace(POINT, conc=conc) for conc in (4, 8)]
+    by_rate = [replace(POINT, conc=NO_LIMIT, max_conc=NO_LIMIT, request_rate=rate) for rate in (2.5, 10)]
+    for points, ladder in ((by_conc, "conc 4,8"), (by_rate, "request rate 2.5,10")):
+        jobs = plan_jobs(points, Repository(tmp_path))
+        assert list(job_names(jobs).values()) == [f"toy 1k1k tp2 {ladder} on h200"]

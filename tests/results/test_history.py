@@ -8,15 +8,17 @@ from pathlib import Path
 import pytest
 
 from infersweep.core.errors import InputError
+from infersweep.core.load import NO_LIMIT
 from infersweep.formats.results_csv import flat_csv, flatten
 from infersweep.formats.row_files import read_rows
+from infersweep.report.trends import trend_blocks
 from infersweep.results import history
 from infersweep.results.compare import compare
 from infersweep.results.loading import load
 from infersweep.results.points import latest
 from infersweep.results.trends import trends
 from tests.support import INFERSWEEP, infersweep
-from tests.support.rows import invalid, ladder, row, save
+from tests.support.rows import invalid, ladder, load_shape, row, save
 
 ENTRY = {"config-keys": ["toy-*"], "description": ["Turn on fused attention"], "pr-link": "https://example.com/pull/7"}
 
@@ -156,3 +158,9 @@ def test_a_writer_killed_mid_write_leaves_the_history_as_it_was(tmp_path):
     assert path.stat().st_size > size
     assert len(load(path).summaries) == 3
     assert add(path, more).new == 5000
+
+
+def test_trends_of_an_open_loop_are_headed_and_ordered_by_their_rate():
+    rows = [row(ours={"load": load_shape(request_rate=rate), "finished_at": "2026-01-01"}) for rate in (10, 2)]
+    _, table = trend_blocks(trends(read_rows(each | {"conc": NO_LIMIT} for each in rows).summaries))
+    assert [line[1] for line in (table.header, *table.rows)] == ["request rate", "2", "10"]

@@ -4,20 +4,23 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from infersweep.core.job import Job
+from infersweep.core.point_key import PointKey
 
-_CONCS_LISTED = 4
+_RUNGS_LISTED = 4
 
 
 def _plain_name(job: Job) -> str:
     point, what = job.first, job.deployment
-    concs = [str(planned.point.conc) for planned in job.points]
+    rungs = [PointKey.planned(planned).rung for planned in job.points]
+    numbers = list(dict.fromkeys(rung.number for rung in rungs))
     words = [
         point.config_key or f"{what.model_prefix}-{what.precision}-{what.framework}",
         str(point.workload),
         str(what.topology),
         "" if what.spec_decoding == "none" else what.spec_decoding,
         what.kv_offload.backend.name if what.kv_offload else "",
-        f"conc {','.join(concs) if len(concs) <= _CONCS_LISTED else f'{concs[0]}-{concs[-1]}'}",
+        rungs[0].kind,
+        ",".join(numbers) if len(numbers) <= _RUNGS_LISTED else f"{numbers[0]}-{numbers[-1]}",
         "eval" if job.is_eval else "",
         f"on {point.runner}",
     ]

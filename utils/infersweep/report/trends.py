@@ -93,7 +93,8 @@ def trend_blocks(
     by_series, failures = group(trends, lambda trend: trend.key.series), group(failed, lambda run: run.key.series)
     for series in sorted({*by_series, *failures}):
         members = by_series.get(series, [])
-        header = ("layout", "conc", "runs", "latest", work_of(series.workload).heading, "since first", "trend")
+        rung = members[0].key.rung.kind if members else ""
+        header = ("layout", rung, "runs", "latest", work_of(series.workload).heading, "since first", "trend")
         blocks += [
             Heading(str(series)),
             *([Grid(header, list(map(_row, members))).without_empty_columns()] if members else []),

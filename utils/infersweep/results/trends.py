@@ -113,7 +113,7 @@ def _trend(rows: list[Summary]) -> Iterator[Trend]:
 def trends(summaries: Iterable[Summary]) -> list[Trend]:
     """A trend for every point with a dated, valid measurement. Estimates serve only where no run has a throughput."""
     dated = (each for each in summaries if each.date and not each.projected and (each.throughput or not each.valid))
-    return sorted((trend for rows in points(dated) for trend in _trend(rows)), key=lambda trend: trend.key)
+    return sorted((trend for rows in points(dated) for trend in _trend(rows)), key=lambda trend: trend.key.ladder_order)
 
 
 class ScoreRun(NamedTuple):
