@@ -37,6 +37,7 @@ _ROUTE = "/v1/images/generations"
 _WATCH_S = 0.5
 _LONGEST_WAIT_S = 86_400  # a request may queue behind any number of others; silence is judged over all of them
 _ERROR_CHARACTERS = 300
+_PROBES = 2
 _SUBJECTS = ("a lighthouse", "a red fox", "an old tram", "a bowl of fruit", "a sailing boat", "a stone bridge")
 _SCENES = ("at dawn", "in the rain", "under snow", "in a busy city", "beside a lake", "in a desert")
 
@@ -153,7 +154,7 @@ class _Load:
             spool.seek(0)
             for record, size in sizes:
                 try:
-                    checked_samples(images_in(spool.read(size)), self._settings.images)
+                    record.text = " ".join(checked_samples(images_in(spool.read(size)), self._settings.images))
                 except BadImages as error:
                     record.cause, record.error = Cause.BAD_IMAGES, str(error)
         return self._records
@@ -217,3 +218,11 @@ class ImageBenchmark:
         records = _Load(it, endpoint, "load").run(lambda done: watch(it.warmups + done, total))
         saw([*warmup, *records])
         return images_result(it, records, warmup)
+
+    def probe(self, url: str, watch: Watch, api_key: str | None) -> list[str]:
+        """Ask for the same few images as every other probe does, and return a sample of each."""
+        fixed = replace(self._settings, requests=_PROBES, duration_s=None, rate=math.inf, seed=0, salt="")
+        records = _Load(fixed, self._endpoint(url, api_key), "probe").run(lambda _: watch(0, 0))
+        if failed := verdict.failures(RequestTally.of(records), 0):
+            raise InfersweepError(f"of the images with fixed seeds, {failed.detail}")
+        return [sample for record in sorted(records, key=lambda each: each.index) for sample in str(record.text).split()]

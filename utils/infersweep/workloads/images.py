@@ -36,6 +36,13 @@ class ImagesMeasurer(Measurer):
         raw = self._benchmark.run(target.url, target.watch, target.api_key, target.saw)
         return self._measurement(raw)
 
+    def probe(self, target: Target) -> list[str]:
+        return self._benchmark.probe(target.url, target.watch, target.api_key)
+
+    def samples_left(self, folder: Path) -> list[str]:
+        """Check a task's images, whose seed is fixed, and return a sample of each. Raises BadImages."""
+        return checked_samples([path.read_bytes() for path in XditOutput.read(folder).images], self._settings.images)
+
     def read_task(self, folder: Path) -> Measurement:
         left = XditOutput.read(folder)
         # It stamps no call, and saving takes a while. So the window for power is put one call earlier than the first
@@ -44,7 +51,7 @@ class ImagesMeasurer(Measurer):
         times = pairwise(accumulate(left.calls_s, initial=ends - sum(left.calls_s)))
         records = [RequestRecord(started=start, ended=end, last_token=end) for start, end in times]
         try:
-            checked_samples([path.read_bytes() for path in left.images], self._settings.images)
+            self.samples_left(folder)
         except BadImages as error:  # those of one call stand for all
             records = [replace(record, cause=Cause.BAD_IMAGES, error=str(error)) for record in records]
         return self._measurement(images_result(replace(self._settings, backend=self.task.launch.engine), records))
