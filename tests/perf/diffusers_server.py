@@ -35,7 +35,9 @@ def pipeline():
     )
     blocks = {"down_block_types": ("DownEncoderBlock2D",) * 2, "up_block_types": ("UpDecoderBlock2D",) * 2}
     scheduler = DDIMScheduler(steps_offset=1, clip_sample=False)
-    made = StableDiffusionPipeline(AutoencoderKL(**blocks, **sizes), None, None, unet, scheduler, None, None, None, False)
+    made = StableDiffusionPipeline(
+        AutoencoderKL(**blocks, **sizes), None, None, unet, scheduler, None, None, None, False
+    )
     made.set_progress_bar_config(disable=True)
     if args.attention == "sliced":
         made.enable_attention_slicing(1)

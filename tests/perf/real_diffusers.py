@@ -39,7 +39,9 @@ def sweep(out):
 def tune(out):
     task = {"objective": {"metric": "images_per_gpu"}, "search": {"window_s": 5}, "budget": {"max_hours": 0.25}}
     write_files(out, {"task.yaml": json.dumps(task)})
-    done = infersweep("tune", "run", "task.yaml", *SUBJECT, "--out", "tuned", "--yes", cwd=out, expect=None, timeout=1200)
+    done = infersweep(
+        "tune", "run", "task.yaml", *SUBJECT, "--out", "tuned", "--yes", cwd=out, expect=None, timeout=1200
+    )
     print(done.stderr, done.stdout)
 
 

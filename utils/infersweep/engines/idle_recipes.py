@@ -25,7 +25,7 @@ def idle_load(rendered: Iterable[tuple[Point, Rendered]]) -> Iterator[str]:
             yield f"{recipe.source}: load.burstiness has no effect without load.request-rate; add that, or remove it"
         elif keys:
             names = ", ".join(f"load.{key}" for key in keys)
-            yield f"{recipe.source}: {names} has no effect on the replays, images or evals that are all that this matches"
+            yield f"{recipe.source}: {names} has no effect on the replays, images or evals that this matches"
 
 
 def _variables_of_servers(point: Point, rendered: Rendered) -> Iterator[dict[str, Any]]:

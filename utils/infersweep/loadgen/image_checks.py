@@ -50,8 +50,14 @@ def checked_samples(images: Sequence[bytes], asked: Images) -> list[str]:
     return [b64encode(grid.tobytes()).decode() for grid in grids]
 
 
-def look_alike(one: str, other: str) -> bool:
+def _look_alike(one: str, other: str) -> bool:
     """Compare two samples. Other kernels or another split over GPUs move pixels a little; a fault moves them far."""
     a, b = (np.frombuffer(b64decode(each), np.uint8).reshape(-1, 3).astype(float) for each in (one, other))
     unrelated = (a.var(axis=0) + b.var(axis=0)).mean()
     return bool(np.square(a - b).mean() <= _TOLERATED_SHARE * unrelated + _ROUNDING)
+
+
+def why_unlike(samples: Sequence[str], baseline: Sequence[str]) -> str | None:
+    if unlike := len(baseline) - sum(map(_look_alike, samples, baseline)):
+        return f"{unlike} of {count(len(baseline), 'image')} with fixed seeds came out unlike the baseline's"
+    return None

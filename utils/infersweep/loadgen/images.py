@@ -225,4 +225,6 @@ class ImageBenchmark:
         records = _Load(fixed, self._endpoint(url, api_key), "probe").run(lambda _: watch(0, 0))
         if failed := verdict.failures(RequestTally.of(records), 0):
             raise InfersweepError(f"of the images with fixed seeds, {failed.detail}")
-        return [sample for record in sorted(records, key=lambda each: each.index) for sample in str(record.text).split()]
+        return [
+            sample for record in sorted(records, key=lambda each: each.index) for sample in str(record.text).split()
+        ]

@@ -121,7 +121,9 @@ class _Decider:
             "stop_detail": ending and ending.stop_detail,
             "objective": metric,
             "baseline_value": baseline,
-            "baseline_tput": self._median(self._baseline_runs, metric if metric in THROUGHPUTS else "tput_per_gpu"),
+            "baseline_tput": self._median(
+                self._baseline_runs, metric if metric in THROUGHPUTS else session.task.workload.work.throughput
+            ),
             "current_best": self._median(winner.candidate_runs, metric) if winner else baseline,
             "cumulative_gain": winner.gain.median if winner and winner.gain else 0.0,
             "baseline_drift": 100 * (baseline / first - 1) if baseline and first else None,

@@ -33,7 +33,7 @@ _NEXT_STEPS = {
     StopReason.BASELINE_FAILED: _READ_THE_LOG,
     StopReason.FAILURES_EXHAUSTED: _READ_THE_LOG,
     StopReason.ERROR_RATE: "Lower the concurrency, or find in server.log why requests fail.",
-    StopReason.WRONG_OUTPUT: "Check that the engine decodes greedily; search.min_agreement_pct sets the gate.",
+    StopReason.WRONG_OUTPUT: "Check that the engine decodes greedily, or heeds seeds; see search.min_agreement_pct.",
     StopReason.REPEATED_OOM: "Lower the concurrency or raise tp, or put the memory family in scope.never.",
     StopReason.HARDWARE_ANOMALY: "Check the GPUs' cooling and power limits, then pass --resume.",
     StopReason.GENERATED: "Judge the files: run the same command with --resume, and without --generate-only.",

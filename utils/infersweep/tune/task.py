@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from infersweep.core.load import Method
+from infersweep.core.metrics import IMAGES, TOKENS, Work
+from infersweep.core.workloads import Images
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,9 @@ class Hardware:
     gpu_type: str | None = None
     tp: int = 1
     ep: int = 1
+    ulysses: int = 1
+    ring: int = 1
+    cfg: int = 1
     compare_against_gpu: str | None = None
     gpu_hour_price: float | None = None
 
@@ -56,6 +61,17 @@ class TaskWorkload:
     prefix_len: int | None = None
     goodput: dict[str, float] = field(default_factory=dict)
     dataset_path: str | None = None  # with it, isl and osl are the file's means
+    image_size: str | None = None  # with it, the requests are for images
+    steps: int = Images.steps
+    images_per_request: int = Images.images_per_request
+
+    @property
+    def images(self) -> Images | None:
+        return Images(self.image_size, self.steps, self.images_per_request) if self.image_size else None
+
+    @property
+    def work(self) -> Work:
+        return IMAGES if self.image_size else TOKENS
 
     @property
     def ladder(self) -> list[int]:

@@ -14,13 +14,13 @@ from infersweep.core.files import write_atomic
 from infersweep.core.http import ServerUrl
 from infersweep.core.job import PlannedPoint
 from infersweep.core.load import LoadSettings
-from infersweep.core.metrics import BY_COLUMN
-from infersweep.core.point import Deployment, MultiNode, Parallelism, Point
+from infersweep.core.metrics import BY_COLUMN, IMAGES
+from infersweep.core.point import DIFFUSION_SIZES, Deployment, MultiNode, Parallelism, Point
 from infersweep.core.repository import Repository
 from infersweep.core.schema import form_faults, secret_faults
 from infersweep.core.secrets import is_secret
 from infersweep.core.stored import from_plain, to_plain
-from infersweep.core.workloads import Dataset, FixedLength
+from infersweep.core.workloads import Dataset, FixedLength, Images
 from infersweep.core.yamlfile import Document, Location, read_yaml
 from infersweep.engines.layers import merged
 from infersweep.formats.fields import Json
@@ -29,12 +29,25 @@ from infersweep.gpu.devices import detect
 from infersweep.plan.matrix import expand
 from infersweep.plan.selection import FIXED, Evals, Selection
 from infersweep.projection.gpus import CATALOGUE, find_gpu
-from infersweep.tune.search.goal import COST
+from infersweep.tune.search.goal import COST, TASK_METRICS
 from infersweep.tune.search.trials import LEAST_REPEATS
 from infersweep.tune.task import TuneTask
 from infersweep.workloads.dataset import survey_of
 
 _DEFAULT_OBJECTIVE = {"objective": {"metric": "tput_per_gpu"}}
+_USUAL = {"search": {"method": "steady", "saturate": True}}
+_USUAL_OF_IMAGES = {
+    "engine": {"framework": "sglang-diffusion"},
+    "workload": {"image_size": "1024x1024", "conc": 1},
+    "objective": {"metric": IMAGES.throughput},
+}
+_OF_IMAGES = {"workload": "steps images_per_request"}
+_OF_TOKENS = {
+    "workload": "isl osl range_ratio prefix_len goodput dataset_path",
+    "model": "tokenizer draft_model draft_acceptance max_model_len quantize",
+    "search": "quality min_agreement_pct",
+}
+_OF_ANY_WORK = ("request_throughput", "error_rate", "avg_power_w")
 _FLAGS = "the command line"
 _NODE_GPUS = 8
 _ALLOWED_ENV = re.compile(
@@ -81,7 +94,7 @@ def _read_data(path: Path | None, overrides: Json) -> tuple[Json, Document]:
     """The task as it was written, with the flags on top. Paths in a file are relative to that file."""
     flags = checked_flags(overrides)
     if path is None:
-        return _anchored(flags.data, Path()), flags
+        return _anchored(overrides, Path()), flags
     document = read_yaml(path, defer_faults=True)
     if "objective" in overrides and isinstance(document.data, dict):  # the flag may supply what a file must have
         document.data.update(merged(document.data, {"objective": overrides["objective"]}))
@@ -121,9 +134,10 @@ def read_task(path: Path | None, overrides: Json, repository: Repository) -> tup
     name = re.sub(r"[^a-z0-9.]+", "-", stem.lower()).strip("-.") or "model"
     data = merged({"name": name, "model": {"model_class": name}, "hardware": {"gpu_type": None}}, data)
     data["hardware"]["gpu_type"] = data["hardware"]["gpu_type"] or _detected_gpu()
-    task = from_plain(merged({"search": {"method": "steady", "saturate": True}}, data), TuneTask)
+    of_images = "image_size" in _group(data, "workload") or _group(data, "engine").get("framework") in Images.engines
+    task = from_plain(merged(_USUAL_OF_IMAGES if of_images else _USUAL | _DEFAULT_OBJECTIVE, data), TuneTask)
     _refuse_unsupported(task, bool(points) and isinstance(points[0].deployment.topology, MultiNode))
-    faults = list(_faults(task))
+    faults = [*_faults(task), *_faults_of_work(task, data)]
     if of_flags := [message for location, message in faults if path is None or _has(overrides, location)]:
         raise UsageError("\n".join(of_flags))
     refuse(document.fault(location, message) for location, message in faults)
@@ -148,10 +162,15 @@ def write_task(path: Path, overrides: Json, repository: Repository) -> None:
     if path.exists() or path.is_symlink():
         raise InfersweepError(f"{path} exists; edit it, or name another file")
     data, plain = _read_data(None, overrides)[0], to_plain(read_task(None, overrides, repository)[0])
-    shown = {"search": ["deployment_mode"], "objective": ["min_improvement_pct"], "budget": ["trials", "max_hours"]}
+    shown = {
+        "search": ["deployment_mode"],
+        "objective": ["metric", "min_improvement_pct"],
+        "budget": ["trials", "max_hours"],
+    }
     if "config_key" not in data:
         load = "conc_sweep_concs" if plain["workload"]["conc_sweep_concs"] else "conc"
         lengths = [] if plain["workload"]["dataset_path"] else ["isl", "osl"]
+        lengths = ["image_size", "steps"] if plain["workload"]["image_size"] else lengths
         shown |= {"engine": ["framework"], "hardware": ["tp"], "workload": [*lengths, load]}
     defaults = {group: {name: plain[group][name] for name in names} for group, names in shown.items()}
     whole = merged({"name": plain["name"], "slo": {}, **defaults}, data)
@@ -172,11 +191,17 @@ def _config_points(data: Json, repository: Repository) -> list[Point]:
     if not repository.master_files:
         raise UsageError(f'"{key}" is a config key, but there is no configs/*-master.yaml here; run in its repository')
     selection = Selection(
-        tuple(repository.master_files), repository.runners_file, (FIXED,), evals=Evals.NONE, config_keys=(key,)
+        tuple(repository.master_files),
+        repository.runners_file,
+        (FIXED, Images.scenario),
+        evals=Evals.NONE,
+        config_keys=(key,),
     )
     points = points_of(expand(selection))
     if len(keys := {point.config_key for point in points}) != 1:
-        raise UsageError(f'"{key}" names {len(keys)} configs with fixed-seq-len rows, and a task needs exactly one')
+        raise UsageError(
+            f'"{key}" names {len(keys)} configs with fixed-seq-len or images rows, and a task needs exactly one'
+        )
 
     def likeness(point: Point) -> int:
         own = _data_of([point], {})
@@ -196,12 +221,14 @@ def _data_of(ladder: list[Point], asked: Json) -> Json:
     sizes = topology.roles[0].parallelism
     nodes = max(2, math.ceil(what.gpus / _NODE_GPUS)) if isinstance(topology, MultiNode) else 1
     workload: Json = {**vars(point.workload), "conc": max(each.conc for each in ladder)}
+    if "size" in workload:
+        workload["image_size"] = workload.pop("size")
     if asked.get("slo") and "conc" not in _group(asked, "workload"):
         workload["conc_sweep_concs"] = [each.conc for each in ladder]
     return {
         "engine": {"framework": what.framework, "image": what.image, "nodes": nodes},
         "model": {"path": what.model, "model_class": what.model_prefix, "precision": what.precision},
-        "hardware": {"gpu_type": point.runner, "tp": sizes.tp, "ep": sizes.ep},
+        "hardware": {"gpu_type": point.runner, "tp": sizes.tp, "ep": sizes.ep, **sizes.diffusion_sizes},
         "workload": workload,
     }
 
@@ -209,13 +236,13 @@ def _data_of(ladder: list[Point], asked: Json) -> Json:
 def _point_of(task: TuneTask, config: Point | None) -> Point:
     model, ladder, tp, ep = task.model, task.workload.ladder, task.hardware.tp, task.hardware.ep
     prefix, path = model.model_class or task.name, task.workload.dataset_path
-    workload = (
+    workload = task.workload.images or (
         Dataset(path, context_len=model.max_model_len) if path else FixedLength(task.workload.isl, task.workload.osl)
     )
     what = config.deployment if config else Deployment("", "", "", "", "", Parallelism())
     topology = what.topology
     if isinstance(topology, Parallelism):
-        topology = replace(topology, tp=tp, ep=ep)
+        topology = replace(topology, tp=tp, ep=ep, **{name: getattr(task.hardware, name) for name in DIFFUSION_SIZES})
     elif (topology.prefill.parallelism.tp, topology.prefill.parallelism.ep) != (tp, ep):
         raise UsageError(f"{task.config_key} has no multi-node entry with that tp and ep; add one to the config")
     what = replace(what, image=task.engine.image, framework=task.engine.framework, topology=topology)
@@ -260,6 +287,20 @@ def _faults(task: TuneTask) -> Iterator[tuple[Location, str]]:
     if task.hardware.tp % task.hardware.ep and not task.config_key:
         yield ("hardware", "ep"), f"ep {task.hardware.ep} does not divide tp {task.hardware.tp}; change one of them"
     yield from _name_faults(task)
+
+
+def _faults_of_work(task: TuneTask, data: Json) -> Iterator[tuple[Location, str]]:
+    """Refuse, of tokens, what only images have, and the reverse."""
+    work = task.workload.work
+    for location, name in {("objective", "metric"): task.objective.metric, **{("slo", x): x for x in task.slo}}.items():
+        is_shared = name in _OF_ANY_WORK or TASK_METRICS[name].quantity == "e2el"
+        if not is_shared and (name in (IMAGES.throughput, IMAGES.energy)) != (work is IMAGES):
+            yield location, f"{name} is not measured of {work.noun}s; take one such as {work.throughput} or p99_e2el_ms"
+    for group, names in (_OF_TOKENS if work is IMAGES else _OF_IMAGES).items():
+        for name in (name for name in names.split() if name in _group(data, group)):
+            yield (group, name), f"{group}.{name} has no effect on {work.noun}s; remove it"
+    if work is IMAGES and (task.search.method, task.search.backend) != ("classic", "measure"):
+        yield ("search",), "images have neither a steady method nor a projection; remove search.method and backend"
 
 
 def _lacks(task: TuneTask) -> Iterator[tuple[Location, str]]:

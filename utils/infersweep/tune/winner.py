@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from infersweep.core.files import read_text
-from infersweep.core.point import Parallelism, Point, hardware_of
+from infersweep.core.point import DIFFUSION_SIZES, Parallelism, Point, hardware_of
 from infersweep.core.workloads import FixedLength
 from infersweep.formats.fields import Json
 from infersweep.formats.matrix_row import points_of
@@ -42,8 +42,11 @@ def _match(point: Point) -> Json:
 
 def _when(point: Point) -> str:
     """What `match` has no key for."""
-    pp = point.deployment.topology.roles[0].parallelism.pp
-    return f"{{{{ conc == {point.conc}{f' and pp == {pp}' * (pp > 1)} }}}}"
+    sizes = point.deployment.topology.roles[0].parallelism
+    stated = {"conc": point.conc, **({"pp": sizes.pp} if sizes.pp > 1 else {})}
+    if own := point.workload.variables:
+        stated |= own | {name: getattr(sizes, name) for name in DIFFUSION_SIZES}
+    return "{{ " + " and ".join(f"{name} == {value}" for name, value in stated.items()) + " }}"
 
 
 def _narrowed(recipe: Json, where: Json) -> Json:

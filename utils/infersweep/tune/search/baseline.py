@@ -103,7 +103,7 @@ def establish_baseline(scheduler: TrialScheduler, setting: Setting, original: Tr
         runs.append(measure_anew(scheduler, Stage.BASELINE, TrialSpec(first.setting, first.order.waves, repeat=1)))
         scheduler.progress(Stage.BASELINE, 2, planned, runs[1])
         if wrong := scheduler.goal.wrong_output(runs[1].measured, first.measured):
-            raise Stop(StopReason.WRONG_OUTPUT, f"the baseline does not repeat its own greedy output: {wrong}")
+            raise Stop(StopReason.WRONG_OUTPUT, f"the baseline does not repeat its own output: {wrong}")
     limit = scheduler.task.slo.get("error_rate", 1)
     if (error_rate := max(run.metrics.get("error_rate", 0) for run in runs)) > limit:
         raise Stop(StopReason.ERROR_RATE, f"{error_rate:.1%} of the baseline's requests failed, over {limit:.1%}")

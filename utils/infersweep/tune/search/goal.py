@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from statistics import fmean
 
-from infersweep.core.metrics import BY_COLUMN, Metric, Slo
+from infersweep.core.metrics import BY_COLUMN, TOKENS, Metric, Slo
 from infersweep.core.summary import cost_per_million
+from infersweep.loadgen.image_checks import why_unlike
 from infersweep.tune.search.trials import ANCHOR, Rungs, TrialResult, TrialSpec
 from infersweep.tune.task import TuneTask
 
@@ -19,7 +20,6 @@ COST = "cost_per_million_tokens"
 TASK_METRICS = BY_COLUMN | {COST: Metric(COST, "Cost", "a million tokens")}  # no row has a price
 _SATURATED_GAIN = 0.05  # of twice the load
 _SATURATED_QUEUE = 0.1  # of the requests in flight
-_GUARDED_LATENCIES = ("mean_ttft_ms", "mean_tpot_ms")
 _SMALLEST = 1e-9  # goodput can be 0, which has no logarithm
 
 
@@ -114,15 +114,19 @@ class Goal:
     def guards(self, baseline: Mapping[str, float]) -> dict[str, float]:
         """The worst allowed value of each secondary metric. Declared SLOs take their place."""
         slo, slack = self.task.slo, self.task.objective.max_regression_pct / 100
-        limits = {}
+        limits, work = {}, self.task.workload.work
         if self.task.search.deployment_mode == "online_latency" and not any(name in LATENCIES for name in slo):
-            limits = {name: baseline[name] * (1 + slack) for name in _GUARDED_LATENCIES if name in baseline}
+            guarded = (f"mean_{latency}_ms" for latency in work.latencies)
+            limits = {name: baseline[name] * (1 + slack) for name in guarded if name in baseline}
         if self.metric not in THROUGHPUTS and not any(name in THROUGHPUTS for name in slo):
-            limits["output_tput_per_gpu"] = baseline["output_tput_per_gpu"] * (1 - slack)
+            floor = "output_tput_per_gpu" if work is TOKENS else work.throughput
+            limits[floor] = baseline[floor] * (1 - slack)
         return {name: limit for name, limit in limits.items() if name != self.metric}
 
     def wrong_output(self, measured: TrialResult, baseline: TrialResult) -> str | None:
         """Why the answers do not pass. A run that scored the quality set is judged by that score."""
+        if self.task.workload.images:
+            return why_unlike(measured.answers, baseline.answers)
         if measured.forced_acceptance or baseline.forced_acceptance:
             return None  # a winner's answers are checked on a boot of their own
         if (quality := self.task.search.quality) and measured.quality is not None and baseline.quality:

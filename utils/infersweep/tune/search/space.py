@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from infersweep.core.point import DIFFUSION_SIZES
+
 Value = str | bool  # True is a switch that is given, False one that is taken away
 Setting = dict[str, Value]  # what differs from the baseline, by parameter; the baseline itself is {}
 
 # A parameter is a flag of the engine, a key of its options file, an environment variable, or one of these.
-LAYOUT_PARAMETERS = ("tp", "ep", "pp", "dp-attn")
+LAYOUT_PARAMETERS = ("tp", "ep", "pp", "dp-attn", *DIFFUSION_SIZES)
 POINT_PARAMETERS = ("conc", *LAYOUT_PARAMETERS, "spec-decoding", "draft-tokens")
 QUANTIZE, PATCH = "quantize", "patch"
 OPTION = "options."  # what the name of such a key starts with

@@ -146,6 +146,12 @@ def _layouts(target: TuningTarget, sizes: Parallelism) -> Iterator[Parameter]:
             yield Parameter("ep", Family.LAYOUT, (str(1 if sizes.ep > 1 else sizes.tp),))
         if "dp-attn" in settings:
             yield Parameter("dp-attn", Family.LAYOUT, (not sizes.dp_attention,))
+    if sizes.ulysses % 2 == 0:  # the same GPUs, with a factor of two moved to another kind of parallelism
+        halved: Setting = {"ulysses": str(sizes.ulysses // 2)}
+        if "ring" in settings:
+            yield Parameter("ring", Family.LAYOUT, (str(2 * sizes.ring),), halved, ("cfg",))
+        if "cfg" in settings and sizes.cfg == 1:
+            yield Parameter("cfg", Family.LAYOUT, ("2",), halved)
     pp = 1 if sizes.pp > 1 else 2
     tp, rest = divmod(sizes.tp * sizes.pp, pp)  # on the same GPUs
     if "pp" in settings and not rest and shape and tp in legal_tp_sizes(shape, tp) and target.variables({})["vendor"]:
@@ -216,10 +222,8 @@ class _Sorter:
         name, family, scope = parameter.name, parameter.family, self._task.scope
         if {name, family, *parameter.needs} & set(scope.never) or (scope.only and not {name, family} & set(scope.only)):
             self.audit.append(AuditEntry(name, family, "excluded", "it is outside the task's scope"))
-        elif parameter.lossy and not self._task.search.quality:
-            self.audit.append(
-                AuditEntry(name, family, "excluded", "it changes answers, and the task has no quality set")
-            )
+        elif parameter.lossy and (why := self._why_no_loss(name)):
+            self.audit.append(AuditEntry(name, family, "excluded", why))
         elif family not in self._order:
             self.audit.append(AuditEntry(name, family, "excluded", "the diagnosis does not point to its family"))
         elif not parameter.values:
@@ -227,6 +231,13 @@ class _Sorter:
         else:
             self.audit.append(AuditEntry(name, family, "selected", ", ".join(map(spell_value, parameter.values))))
             self.selected.append(parameter)
+
+    def _why_no_loss(self, name: str) -> str | None:
+        task = self._task
+        if not task.workload.images:
+            return None if task.search.quality else "it changes answers, and the task has no quality set"
+        is_asked_for = name in task.scope.only or name in task.search.values
+        return None if is_asked_for else "it changes images, and neither scope.only nor search.values names it"
 
     def _values(self, name: str, entry: Mapping[str, Any], option: HelpOption) -> tuple[Value, ...]:
         asked = self._task.search.values.get(name)

@@ -14,6 +14,7 @@ from infersweep.loadgen.api import complete, greedy_body
 from infersweep.loadgen.endpoint import ROUTES, Endpoint
 from infersweep.tune.trial.profiles import Capture
 from infersweep.workloads.capture import measure_with_capture
+from infersweep.workloads.images import ImagesMeasurer
 from infersweep.workloads.measurer import Measurer, MeasurerTask, Target, measurer_of
 
 # Any sound model continues these with confidence, so rounding seldom changes its answer and a broken kernel does.
@@ -104,7 +105,7 @@ class Observer(Measurer):
 
     def measure(self, target: Target) -> Measurement:
         options, task = self._options, self.task
-        answers = probe(target, task)
+        answers = self._measurer.probe(target) if isinstance(self._measurer, ImagesMeasurer) else probe(target, task)
         quality = quality_score(target, task, options.questions, options.answer_tokens) if options.questions else None
         if options.capture:
             seen = measure_with_capture(self._measurer, target, options.capture.switch, seconds=options.capture.seconds)
@@ -114,3 +115,8 @@ class Observer(Measurer):
         return with_trial_notes(
             seen, TrialNotes(answers, quality, {"temperature_c": max(readings)} if readings else {})
         )
+
+    def read_task(self, folder: Path) -> Measurement:
+        seen = self._measurer.read_task(folder)
+        assert isinstance(self._measurer, ImagesMeasurer)  # no other reads a task
+        return with_trial_notes(seen, TrialNotes(self._measurer.samples_left(folder))) if seen.valid else seen

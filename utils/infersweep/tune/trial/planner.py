@@ -11,7 +11,7 @@ from infersweep.core.files import cache_dir
 from infersweep.core.job import Job
 from infersweep.core.launch import Server, blank
 from infersweep.core.load import LoadSettings
-from infersweep.core.point import Parallelism, Point
+from infersweep.core.point import DIFFUSION_SIZES, Parallelism, Point
 from infersweep.core.repository import Repository
 from infersweep.core.stored import digest
 from infersweep.engines.catalog import Catalog, Rendered
@@ -100,7 +100,8 @@ class TrialPlanner:
             tp = int(setting.get("tp", sizes.tp))
             ep = int(setting.get("ep", tp if sizes.ep == sizes.tp > 1 else sizes.ep))
             pp, dp_attention = int(setting.get("pp", sizes.pp)), bool(setting.get("dp-attn", sizes.dp_attention))
-            what = replace(what, topology=replace(sizes, tp=tp, ep=ep, pp=pp, dp_attention=dp_attention))
+            more: dict[str, Any] = {name: int(setting[name]) for name in DIFFUSION_SIZES if name in setting}
+            what = replace(what, topology=replace(sizes, tp=tp, ep=ep, pp=pp, dp_attention=dp_attention, **more))
         what = replace(what, spec_decoding=str(setting.get("spec-decoding", what.spec_decoding)))
         what = replace(what, precision=str(setting.get(QUANTIZE, what.precision)).lower())
         conc = int(setting.get("conc", self.point.conc))

@@ -77,8 +77,8 @@ class Preflight:
         weights, shape = self._target.planner.weights, self._target.model.shape
         if self._on_this_host and Path(weights).is_absolute() and not Path(weights).exists():
             return "fault", f"{weights} does not exist; check --model or model.path"
-        if not shape and (self._task.engine.external_url or self._on_cpu):
-            return None  # there is no GPU memory of ours to check
+        if not shape and (self._task.engine.external_url or self._on_cpu or self._task.workload.images):
+            return None  # there is no KV cache of ours to size
         if not shape:
             return "warning", f"{self._target.model.why_no_shape}, so its memory is not checked"
         experts = f", {shape.experts} experts" if shape.is_moe else ""
@@ -86,7 +86,7 @@ class Preflight:
 
     def _tokenizer(self) -> _Answer:
         load = self._target.planner.job().points[0].load
-        if load.prompt_format == "ids" and not load.chat_template:
+        if self._task.workload.images or (load.prompt_format == "ids" and not load.chat_template):
             return None
         try:
             load_tokenizer(load.tokenizer or self._task.model.path)
@@ -180,6 +180,11 @@ class Preflight:
     def _profiler(self) -> _Answer:
         if not (profiler := self._task.scope.profile) or profiler == "none":
             return None
+        if self._target.planner.engine.task:
+            return (
+                "fault",
+                f"{self._task.engine.framework} serves nothing, and cannot be profiled; remove scope.profile",
+            )
         if profiler == "nsys" and not has_nsys(self._target):
             return "fault", "nsys is not on the engine's PATH; install Nsight Systems there, or remove scope.profile"
         if profiler == "torch" and "torch-profile" not in self._target.planner.tuning:

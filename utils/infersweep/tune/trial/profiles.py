@@ -39,7 +39,7 @@ def has_nsys(target: TuningTarget) -> bool:
 def may_profile(target: TuningTarget) -> bool:
     """Whether the task asks for a profile, or leaves it to us and has GPUs and the budget for one."""
     task = target.task
-    if task.scope.profile or task.engine.external_url:
+    if task.scope.profile or task.engine.external_url or task.workload.images:
         return task.scope.profile not in (None, "none")
     has_gpus = target.gpus if isinstance(target.launcher, ProcessLauncher) else target.variables({})["vendor"]
     return bool(has_gpus) and task.engine.nodes == 1 and task.budget.trials >= _ROOMY_TRIALS
