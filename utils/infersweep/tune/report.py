@@ -234,7 +234,9 @@ def _risks(decision: DecisionJson) -> Iterator[str]:
         yield f"Windows of {search['window_s']:g} s and a CV limit of {search['max_cv_pct']:g}% are not the standard."
     if rate := decision["task"]["model"]["draft_acceptance"]:
         yield f"Speculation was measured at the stated acceptance of {rate:g}, and not on real text."
-    if not search["quality"]:
+    if decision["task"]["workload"]["image_size"]:
+        yield "Correctness rests on a few images with fixed seeds; look at some before deploying."
+    elif not search["quality"]:
         yield "Correctness rests on a few greedy probes; run the evals before deploying."
 
 
