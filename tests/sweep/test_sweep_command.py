@@ -67,6 +67,17 @@ def test_each_varied_value_has_its_curve_and_the_saved_config_repeats_them(folde
     assert "exists already" in infersweep("sweep", *TOY, "--save-config", cwd=folder, expect=1).stderr
 
 
+def test_a_varied_flag_in_capitals_is_no_variable(folder):
+    shown = infersweep("sweep", *TOY, "--vary", "-O=1,3", "--vary", "MODE=a,b", "--dry-run", cwd=folder).stdout
+    assert shown.count("-O 3") == shown.count("MODE=b") == 2 and "-O=" not in shown
+
+
+def test_images_are_not_varied_where_none_would_run(folder):
+    flags = ("sweep", *TOY, "--vary", "image=lab/vllm:1,lab/vllm:2", "--dry-run")
+    assert "as --image too" in infersweep(*flags, cwd=folder, expect=2).stderr
+    assert "# image lab/vllm:2" in infersweep(*flags, "--image", "lab/vllm:1", cwd=folder).stdout
+
+
 def test_the_rates_of_an_open_loop_share_a_curve(folder):
     done = infersweep("sweep", *TOY, *BRIEF, "--request-rate", 20, 30, "--duration", 2, cwd=folder)
     assert done.stdout.count("tok/s/user") == 1 and "request rate" in done.stdout

@@ -79,13 +79,16 @@ class Experiment:
             raise UsageError("\n".join(fault.message for fault in faults))
         if self.vary and self.subject.endpoint:
             raise UsageError("--endpoint starts nothing, so it has no flags to --vary")
+        variations = list(_variations(self.vary))
+        if "image" in variations[0] and not self.subject.image:  # or each curve would be of the installed engine
+            raise UsageError("--vary image needs containers; give one of the images as --image too")
         deployment, runner = resolve(self.subject, self.workload, repository)
         parts = (deployment.model_prefix, deployment.precision, hardware_of(runner), deployment.framework)
         key = "-".join(part for part in parts if part != UNKNOWN)
         point = Point(deployment, self.workload, 1, runner, max_conc, f"{deployment.model_prefix}_{self.workload}", key)
         engine = None if self.subject.endpoint else Catalog.load(repository).engine(deployment.framework)
         profiling = profiling_recipes(Catalog.load(repository)) if self.profile else ()
-        curves = (self._curve(point, engine, changes, repository) for changes in _variations(self.vary))
+        curves = (self._curve(point, engine, changes, repository) for changes in variations)
         return [replace(curve, profiling=profiling) for curve in curves]
 
     def _curve(self, point: Point, engine: Engine | None, changes: Mapping[str, str], repository: Repository) -> Curve:
@@ -103,7 +106,7 @@ class Experiment:
             raise UsageError(
                 f"{reserved[0]} is ours to set, since rows are labelled by it; give --tp or --ep, or --vary tp=1,2"
             )
-        env = {name: literal(value) for name, value in changes.items() if name.isupper()}
+        env = {name: literal(value) for name, value in changes.items() if _is_variable(name)}
         context = self.max_model_len or _stated_context(flags, engine)
         workload, variables = point.workload, {}
         if isinstance(workload, Dataset):
@@ -137,6 +140,10 @@ class Experiment:
         return needed if needed > workload.max_model_len else None
 
 
+def _is_variable(name: str) -> bool:
+    return name.isupper() and not name.startswith("-")  # -O is a flag
+
+
 def _recipe_value(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_recipe_value, value))
@@ -157,7 +164,7 @@ def _variations(vary: Sequence[str]) -> Iterator[dict[str, str]]:
         values = list(dict.fromkeys(value.strip() for value in _VALUE.findall(listed)))
         if not re.fullmatch(r"-{0,2}[A-Za-z][\w.-]*", name) or len(values) < 2:
             raise UsageError(f'--vary is "{text[:80]}"; give a flag and two values or more, as in max-num-seqs=64,256')
-        if (name := name if name in _OF_THE_POINT or name.isupper() or name[0] == "-" else f"--{name}") in choices:
+        if (name := name if name in _OF_THE_POINT or _is_variable(name) or name[0] == "-" else f"--{name}") in choices:
             raise UsageError(f"--vary has {name} twice; list all its values in one")
         if name in _SIZES and not all(value.isdecimal() and int(value) for value in values):
             raise UsageError(f"--vary {name} takes whole numbers above 0")
@@ -172,7 +179,7 @@ def _varied(point: Point, changes: Mapping[str, str]) -> Point:
         return point
     what, name = (
         point.deployment,
-        " ".join(f"{name}={value}" if name.isupper() else f"{name} {value}" for name, value in changes.items()),
+        " ".join(f"{name}={value}" if _is_variable(name) else f"{name} {value}" for name, value in changes.items()),
     )
     assert isinstance(what.topology, Parallelism)
     sizes: dict[str, Any] = {size: int(changes[size]) for size in _SIZES if size in changes}
