@@ -7,7 +7,7 @@ import pytest
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.job import Plan
-from infersweep.core.workloads import Agentic
+from infersweep.core.workloads import Agentic, Images
 from infersweep.github.forks import approve_fork
 from infersweep.github.manifest import Manifest
 from infersweep.github.publish import publish
@@ -74,6 +74,13 @@ def test_an_empty_cancelled_or_foreign_run_is_never_published(hub, github):
         with pytest.raises(InfersweepError, match=message):
             publish(github, run.id, source)
     assert not hub.events
+
+
+def test_a_run_of_images_alone_publishes_nothing_and_is_no_failure(hub, github, capsys):
+    (job,) = plan_of(4).jobs
+    points = tuple(replace(each, point=replace(each.point, workload=Images("64x64"))) for each in job.points)
+    publish(github, run_on_main(hub, Plan((replace(job, points=points),)), []).id)
+    assert not hub.events and "only images" in capsys.readouterr().err
 
 
 def test_agentic_results_are_published_only_when_whole(hub, github):

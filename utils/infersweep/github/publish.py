@@ -5,6 +5,7 @@ from pathlib import Path
 
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.messages import count, say
+from infersweep.core.metrics import TOKENS
 from infersweep.formats.artifacts import EVAL_ROWS_ARTIFACT, ROWS_ARTIFACT
 from infersweep.formats.point_fields import is_replay
 from infersweep.github import actions
@@ -36,9 +37,15 @@ def _source(github: GitHub, merge: Run, reuse: Reuse | None, asked: int | None) 
     return merge.id
 
 
-def _event(github: GitHub, merge: Run, source_run_id: int | None, folder: RunFolder) -> tuple[str, dict[str, str]]:
+def _event(
+    github: GitHub, merge: Run, source_run_id: int | None, folder: RunFolder
+) -> tuple[str, dict[str, str]] | None:
+    """None for a run of images alone, which a dashboard has no place for."""
+    has_plan = fetch_named(github, merge.id, PLAN_ARTIFACT, folder.path) and folder.plan_file.exists()
+    if has_plan and all(each.point.workload.work is not TOKENS for each in folder.plan().points):
+        return None
     held = [fetch_named(github, merge.id, name, folder.path) for name in (ROWS_ARTIFACT, EVAL_ROWS_ARTIFACT)]
-    if not (any(held) and fetch_named(github, merge.id, PLAN_ARTIFACT, folder.path)):
+    if not (any(held) and has_plan):
         raise InfersweepError(f"run {merge.id} holds no valid result, so nothing is published")
     source = _source(github, merge, Manifest.load(folder.path).reuse, source_run_id)
     payload = {"source-run-id": str(source), "merge-run-id": str(merge.id)}
@@ -57,6 +64,10 @@ def publish(github: GitHub, merge_run_id: int, source_run_id: int | None = None)
     merge = github.run(merge_run_id)
     _require_finished_push(merge)
     with tempfile.TemporaryDirectory() as scratch:
-        event_type, payload = _event(github, merge, source_run_id, RunFolder(Path(scratch)))
+        event = _event(github, merge, source_run_id, RunFolder(Path(scratch)))
+    if not event:
+        say(f"Run {merge.id} measured only images, which are not published")
+        return
+    event_type, payload = event
     dashboard.send_event(event_type, payload)
     say(f"Told {dashboard.repo} to ingest run {payload['source-run-id']}")
