@@ -61,6 +61,11 @@ def test_a_bad_reply_is_a_failed_request(bench, fault, said):
     assert "2 of 10 requests failed" in done.stderr and said in done.stderr
 
 
+def test_a_header_that_the_server_quotes_is_kept_out_of_the_result(bench):
+    raw, done = bench("--header", "X-Tenant=dummy-of-the-lab", server=["--fault", "error"], expect=1)
+    assert "tenant" in done.stderr and "dummy-of-the-lab" not in done.stdout + done.stderr + json.dumps(raw)
+
+
 def test_a_warm_up_that_fails_whole_ends_the_point(bench, tmp_path):
     bench("--num-warmups", 2, server=["--fault", "size"], expect=1)
     assert len(requests_in(tmp_path)) == 2

@@ -90,7 +90,8 @@ class Handler(BaseHTTPRequestHandler):
         if args.log:
             with server.lock, Path(args.log).open("a") as log:
                 print(json.dumps({**body, "path": self.path, "came": came, "answered": time.time()}), file=log)
-        self.reply(*((500, {"error": "CUDA out of memory"}) if fault == "error" else (200, {"data": data})))
+        error = {"error": "CUDA out of memory", "tenant": self.headers["X-Tenant"]}
+        self.reply(*((500, error) if fault == "error" else (200, {"data": data})))
 
 
 class Server(ThreadingHTTPServer):

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from functools import partial
 from time import monotonic, thread_time
 
-from infersweep.core.http import without_key
 from infersweep.loadgen.connection import (
     READ_BYTES,
     STAMP_BYTES,
@@ -288,7 +287,7 @@ class Client:
     def _deliver(self, exchange: Exchange, at: float) -> None:
         record = exchange.reply.conclude()
         record.ended = at
-        for secret in (self._endpoint.api_key, *self._endpoint.headers.values()) if record.error else ():
-            record.error = without_key(record.error, secret.rpartition(" ")[2])
+        if record.error:
+            record.error = self._endpoint.without_keys(record.error)
         self.in_flight -= 1
         exchange.on_end(record)

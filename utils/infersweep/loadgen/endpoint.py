@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.http import HttpResponse, ServerUrl, fetch, users_key
+from infersweep.core.http import HttpResponse, ServerUrl, fetch, users_key, without_key
 from infersweep.core.version import __version__
 
 ROUTES = {"completions": "/v1/completions", "chat": "/v1/chat/completions"}
@@ -78,6 +78,12 @@ class Endpoint:
         """Send a plain request to another route of the server."""
         url = replace(self, path=path).url
         return fetch(url, method=method, api_key=self.api_key, headers=self.headers, timeout_s=timeout_s)
+
+    def without_keys(self, text: str) -> str:
+        """Blank the key and the user's headers in what the server said."""
+        for secret in (self.api_key, *self.headers.values()):
+            text = without_key(text, secret.rpartition(" ")[2])
+        return text
 
 
 def _accepts(family: int, address: Any) -> bool:

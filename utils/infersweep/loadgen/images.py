@@ -16,7 +16,7 @@ from http import HTTPStatus
 from queue import Empty, SimpleQueue
 
 from infersweep.core.errors import InfersweepError
-from infersweep.core.http import HttpResponse, fetch, without_key
+from infersweep.core.http import HttpResponse, fetch
 from infersweep.core.job import METHOD_VERSION
 from infersweep.core.load import LoadSettings
 from infersweep.core.progress import Watch
@@ -63,7 +63,7 @@ def _post(endpoint: Endpoint, body: Json) -> HttpResponse:
 
 
 def _failure(response: HttpResponse, endpoint: Endpoint) -> str:
-    said = " ".join(without_key(response.text, endpoint.api_key).split())[:_ERROR_CHARACTERS]
+    said = " ".join(endpoint.without_keys(response.text).split())[:_ERROR_CHARACTERS]
     return f"{response}: {said}" if said else str(response)
 
 
