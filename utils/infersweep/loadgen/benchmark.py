@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from http import HTTPStatus
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.messages import warn
@@ -27,7 +26,6 @@ from infersweep.loadgen.workers import LoadPlan, LoadRun, StopRule, deliver
 from infersweep.loadgen.woven import WovenQueue
 
 _ASSUMED_TOKENS_A_SECOND = 100  # of one stream, to guess how many an open loop will have
-_PROFILER_TIMEOUT_S = 1800  # stopping one writes out its trace
 _SCRAPE_EVERY_S = 1
 _MOST_EARLY_CONNECTIONS = 512
 
@@ -77,13 +75,17 @@ class Benchmark:
 
     @contextmanager
     def _profiled(self, endpoint: Endpoint) -> Iterator[None]:
-        if self._settings.profile and not _profiler_obeys(endpoint, "/start_profile"):
-            raise InfersweepError(f"{endpoint.url}: POST /start_profile failed; start the engine with its profiler on")
+        if not self._settings.profile:
+            yield
+            return
+        endpoint.switch_profiler("start")
         try:
             yield
         finally:
-            if self._settings.profile and not _profiler_obeys(endpoint, "/stop_profile"):
-                warn(f"{endpoint.url}: POST /stop_profile failed, so the trace may be missing")
+            try:
+                endpoint.switch_profiler("stop")
+            except InfersweepError as error:
+                warn(str(error))
 
     def _measure(self, endpoint: Endpoint, engine: Endpoint, prepared: Prepared, watch: Watch) -> BenchmarkRun:
         settings, queue = self._settings, prepared.measured.queue
@@ -158,7 +160,3 @@ class Benchmark:
         workers = settings.workers or choose_workers(slots)
         reserve_connections(slots, workers)
         return workers, slots
-
-
-def _profiler_obeys(endpoint: Endpoint, path: str) -> bool:
-    return endpoint.fetch("POST", path, _PROFILER_TIMEOUT_S).status == HTTPStatus.OK

@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
 
@@ -11,6 +12,7 @@ from infersweep.core.http import HttpResponse, ServerUrl, fetch, users_key, with
 from infersweep.core.version import __version__
 
 ROUTES = {"completions": "/v1/completions", "chat": "/v1/chat/completions"}
+WRITING_S = 1800  # stopping a profiler writes out its trace
 _SIDE_TIMEOUT_S = 5
 
 
@@ -78,6 +80,12 @@ class Endpoint:
         """Send a plain request to another route of the server."""
         url = replace(self, path=path).url
         return fetch(url, method=method, api_key=self.api_key, headers=self.headers, timeout_s=timeout_s)
+
+    def switch_profiler(self, verb: str) -> None:
+        """`verb` is "start" or "stop"."""
+        if (response := self.fetch("POST", f"/{verb}_profile", WRITING_S)).status != HTTPStatus.OK:
+            advice = "start the engine with its profiler on" if verb == "start" else "the trace may be missing"
+            raise InfersweepError(f"POST /{verb}_profile gave {response}; {advice}")
 
     def without_keys(self, text: str) -> str:
         """Blank the key and the user's headers in what the server said."""

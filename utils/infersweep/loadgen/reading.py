@@ -81,11 +81,11 @@ def classic_reading(run: BenchmarkRun) -> Reading:
     return replace(reading, faults=faults, more={**reading.more, "after_opening": after_opening or None})
 
 
+def goodput_json(slos_ms: Mapping[str, float], requests: int, share: float, tokens_per_s: float) -> dict[str, object]:
+    return {"slos_ms": dict(slos_ms), "requests": requests, "share": share, "output_throughput": tokens_per_s}
+
+
 def _goodput(records: Sequence[RequestRecord], slos_ms: Mapping[str, float], duration_s: float) -> dict[str, object]:
     good = [record for record in records if meets(record, slos_ms)]
-    return {
-        "slos_ms": dict(slos_ms),
-        "requests": len(good),
-        "share": len(good) / len(records),
-        "output_throughput": sum(record.output_tokens or 0 for record in good) / duration_s,
-    }
+    tokens = sum(record.output_tokens or 0 for record in good)
+    return goodput_json(slos_ms, len(good), len(good) / len(records), tokens / duration_s)

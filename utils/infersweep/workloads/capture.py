@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from http import HTTPStatus
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.load import NO_LIMIT
@@ -11,7 +10,6 @@ from infersweep.core.result import Measurement
 from infersweep.loadgen.endpoint import Endpoint
 from infersweep.workloads.measurer import Measurer, Target
 
-WRITING_S = 1800  # stopping a profiler writes out its trace
 CAPTURE_S = 2
 
 Switch = Callable[[Target, str], None]  # is told "start" and "stop"
@@ -19,9 +17,7 @@ Switch = Callable[[Target, str], None]  # is told "start" and "stop"
 
 def switch_torch(urls: list[str], target: Target, verb: str) -> None:
     for url in urls or [target.engine_url or target.url]:
-        response = Endpoint.parse(url, "/", api_key=target.api_key).fetch("POST", f"/{verb}_profile", WRITING_S)
-        if response.status != HTTPStatus.OK:
-            raise InfersweepError(f"POST /{verb}_profile gave {response}")
+        Endpoint.parse(url, "/", api_key=target.api_key).switch_profiler(verb)
 
 
 def measure_with_capture(

@@ -5,7 +5,6 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.job import Job, PlannedPoint
 from infersweep.core.launch import Launch
 from infersweep.core.load import NO_LIMIT, LoadSettings
@@ -34,10 +33,7 @@ _DUMMY_WEIGHTS = re.compile(r"load[-_](format\W+)?dummy", re.IGNORECASE)
 class FixedLengthMeasurer(Measurer):
     def __init__(self, task: MeasurerTask) -> None:
         super().__init__(task)
-        try:
-            self._benchmark = Benchmark(self._settings())
-        except UsageError as error:  # here it is a recipe that is wrong, and not a flag
-            raise InfersweepError(str(error)) from None
+        self._benchmark = Benchmark(self._settings())
 
     def _settings(self) -> BenchmarkSettings:
         point, load = self.task.planned.point, self.task.planned.load

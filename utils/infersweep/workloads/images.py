@@ -4,7 +4,6 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.result import Measurement
 from infersweep.core.workloads import Images
 from infersweep.formats.fields import Json
@@ -24,12 +23,9 @@ class ImagesMeasurer(Measurer):
         super().__init__(task)
         spec = task.planned.point.workload
         assert isinstance(spec, Images)
-        try:
-            self._settings = ImageSettings(
-                **client_settings(task, spec.slow_request_s), images=spec, backend="openai-images"
-            )
-        except UsageError as error:  # here it is a recipe that is wrong, and not a flag
-            raise InfersweepError(str(error)) from None
+        self._settings = ImageSettings(
+            **client_settings(task, spec.slow_request_s), images=spec, backend="openai-images"
+        )
         self._benchmark = ImageBenchmark(self._settings)
 
     def measure(self, target: Target) -> Measurement:

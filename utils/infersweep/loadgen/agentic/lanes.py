@@ -103,7 +103,7 @@ def froze(records: Sequence[RequestRecord], grace_s: float) -> bool:
     The idle timeout is too long to show a hang in a run's last minutes. A prefill can hold up other replies, so the
     silence must far outlast the slowest one seen.
     """
-    interrupted = [each for each in records if each.cause is Cause.ABANDONED and each.first_text]
+    interrupted = [each for each in records if each.unfinished and each.first_text]
     if not interrupted:
         return False
     silence_s = interrupted[0].ended - max(each.last_token or 0 for each in records)

@@ -25,7 +25,7 @@ from infersweep.loadgen.endpoint import ROUTES, Endpoint
 from infersweep.loadgen.metrics import ClientReport
 from infersweep.loadgen.prometheus import ScrapedSeries, Scraper
 from infersweep.loadgen.request_queue import request_body
-from infersweep.loadgen.request_record import Cause, RequestRecord
+from infersweep.loadgen.request_record import RequestRecord
 from infersweep.loadgen.workers import LoadRun, watching
 
 _KEPT_TEXT_EVERY = 8  # replies, to hold the server's counts against
@@ -109,7 +109,7 @@ class Replay:
             warmup = Warmup(client, self._compose)
             warmup.start([calls for calls, _ in plans], timeout_s)
             client.run(gone.is_set)
-        replayed.warmup = [turn for turn in warmup.turns if turn.record.cause is not Cause.ABANDONED]
+        replayed.warmup = [turn for turn in warmup.turns if not turn.record.unfinished]
         if failed := next((turn for turn in replayed.warmup if not turn.record.ok), None):
             session = failed.play.session
             place = f"{session.path.name}:{session.line}"
@@ -143,7 +143,7 @@ class Replay:
             client.run(gone.is_set)
         elapsed_s, records = monotonic() - began, [turn.record for turn in lanes.turns]
         scraper.scrape()
-        replayed.measured = [turn for turn in lanes.turns if turn.record.cause is not Cause.ABANDONED]
+        replayed.measured = [turn for turn in lanes.turns if not turn.record.unfinished]
         replayed.unfinished, replayed.series = [each for each in records if each.unfinished], scraper.series
         hung = lanes.hung or froze(records, self.settings.grace_s)
         replayed.reasons += self._early_end(elapsed_s, gone.is_set(), hung)

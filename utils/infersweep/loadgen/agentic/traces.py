@@ -13,10 +13,10 @@ from infersweep.core.files import read_jsonl
 from infersweep.core.stats import finite
 from infersweep.loadgen.agentic.sessions import Recorded, Subagent, TraceSession, session_of
 from infersweep.loadgen.corpus import LARGEST_BLOCK_TOKENS
+from infersweep.loadgen.data_file import MAX_FAULTS
 
 _MAX_TOKENS = 1 << 24
 _MAX_SECONDS = 10**10
-_MAX_FAULTS = 20
 
 _AGENT_KEYS = {"requests", "models", "tool_tokens", "system_tokens"}
 _SESSION_KEYS = _AGENT_KEYS | {"id", "block_size", "hash_id_scope", "totals"}
@@ -139,7 +139,7 @@ def _read(path: Path, _written_at: tuple[int, ...]) -> tuple[TraceSession, ...]:
                 sessions.append(_session(data, file, line))
             except _MalformedError as error:
                 faults.append(Fault(file, line, str(error)))
-            if len(faults) == _MAX_FAULTS:
+            if len(faults) == MAX_FAULTS:
                 break
     except InputError as error:
         advice = " (a trace file has one whole session on each line)"
@@ -162,6 +162,6 @@ def fitting_sessions(path: Path, context_tokens: int | None, skip_too_long: bool
                 f'session "{each.name:.40}" needs {each.longest_tokens:,} tokens for one call and its reply, '
                 f"and the model's context is {context_tokens:,}; {advice}",
             )
-            for each in too_long[:_MAX_FAULTS]
+            for each in too_long[:MAX_FAULTS]
         )
     return fitting

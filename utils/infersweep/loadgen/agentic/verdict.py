@@ -8,7 +8,7 @@ from infersweep.loadgen import usage, verdict, window
 from infersweep.loadgen.agentic.lanes import SentCall
 from infersweep.loadgen.metrics import ClientReport, RequestTally
 from infersweep.loadgen.prometheus import Scraper
-from infersweep.loadgen.request_record import Cause, RequestRecord
+from infersweep.loadgen.request_record import RequestRecord
 from infersweep.loadgen.workers import LoadRun
 
 FORCING_ADVICE = (
@@ -62,7 +62,7 @@ class ReplayJudge:
         closed = load_run.began + self.duration_s
         records: list[RequestRecord] = []
         for each in load_run.records:
-            if each.cause is not Cause.ABANDONED:
+            if not each.unfinished:
                 records.append(each)
             elif (each.last_token or 0) < closed:
                 records.append(replace(each, ended=max(each.sent, min(each.ended, closed))))
@@ -71,7 +71,7 @@ class ReplayJudge:
 
 
 def _ended(turns: Sequence[SentCall]) -> RequestTally:
-    return RequestTally.of([turn.record for turn in turns if turn.record.cause is not Cause.ABANDONED])
+    return RequestTally.of([turn.record for turn in turns if not turn.record.unfinished])
 
 
 def _prompt_mismatch(answered: Sequence[SentCall]) -> Reason | None:

@@ -8,7 +8,7 @@ from infersweep.core.result import Reason
 from infersweep.core.stats import Interval, finite
 from infersweep.loadgen import window as rules
 from infersweep.loadgen.metrics import summary_ms
-from infersweep.loadgen.reading import BenchmarkRun, Reading, plain_reading
+from infersweep.loadgen.reading import BenchmarkRun, Reading, goodput_json, plain_reading
 from infersweep.loadgen.request_record import RequestRecord
 from infersweep.loadgen.steady.figures import Figures, SteadyRule
 
@@ -64,12 +64,9 @@ def _with_figures(reading: Reading, run: BenchmarkRun, figures: Figures) -> Read
         share, interval = figures.share_within(it.slos_ms)
         share *= seen.completed / len(reading.records)
         seen = replace(seen, within_slos=share * seen.completed)
-        more["goodput"] = {
-            "slos_ms": dict(it.slos_ms),
-            "requests": round(share * seen.completed),
-            "share": share,
-            "output_throughput": share * window.output_tokens.value,
-        }
+        more["goodput"] = goodput_json(
+            it.slos_ms, round(share * seen.completed), share, share * window.output_tokens.value
+        )
         intervals["goodput_share"] = interval
         intervals["request_goodput"] = interval.scaled(window.requests.value)
     more["intervals"] = {name: list(interval) for name, interval in intervals.items()}

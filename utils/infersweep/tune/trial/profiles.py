@@ -11,9 +11,10 @@ from infersweep.core.launch import TRACE_FOLDER, Server, blank
 from infersweep.engines.profilers import profiling_recipe
 from infersweep.launch.base import launch_of
 from infersweep.launch.process import ProcessLauncher
+from infersweep.loadgen.endpoint import WRITING_S
 from infersweep.tune.search.trials import TrialSpec
 from infersweep.tune.trial.target import TuningTarget
-from infersweep.workloads.capture import CAPTURE_S, WRITING_S, switch_torch
+from infersweep.workloads.capture import CAPTURE_S, switch_torch
 from infersweep.workloads.measurer import Target
 
 _NSYS_S = 10  # its trace is small beside PyTorch's, and so can hold prefills as well as decode steps
