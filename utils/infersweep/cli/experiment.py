@@ -154,7 +154,7 @@ def images_of(flags: dict[str, Any], heeded: Container[str]) -> "Images | None":
     return Images(flags["image_size"], **stated)
 
 
-def extra_body(text: str | None, flag: str = "--extra-body") -> dict[str, Any]:
+def extra_body(text: str | None) -> dict[str, Any]:
     import orjson
 
     try:
@@ -162,7 +162,7 @@ def extra_body(text: str | None, flag: str = "--extra-body") -> dict[str, Any]:
             return stated
     except orjson.JSONDecodeError:
         pass
-    raise UsageError(f"""{flag} takes a JSON object, such as '{{"top_p": 0.9}}'""")
+    raise UsageError("""--extra-body takes a JSON object, such as '{"top_p": 0.9}'""")
 
 
 def experiment_of(flags: dict[str, Any], images: "Images | None" = None) -> "Experiment":

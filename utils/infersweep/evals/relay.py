@@ -21,7 +21,7 @@ from infersweep.core.secrets import redact
 from infersweep.core.stored import digest
 
 _RETRY_PAUSES_S = (0.5, 2.0)
-_OVER_THE_CONTEXT = re.compile(r"HTTP 400: .*(context|max_tokens)", re.DOTALL)
+_OVER_THE_CONTEXT = re.compile("context|max_tokens")
 _END_OF_THOUGHT = "</think>"
 
 
@@ -43,6 +43,7 @@ class _Completion:
     ending: Literal["finished", "truncated", "errored"]
     error: str = ""
     worth_retrying: bool = False
+    is_over_context: bool = False
 
 
 def conversation_key(messages: Sequence[ChatMessage]) -> str:
@@ -70,7 +71,7 @@ class Relay:
         # lm-eval adds a `type` to each message, which strict servers refuse.
         request["messages"] = [{"role": each["role"], "content": each["content"]} for each in request["messages"]]
         completion = self._complete(request)
-        if _OVER_THE_CONTEXT.match(completion.error):  # with no limit, the answer gets what room the prompt leaves
+        if completion.is_over_context:  # with no limit, the answer gets what room the prompt leaves
             request.pop("max_tokens", None)
             completion = self._complete(request)
         for pause_s in _RETRY_PAUSES_S:
@@ -89,7 +90,8 @@ class Relay:
             with suppress(LookupError, TypeError, AttributeError):
                 return _completion_in(reply.json())
         is_transient = reply.status >= HTTPStatus.INTERNAL_SERVER_ERROR or reply.status == HTTPStatus.TOO_MANY_REQUESTS
-        return _Completion("", "errored", f"{reply}: {reply.text}", worth_retrying=is_transient)
+        is_over_context = reply.status == HTTPStatus.BAD_REQUEST and bool(_OVER_THE_CONTEXT.search(reply.text))
+        return _Completion("", "errored", f"{reply}: {reply.text}", is_transient, is_over_context)
 
     @contextmanager
     def serving(self) -> Iterator[str]:

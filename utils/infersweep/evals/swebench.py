@@ -22,12 +22,12 @@ from infersweep.evals.lm_eval import Graded, LmEval
 from infersweep.evals.programs import EvalRun, require_module, run_harness
 from infersweep.evals.settings import EvalSettings
 from infersweep.formats.fields import flag
+from infersweep.formats.script_env import MODAL_SECRETS
 
 _DATASET = "princeton-nlp/SWE-bench_Lite"
 _INSTANCES = 300
 _HARNESS_WORKERS = 8
 _MODAL_FILE = ".modal.toml"
-_MODAL_SECRETS = ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET")
 _BAD_PATCH = ">>>>> Patch Apply Failed"  # in the harness's log of an instance
 # The agent's exit status is the name of what it raised, and these are LiteLLM's for a server that did not answer.
 _UNANSWERED = re.compile(r"API\w*Error|Timeout|(InternalServer|ServiceUnavailable|BadGateway|RateLimit)Error")
@@ -100,7 +100,7 @@ class SweBench:
         argv += ["--config", "swebench.yaml", "--config", str(scratch / "engine.yaml")]
         argv += ["--environment-class", "swerex_modal" if self._on_modal else "docker"]
         env = {"OPENAI_API_KEY": run.key or "EMPTY", "MSWEA_COST_TRACKING": "ignore_errors"}
-        run_harness("mini-swe-agent", argv, run, scratch, env, secrets=_MODAL_SECRETS)
+        run_harness("mini-swe-agent", argv, run, scratch, env, secrets=MODAL_SECRETS)
         unanswered = 0
         for trajectory in scratch.glob("agent/*/*.traj*"):
             kept = Path(shutil.move(trajectory, run.folder / trajectory.name))
@@ -122,7 +122,7 @@ class SweBench:
         argv = ["swebench.harness.run_evaluation", "--dataset_name", _DATASET, "--split", "test", "--run_id", run_id]
         argv += ["--predictions_path", str(predictions), "--max_workers", str(_HARNESS_WORKERS)]
         env = _home_with_modal_file(scratch) if self._on_modal else {}
-        run_harness("swebench", [*argv, "--modal", flag(self._on_modal)], run, scratch, env, secrets=_MODAL_SECRETS)
+        run_harness("swebench", [*argv, "--modal", flag(self._on_modal)], run, scratch, env, secrets=MODAL_SECRETS)
         report: _Report = read_json(scratch / f"engine.{run_id}.json")
         write_json(run.folder / f"swebench_report_conc{run.conc}.json", report)
         return report

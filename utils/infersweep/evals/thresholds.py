@@ -11,10 +11,7 @@ from infersweep.formats.eval_result import Thresholds
 
 
 def read_thresholds(repository: Repository, path: Path | None = None, more_tasks: Iterable[str] = ()) -> Thresholds:
-    """Read the repository's thresholds, or those at `path`. Each task must be one of `evals/`, or of `more_tasks`.
-
-    A misspelt name would leave a laxer threshold in force.
-    """
+    """Read the repository's thresholds, or those at `path`. Each task must be one of `evals/`, or of `more_tasks`."""
     thresholds = Thresholds.read(path) if path else Thresholds.of(repository)
     known, beside = {task.lower() for task in more_tasks}, repository.threshold_files[0].parent
     for file in (file for folder in (*repository.eval_folders, beside) for file in task_files_in(folder)):

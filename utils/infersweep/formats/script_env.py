@@ -14,6 +14,7 @@ from infersweep.core.workloads import Agentic, FixedLength, Workload
 from infersweep.formats.artifacts import result_filename
 from infersweep.formats.fields import flag
 
+MODAL_SECRETS = ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET")
 _SIZES = ("TP", "PP_SIZE", "DCP_SIZE", "PCP_SIZE")
 # A script branches on these, so one that the job does not set must not come from the runner's shell either.
 TOPOLOGY_VARIABLES = re.compile(

@@ -17,7 +17,8 @@ from infersweep.github.api import GitHub
 from infersweep.github.client import ONE_TRY, SHORT_RETRIES, RestClient, RetryPolicy
 from infersweep.github.upstream import Upstream
 
-_LOGIN = {"NAME": "github-actions[bot]", "EMAIL": "41898282+github-actions[bot]@users.noreply.github.com"}
+BOT_LOGIN = "github-actions[bot]"
+_LOGIN = {"NAME": BOT_LOGIN, "EMAIL": f"41898282+{BOT_LOGIN}@users.noreply.github.com"}
 BOT = {f"GIT_{role}_{name}": value for role in ("AUTHOR", "COMMITTER") for name, value in _LOGIN.items()}
 _REPO = r"(?!\.+/)[\w.-]+/(?!\.+$)[\w.-]+?"
 _REMOTE = re.compile(rf"(?:\w+://)?(?:[^/]*@)?[\w.-]+(?::\d+)?[:/](?P<repo>{_REPO})(?:\.git)?/?")

@@ -22,6 +22,7 @@ from infersweep.formats.artifacts import (
 )
 from infersweep.formats.point_fields import is_replay
 from infersweep.formats.run_stats import JOB_RECORD_FILE, SUCCESS, JobRecord
+from infersweep.formats.script_env import MODAL_SECRETS
 from infersweep.github import actions
 from infersweep.github.manifest import PLANNED, RUN, UPLOAD, Manifest, failed_logs_artifact, measured_artifact
 from infersweep.github.memory import recalled
@@ -29,7 +30,7 @@ from infersweep.results.store import RunFolder
 from infersweep.results.summaries import shortfalls, valid_repeats
 from infersweep.sweep.power import audit_power
 
-_SECRETS = ("HF_TOKEN", "MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET")  # as sweep.yml passes them
+_SECRETS = ("HF_TOKEN", *MODAL_SECRETS)  # as sweep.yml passes them
 
 
 def planned_job(job_id: str) -> tuple[Job, Manifest]:

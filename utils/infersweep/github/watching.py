@@ -14,6 +14,7 @@ from infersweep.formats.fields import section, text_in
 from infersweep.github import actions, summary
 from infersweep.github.api import GitHub, Run
 from infersweep.github.comment import bounded, update_comment
+from infersweep.github.connect import BOT_LOGIN
 from infersweep.github.download import write_main
 from infersweep.github.failed_jobs import failed_jobs
 from infersweep.github.main_page import failure_lines, main_blocks
@@ -31,7 +32,6 @@ from infersweep.results.significance import ChangeVerdict
 _LISTED = 300  # of runs, and of artifacts
 _MAX_CAUGHT_UP = 100  # each costs four of the token's 1,000 requests an hour
 _ISSUE_MARK = "<!-- infersweep watches main -->"
-_BOT = "github-actions[bot]"
 _MERGEABLE_WAIT_S = 3
 
 
@@ -121,7 +121,7 @@ def _alert(github: GitHub, seen: Assessment, main: MainState, outcome: str) -> N
     ]
     if not (failing or _steps(seen)):
         return
-    issue = next((each for each in github.open_issues(_BOT) if (each.body or "").startswith(_ISSUE_MARK)), None)
+    issue = next((each for each in github.open_issues(BOT_LOGIN) if (each.body or "").startswith(_ISSUE_MARK)), None)
     known = {key for key, config in seen.main.configs.items() if config.failures and issue}
     if news := [*_steps(seen), *(line for each in failing if each.key not in known for line in failure_lines(each))]:
         text = f"{as_markdown([Items(news)])}\n{outcome}"

@@ -34,10 +34,6 @@ _DYNAMO_ROLES = {"prefill": "prefill", "decode": "decode", "backend": "decode", 
 _OTHER_SHAPE = (LookupError, TypeError, AttributeError)  # of an answer, as from a router that is still starting
 
 
-def ask(url: str, api_key: str = "") -> HttpResponse:
-    return fetch(url, api_key=api_key)
-
-
 def internal_roles(launch: Launch) -> set[str]:
     """Return the roles to which we send no request, neither for their health nor for their metrics."""
     behind_dynamo = launch.workers if launch.registry == "dynamo" else []
@@ -289,7 +285,7 @@ class Servers(Running):
                 write_atomic(process.folder / name, text)
             for folder in process.writable_folders:
                 folder.mkdir(parents=True, exist_ok=True)
-            if not (process.mpi and process.placement.rank):  # MPI starts the other nodes' processes
+            if not (process.placement.mpi and process.placement.rank):  # MPI starts the other nodes' processes
                 keyed = _with_key(process, self.api_key)
                 whole = replace(keyed, server=replace(keyed.server, argv=keyed.server.whole_argv))
                 child = self._nodes.start(whole, self._context.folder / f"{process.name}.log")
@@ -352,7 +348,7 @@ def deploy(
 ) -> Iterator[Running]:
     """Start a launch's servers on these nodes. Leaving the block stops them."""
     processes = place(placements, nodes.nodes, context.folder / LAUNCH_FOLDER, internal_roles(launch))
-    if any(process.mpi and process.server.setup for process in processes):
+    if any(process.placement.mpi and process.server.setup for process in processes):
         raise InfersweepError(
             "a recipe's setup would run once for each GPU of a worker that spans nodes; put it in the image"
         )

@@ -195,7 +195,7 @@ class JobInputs:
         prefix = framework.upper().replace("-", "_") + "_"
 
         def is_read(name: str) -> bool:
-            passed_to_all = fleet.kind != "docker" and bool(_READ_BY_ENGINES.fullmatch(name) or name.startswith(prefix))
+            passed_to_all = fleet.inherits_env and bool(_READ_BY_ENGINES.fullmatch(name) or name.startswith(prefix))
             return (passed_to_all or name in fleet.pass_env) and name not in own_env and not _HARMLESS.search(name)
 
         return {name: value for name, value in os.environ.items() if is_read(name) and not holds_secret(name, value)}

@@ -15,6 +15,10 @@ NO_IMAGE = "none"  # what a row names where the engine was a plain process
 _RELABEL = "`infersweep run --relabel` measures what is there, and names that in its rows"
 
 
+def hardware_label(gpu_name: str) -> str:
+    return gpu_type_of(gpu_name) or safe_name(gpu_name.lower().replace(" ", ""))
+
+
 @dataclass(frozen=True)
 class FoundLabels:
     """The GPUs and the models that a job would meet. What is not known is not judged."""
@@ -29,7 +33,7 @@ class FoundLabels:
         named = hardware_of(runner)
         if self.gpus is None or not (named == CPU or gpu_type_of(named)):
             return []
-        types = {gpu_type_of(name) or safe_name(name.lower().replace(" ", "")) for name in self.gpus} or {CPU}
+        types = set(map(hardware_label, self.gpus)) or {CPU}
         return [] if types == {named} else sorted(types)
 
 

@@ -34,6 +34,10 @@ class Placement:
         node = f"-node{self.rank}" if self.rank else ""
         return f"{self.server.role}{replica}{node}"
 
+    @property
+    def mpi(self) -> bool:
+        return self.ranks > 1 and bool(self.server.span and self.server.span.mpi)
+
 
 @dataclass(frozen=True)
 class Node:
@@ -66,10 +70,6 @@ class PlacedServer:
         texts = (*self.server.argv, *self.server.env.values())
         folders = (self.folder / name for name in (TRACE_FOLDER, OUTPUT_FOLDER))
         return [folder for folder in folders if any(str(folder) in text for text in texts)]
-
-    @property
-    def mpi(self) -> bool:
-        return self.placement.ranks > 1 and bool(self.server.span and self.server.span.mpi)
 
 
 def _nodes_spanned(server: Server, gpus_per_node: int) -> int:

@@ -26,7 +26,7 @@ from infersweep.core.stored import digest
 from infersweep.core.workloads import Agentic
 from infersweep.engines.failures import failure_reason
 from infersweep.formats.artifacts import result_filename
-from infersweep.formats.script_env import TOPOLOGY_VARIABLES, needs_modal, script_variables
+from infersweep.formats.script_env import MODAL_SECRETS, TOPOLOGY_VARIABLES, needs_modal, script_variables
 from infersweep.gpu.devices import detect
 from infersweep.gpu.idle import require_idle
 from infersweep.launch.artifacts import LOG_ARCHIVE, copy_file, is_log, is_plain_file
@@ -48,7 +48,6 @@ _COMMON_EVAL_NAMES = ("results*.json", "sample*.jsonl")
 _USES_SLURM = re.compile(rb"^(?![ \t]*#).*\b(salloc|sbatch|srun|squeue|srtctl)\b", re.MULTILINE)
 _USES_DOCKER = re.compile(rb"^(?![ \t]*#).*\bdocker\b", re.MULTILINE)
 _SECRETS = ("HF_TOKEN", SLURM_CREDENTIAL)
-_MODAL_SECRETS = ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET")
 _PASS_ENV = re.compile(r"^[ \t]*#[ \t]*pass-env:(.*)", re.MULTILINE)
 _LATE_FILE_S = 10  # a network file system may show a node's file after its job has ended
 
@@ -103,8 +102,8 @@ def _runner_variables(job: Job, script: Path) -> dict[str, str]:
     text = script.read_text(errors="replace")
     asked = [name for line in _PASS_ENV.findall(text) for name in re.findall(r"\w+", line)]
     on_modal = needs_modal(job) or (job.is_eval and os.environ.get("EVAL_FRAMEWORK") == "swebench")
-    env = without_secrets(os.environ, [*_SECRETS, *asked, *(_MODAL_SECRETS if on_modal else ())])
-    for name in sorted(os.environ.keys() - env.keys() - set(_MODAL_SECRETS)):
+    env = without_secrets(os.environ, [*_SECRETS, *asked, *(MODAL_SECRETS if on_modal else ())])
+    for name in sorted(os.environ.keys() - env.keys() - set(MODAL_SECRETS)):
         if re.search(rf"\b{re.escape(name)}\b", text):
             warn(f"{script.name} does not get the secret {name}; if it needs it, add the line `# pass-env: {name}`")
     return {name: value for name, value in env.items() if not TOPOLOGY_VARIABLES.fullmatch(name)}

@@ -230,7 +230,7 @@ class _JobSteps:
 
     def _srun(self, process: PlacedServer) -> list[str]:
         placement, nodes = process.placement, self.allocation.nodes
-        if not process.mpi:
+        if not placement.mpi:
             return self.allocation.srun([nodes[placement.node]])
         spanned = [
             nodes[each.node]
@@ -243,7 +243,7 @@ class _JobSteps:
         """Start a step. `env` sets its variables on the node: Slurm and an image overwrite some that srun exports."""
         node, image_id = self.reports[process.placement.node], image_identity(self.fleet, self.job.deployment.image)
         # One step of MPI starts the ranks of several nodes, with the same variables.
-        caches = {} if process.mpi else self.fleet.compile_caches(self.job, image_id, node.gpus, node.name)
+        caches = {} if process.placement.mpi else self.fleet.compile_caches(self.job, image_id, node.gpus, node.name)
         plain, secrets = split_secrets(caches | self.fleet.env_of(process.server) | self._visibility(process.placement))
         settings = (f"{name}={value}" for name, value in plain.items())
         command = ["env", "-u", SLURM_CREDENTIAL, *settings, *process.server.argv]
@@ -399,10 +399,7 @@ class SlurmLauncher(Launcher):
         launch = launch_of(job)
         placements = placements_of(launch, self._slurm.gpus_per_node)
         image = self._prepare(job, context)
-        mpi = any(
-            placement.ranks > 1 and placement.server.span and placement.server.span.mpi for placement in placements
-        )
-        tasks = self._slurm.gpus_per_node if mpi else 1
+        tasks = self._slurm.gpus_per_node if any(placement.mpi for placement in placements) else 1
         by_node = gpus_by_node(placements)
         with allocate(self._slurm, len(by_node), self._gpus_to_allocate(by_node), tasks, context) as allocation:
             self._remember(

@@ -24,7 +24,6 @@ from infersweep.formats.srt_slurm import ClusterFile, SrtRecipe, SrtSlurmSetting
 from infersweep.launch.artifacts import copy_tree, pack_logs
 from infersweep.launch.base import BootContext, ExternalLauncher, Launcher, Running
 from infersweep.launch.fleet import Mount
-from infersweep.launch.script import PRODUCER_STAMP
 from infersweep.launch.slurm import SlurmFleet, image_identity, import_image
 from infersweep.launch.slurm_commands import (
     JOB_LEASE,
@@ -158,10 +157,7 @@ def _apply(job: Job, fleet: SlurmFleet, recipe: SrtRecipe, program: Path, name: 
     folder = context.folder / "launch"
     cluster_file, recipe_file = folder / "srtslurm.yaml", folder / "recipe.yaml"
     write_atomic(cluster_file, _cluster_file(fleet, job, recipe, context).text())
-    concs = []
-    if _uses_its_client(job):
-        concs = [planned.point.conc for planned in job.points]
-        write_atomic(context.folder / PRODUCER_STAMP, f"{_srt(fleet).pin}\n")
+    concs = [planned.point.conc for planned in job.points] if _uses_its_client(job) else []
     text = recipe_text(recipe, _srt(fleet), name=name, concs=concs, exclude=fleet.slurm.exclude, env=fleet.env)
     write_atomic(recipe_file, text)
     env = {

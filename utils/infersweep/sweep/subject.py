@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.messages import count
-from infersweep.core.names import model_prefix_of, safe_name
-from infersweep.core.point import Deployment, Parallelism, gpu_type_of
+from infersweep.core.names import model_prefix_of
+from infersweep.core.point import Deployment, Parallelism
 from infersweep.core.point_key import UNKNOWN
 from infersweep.core.repository import Repository
 from infersweep.core.workloads import Workload
@@ -18,7 +18,7 @@ from infersweep.gpu.devices import Gpus, detect
 from infersweep.launch.endpoint import EndpointLauncher, models_in
 from infersweep.launch.fleets import THIS_HOST, THIS_HOSTS_DOCKER, find_fleet
 from infersweep.launch.host import HostFleet
-from infersweep.launch.labels import CPU, NO_IMAGE
+from infersweep.launch.labels import CPU, NO_IMAGE, hardware_label
 from infersweep.projection.memory import legal_tp_sizes, memory_fit
 from infersweep.projection.models import fetch_config, find_config, shape_or_reason
 
@@ -126,9 +126,7 @@ def _framework(model: str, workload: Workload, image: str | None, is_here: bool,
 
 
 def _hardware(gpus: Gpus | None) -> str:
-    if not (gpus and gpus.devices):
-        return CPU
-    return gpu_type_of(name := gpus.devices[0].name) or safe_name(name.lower().replace(" ", ""))
+    return hardware_label(gpus.devices[0].name) if gpus and gpus.devices else CPU
 
 
 def _least_tp(deployment: Deployment, gpus: Gpus) -> int:

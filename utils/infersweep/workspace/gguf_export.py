@@ -44,7 +44,7 @@ def _tensors(path: Path) -> Iterator[tuple[str, Tensor]]:
 
 
 def _interleave_halves(weights: Tensor, heads: int) -> Tensor:
-    """Reorder a head's rows: rotary embeddings pair i with i
+    """Reorder a head's rows.
 
     Rotary embeddings pair row i of a head with i + half in transformers, and with its neighbour in llama.cpp.
     """
