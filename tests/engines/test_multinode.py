@@ -85,7 +85,7 @@ def test_dynamo_workers_find_the_services(rendered):
 
 def test_a_tensorrt_worker_on_two_nodes_is_one_mpi_job(rendered):
     placed = processes(rendered("dynamo-trt"))
-    assert (placed["decode"].mpi, placed["prefill-0"].mpi) == (True, False)
+    assert (placed["decode"].placement.mpi, placed["prefill-0"].placement.mpi) == (True, False)
     assert placed["decode"].server.argv[4:8] == ("trtllm-llmapi-launch", "python3", "-m", "dynamo.trtllm")
     options = yaml.safe_load(placed["decode"].server.files["decode-options.yaml"])
     assert options == {"enable_attention_dp": True, "cache_transceiver_config": {"backend": "NIXL"}}
