@@ -31,7 +31,7 @@ def tiles(workshop, name):
 
 
 def test_generated_files_become_a_recipe_only_after_their_ab(moe):
-    decision = moe.run("--generate-only", command="moe")
+    decision = moe.run("--generate-only", "--search-minutes", "5", command="moe")
     assert (decision["verdict"], decision["recommended_configuration"], len(moe.boots)) == (None, None, 1)
     assert "not deployable" in moe.done.stdout
     assert not (moe.root / "out/winner").exists()

@@ -15,10 +15,11 @@ from tests.tune.conftest import OFFLINE
 pytestmark = pytest.mark.slow
 
 CHECK = """
-import os
+import os, sys
 slowdown, word = open(os.environ["TOY_KERNEL"]).read().split() if "TOY_KERNEL" in os.environ else (1, "sun")
 assert word == "sun"
-print(f"the kernel of layer2 took {8 * float(slowdown)} ms")
+print(f"the kernel of layer2 took {8 * float(slowdown)} ms", flush=True)
+print("a warning, as of release 2.4", file=sys.stderr)
 """
 
 
@@ -74,6 +75,17 @@ def test_the_amdahl_gate_spares_the_ab(workshop, name, kernel, reason):
     assert decision["hot_kernel"]["shapes"]["decode_batch"] == 2
 
 
+def test_one_slow_boot_of_the_baseline_does_not_make_a_slower_patch_a_gain(workshop):
+    workshop.task(slo={"mean_tpot_ms": 250}, budget={"trials": 9})
+    assert judge(workshop, "2 sun", env={"TPOT_MS_BY_BOOT": "400" + " 20" * 7})["verdict"] == "revert"
+
+
+def test_a_crash_of_the_baseline_gives_no_verdict_and_a_resume_makes_it_good(workshop):
+    workshop.task(**OFFLINE).env["TPOT_MS_BY_BOOT"] = "50 crash" + " 50" * 6
+    assert judge(workshop, "0.25 sun", expect=1)["verdict"] is None
+    assert judge(workshop, "0.25 sun", "--resume")["verdict"] == "keep"
+
+
 def test_a_patch_cannot_lighten_its_own_load(workshop):
     decision = judge(workshop.task(**OFFLINE, budget={"trials": 3}), "1 sun", recipe={"load": {"range-ratio": 0.2}})
     assert "`load` is left out" in workshop.done.stderr
@@ -122,7 +134,14 @@ def test_proposed_patches_run_in_isolation_and_come_out_for_review(workshop):
         "mounts": [f"{workshop.root}:/private:ro"],
     }
     engine = {
-        "command": ["sh", "-c", f'exec {SERVER} --host "$0" --port "$1" --tpot-ms "$TPOT"', "{{ host }}", "{{ port }}"],
+        "command": [
+            "sh",
+            "-c",
+            f'exec {SERVER} --host "$0" --port "$1" --tpot-ms "$TPOT"',
+            "{{ host }}",
+            "{{ port }}",
+            "{{ weights }}",
+        ],
         "served-model": "paced",
         "env": {"TPOT": 50},
     }
@@ -133,6 +152,9 @@ def test_proposed_patches_run_in_isolation_and_come_out_for_review(workshop):
         "engines/boxed.yaml": dump(engine),
     }
     write_files(workshop.root, files)
+    write_files(
+        workshop.root.parent / "hub", {"models--example--Toy/config.json": "", "models--other--Secret/config.json": ""}
+    )
     search = OFFLINE["search"] | {"saturate": False}
     workshop.task(slo=None, search=search, scope=None, engine={"framework": "boxed", "image": IMAGE})
     with docker_engine() as docker:
@@ -149,5 +171,6 @@ def test_proposed_patches_run_in_isolation_and_come_out_for_review(workshop):
     assert "nobody has reviewed" in workshop.done.stdout
     logs = (path.read_text() for path in workshop.root.glob("out/trials/*/jobs/**/server.log"))
     seen = next(text for text in logs if "TPOT=10" in text)
-    assert not any(word in seen for word in ("HF_TOKEN", "task.yaml", "/hub "))
+    assert not any(word in seen for word in ("HF_TOKEN", "task.yaml", "/hub ", "Secret"))
+    assert "models--example--Toy" in seen
     assert "eth0" in seen  # a network of its own: the daemon's has loopback alone

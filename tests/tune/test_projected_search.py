@@ -7,6 +7,7 @@ import pytest
 
 from infersweep.core.point import Parallelism
 from infersweep.core.result import Reason
+from infersweep.tune.search.trials import TrialResult
 from tests.support import shared
 from tests.support.measured_engines import MeasuredEngine, ending_of, read_series
 
@@ -64,3 +65,16 @@ def test_on_published_ladders_it_ends_near_the_best_for_far_fewer_gpu_hours():
     endings = [ending_of(MeasuredEngine(each, 0)) for each in read_series(shared("measured/serving.csv.gz"))]
     assert fmean(each.near_best for each in endings) >= 0.9
     assert sum(each.booting_all for each in endings) > 8 * sum(each.search for each in endings)
+
+
+def test_anchors_that_crash_in_a_row_do_not_end_the_search():
+    class Crashing(MeasuredEngine):
+        def __call__(self, order, *args):
+            if order.setting.get("--backend") in ("x", "y", "z"):
+                return TrialResult(failure=Reason("engine_exited", "code 1"), seconds=5)
+            return super().__call__(order, *args)
+
+    engine = Crashing((ABOUT, TABLE), 0)
+    engine.effects |= {"a": (-0.5, 0)} | dict.fromkeys("xyz", (0, 0))
+    engine.launches += [(layout, name, False) for layout in engine.layouts for name in "xyz"]
+    assert engine.tune()[0].verdict.setting["--backend"] == "a"

@@ -242,7 +242,7 @@ def run(skip_upstream: bool, **flags: Any) -> None:
 
 
 @command.command()
-@click.option("--search-minutes", type=_HOURS, default=10, show_default=True, help="The time of the search for tiles.")
+@click.option("--search-minutes", type=_HOURS, help="The time of the search for tiles. Default: 10.")
 @click.option(
     "--topk-ids-dir",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -250,17 +250,25 @@ def run(skip_upstream: bool, **flags: Any) -> None:
 )
 @click.option("--generate-only", is_flag=True, help="Write the files and run no A/B. They are not deployable.")
 @_session_flags
-def moe(search_minutes: float, topk_ids_dir: Path | None, generate_only: bool, **flags: Any) -> None:
+def moe(search_minutes: float | None, topk_ids_dir: Path | None, generate_only: bool, **flags: Any) -> None:
     """Tune the fused-MoE tiles that the log of vLLM or SGLang misses, and judge them in an A/B.
 
     \b
     Example:
       infersweep tune moe task.yaml --out results/tiles --yes
     """
-    from infersweep.tune.moe.tuner import MoeRequest, MoeTuner
+    from infersweep.engines.layers import without_nulls
+    from infersweep.tune.moe.tuner import MoeTuner
 
-    plan = f"This searches tiles on one GPU for {search_minutes:g} minutes, and judges them"
-    _run_session(partial(MoeTuner, MoeRequest(60 * search_minutes, topk_ids_dir, generate_only)), plan, **flags)
+    given = {
+        "search_s": search_minutes and 60 * search_minutes,
+        "topk_ids_dir": topk_ids_dir and str(topk_ids_dir.absolute()),
+    }
+    _run_session(
+        partial(MoeTuner, without_nulls(given), generate_only),
+        "This searches tiles on one GPU, and judges them",
+        **flags,
+    )
 
 
 @command.command()
@@ -288,7 +296,7 @@ def patch(recipe: Path | None, proposer: str | None, **flags: Any) -> None:
     except ValueError as error:
         raise UsageError(f"--proposer cannot be split into words: {error}") from None
     if not (recipe or argv):
-        raise UsageError("name the change with --recipe, or a program that proposes changes with --proposer")
+        raise UsageError("name the change with --recipe, or a proposer with --proposer, also on a resume")
     _run_session(partial(PatchTuner, recipe, argv), "This judges each patch", **flags)
 
 

@@ -35,7 +35,6 @@ _PULL_TIMEOUT_S = 7200
 _SERVING = ("--network", "host")
 _LIMITS = ("memlock=-1", "stack=67108864")  # what NVIDIA's images ask for; RDMA locks memory
 _OTHER_SHARED_GB = 32  # for NCCL and the engine's queues. A page costs memory only once it is written
-_ROCM = ("--device", "/dev/kfd", "--cap-add", "SYS_PTRACE", "--security-opt", "seccomp=unconfined")
 
 
 def _labelled(lease: str) -> list[str]:
@@ -69,6 +68,7 @@ class DockerFleet(HostFleet):
     docker: DockerSettings = field(default_factory=DockerSettings)
 
     inherits_env = False
+    rocm_rights: ClassVar[tuple[str, ...]] = ("--cap-add", "SYS_PTRACE", "--security-opt", "seccomp=unconfined")
     prerequisites = (Prerequisite("docker", ("docker", "version", "--format", "{{.Server.Version}}")),)
     removers: ClassVar = {CONTAINER_LEASE: remove_containers, NETWORK_LEASE: remove_network}
 
@@ -167,10 +167,11 @@ class _Containers(LocalNode):
             chosen = ",".join(device.uuid for device in devices) or numbers
             return ["--gpus", _csv(f"device={chosen}"), "--env", "CUDA_DEVICE_ORDER=PCI_BUS_ID"]
         groups = [word for group in _device_groups() for word in ("--group-add", group)]
+        rocm = ["--device", "/dev/kfd", *self.fleet.rocm_rights, *groups]
         if devices and all(device.render_node for device in devices):
-            return [*_ROCM, *groups, *(word for device in devices for word in ("--device", str(device.render_node)))]
+            return [*rocm, *(word for device in devices for word in ("--device", str(device.render_node)))]
         numbers = ",".join(str(device.index) for device in devices) or numbers
-        return [*_ROCM, *groups, "--device", "/dev/dri", "--env", f"ROCR_VISIBLE_DEVICES={numbers}"]
+        return [*rocm, "--device", "/dev/dri", "--env", f"ROCR_VISIBLE_DEVICES={numbers}"]
 
     def _name(self, process: PlacedServer) -> str:
         return f"{self.lease}-{process.name}"

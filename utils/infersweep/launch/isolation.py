@@ -1,4 +1,4 @@
-"""Docker containers for code that nobody has reviewed: no secret, no way out, and nothing of the host's to write to."""
+"""Containers for code that nobody has reviewed: no secret, no route beyond the host, and no file of it to write to."""
 
 import ipaddress
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from infersweep.core.files import expand_path
 from infersweep.core.job import Job
 from infersweep.core.launch import Launch
 from infersweep.core.leases import leased, unique_name
+from infersweep.core.named_files import mentions_in
 from infersweep.launch.base import launch_of
 from infersweep.launch.docker import NETWORK_LEASE, DockerFleet, DockerLauncher, private_ipc, remove_network
 from infersweep.launch.fleet import Mount, split_secrets
@@ -19,15 +20,23 @@ from infersweep.launch.layout import PlacedServer
 
 
 class _IsolatedFleet(DockerFleet):
+    rocm_rights = ()
+
     def compile_caches(self, *_: object, **__: object) -> dict[str, str]:
         """A patch could leave a kernel there for the baseline to load."""
         return {}
 
     def mounts_of(self, job: Job, process: PlacedServer | None = None) -> list[Mount]:
-        """The process's own folders, and the models to read. A fleet's other mounts may hold anything."""
+        """The process's own folders, and the models that it names. A fleet's other mounts may hold anything."""
         own = DockerFleet.mounts_of(replace(self, hf_cache=None, mounts=()), job, process)
-        cached = map(Mount.same_path, sorted(expand_path(self.hf_cache or "").glob("models--*")))
-        named = [Path(word) for server in launch_of(job).servers for word in server.argv[1:]]
+        words = [each.word for server in launch_of(job).servers for each in mentions_in(*server.argv[1:])]
+        of_the_hub = {f"models--{word.replace('/', '--')}" for word in words}
+        cached = [
+            Mount.same_path(path)
+            for path in expand_path(self.hf_cache or "").glob("models--*")
+            if path.name in of_the_hub
+        ]
+        named = list(map(Path, words))
         inside = (
             Mount(mount.source / path.relative_to(mount.target), str(path), read_only=True)
             for mount in map(Mount.parse, self.mounts)

@@ -113,6 +113,7 @@ class _Decider:
             "format": "infersweep-decision",
             "format_version": FORMAT_VERSION,
             "session_id": session.id,
+            "command": session.command,
             "state": state,
             "recommendation_status": str(ending.verdict.status if ending else Status.INSUFFICIENT),
             "reason": ending.verdict.reason if ending else f"the session is {state}",

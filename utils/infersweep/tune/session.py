@@ -44,6 +44,7 @@ class TuningSession:
     fingerprint: str  # the baseline's
     weights: str
     command: str = "run"  # of `infersweep tune`
+    options: Json = field(default_factory=dict)  # those of the command's own that a resume needs
 
 
 def timestamp() -> str:

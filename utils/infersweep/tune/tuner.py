@@ -16,6 +16,7 @@ from infersweep.core.privacy import scrub
 from infersweep.core.result import Environment
 from infersweep.engines.layers import merged
 from infersweep.engines.upstream import PullSource
+from infersweep.formats.fields import Json
 from infersweep.formats.kernel_trace import Profile, read_profile
 from infersweep.launch.base import launch_here
 from infersweep.launch.inputs import JobInputs
@@ -89,7 +90,7 @@ def tune(tuner: "Tuner", *, resume: bool = False) -> None:
         _refuse_taken(folder, resume)
         if not target.task.engine.external_url:
             remove_leftovers()
-        session = _session(target, folder, tuner.command)
+        session = replace(_session(target, folder, tuner.command), options=tuner.options)
         folder.save_session(session)
         say(f"Session {session.id} in {folder.path}, logging to {folder.log_file}")
         folder.save_ending(tuner.run(session))
@@ -167,11 +168,15 @@ class Tuner:
     def __init__(self, target: TuningTarget, merged_pulls: PullSource | None = None) -> None:
         self.target, self.folder = target, TuningFolder(target.planner.folder)
         self._merged_pulls = merged_pulls
-        self._findings, self._options = Findings(), list[HelpOption]()
+        self._findings, self._help = Findings(), list[HelpOption]()
+        self.options: Json = {}
+
+    def _earlier_options(self) -> Json:
+        return self.folder.session().options if self.folder.session_file.exists() else {}
 
     def prepare(self) -> None:
         """Refuse what stands in the way, before anything is written."""
-        self._options = preflight.require(self.target)
+        self._help = preflight.require(self.target)
 
     def run(self, session: TuningSession) -> Ending:
         target, task, findings = self.target, self.target.task, self._findings
@@ -225,7 +230,7 @@ class Tuner:
     def _stages(self) -> SearchOutcome:
         target, findings, knowledge, baseline = self.target, self._findings, self._knowledge, self._baseline
         order = family_order(findings.diagnosis, target.task.search.search_depth == "thorough")
-        space = discover(target, self._options, baseline.setting, order)
+        space = discover(target, self._help, baseline.setting, order)
         findings.audit = space.audit
         if target.task.mode == "shadow":
             raise Stop(StopReason.SHADOW, "a shadow session measures and diagnoses the baseline, and changes nothing")

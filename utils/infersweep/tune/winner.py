@@ -17,6 +17,7 @@ from infersweep.tune.search.contest import Gain
 from infersweep.tune.search.space import Setting, spell
 from infersweep.tune.trial.planner import TrialPlanner
 
+_UNREVIEWED = "A program may have proposed this, and nobody has reviewed it. Read it and its files before you run it."
 CLAIM = "Tuned"  # the word that a winner's claim starts with
 
 
@@ -91,9 +92,9 @@ def winner_files(planner: TrialPlanner, setting: Setting, gain: Gain) -> dict[st
     labels = {"labels": {point.runner: [f"{hardware_of(point.runner)}_0"]}}
     patch, patch_files = written_out(planner.patch_of(setting), files_folder(planner))
     recipes = [recipe] * (recipe != where) + [where | each | _narrowed(each, where) for each in patch]
-    servers = planner.servers(setting)
+    servers, warning = planner.servers(setting), f"# {_UNREVIEWED}\n" * planner.isolated
     return {
-        f"benchmarks/{task.name}-tuned.yaml": f"# {claim}.\n{as_yaml(recipes if patch else recipe)}",
+        f"benchmarks/{task.name}-tuned.yaml": f"# {claim}.\n{warning}{as_yaml(recipes if patch else recipe)}",
         **{f"{files_folder(planner, each.role)}/{name}": text for each in servers for name, text in each.files.items()},
         **patch_files,
         "perf-changelog.yaml": entry_text({"config-keys": [point.config_key], "description": [claim]}),

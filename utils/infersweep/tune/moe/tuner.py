@@ -35,6 +35,7 @@ from infersweep.tune.trial.target import TuningTarget
 
 _SCRIPTS = ("tile_search.py", "moe_kernels.py")
 _ROUTING = "routing"
+_SEARCH_S = 600
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,14 @@ class MoeRequest:
 class MoeTuner(PatchJudge):
     command = "moe"
 
-    def __init__(self, request: MoeRequest, target: TuningTarget) -> None:
+    def __init__(self, given: Json, generate_only: bool, target: TuningTarget) -> None:
+        """`given` are the options of `MoeRequest` on the command line. A resume keeps the others, and so its tiles."""
         task = target.task
         scope = replace(task.scope, profile=task.scope.profile or "none")
         super().__init__(TuningTarget(replace(target.planner, task=replace(task, scope=scope))))
-        self._asked = request
+        self.options = self._earlier_options() | given
+        folder = self.options.get("topk_ids_dir")
+        self._asked = MoeRequest(self.options.get("search_s", _SEARCH_S), folder and Path(folder), generate_only)
 
     def prepare(self) -> None:
         super().prepare()

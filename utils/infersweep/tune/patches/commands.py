@@ -18,6 +18,14 @@ from infersweep.tune.trial.target import TuningTarget
 
 CHECK_FOLDER, TIME = "check", "kernel_time"
 PROPOSAL = "proposal.yaml"
+_MARK = "infersweep reads the time from: "
+# A log mixes both streams, and a warning at the end has numbers too.
+_MARKING = f"""
+said=$("$@"); code=$?
+printf '%s\\n' "$said"
+[ $code = 0 ] || exit $code
+printf '%s\\n' "{_MARK}$(printf '%s\\n' "$said" | tail -n 1)"
+"""
 _NUMBER = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -40,12 +48,14 @@ def check_files(target: TuningTarget) -> dict[str, str]:
 
 
 def check_kernel(target: TuningTarget, setting: Setting, folder: Path, timeout_s: float) -> TrialResult:
-    """The user's command fails for a wrong kernel. The last number of its last line, if any, is the kernel's time."""
+    """The user's command fails for a wrong kernel. The last number that it prints is the kernel's time."""
     files, job = check_files(target), target.planner.job()
     named = ((word, f"{CHECK_FOLDER}/{Path(word).name}") for word in target.task.kernel.command)
     argv = [f"{blank('DIR')}/{name}" if name in files else word for word, name in named]
-    done = run_in_engine(target, setting, argv, files, folder, timeout_s, job.deployment.gpus)
-    numbers = _NUMBER.findall(done.output.strip().rpartition("\n")[2])
+    done = run_in_engine(
+        target, setting, ["sh", "-c", _MARKING, "sh", *argv], files, folder, timeout_s, job.deployment.gpus
+    )
+    numbers = _NUMBER.findall("".join(re.findall(f"{_MARK}(.*)", done.output)[-1:]))
     metrics = {TIME: float(numbers[-1])} if numbers and 0 < float(numbers[-1]) < math.inf else {}
     failure = done.failure and Reason("kernel_check_failed", done.failure.headline.detail)
     return TrialResult(metrics, failure, gpus=target.paid_gpus(job))

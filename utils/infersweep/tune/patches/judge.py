@@ -11,23 +11,37 @@ from infersweep.core.children import require_program
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.files import write_atomic
 from infersweep.core.privacy import scrub
-from infersweep.core.stored import to_plain
+from infersweep.core.stored import digest, to_plain
 from infersweep.formats.fields import Json
 from infersweep.plan.config_writing import as_yaml
 from infersweep.tune.patches.commands import CHECK_FOLDER, PROPOSAL, TIME, check_files, check_kernel, propose
 from infersweep.tune.patches.patch import PATCHES, Patch, PatchVerdict, read_patch, read_proposal, written_out
 from infersweep.tune.search.acquisition import UNKNOWN_NOISE, Finalist
+from infersweep.tune.search.baseline import measure_anew
 from infersweep.tune.search.budget import Stop, StopReason
 from infersweep.tune.search.confirm import SearchOutcome, Status, Verdict
 from infersweep.tune.search.contest import AbTests, Contest
 from infersweep.tune.search.critic import below_amdahl
 from infersweep.tune.search.space import PATCH, Setting
-from infersweep.tune.search.trials import Stage, TrialResult, TrialSpec
+from infersweep.tune.search.trials import Stage, Trial, TrialResult, TrialSpec
 from infersweep.tune.task import private_paths
 from infersweep.tune.trial import preflight
 from infersweep.tune.trial.hot_kernel import share_of
 from infersweep.tune.trial.target import TuningTarget
 from infersweep.tune.tuner import Tuner
+
+
+class _PatchTests(AbTests):
+    """A patch has no rival to fall back on, so no accident of the baseline's may decide it."""
+
+    def _measure(self, order: TrialSpec) -> Trial:
+        return (
+            super()._measure(order) if PATCH in order.setting else measure_anew(self._scheduler, Stage.CONFIRM, order)
+        )
+
+    def _baseline_breach(self, contest: Contest) -> str | None:
+        breaches = [self._goal.breaches(run.metrics) for run in contest.baseline_runs]
+        return breaches[0][0] if all(breaches) else None
 
 
 class PatchJudge(Tuner):
@@ -45,7 +59,7 @@ class PatchJudge(Tuner):
         def order(setting: Setting, repeat: int) -> TrialSpec:
             return TrialSpec(baseline.setting | setting, baseline.waves, repeat, quality=quality and bool(setting))
 
-        return AbTests(self._scheduler, baseline, order)
+        return _PatchTests(self._scheduler, baseline, order)
 
     def _enter(self, patch: Patch) -> Setting:
         self.target.planner.patches[patch.name] = patch.recipes
@@ -58,11 +72,12 @@ class PatchJudge(Tuner):
             self._scheduler.goal,
         )
         wrong = any(goal.defect(run.measured, self._baseline.reference) for run in contest.candidate_runs)
+        is_unchecked = contest.candidate_runs[0].measured.forced_acceptance and not contest.won
         return replace(
             so_far,
             verdict="keep" if contest.won else "revert",
-            reason=contest.barred or contest.unproven or "its gain beat the minimum and the noise, inside every gate",
-            correctness_passed=not wrong,
+            reason=contest.reason,
+            correctness_passed=None if is_unchecked and not wrong else not wrong,
             gain=contest.gain,
         )
 
@@ -92,6 +107,9 @@ class PatchTuner(PatchJudge):
     def prepare(self) -> None:
         super().prepare()
         check_files(self.target)
+        if self._earlier_options().get("proposer") and not self._proposer:
+            raise UsageError("this session had a proposer; give --proposer again")
+        self.options = {"proposer": bool(self._proposer)}  # its words may hold a key
         if self._proposer:
             require_program(self._proposer[0])
         if self._given and (why := self._why_no_launch(self._enter(self._given))):
@@ -149,7 +167,8 @@ class PatchTuner(PatchJudge):
                 )
             return result
 
-        return self._scheduler.step(Stage.KERNEL, TrialSpec(setting, 0, series=Stage.KERNEL), work).measured
+        series = f"check {digest(check_files(self.target))[:8]}"  # a corrected check runs again
+        return self._scheduler.step(Stage.KERNEL, TrialSpec(setting, 0, series=series), work).measured
 
     def _request(self) -> Json:
         task, findings, baseline = self.target.task, self._findings, self._baseline

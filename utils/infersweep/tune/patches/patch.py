@@ -38,7 +38,7 @@ class PatchVerdict:
     name: str
     verdict: Literal["keep", "revert"]
     reason: str
-    correctness_passed: bool | None = None  # None where it never ran
+    correctness_passed: bool | None = None  # None where that is not known
     micro_speedup: float | None = None  # as a ratio
     gain: Gain | None = None
     unreviewed: bool = False  # a program proposed it

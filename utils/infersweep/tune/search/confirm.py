@@ -43,7 +43,9 @@ class Confirmation:
         while len(self.contests) < _MAX_FINALISTS and (finalist := self._next_finalist()):
             contest = self._tests.run(finalist)
             if contest.won:
-                return self._accept(finalist.setting)
+                return Verdict(
+                    Status.CONFIRMED, contest.reason, self._baseline.setting | finalist.setting, self.contests
+                )
             if not contest.barred:
                 break
             self._search.learn(finalist.setting, contest.candidate_runs)
@@ -57,12 +59,6 @@ class Confirmation:
         # After a finalist has broken a gate, few tries are left, so a safe one goes before a fast one.
         safe = [each for each in finalists if each.chance > _SAFE_CHANCE] if tried else []
         return next(iter(safe + finalists), None)
-
-    def _accept(self, setting: Setting) -> Verdict:
-        reason = "its gain beat the minimum and the noise, inside every gate"
-        if breach := self._tests.baseline_breach():
-            reason = f"it met every SLO in every run, and the baseline did not: {breach}"
-        return Verdict(Status.CONFIRMED, reason, self._baseline.setting | setting, self.contests)
 
     def _retain(self) -> Verdict:
         least = self._scheduler.task.repetitions

@@ -48,6 +48,13 @@ class Contest:
     barred: str | None = None  # the candidate broke a gate
     unproven: str | None = None  # or its gain did not show
     drift: str | None = None  # why it took more than one run a side
+    rescue: str | None = None  # how the baseline missed an SLO, which makes meeting them the gain
+
+    @property
+    def reason(self) -> str:
+        if self.rescue and self.won:
+            return f"it met every SLO in every run, and the baseline did not: {self.rescue}"
+        return self.barred or self.unproven or "its gain beat the minimum and the noise, inside every gate"
 
     @property
     def won(self) -> bool:
@@ -174,12 +181,15 @@ class AbTests:
         for repeat in range(len(contest.baseline_runs), repeats):
             for setting, runs in reversed(sides) if repeat % 2 else sides:
                 order = replace(self._order(setting, repeat), series=series, waves=waves)
-                runs.append(self._scheduler.measure(Stage.CONFIRM, order))
+                runs.append(self._measure(order))
                 done = len(contest.baseline_runs) + len(contest.candidate_runs)
                 self._scheduler.progress(Stage.CONFIRM, done, 2 * repeats, runs[-1])
                 contest.barred = self._fault_of(finalist.setting, self._scheduler.seen)
                 if contest.barred:
                     return
+
+    def _measure(self, order: TrialSpec) -> Trial:
+        return self._scheduler.measure(Stage.CONFIRM, order)
 
     def _judge(self, contest: Contest, finalist: Finalist) -> None:
         goal, reference = self._goal, self._baseline.reference
@@ -189,8 +199,9 @@ class AbTests:
         contest.gain = gain = _gain(goal, contest, finalist.noise, self._scheduler.seen)
         contest.barred = self._fault_of(finalist.setting, self._scheduler.journal.trials)
         contest.unproven = self.too_noisy(contest.candidate_runs)
-        if self.baseline_breach():
-            return  # meeting the SLOs is the gain
+        contest.rescue = self._baseline_breach(contest)
+        if contest.rescue:
+            return
         contest.barred = contest.barred or _regression(goal, contest)
         contest.unproven = contest.unproven or self.too_noisy(contest.baseline_runs)
         if gain.median <= goal.task.objective.min_improvement_pct or gain.low <= 0:
@@ -203,7 +214,7 @@ class AbTests:
     def baseline_fault(self) -> str | None:
         return self._fault_of({}, self._scheduler.journal.trials)
 
-    def baseline_breach(self) -> str | None:
+    def _baseline_breach(self, contest: Contest) -> str | None:
         runs = (trial for trial in self._runs_of({}, self._scheduler.journal.trials) if not trial.measured.failure)
         return next((breach for trial in runs for breach in self._goal.breaches(trial.metrics)), None)
 

@@ -95,7 +95,7 @@ class Explorer:
         """One failure short of the budget, run the baseline: bad values and a sick machine look alike until then."""
         streak = self._scheduler.task.budget.consecutive_failures - 1
         repeat = self._tries[identity({})]
-        suspect = streak > 1 and all(run.measured.failure for run in self._runs[-streak:])
+        suspect = streak > 1 and all(trial.measured.failure for trial in self._scheduler.seen[-streak:])
         if suspect and repeat < len(self._baseline.runs) + _MAX_HEALTH_CHECKS:
             self._tries[identity({})] += 1
             self.learn({}, [self._scheduler.measure(stage, self.order({}, repeat), self._reserved)])

@@ -140,6 +140,7 @@ class ProjectedSearch(Explorer):
         ends = {self._concs[0], self._concs[len(self._concs) // 2], self._concs[-1]}
         order = self.order(self._projector.anchor_layout | regime, 0)
         order = replace(order, waves=min(order.waves, _ANCHOR_WAVES), series=ANCHOR, ladder=tuple(sorted(ends)))
+        self._check_health(Stage.SCREEN)
         self._spent.append(trial := self._scheduler.measure(Stage.ANCHOR, order, self._reserved))
         self._scheduler.progress(Stage.ANCHOR, 0, 0, trial)
         if self._goal.defect(trial.measured, self._baseline.reference):
@@ -193,19 +194,19 @@ class ProjectedSearch(Explorer):
         return list({identity(each.setting): each.setting for each in reviews if each.verdict != "reject"}.values())
 
     def _grid(self, regimes: Sequence[tuple[Setting, RegimeEffect]]) -> Iterator[_Candidate]:
+        """Of the deployments that the projector cannot tell apart, only the plainest is a candidate."""
+        plainest: dict[Query, Setting] = {}
         for deployment, conc in product(self._deployments(), self._concs):
-            query = self._query(deployment, conc)
+            plainest.setdefault(self._query(deployment, conc), deployment)
+        for query, deployment in plainest.items():
             yield from (_Candidate(deployment | regime, query, effect) for regime, effect in regimes)
 
     def _outlooks(self) -> Iterator[tuple[_Candidate, Outlook]]:
-        """Of the candidates that are still open. Of those that the projector cannot tell apart, only the plainest."""
-        plainest: dict[object, _Candidate] = {}
-        for each in self._candidates:
-            plainest.setdefault((each.query, identity(_regime_of(each.launch))), each)
-        queries = list(dict.fromkeys(each.query for each in plainest.values()))
+        """Of the candidates that are still open."""
+        queries = list(dict.fromkeys(each.query for each in self._candidates))
         projections = project(queries, AnchorStore(self._anchors), self._projector.machines)
         speeds = dict(zip(queries, map(projected_speed, projections), strict=True))
-        for each in plainest.values():
+        for each in self._candidates:
             query = each.query
             if (found := speeds[query]) and (identity(each.launch), query.conc) not in self._booted:
                 nearest = min(
@@ -238,6 +239,7 @@ class ProjectedSearch(Explorer):
 
     def _boot(self, finalist: Sequence[tuple[_Candidate, Outlook]]) -> Trial:
         launch, ladder = finalist[0][0].launch, tuple(each.query.conc for each, _ in finalist)
+        self._check_health(Stage.SCREEN)
         trial = self._scheduler.measure(Stage.SCREEN, replace(self.order(launch, 0), ladder=ladder), self._reserved)
         self._spent.append(trial)
         self._booted |= {(identity(launch), conc) for conc in ladder}
