@@ -12,4 +12,4 @@ smollm2-int8-cpu-llamacpp:
       - isl: 16
         osl: 32
         search-space:
-          - {tp: 1, conc-list: [1, 2, 4, 16, 32]}
+          - {tp: 1, conc-list: [1, 2, 4, 8]}  # a CPU is saturated by then, and a point's time grows with its conc

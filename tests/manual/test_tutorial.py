@@ -40,9 +40,9 @@ def test_it_leads_from_a_curve_to_a_branch_that_asks_for_a_sweep(tmp_path):
     done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=os.environ | env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
 
-    assert len(rows_of(tmp_path / "demo")) == 5
+    assert len(rows_of(tmp_path / "demo")) == 4
     (before,), (after,) = (rows_of(tmp_path / "sweeps/results" / side) for side in ("before", "after"))
     assert "--parallel 1 " in after["infersweep"]["command"] + " "
-    assert "--parallel 32 " in before["infersweep"]["command"] + " "
+    assert "--parallel 8 " in before["infersweep"]["command"] + " "
     assert "1 point compared" in done.stdout
     assert "Qwen/Qwen3-8B" in (tmp_path / "plan.json").read_text()
