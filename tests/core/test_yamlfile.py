@@ -84,7 +84,8 @@ def test_every_duplicate_key_is_named():
     ("text", "line", "words"),
     [
         ("a:\n\tb: 1", 2, "tabs"),
-        ("a:\n  b:\xa01\n  c: 2", 3, "no-break spaces on line 2"),
+        ("a:\n  b:\xa01\n  c: 2", 2, "no-break spaces on line 2"),
+        ("files:\n  a.py:\n    from:\xa0b.py", 3, "a no-break space follows the colon"),
         ("a: 1\nb: {{ conc }}", 2, "needs quotes"),
         ("a:\n  - *b200", 2, "quotes if it is a pattern"),
         ("a: &a [*a]", 1, "no complete anchor"),

@@ -33,6 +33,7 @@ _OTHER_INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F]{1,15}|0b[01]{1,63}|[1-9](_?[0-
 _DECIMAL = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+][0-9]+)?")
 _EXPONENT = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+")
 _PADDED_LIKE_A_VERSION = re.compile(r"[1-9][0-9]*\.[0-9]*[1-9]0+")
+_SPOILT_KEY = re.compile(r"[\w.-]+:\xa0")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING_DEPTH} levels"
 _TAG = "tag:yaml.org,2002:"
@@ -90,6 +91,12 @@ def _read_scalar(text: str) -> object:
     if (decimal or _EXPONENT.fullmatch(text)) and math.isfinite(float(text)):
         return AmbiguousScalar(text, float(text), usually_text=not decimal)
     return text
+
+
+def _is_spoilt_mapping(value: Any, key: Any) -> bool:
+    """A web page's no-break space after a colon turns a mapping into text, which some keys would accept."""
+    is_plain = isinstance(value, yaml.ScalarEvent) and not value.style
+    return is_plain and _line_of(value) > _line_of(key) and bool(_SPOILT_KEY.match(value.value))
 
 
 def _line_of(event: Any) -> int:
@@ -207,7 +214,9 @@ class _TreeBuilder:
         lines: dict[str, int] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key = self._key(event, depth)
-            value = self._node(next(self._events), depth + 1)
+            value = self._node(start := next(self._events), depth + 1)
+            if _is_spoilt_mapping(start, event):
+                self.faults.append(self._fault(start, "a no-break space follows the colon; replace it by a space"))
             if key == "<<" and not getattr(event, "style", None):
                 inherited |= self._merge_sources(event, value)
             elif key in lines:
