@@ -72,6 +72,7 @@ def test_a_conversation_goes_on_from_the_live_reply_and_stays_out_of_the_result(
         assert asked["content"].split()[-1] == again["content"].split()[-1]
         assert replied["role"] == "assistant" and replied["content"].startswith(" r")
     assert "private" not in done.text + done.stdout + done.stderr
+    assert "not used" not in done.stderr  # the id of each conversation
 
 
 @pytest.mark.slow

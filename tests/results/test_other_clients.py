@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from infersweep.formats.client_results import guidellm_table
 from tests.support import infersweep, shared
 
 VLLM = {"model_id": "org/Toy", "completed": 40, "num_prompts": 40, "duration": 10.0, "max_concurrency": 4}
@@ -58,3 +59,15 @@ def test_guidellms_two_files_agree(tmp_path):
     for name in ("conc", "tput_per_gpu", "median_ttft_ms", "p90_ttft_ms", "p99_ttft_ms", "mean_tpot_ms"):
         assert [row[name] for row in of_csv] == pytest.approx([row[name] for row in of_json])
     infersweep("report", shared("peer-results/guidellm.csv"), "--out", tmp_path / "r.html")
+
+
+def test_guidellms_table_may_have_blank_lines_and_spaces_after_its_commas():
+    table = [
+        ["Run Info", "Request Counts", "Token Throughput"],
+        ["Run ID", "Successful", "Successful Output Tokens/Sec"],
+        ["", "", "Mean"],
+        ["a", "8", "12.5"],
+    ]
+    clean = guidellm_table("\n".join(map(",".join, table)), "g.csv")
+    assert clean["benchmarks"][0]["metrics"]["output_tokens_per_second"]["successful"]["mean"] == "12.5"
+    assert guidellm_table("\n \t\n".join(map(", ".join, table)), "g.csv") == clean

@@ -130,7 +130,7 @@ class Row:
     def _spelled_number(self, column: str, text: str) -> float:
         readings = {mark: value for mark, value in _readings(text).items() if math.isfinite(value)}
         if not readings:
-            raise InputError(self.fault(f'{column} is "{text[:40]}"; write a number, or leave the cell empty'))
+            raise InputError(self.fault(f'{column} is "{text[:40]}"; write a plain number'))
         if len(set(readings.values())) == 1:
             return readings.popitem()[1]
         if mark := self.table.decimal_mark(column) or ("." if "." in text and self.table.separator != ";" else ""):

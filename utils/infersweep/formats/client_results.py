@@ -186,7 +186,8 @@ def guidellm_table(text: str, origin: str) -> Json | None:
     if not (start := re.search(r'^"?Run Info"?([,;\t])', text[:10_000], re.MULTILINE)):
         return None
     try:
-        rows = [row for row in csv.reader(io.StringIO(text[start.start() :]), delimiter=start[1]) if any(row)]
+        table = csv.reader(io.StringIO(text[start.start() :]), delimiter=start[1], skipinitialspace=True)
+        rows = [row for row in table if "".join(row).strip()]
     except csv.Error as error:
         raise InputError(Fault(origin, None, f"is not a CSV table ({error}); give GuideLLM's JSON file")) from None
     lines = [dict(zip(zip(*rows[:3], strict=False), row, strict=False)) for row in rows[3:]]

@@ -137,6 +137,7 @@ class FileSource(DataSource):
             "prompt",
             "messages",
             *sharegpt.KEYS,
+            *(["id"] if is_conversation(line) else ()),  # a part of ShareGPT's format
             _length_key(line),
             *(_TIME_KEYS if self._settings.time_scale else ()),
         }
