@@ -59,6 +59,12 @@ def test_the_tasks_own_check_spares_a_wrong_patch_every_boot(workshop):
     assert (decision["verdict"], decision["correctness_passed"], workshop.boots) == ("revert", False, [])
 
 
+def test_a_faulty_patch_is_refused_before_the_plan_is_approved(workshop):
+    write_files(workshop.task(**OFFLINE).root, {"patch.yaml": "files: {kernel.txt: {from: missing.txt}}"})
+    done = workshop.tune("patch", "task.yaml", "--recipe", "patch.yaml", expect=1)
+    assert "missing.txt" in done.stderr and "--yes" not in done.stderr
+
+
 def test_a_patch_for_another_model_costs_no_boot(workshop):
     decision = judge(workshop, "0.1 sun", recipe={"match": {"model-prefix": "other"}})
     assert (decision["verdict"], workshop.boots) == ("revert", [])

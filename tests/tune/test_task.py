@@ -13,7 +13,7 @@ from infersweep.core.repository import Repository
 from infersweep.tune.commands import target_of
 from infersweep.tune.preview import proposal
 from infersweep.tune.search.goal import Goal
-from infersweep.tune.taskfile import write_task
+from infersweep.tune.taskfile import read_task, write_task
 from infersweep.tune.trial.preflight import Preflight, require
 from tests.support import write_files
 from tests.support.gpus import FakeGpus
@@ -214,3 +214,17 @@ def test_on_several_nodes_a_flag_reaches_the_workers_and_not_the_router(tmp_path
     reached = {server.role: "--page-size" in server.argv for server in found.planner.servers({"--page-size": "64"})}
     assert (found.task.engine.nodes, reached) == (2, {"prefill": True, "decode": True, "router": False})
     assert proposal(found)["candidates"]
+
+
+@pytest.mark.parametrize(
+    ("model", "precision"),
+    [
+        ({"path": "org/Toy-8B-FP8"}, "fp8"),
+        ({"path": "toy-Q4_K_M.gguf"}, "int4"),
+        ({"path": "org/Toy-8B"}, "bf16"),
+        ({"path": "org/Toy-8B-FP8", "precision": "bf16"}, "bf16"),
+    ],
+)
+def test_the_precision_is_the_tasks_or_else_that_of_the_models_name(tmp_path, model, precision):
+    _, point = read_task(None, {"model": model, "hardware": {"gpu_type": "h200"}}, Repository(tmp_path))
+    assert point.deployment.precision == precision

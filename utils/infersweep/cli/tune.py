@@ -27,7 +27,7 @@ _TASK_FLAGS: dict[str, tuple[str, Any, str]] = {
     "--gpu-type": ("hardware.gpu_type", str, "Such as h200, or cpu. Default: detected."),
     "--model-class": ("model.model_class", str, "The model-prefix that selects recipes and history."),
     "--tokenizer": ("model.tokenizer", str, "Default: the model's."),
-    "--precision": ("model.precision", str, "Default: bf16."),
+    "--precision": ("model.precision", str, "Default: the one in the model's name, else bf16."),
     "--max-model-len": ("model.max_model_len", _COUNT, "Default: from isl and osl."),
     "--isl": ("workload.isl", _COUNT, "Input tokens. Default: 1024."),
     "--osl": ("workload.osl", _COUNT, "Output tokens. Default: 1024."),
@@ -212,6 +212,7 @@ def _run_session(
         raise UsageError("--resume needs --out, the folder of the session to continue")
     if not yes or target.task.mode == "dry_run":
         if plan:
+            tuner(target)  # reads the patch, so that a faulty one is refused before it is approved
             say(f"{plan}, in an A/B of {count(target.task.repetitions, 'boot')} a side after the baseline's own.")
         else:
             _print_plan(target, as_json)

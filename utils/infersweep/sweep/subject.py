@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from infersweep.core.errors import InfersweepError, UsageError
 from infersweep.core.messages import count
-from infersweep.core.names import model_prefix_of
+from infersweep.core.names import model_prefix_of, precision_in
 from infersweep.core.point import Deployment, Parallelism
 from infersweep.core.point_key import UNKNOWN
 from infersweep.core.repository import Repository
@@ -22,7 +22,6 @@ from infersweep.launch.labels import CPU, NO_IMAGE, hardware_label
 from infersweep.projection.memory import legal_tp_sizes, memory_fit
 from infersweep.projection.models import fetch_config, find_config, shape_or_reason
 
-_PRECISION = re.compile(r"(?<![a-z0-9])(?:(?:nv|mx)?(fp[48]|int[48]|bf16|fp16)|i?q([2-8])_|(awq|gptq|w4a16)|(f16))")
 _DTYPES = {"bfloat16": "bf16", "float16": "fp16"}
 _TOKENS_TO_HOLD = 32_768  # a TP size is enough where so much KV cache fits beside the weights
 
@@ -104,8 +103,8 @@ def _precision(model: str, subject: Subject) -> str:
     config = find_config(model)
     quantised = config.get("quantization_config")
     method = str(quantised.get("quant_method")) if isinstance(quantised, dict) else ""
-    if found := _PRECISION.search(" ".join([*flags, PurePosixPath(model).name, method]).lower()):
-        return found[1] or (found[2] and f"int{found[2]}") or ("int4" if found[3] else "fp16")
+    if named := precision_in(" ".join([*flags, PurePosixPath(model).name, method])):
+        return named
     dtype = None if quantised or flags or subject.endpoint else config.get("torch_dtype", config.get("dtype"))
     return _DTYPES.get(str(dtype), UNKNOWN)
 

@@ -15,6 +15,7 @@ from infersweep.core.http import ServerUrl
 from infersweep.core.job import PlannedPoint
 from infersweep.core.load import LoadSettings
 from infersweep.core.metrics import BY_COLUMN, IMAGES
+from infersweep.core.names import precision_in
 from infersweep.core.point import DIFFUSION_SIZES, Deployment, MultiNode, Parallelism, Point
 from infersweep.core.repository import Repository
 from infersweep.core.schema import form_faults, secret_faults
@@ -31,7 +32,7 @@ from infersweep.plan.selection import FIXED, Evals, Selection
 from infersweep.projection.gpus import CATALOGUE, find_gpu
 from infersweep.tune.search.goal import COST, TASK_METRICS
 from infersweep.tune.search.trials import LEAST_REPEATS
-from infersweep.tune.task import TuneTask
+from infersweep.tune.task import Model, TuneTask
 from infersweep.workloads.dataset import survey_of
 
 _DEFAULT_OBJECTIVE = {"objective": {"metric": "tput_per_gpu"}}
@@ -132,7 +133,8 @@ def read_task(path: Path | None, overrides: Json, repository: Repository) -> tup
         raise UsageError("name the model with --model or model.path, or start from a config with --config-key")
     stem = Path(data["model"]["path"]).name.removesuffix(".gguf")
     name = re.sub(r"[^a-z0-9.]+", "-", stem.lower()).strip("-.") or "model"
-    data = merged({"name": name, "model": {"model_class": name}, "hardware": {"gpu_type": None}}, data)
+    labels = {"model_class": name, "precision": precision_in(stem) or Model.precision}
+    data = merged({"name": name, "model": labels, "hardware": {"gpu_type": None}}, data)
     data["hardware"]["gpu_type"] = data["hardware"]["gpu_type"] or _detected_gpu()
     of_images = "image_size" in _group(data, "workload") or _group(data, "engine").get("framework") in Images.engines
     task = from_plain(merged(_USUAL_OF_IMAGES if of_images else _USUAL | _DEFAULT_OBJECTIVE, data), TuneTask)
