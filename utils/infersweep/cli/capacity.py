@@ -32,7 +32,11 @@ from infersweep.cli.spaced import SpacedOption
     help="Stop once the rate is known to this.  [default: 4]",
 )
 @click.option(
-    "--max-minutes", type=Positive(), metavar="N", default=30, help="Or after about this long.  [default: 30]"
+    "--max-minutes",
+    type=Positive(),
+    metavar="N",
+    default=30,
+    help="Or after about this long, once there is a first estimate.  [default: 30]",
 )
 @click.option(
     "--duration", "trial_s", type=Positive(), metavar="S", help="The length of each trial.  [default: as needed]"

@@ -62,7 +62,7 @@ class _Lines(Progress):
             nonlocal last_said
             if (now := time.monotonic()) - last_said >= _LOG_EVERY_S:
                 last_said = now
-                how_far = f"{done / total:.0%} " if total else f"{done:,} done " if done else ""
+                how_far = f"{done / total:.0%} " if total else f"{done:,} done " if done else "still running "
                 self.say(f"  {title}: {how_far}after {(now - started) / 60:.0f} min")
 
         yield advance
