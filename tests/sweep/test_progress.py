@@ -24,6 +24,7 @@ def test_a_log_gets_a_line_only_from_a_long_step(monkeypatch, capsys):
         advance(1, 8)
         monkeypatch.setattr(progress, "_LOG_EVERY_S", 0)
         advance(2, 8)
+        advance(0, 0)
         advance(3, 0)
     lines = [line.partition(" after ")[0] for line in capsys.readouterr().err.splitlines()]
-    assert lines == ["  conc 4: 25%", "  conc 4: 3 done"]
+    assert lines == ["  conc 4: 25%", "  conc 4: still running", "  conc 4: 3 done"]
