@@ -26,7 +26,7 @@ from infersweep.launch.deploy import Started, deploy
 from infersweep.launch.fleet import Mount, Prerequisite, docker_name, split_secrets
 from infersweep.launch.host import HostFleet, HostLauncher, LocalNode
 from infersweep.launch.layout import PlacedServer
-from infersweep.launch.node import LOOPBACK, TCP_TABLES, taken_in
+from infersweep.launch.node import TCP_TABLES, taken_in
 
 CONTAINER_LEASE, NETWORK_LEASE = "containers", "networks"
 _LABEL = "infersweep.claim"  # as released versions wrote it, so that their leftovers are found
@@ -257,7 +257,7 @@ class DockerLauncher(HostLauncher):
         vendor = gpus.vendor if gpus else self.fleet.vendor
         if self.on_cpu(job):
             vendor = None
-        return _Containers(host.devices, host.address, self.fleet, job, vendor, lease, options)
+        return _Containers(host.devices, self.fleet, job, vendor, lease, options, address=host.address)
 
     def output_of(self, job: Job, argv: Sequence[str]) -> str:
         """Run it in the image with one GPU, without which vLLM cannot even print its help."""
@@ -266,7 +266,7 @@ class DockerLauncher(HostLauncher):
             self._prepare(job, BootContext(Path(folder), self.fleet.name))
             options = [
                 *_SERVING,
-                *self._containers(job, LocalNode(gpus.devices if gpus else (), LOOPBACK), lease).gpu_options([0]),
+                *self._containers(job, LocalNode(gpus.devices if gpus else ()), lease).gpu_options([0]),
             ]
             plain, secrets = split_secrets(self.fleet.engine_env(job))
             command = _run_argv(lease, self.fleet, self.fleet.mounts_of(job), plain | secrets, options)
@@ -275,9 +275,9 @@ class DockerLauncher(HostLauncher):
         return done.stdout + done.stderr
 
     @contextmanager
-    def _network(self, launch: Launch) -> Iterator[tuple[str, list[str]]]:
-        """Yield the address of the servers, and the options that put their containers there."""
-        yield LOOPBACK, [*_SERVING, *(private_ipc(launch) if launch.shared_memory else ["--ipc", "host"])]
+    def _network(self, launch: Launch) -> Iterator[tuple[str | None, list[str]]]:
+        """Yield the address of the servers, if they have one of their own, and the options that put their containers there."""
+        yield None, [*_SERVING, *(private_ipc(launch) if launch.shared_memory else ["--ipc", "host"])]
 
     @contextmanager
     def boot(self, job: Job, context: BootContext) -> Iterator[Running]:
@@ -288,6 +288,9 @@ class DockerLauncher(HostLauncher):
             self._network(launch) as (address, joining),
             leased(CONTAINER_LEASE, unique_name(), remove_containers) as lease,
         ):
-            host, options = LocalNode(devices, address), [*joining, *_allowed_limits(job.deployment.image, lease)]
+            host, options = (
+                LocalNode(devices, address=address),
+                [*joining, *_allowed_limits(job.deployment.image, lease)],
+            )
             with deploy(launch, self.placements(job), self._containers(job, host, lease, options), context) as servers:
                 yield servers

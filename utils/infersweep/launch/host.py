@@ -5,7 +5,7 @@ import socket
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from infersweep.launch.fleet import Fleet
 from infersweep.launch.inputs import cpu_name, model_revision
 from infersweep.launch.labels import CPU, NO_IMAGE, FoundLabels
 from infersweep.launch.layout import Node, PlacedServer, Placement, placements_of
-from infersweep.launch.node import free_port
+from infersweep.launch.node import LOOPBACK, free_port
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class LocalNode:
     """This machine, with the GPUs of one job."""
 
     devices: tuple[Device, ...]
-    address: str
+    address: str | None = field(default=None, kw_only=True)  # of its servers, where that is not loopback
 
     @property
     def nodes(self) -> Sequence[Node]:
-        return [Node(socket.gethostname(), self.address, free_port)]
+        return [Node(socket.gethostname(), self.address or LOOPBACK, free_port)]
 
     def devices_at(self, places: Sequence[int]) -> list[Device]:
         return [self.devices[place] for place in places] if self.devices else []

@@ -25,7 +25,6 @@ from infersweep.launch.inputs import engine_version
 from infersweep.launch.labels import CPU
 from infersweep.launch.layout import PlacedServer
 from infersweep.launch.node import (
-    LOOPBACK,
     SHARED_MEMORY_LEASE,
     mark_from_now,
     remove_shared_memory,
@@ -66,7 +65,7 @@ class ProcessLauncher(HostLauncher):
             children.require_program(server.argv[0], advice, {**os.environ, **self.fleet.env, **server.env}.get("PATH"))
         # An engine takes any GPU that it sees, so one whose rows say `cpu` is shown none.
         gpus = self.host_gpus if hardware_of(job.first.runner) == CPU else self.gpus_for(job)
-        nodes = _Processes(self.idle_devices(job, context), LOOPBACK, self.fleet, gpus)
+        nodes = _Processes(self.idle_devices(job, context), self.fleet, gpus)
         with ExitStack() as stack:
             if shared := launch.shared_memory:
                 require_shared_memory(shared.gb * sum(worker.replicas for worker in launch.workers))
