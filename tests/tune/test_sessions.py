@@ -309,7 +309,8 @@ def test_llama_quantize_runs_once_and_behind_the_quality_gate(llama, tmp_path):
         "hardware": {"gpu_type": "cpu"},
         "workload": {"isl": 4, "osl": 2, "conc": 1},
         "objective": {"metric": "tput_per_gpu"},
-        "search": OFFLINE["search"] | {"window_s": 0, "min_waves": 1, "quality": {"set": "q.jsonl", "max_tokens": 3}},
+        "search": OFFLINE["search"]
+        | {"window_s": 0, "min_waves": 1, "saturate": False, "quality": {"set": "q.jsonl", "max_tokens": 3}},
     }
     files = {"q.jsonl": "".join(json.dumps(each) + "\n" for each in questions), "task.yaml": dump(task)}
     write_files(
