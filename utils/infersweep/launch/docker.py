@@ -276,7 +276,7 @@ class DockerLauncher(HostLauncher):
 
     @contextmanager
     def _network(self, launch: Launch) -> Iterator[tuple[str | None, list[str]]]:
-        """Yield the address of the servers, if they have one of their own, and the options that put their containers there."""
+        """Yield the servers' own address, if any, and the options that put their containers there."""
         yield None, [*_SERVING, *(private_ipc(launch) if launch.shared_memory else ["--ipc", "host"])]
 
     @contextmanager

@@ -35,9 +35,9 @@ class _PatchTests(AbTests):
     """A patch has no rival to fall back on, so no accident of the baseline's may decide it."""
 
     def _measure(self, order: TrialSpec) -> Trial:
-        return (
-            super()._measure(order) if PATCH in order.setting else measure_anew(self._scheduler, Stage.CONFIRM, order)
-        )
+        if PATCH in order.setting:
+            return super()._measure(order)
+        return measure_anew(self._scheduler, Stage.CONFIRM, order)
 
     def _baseline_breach(self, contest: Contest) -> str | None:
         breaches = [self._goal.breaches(run.metrics) for run in contest.baseline_runs]
@@ -67,10 +67,8 @@ class PatchJudge(Tuner):
 
     def _compare(self, so_far: PatchVerdict) -> PatchVerdict:
         """A wrong answer ends the A/B at the patch's first boot. With no gain to expect, it gets the least repeats."""
-        contest, goal = (
-            self._tests.run(Finalist({PATCH: so_far.name}, math.inf, 1, UNKNOWN_NOISE)),
-            self._scheduler.goal,
-        )
+        contest = self._tests.run(Finalist({PATCH: so_far.name}, math.inf, 1, UNKNOWN_NOISE))
+        goal = self._scheduler.goal
         wrong = any(goal.defect(run.measured, self._baseline.reference) for run in contest.candidate_runs)
         is_unchecked = contest.candidate_runs[0].measured.forced_acceptance and not contest.won
         return replace(
