@@ -378,3 +378,11 @@ def test_a_limit_on_the_cost_bars_what_is_too_slow(workshop):
     trial = decision["trials"][0]
     assert trial["metrics"]["cost_per_million_tokens"] == pytest.approx(80 / trial["metrics"]["tput_per_gpu"])
     assert "over the SLO of 0.9" in trial["rejection"]
+
+
+def test_a_limit_whose_default_makes_requests_queue_gets_an_anchor(workshop):
+    workshop.engine(tuning={"parameters": {"--max-num-seqs": {"family": "scheduling", "values": [64]}}})
+    search = {"backend": "projection", "method": "classic", "min_waves": 8}
+    decision = workshop.task(scope={"only": ["--max-num-seqs"]}, search=search, budget={"trials": 14}).run()
+    assert [each["stage"] for each in decision["trials"] if each["setting"]][:2] == ["anchor", "screen"]
+    assert decision["recommended_configuration"]["flags"] == {"--max-num-seqs": 64}

@@ -26,6 +26,7 @@ parser.add_argument("--log-level", help="Of no bearing on speed.")
 parser.add_argument("--old-graphs", action="store_true", help="Deprecated. Has no effect.")
 parser.add_argument("--drafts", type=int, default=0, help="Faster, by the depth of speculation.")
 parser.add_argument("--accept", help="A forced acceptance length, which spoils the answers.")
+parser.add_argument("--max-num-seqs", help="Faster than the default, at which requests wait.")
 parser.add_argument("--slots", type=int, help="Requests beyond these wait, and /metrics does not say so.")
 flags = parser.parse_args()
 
@@ -54,6 +55,7 @@ SLOTS = threading.Semaphore(flags.slots or 10**6)
 
 helps = [
     has_tiles,
+    bool(flags.max_num_seqs),
     os.environ.get("TOY_SWITCH") == "1",
     min(flags.drafts, 2),
     flags.turbo,

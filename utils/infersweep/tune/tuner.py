@@ -21,6 +21,7 @@ from infersweep.formats.kernel_trace import Profile, read_profile
 from infersweep.launch.base import launch_here
 from infersweep.launch.inputs import JobInputs
 from infersweep.launch.leftovers import remove_leftovers
+from infersweep.projection.regime import limit_named
 from infersweep.report.document import figure
 from infersweep.tune.moe.configs import missing_moe_configs
 from infersweep.tune.search.baseline import Baseline, establish_baseline
@@ -37,7 +38,7 @@ from infersweep.tune.task import private_paths
 from infersweep.tune.trial import preflight
 from infersweep.tune.trial.bundles import bundles
 from infersweep.tune.trial.diagnosis import bottlenecks, family_order
-from infersweep.tune.trial.discovery import discover
+from infersweep.tune.trial.discovery import Space, discover
 from infersweep.tune.trial.executor import SweepTrialExecutor
 from infersweep.tune.trial.forecast import on_gpu, projector_of
 from infersweep.tune.trial.hot_kernel import hot_kernel
@@ -243,11 +244,13 @@ class Tuner:
             list(map(space.applicable, knowledge.pitfalls())),
         )
         first = bundles(target, baseline.setting, space, knowledge.winners())
-        outcome = search_and_confirm(self._scheduler.with_runner(executor), baseline, critic, first, self._projector())
+        outcome = search_and_confirm(
+            self._scheduler.with_runner(executor), baseline, critic, first, self._projector(space)
+        )
         findings.projection = outcome.projection
         return outcome
 
-    def _projector(self) -> Projector | None:
+    def _projector(self, space: Space) -> Projector | None:
         if self.target.task.search.backend != "projection":
             return None
         baseline = self._baseline
@@ -255,7 +258,10 @@ class Tuner:
             self._findings.degraded.append(
                 "only closed loops of fixed lengths are projected, so every candidate was booted"
             )
-        return projector
+            return None
+        queues = any(each.bottleneck == "admission" for each in self._findings.diagnosis)
+        unpriced = [name for name in space.parameters if queues and limit_named(name) and name not in space.given]
+        return replace(projector, unpriced=unpriced)
 
     def _profile(self, baseline: Baseline) -> Profile | None:
         """A boot of its own, since profiled latency must decide nothing."""

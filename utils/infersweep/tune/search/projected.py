@@ -6,7 +6,7 @@ on the projection of a deployment, so each finalist that boots sharpens the scor
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from statistics import fmean
@@ -41,6 +41,7 @@ class Projector:
     query_of: Callable[[Setting], Query]  # of a whole setting
     anchor_layout: Setting  # empty where the baseline's has few GPUs already
     machines: Machines = field(default_factory=Machines)
+    unpriced: Collection[str] = ()  # limits that bind at a default which we do not know, and so need an anchor
 
 
 @dataclass(frozen=True)
@@ -60,16 +61,13 @@ class ProjectionRecord:
     runs: tuple[ProjectedRun, ...]
 
 
-def is_transported(name: str) -> bool:
-    return name == "conc" or name in LAYOUT_PARAMETERS or bool(limit_named(name))
+def is_transported(name: str, unpriced: Collection[str] = ()) -> bool:
+    return name not in unpriced and (name == "conc" or name in LAYOUT_PARAMETERS or bool(limit_named(name)))
 
 
-def _regime_of(setting: Setting) -> Setting:
-    return {name: value for name, value in setting.items() if not is_transported(name)}
-
-
-def regimes_in(plan: Sequence[Setting]) -> list[Setting]:
-    return list({identity(regime): regime for regime in map(_regime_of, plan) if regime}.values())
+def regimes_in(plan: Sequence[Setting], unpriced: Collection[str] = ()) -> list[Setting]:
+    parts = ({name: value for name, value in each.items() if not is_transported(name, unpriced)} for each in plan)
+    return list({identity(regime): regime for regime in parts if regime}.values())
 
 
 @dataclass(frozen=True)
@@ -150,7 +148,7 @@ class ProjectedSearch(Explorer):
 
     def _regimes(self) -> list[tuple[Setting, RegimeEffect]]:
         """The baseline's, each of the plan's while there is room for the finalists, and all that helped together."""
-        found, wanted = [(Setting(), RegimeEffect())], regimes_in(self._plan)
+        found, wanted = [(Setting(), RegimeEffect())], regimes_in(self._plan, self._projector.unpriced)
         if not (wanted or self._projector.anchor_layout):
             return found
         if not (own := self._anchor({})) and self._projector.anchor_layout:  # too few GPUs after all
@@ -182,14 +180,13 @@ class ProjectedSearch(Explorer):
 
     def _deployments(self) -> list[Setting]:
         """Every mix of the transported parameters that can be launched, those with the fewest changes first."""
-        free = [each for name, each in self._critic.parameters.items() if is_transported(name) and name != "conc"]
+        names = [name for name in self._critic.parameters if is_transported(name, self._projector.unpriced)]
+        free = [self._critic.parameters[name] for name in names if name != "conc"]
         mixes = product(*([None, *each.values] for each in free))
         settings = [
             {each.name: value for each, value in zip(free, mix, strict=True) if value is not None} for mix in mixes
         ]
-        settings += [
-            {name: value for name, value in each.items() if name not in _regime_of(each)} for each in self._bundles
-        ]
+        settings += [{name: value for name, value in each.items() if name in names} for each in self._bundles]
         reviews = map(self._critic.review, sorted(settings, key=len))
         return list({identity(each.setting): each.setting for each in reviews if each.verdict != "reject"}.values())
 
