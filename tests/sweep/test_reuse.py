@@ -11,6 +11,7 @@ import pytest
 from infersweep.core.repository import Repository
 from infersweep.core.result import PROGRAM, Environment
 from infersweep.launch import inputs
+from infersweep.launch.docker import DockerFleet
 from infersweep.launch.fleet import Fleet
 from infersweep.launch.process import ProcessLauncher
 from infersweep.plan.jobs import plan_jobs
@@ -143,7 +144,7 @@ def test_a_container_inherits_only_what_its_fleet_passes_and_reads_through_its_m
     monkeypatch.setenv("VLLM_USE_V1", "0")
     monkeypatch.setenv("SITE_MODE", "fast")
     write_files(tmp_path, {"host/draft/model.safetensors": ""})
-    fleet = Fleet("box", "docker", pass_env=("SITE_MODE",), mounts=(f"{tmp_path}/host:/inside:ro",))
+    fleet = DockerFleet("box", pass_env=("SITE_MODE",), mounts=(f"{tmp_path}/host:/inside:ro",))
     seen = inputs_of(tmp_path, {"command": ["true", "/inside/draft"]}, fleet).identities()
     assert set(seen) - {PROGRAM} == {"the variable SITE_MODE", "the folder draft"}
 

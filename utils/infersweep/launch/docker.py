@@ -288,9 +288,7 @@ class DockerLauncher(HostLauncher):
             self._network(launch) as (address, joining),
             leased(CONTAINER_LEASE, unique_name(), remove_containers) as lease,
         ):
-            host, options = (
-                LocalNode(devices, address=address),
-                [*joining, *_allowed_limits(job.deployment.image, lease)],
-            )
+            host = LocalNode(devices, address=address)
+            options = [*joining, *_allowed_limits(job.deployment.image, lease)]
             with deploy(launch, self.placements(job), self._containers(job, host, lease, options), context) as servers:
                 yield servers
