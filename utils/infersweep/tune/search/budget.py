@@ -63,13 +63,17 @@ class Spent:
         )
 
 
+def answer_checks(task: TuneTask) -> int:
+    """The boots after an A/B, at most, that show each side's answers without a forced acceptance."""
+    return 2 if task.model.draft_acceptance else 0
+
+
 def confirmation_reserve(task: TuneTask, repeats: int | None = None) -> int:
     """Trials for one A/B, and in a large budget for more repeats or a second finalist, unless `repeats` will do."""
     least = 2 * task.repetitions
     reserve = least + min(least, int(task.budget.trials * _SPARE_SHARE))
     against_drift = 2 * LEAST_REPEATS if task.budget.trials >= _ROOMY_TRIALS else 0
-    for_answers = 2 if task.model.draft_acceptance else 0
-    return max(min(2 * repeats, reserve) if repeats else reserve, against_drift) + for_answers
+    return max(min(2 * repeats, reserve) if repeats else reserve, against_drift) + answer_checks(task)
 
 
 def exploring_seconds(task: TuneTask) -> float:

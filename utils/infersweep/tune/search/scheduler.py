@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from infersweep.tune.search.budget import Spent, Stop, StopReason, exploring_overrun, overrun, time_left
+from infersweep.tune.search.budget import Spent, Stop, StopReason, answer_checks, exploring_overrun, overrun, time_left
 from infersweep.tune.search.goal import Goal
 from infersweep.tune.search.trials import (
     LEAST_REPEATS,
@@ -125,7 +125,8 @@ class TrialScheduler:
         return alarm
 
     def unaffordable(self, more: int) -> Stop | None:
-        return overrun(self.task, Spent.on(self.seen).plus(more, self.seen))
+        """Why the budget has no room for so many more runs of an A/B, and for what follows it."""
+        return overrun(self.task, Spent.on(self.seen).plus(more + answer_checks(self.task), self.seen))
 
     def _run(self, stage: Stage, order: TrialSpec, reserve: int) -> Trial:
         number = self.journal.number_for(order)
