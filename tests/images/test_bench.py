@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import infersweep
 from tests.support.image_engine import Server, parser
+from tests.support.queue_server import logged
 
 
 @pytest.fixture
@@ -24,10 +25,6 @@ def bench(tmp_path):
         yield run
 
 
-def requests_in(folder):
-    return [json.loads(line) for line in (folder / "log").read_text().splitlines()]
-
-
 @pytest.mark.slow
 def test_the_raw_result_counts_images(bench, tmp_path):
     body = '{"guidance_scale": 3.5, "output_format": null}'
@@ -35,7 +32,7 @@ def test_the_raw_result_counts_images(bench, tmp_path):
     assert (raw["completed"], raw["total_images"], raw["model_id"]) == (20, 60, "example/Toy")
     assert raw["images_per_second"] == pytest.approx(60 / raw["duration"])
     assert "images/s" in done.stdout and "tok" not in done.stdout
-    sent = requests_in(tmp_path)
+    sent = logged(tmp_path / "log")
     assert len({each["prompt"] for each in sent}) == len(sent) == 21
     asked = {"n": 3, "size": "64x32", "num_inference_steps": 1, "response_format": "b64_json", "guidance_scale": 3.5}
     assert sent[0].items() >= {"path": "/v1/images/generations", **asked}.items() and "output_format" not in sent[0]
@@ -68,7 +65,7 @@ def test_a_header_that_the_server_quotes_is_kept_out_of_the_result(bench):
 
 def test_a_warm_up_that_fails_whole_ends_the_point(bench, tmp_path):
     bench("--num-warmups", 2, server=["--fault", "size"], expect=1)
-    assert len(requests_in(tmp_path)) == 2
+    assert len(logged(tmp_path / "log")) == 2
 
 
 def test_a_silent_server_is_given_up(bench):
@@ -76,9 +73,12 @@ def test_a_silent_server_is_given_up(bench):
     assert raw["infersweep"]["requests"]["by_cause"] == {"abandoned": 9, "stall": 1}
 
 
-def test_an_open_loop_does_not_wait_for_replies(bench):
+def test_an_open_loop_does_not_wait_for_replies(bench, tmp_path):
     raw, _ = bench("--request-rate", 1000, "--num-prompts", 5, server=["--step-ms", "200"])
     assert raw["p99_e2el_ms"] > 900 and raw["max_concurrency"] is None
+    # Latency runs from when a request was due, so only the server can tell a client that waited.
+    *_, fourth, fifth = logged(tmp_path / "log")
+    assert fifth["came"] < fourth["answered"]
 
 
 def test_a_duration_ends_the_sending(bench):
@@ -99,5 +99,6 @@ def test_a_duration_ends_the_sending(bench):
         ('--image-size 8x8 --extra-body {"n":2}', "the extra body sets n"),
     ],
 )
-def test_flags_that_make_no_sense_are_refused_before_any_request(flags, said):
-    assert said in infersweep("bench", "--model", "m", *flags.split(), expect=2).stderr
+def test_flags_that_make_no_sense_are_refused_before_any_request(closed_port, flags, said):
+    where = "--model", "m", "--base-url", f"http://{closed_port}"
+    assert said in infersweep("bench", *where, *flags.split(), expect=2).stderr

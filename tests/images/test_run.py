@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from statistics import median
 
 import pytest
 
@@ -9,12 +10,11 @@ from tests.support import infersweep
 from tests.support.browser import chromium, drawn
 from tests.support.gpus import FakeGpus
 from tests.support.images import image_rows, images_config, images_repository
+from tests.support.queue_server import logged
 from tests.support.rows import ladder, save
 from tests.support.sweeps import RUN_TOY, rows_of, run_toy
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("images")]
-
-IMAGES_A_SECOND = 1000 / (2 * 100)  # of the server in `swept`
 
 
 @pytest.fixture(scope="module")
@@ -27,19 +27,23 @@ def swept(tmp_path_factory):
 
 
 def test_a_sweep_is_within_two_percent_of_the_truth(swept):
-    rows, log = image_rows(swept / "out"), [json.loads(line) for line in (swept / "log").read_text().splitlines()]
+    rows, log = image_rows(swept / "out"), logged(swept / "log")
     assert [row["conc"] for row in rows] == [1, 2, 4]
-    alone = log[1:17]
-    truth = [16 / (alone[-1]["answered"] - alone[0]["came"]), IMAGES_A_SECOND, IMAGES_A_SECOND]
-    assert [row["images_per_gpu"] for row in rows] == pytest.approx(truth, rel=0.02)
-    assert [row["median_e2el"] for row in rows[1:]] == pytest.approx([0.4, 0.8], rel=0.02)
+    for row in rows:
+        warmups = row["conc"]
+        own, log = log[warmups : warmups + 16], log[warmups + 16 :]
+        seconds = own[-1]["answered"] - min(each["came"] for each in own)
+        assert row["images_per_gpu"] == pytest.approx(16 / seconds, rel=0.02)
+        latency_s = median(each["answered"] - each["came"] for each in own)
+        assert row["median_e2el"] == pytest.approx(latency_s, abs=0.05)  # the server's clock misses connecting
+    assert log == []
     assert rows_of(swept / "out") == [] and not any("tput_per_gpu" in row for row in rows)
 
 
 def test_a_saved_sweep_is_a_sound_config_with_no_evals(swept):
-    saved = ["--config-files", "configs/toy-master.yaml", "--all-evals"]
-    assert infersweep("matrix", "full-sweep", *saved[:2], cwd=swept / "saved").stdout.count('"size": "64x32"') == 3
-    assert '"run-eval": true' not in infersweep("matrix", "full-sweep", *saved, cwd=swept / "saved", expect=None).stdout
+    matrix = "matrix", "full-sweep", "--config-files", "configs/toy-master.yaml"
+    assert infersweep(*matrix, cwd=swept / "saved").stdout.count('"size": "64x32"') == 3
+    assert '"run-eval": true' not in infersweep(*matrix, "--all-evals", cwd=swept / "saved").stdout
 
 
 def slower(root, name, factor, day):

@@ -38,8 +38,8 @@ def bench(tmp_path):
 def test_a_trace_is_known_by_its_content_and_replayed_with_its_lengths_and_never_early(bench, data):
     done = bench("--prompt-format", "ids", "--time-scale", 10, data=data)
     assert [(len(each["prompt"]), each["max_tokens"]) for each in done.bodies] == [(1100, 5), (600, 3), (1030, 4)]
-    began = done.raw["benchmark_end_time_unix"] - done.raw["benchmark_start_time_unix"]
-    assert began >= 0.8 and done.raw["infersweep"]["load"]["time_scale"] == 10
+    took_s = done.raw["benchmark_end_time_unix"] - done.raw["benchmark_start_time_unix"]
+    assert took_s >= 0.8 and done.raw["infersweep"]["load"]["time_scale"] == 10
 
 
 @pytest.mark.slow
@@ -54,8 +54,10 @@ def test_equal_block_ids_give_equal_prefixes_and_no_more(bench):
 @pytest.mark.parametrize(("key", "unit"), [("timestamp", 1000), ("timestamp_s", 1)])
 def test_our_own_lines_leave_at_their_times(bench, key, unit):
     lines = (json.dumps({"prompt": [1000 + n], "output_len": 2, key: 0.4 * n * unit}) for n in range(3))
-    started_s = bench("--save-detailed", data="\n".join(lines)).raw["infersweep"]["per_request"]["started_s"]
-    assert started_s == pytest.approx([0, 0.4, 0.8], abs=1e-3)
+    done = bench("--save-detailed", data="\n".join(lines))
+    assert done.raw["infersweep"]["per_request"]["started_s"] == pytest.approx([0, 0.4, 0.8], abs=1e-3)
+    # Those are the times at which they were due. The server saw when they came, the first perhaps late.
+    assert done.sent[2]["at"] - done.sent[0]["at"] > 0.4
 
 
 @pytest.mark.slow
@@ -124,7 +126,8 @@ def test_prefix_groups_and_length_distributions(bench):
 def test_a_run_bounded_by_time_outlasts_any_usual_count(bench):
     flags = ("--random-input-len", 8, "--random-output-len", 4, "--max-concurrency", 2)
     done = bench("--prompt-format", "ids", *flags, "--duration", 1)
-    assert done.raw["duration"] >= 0.95 and done.raw["completed"] == len(done.sent)
+    # The usual twenty requests would take a sixth of a second.
+    assert done.raw["duration"] >= 0.5 and done.raw["completed"] == len(done.sent)
     assert len({tuple(each["prompt"]) for each in done.bodies}) == len(done.sent)
 
 

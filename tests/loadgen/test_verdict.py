@@ -93,7 +93,7 @@ def test_a_client_that_its_host_keeps_pausing(paced, tmp_path):
     flags = f"--port {server.port} {LOAD} --random-output-len 128 --result-filename {path}".split()
     with subprocess.Popen([*INFERSWEEP, "bench", "--model", "m", *flags], stdout=subprocess.DEVNULL) as process:
         eventually(lambda: server.truth()["requests"])
-        while server.truth()["completed"] < 4:
+        while process.poll() is None and server.truth()["completed"] < 4:
             for number, seconds in ((signal.SIGSTOP, 0.15), (signal.SIGCONT, 0.03)):
                 process.send_signal(number)
                 time.sleep(seconds)

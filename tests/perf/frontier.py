@@ -14,8 +14,7 @@ from infersweep.projection.store import ladders_of
 from infersweep.results.frontier import pareto
 from infersweep.results.points import group
 from tests.support import SHARED_DATA
-
-BOOT_S = 421
+from tests.support.measured_engines import BOOT_S
 
 
 def sweeps(source):

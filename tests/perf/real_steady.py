@@ -14,7 +14,9 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-PORT, LONG_WAVES, SEEDS = 18000, 24, (1, 2, 3)
+from infersweep.launch.node import free_port
+
+LONG_WAVES, SEEDS = 24, (1, 2, 3)
 
 
 def bench(options, name, conc, *flags):
@@ -60,7 +62,8 @@ def main():
     options.out.mkdir(parents=True)
     with ExitStack() as stack:
         if not options.url:
-            options.url, log = f"http://127.0.0.1:{PORT}", stack.enter_context((options.out / "server.log").open("w"))
+            port = free_port()
+            options.url, log = f"http://127.0.0.1:{port}", stack.enter_context((options.out / "server.log").open("w"))
             argv = [
                 "vllm",
                 "serve",
@@ -68,7 +71,7 @@ def main():
                 "--host",
                 "127.0.0.1",
                 "--port",
-                str(PORT),
+                str(port),
                 "--load-format",
                 "dummy",
             ]

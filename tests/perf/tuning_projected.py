@@ -5,12 +5,13 @@ import sys
 from pathlib import Path
 from statistics import fmean, median
 
+from tests.support import SHARED_DATA
 from tests.support.measured_engines import CANDIDATES, MeasuredEngine, ending_of, read_series
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data/measured/serving.csv.gz"))
+    parser.add_argument("--data", type=Path, default=SHARED_DATA / "measured/serving.csv.gz")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seeds", type=int, default=5, help="for each series")
     flags = parser.parse_args()

@@ -7,6 +7,7 @@ import pytest
 
 from infersweep.formats.client_results import guidellm_table
 from tests.support import infersweep, shared
+from tests.support.rows import save
 
 VLLM = {"model_id": "org/Toy", "completed": 40, "num_prompts": 40, "duration": 10.0, "max_concurrency": 4}
 VLLM |= {"total_input_tokens": 40960, "total_output_tokens": 5120, "request_throughput": 4.0, "request_rate": "inf"}
@@ -17,27 +18,22 @@ def shown(*paths):
     return json.loads(infersweep("show", *paths, "--format", "json").stdout)
 
 
-def saved(path, content):
-    path.write_text(json.dumps(content))
-    return path
-
-
 def test_vllms_and_sglangs_files_give_the_same_figures(tmp_path):
     sglang = {key: value for key, value in VLLM.items() if key not in ("total_token_throughput", "model_id")}
     sglang |= {"input_throughput": 4096.0, "server_info": {"model_path": "org/Toy", "tp_size": 1}}
-    (one,), (other,) = (shown(saved(tmp_path / f"{n}.json", each)) for n, each in enumerate((VLLM, sglang)))
+    (one,), (other,) = (shown(save(tmp_path / f"{n}.json", each)) for n, each in enumerate((VLLM, sglang)))
     assert one | {"origin": ""} == other | {"origin": ""}
     assert (one["isl"], one["osl"], one["tput_per_gpu"], one["median_tpot_ms"]) == (1024, 128, 4608, 8)
 
 
 def test_a_run_in_which_requests_failed_is_not_valid(tmp_path):
-    assert "invalid" in infersweep("show", saved(tmp_path / "r.json", VLLM | {"completed": 20})).stdout
+    assert "invalid" in infersweep("show", save(tmp_path / "r.json", VLLM | {"completed": 20})).stdout
 
 
 @pytest.mark.slow
 def test_two_engines_compare_only_when_that_is_asked(tmp_path):
-    before = saved(tmp_path / "a.json", VLLM | {"framework": "vllm"})
-    after = saved(tmp_path / "b.json", VLLM | {"framework": "sglang", "total_token_throughput": 2304.0})
+    before = save(tmp_path / "a.json", VLLM | {"framework": "vllm"})
+    after = save(tmp_path / "b.json", VLLM | {"framework": "sglang", "total_token_throughput": 2304.0})
     assert "--across framework" in " ".join(infersweep("compare", before, after, expect=None).stdout.split())
     said = infersweep("compare", before, after, "--across", "framework", expect=None).stdout
     assert "vllm → sglang" in said and "-50.0%" in said

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from tests.support import infersweep, write_files
+from tests.support import ENDLESS_GRAMMAR, infersweep, write_files
 from tests.support.queue_server import ENGINE, queue_server
 from tests.support.sweeps import dump, results_of, rows_of, run_toy, toy_config, toy_repository
 from tests.support.traffic import AZURE, sharegpt
@@ -33,7 +33,7 @@ def test_a_curve_and_a_report_from_the_real_llama_cpp_in_an_empty_folder(tmp_pat
         ("--dataset-path", chats, "--osl", 8) if conversations else ("--isl", 32, "--osl", 12, "--prompt-format", "ids")
     )
     flags = ("--model", llama.gguf, "--conc", 1, 2, "--max-error-pct", 30, "--out", "out", *traffic)
-    done = infersweep("sweep", *flags, "--", "--threads", 1, "--grammar", 'root ::= "a " root', cwd=empty)
+    done = infersweep("sweep", *flags, "--", "--threads", 1, "--grammar", ENDLESS_GRAMMAR, cwd=empty)
     rows = rows_of(empty / "out")
     assert [(row["framework"], row["conc"], row["infersweep"]["load"]["method"]) for row in rows] == [
         ("llamacpp", n, "steady") for n in (1, 2)

@@ -20,6 +20,12 @@ COMMIT = "c" * 40
 PINNED = f"git+https://example.org/infersweep.git@{COMMIT}"
 
 
+def commit_all(root):
+    git(root, "init", "--quiet")
+    git(root, "add", "--all")
+    git(root, "commit", "--quiet", "-m", "Start")
+
+
 def content(root):
     return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
@@ -53,9 +59,7 @@ def test_nothing_of_the_users_is_replaced_unless_they_ask_for_the_workflows(tmp_
 
 def test_a_workflow_that_git_holds_is_renewed_without_a_copy(tmp_path):
     write_files(tmp_path, {".github/workflows/sweep.yml": "old"})
-    git(tmp_path, "init", "--quiet")
-    git(tmp_path, "add", "--all")
-    git(tmp_path, "commit", "--quiet", "-m", "Start")
+    commit_all(tmp_path)
     infersweep("init", tmp_path, "--workflows-only", "--source", PINNED)
     assert not list(tmp_path.rglob("*.orig"))
 
@@ -131,9 +135,7 @@ def test_the_action_installs_the_scaffolds_wheel_once_and_that_scaffolds_the_sam
     """With no index at all, so a bare name could not be what it installs. `init` needs click alone."""
     root = tmp_path / "repo"
     scaffold(root)
-    git(root, "init", "--quiet")
-    git(root, "add", "--all")
-    git(root, "commit", "--quiet", "-m", "Start")
+    commit_all(root)
     (tmp_path / "libraries").mkdir()
     (tmp_path / "libraries/click").symlink_to(Path(click.__file__).parent)
     (tmp_path / "libraries/python3").symlink_to(sys.executable)
@@ -170,8 +172,7 @@ def test_a_sites_edits_survive_renewing_and_a_clash_is_named(tmp_path, has_recor
     as_of_an_older_release(tmp_path, name, "17 1 * * *", "17 2 * * *")
     if not has_record:
         (tmp_path / ".github/actions/infersweep/as-written.json").unlink()
-    for words in (["init", "--quiet"], ["add", "--all"], ["commit", "--quiet", "-m", "Start"]):
-        git(tmp_path, *words)
+    commit_all(tmp_path)
     own = "\n  ours:\n    runs-on: ubuntu-latest\n    steps: [{run: 'true'}]\n"
     (tmp_path / name).write_text((tmp_path / name).read_text() + own)
     for _ in range(2):
@@ -190,8 +191,7 @@ def test_replacing_another_harnesss_workflows_lists_what_is_left_to_do(tmp_path)
     workflows = {"run-sweep.yml": old, "template.yml": "on: workflow_call\n", "README.md": "Ours"}
     write_files(tmp_path, {f".github/workflows/{name}": text for name, text in workflows.items()})
     write_files(tmp_path, {"test_gate.py": "open('run-sweep.yml')\n", "other.py": "# as run-sweep.yml does\n"})
-    for words in (["init", "--quiet"], ["add", "--all"], ["commit", "--quiet", "-m", "Start"]):
-        git(tmp_path, *words)
+    commit_all(tmp_path)
     told = renewed(tmp_path)
     for words in (
         "git rm .github/workflows/template.yml",
