@@ -19,6 +19,7 @@ from infersweep.sweep import power
 from infersweep.sweep.power import audit_left_files, audit_power
 from tests.support import eventually
 from tests.support.gpus import FakeGpus
+from tests.support.launches import alive
 from tests.support.stored_runs import measured
 from tests.support.sweeps import rows_of, run_toy, toy_config, toy_repository
 from tests.support.telemetry import PIN, START, raw_result, write_package
@@ -123,14 +124,7 @@ def test_the_sampler_ends_when_its_parent_is_killed(tmp_path):
         eventually(lambda: is_sampling(log))
         (sampler,) = psutil.Process(parent.pid).children()
         parent.kill()
-
-    def has_ended():
-        try:
-            return sampler.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    eventually(has_ended)
+    eventually(lambda: not alive(sampler.pid))
 
 
 @pytest.mark.parametrize(("args", "why"), [(["--gpus", "GPU-other"], "has no GPU GPU-other"), ([], "something other")])
