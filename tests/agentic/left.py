@@ -37,3 +37,8 @@ def leave_replay(results, each_s=100, errors=(), summary=None, zone=timedelta(0)
         "gpu_metrics.csv": "timestamp, index, power.draw [W]\n" + "".join(samples),
     }
     write_files(results, files)
+
+
+def records_of(root, conc):
+    (path,) = root.glob(f"out/jobs/*/conc_{conc}/aiperf_artifacts/profile_export.jsonl")
+    return [json.loads(line) for line in path.read_text().splitlines()]

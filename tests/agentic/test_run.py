@@ -14,7 +14,7 @@ from infersweep.core.repository import Repository
 from infersweep.core.workloads import Agentic
 from infersweep.workloads.agentic import AgenticMeasurer
 from infersweep.workloads.measurer import ExternalOutput, MeasurerTask, Target
-from tests.agentic.left import leave_replay
+from tests.agentic.left import leave_replay, records_of
 from tests.support import INFERSWEEP, infersweep
 from tests.support.gpus import FakeGpus
 from tests.support.stored_runs import plan_of
@@ -28,11 +28,6 @@ CORE = ("tput_per_gpu", "output_tput_per_gpu", "mean_ttft", "p99_ttft", "mean_tp
 @pytest.fixture
 def repository(tmp_path, paced_binary):
     return lambda **options: replay_repository(tmp_path / "repository", paced_binary, **options)
-
-
-def records_of(root, conc):
-    (path,) = root.glob(f"out/jobs/*/conc_{conc}/aiperf_artifacts/profile_export.jsonl")
-    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 def codes_of(root):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.agentic.test_run import records_of
+from tests.agentic.left import records_of
 from tests.support import infersweep
 from tests.support.sweeps import rows_of, run_toy
 from tests.support.traces import coding_session, jsonl, replay_repository
@@ -37,16 +37,16 @@ def replay(path, minutes, speed=1.0, draw="a", cache_falls_at=10**9):
 
 
 def compared(*paths):
-    return " ".join(infersweep("compare", *paths, expect=None).stdout.split())
+    return " ".join(infersweep("compare", *paths).stdout.split())
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("speed", "verdict"), [(1, "unchanged"), (0.8, "worse"), (1.25, "better")])
 def test_the_change_is_that_of_the_engine_and_not_of_the_traffic(tmp_path, speed, verdict):
     paths = replay(tmp_path / "hour.json", 60), replay(tmp_path / "short.json", 20, speed)
-    (point,) = json.loads(infersweep("compare", *paths, "--json", expect=None).stdout)["points"]
+    (point,) = json.loads(infersweep("compare", *paths, "--json").stdout)["points"]
     assert point["throughput"]["change"] == pytest.approx(speed - 1, abs=0.005)
-    assert (point["verdict"] == verdict) or (speed == 1 and point["verdict"] == "cannot tell")
+    assert point["verdict"] == verdict
     said = compared(*paths)
     assert f"the same {round(2000 * speed):,} calls" in said and "cache" not in said
 

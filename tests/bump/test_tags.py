@@ -121,4 +121,6 @@ def test_releases_are_ordered_by_their_numbers(releases, suffix):
 @pytest.mark.slow
 @given(st.lists(st.text('0123456789abrcv.-_\n"٣', max_size=20)))
 def test_no_listed_text_breaks_the_order_or_leaves_a_tags_alphabet(texts):
-    assert all(re.fullmatch(r"[\w.-]+", tag.text, re.ASCII) for tag in Tag.parse("0.0.0rc0").newer(texts))
+    listed = ["1.0.0", *texts, *(f"1.0.0{text}" for text in texts)]  # text alone is seldom a release
+    later = [tag.text for tag in Tag.parse("0.0.0rc0").newer(listed)]
+    assert "1.0.0" in later and all(re.fullmatch(r"[\w.-]+", text, re.ASCII) for text in later)

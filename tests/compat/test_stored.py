@@ -81,7 +81,7 @@ def test_every_stored_file_is_saved_again_with_no_key_lost(stored):
 
 
 def test_a_result_keeps_its_own_method_when_the_readers_is_another(stored):
-    later = "from infersweep.core import job; job.METHOD_VERSION = 99; from infersweep.cli.main import main; main()"
+    later = "from infersweep.core import job; job.METHOD_VERSION += 1; from infersweep.cli.main import main; main()"
     for path in stored.glob("run/results/*.json"):
         result = json.loads(path.read_text())
         if result["planned"]["point"]["conc"] > 4:  # as in a raw result that a site's script left

@@ -112,6 +112,7 @@ def test_leftovers_are_removed_only_once_their_owner_is_dead(harness, tmp_path):
     assert alive(engine)
     kill_with_supervisors(process, watchdogs=True)
     os.kill(engine, signal.SIGKILL)
+    eventually(lambda: not alive(engine))
     assert remove_leftovers() == ["1 running program"]
     assert not alive(pid_in(tmp_path / "worker"))
     assert remove_leftovers() == []

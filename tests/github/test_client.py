@@ -1,5 +1,4 @@
 import io
-import socket
 import time
 from dataclasses import replace
 
@@ -96,12 +95,9 @@ def test_a_post_that_may_have_arrived_is_not_repeated_but_a_limited_one_is(hub, 
     assert [comment["body"] for comment in hub.comments] == ["second"]
 
 
-def test_a_server_that_is_down_or_is_not_github_gives_a_message(hub, github, waits):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        client = RestClient(f"http://127.0.0.1:{closed.getsockname()[1]}", TOKEN, sleep=waits.append)
-        with pytest.raises(GitHubError, match="could not be reached"):
-            GitHub(client, REPO).run(1)
+def test_a_server_that_is_down_or_is_not_github_gives_a_message(hub, github, waits, closed_port):
+    with pytest.raises(GitHubError, match="could not be reached"):
+        GitHub(RestClient(f"http://{closed_port}", TOKEN, sleep=waits.append), REPO).run(1)
     hub.faults[GET_RUN] = [Reply(200, b"<html>"), Reply(200, {"id": 1})]
     with pytest.raises(GitHubError, match="not JSON"):
         github.run(1)

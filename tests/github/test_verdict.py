@@ -106,7 +106,8 @@ def test_a_label_during_a_sweep_waits_and_is_asked_again_when_the_sweep_ends(hub
 def test_main_that_cannot_be_read_is_no_pass(project):
     pull = project.open_pull([FULL])
     project.swept(trigger := project.pull_event(pull))
-    project.ci(*trigger, "verdict", keep=True, env={"GIT_ALLOW_PROTOCOL": "none"}, expect=1)
+    step = project.ci(*trigger, "verdict", keep=True, env={"GIT_ALLOW_PROTOCOL": "none"}, expect=1)
+    assert "transport 'file' not allowed" in step.log
 
 
 def test_the_noise_comes_from_mains_history(project):

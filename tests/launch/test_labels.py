@@ -21,6 +21,11 @@ def labelled(root, binary, runner, tp=1, files=None):
     return toy_repository(root, binary, {"toy": toy_config([1], runner=runner, entry={"tp": tp})}, files=files)
 
 
+def without_gpus(folder):
+    """The fake drivers hide the host's own."""
+    return FakeGpus(folder).env | {"FAKE_GPUS": ""}
+
+
 def was_booted(root):
     return bool(list(root.glob("out/jobs/*/server.log")))
 
@@ -35,7 +40,7 @@ def was_booted(root):
     ],
 )
 def test_other_gpus_than_the_label_s_are_refused_before_the_boot(tmp_path, paced_binary, runner, tp, gpus, seen):
-    env = FakeGpus(tmp_path, **gpus).env if gpus else None
+    env = FakeGpus(tmp_path, **gpus).env if gpus else without_gpus(tmp_path)
     assert seen in run_toy(labelled(tmp_path, paced_binary, runner, tp), env=env, expect=1).stderr
     assert rows_of(tmp_path / "out") == [] and not was_booted(tmp_path)
 
@@ -50,8 +55,9 @@ def test_rows_name_what_was_found_and_no_image_that_did_not_run(tmp_path, paced_
 
 
 def test_no_flag_publishes_a_cpu_as_eight_gpus(tmp_path, paced_binary):
-    run_toy(labelled(tmp_path, paced_binary, "h200", 8), "--relabel", expect=1)
-    assert not was_booted(tmp_path)
+    env = without_gpus(tmp_path)
+    said = run_toy(labelled(tmp_path, paced_binary, "h200", 8), "--relabel", env=env, expect=1).stderr
+    assert "this host has none" in said and not was_booted(tmp_path)
 
 
 @pytest.mark.parametrize("env", [{}, {"RUNNER_NAME": "bxo_0"}])
