@@ -67,7 +67,7 @@ function savePicture(id) {
 
 /** Text that a spreadsheet would run as a formula gets a quote. */
 function csvCell(value) {
-  if (typeof value !== "string") return value || "";
+  if (typeof value !== "string") return Number.isFinite(value) ? value : "";
   return `"${value.replace(/^\s*[=+\-@]/, "'$&").replaceAll('"', '""')}"`;
 }
 
@@ -78,14 +78,20 @@ function saveTable(view) {
   const length = (place) => (point) => Number(lengths(point)[place]) * (lengths(point)[2] ? 1024 : 1);
   const figures = data.metricTable.map(({ name, unit }) => {
     const isTime = unit === "s" || unit === "ms";
-    return [isTime ? `${name}_ms` : name, (point) => Number((metric(point, name) * (isTime ? 1000 : 1)).toPrecision(6))];
+    const scaled = (value) => value && Number((value * (isTime ? 1000 : 1)).toPrecision(6));
+    return [isTime ? `${name}_ms` : name, (point) => scaled(metric(point, name))];
   });
+  // Open loops share a series and a concurrency, so only their rate tells them apart.
+  const arrivals = ["request rate", "time scale"]
+    .filter((name) => view.shown.some((point) => point.rung?.[0] === name))
+    .map((name) => [name.replace(" ", "_"), (point) => point.rung?.[0] === name && point.rung[1]]);
   /** @type {any[]} */
   const columns = [
     ...stated,
     ["isl", length(1)],
     ["osl", length(3)],
     ...["layout", "gpus", "conc", "date", "verdict"].map((field) => [field, (point) => point[field]]),
+    ...arrivals,
     [work().throughput, (point) => !point.estimated && point.tput],
     ["estimated_tput_per_gpu", (point) => point.estimated && point.tput],
     ["whole_output_tput_per_gpu", (point) => point.outputTput],

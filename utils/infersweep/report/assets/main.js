@@ -20,7 +20,7 @@ function cautions(view) {
     number(isProjected) && "Hollow marks and dashed lines are projections, with their 80% intervals.",
     estimates && `Throughput is estimated from latencies for ${counted(estimates, "point")} (~, dotted lines).`,
     means && `The mean stands in for the median on ${counted(means, "point")}.`,
-    number((point) => point.hardware === "cpu") && "A machine without a GPU counts as one.",
+    number((point) => point.hardware === "cpu") && "A machine without a GPU counts as one GPU.",
   ];
 }
 
