@@ -31,7 +31,8 @@ on:
 permissions: {}
 
 jobs:
-  # A commit on none of our branches and tags is a fork's. The plan job runs its code, so it cannot be asked.
+  # A commit on none of our branches and tags is a fork's. The plan job runs that commit's code,
+  # so its answer could not be trusted.
   origin:
     runs-on: ubuntu-latest
     timeout-minutes: 30
