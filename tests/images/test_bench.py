@@ -52,10 +52,19 @@ def test_the_raw_result_counts_images(bench, tmp_path):
         ("error", "HTTP 500"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_reply_is_a_failed_request(bench, fault, said):
     raw, done = bench("--images-per-request", 2, server=["--fault", fault, "--every", "5"], expect=1)
     assert (raw["completed"], raw["total_images"]) == (8, 16)
     assert "2 of 10 requests failed" in done.stderr and said in done.stderr
+
+
+@pytest.mark.parametrize(("every", "valid"), [("1", False), ("5", True)], ids=["NaN", "a safety filter"])
+@pytest.mark.slow
+def test_a_point_whose_images_are_mostly_black_is_invalid(bench, every, valid):
+    raw, done = bench(server=["--fault", "black", "--every", every], expect=0 if valid else 1)
+    assert (raw["completed"], raw["infersweep"]["valid"]) == (10, valid)
+    assert ("10 of 10 images came out black" in done.stderr) != valid
 
 
 def test_a_header_that_the_server_quotes_is_kept_out_of_the_result(bench):
@@ -68,11 +77,13 @@ def test_a_warm_up_that_fails_whole_ends_the_point(bench, tmp_path):
     assert len(logged(tmp_path / "log")) == 2
 
 
+@pytest.mark.slow
 def test_a_silent_server_is_given_up(bench):
     raw, _ = bench("--idle-timeout", 0.2, server=["--fault", "hang"], expect=1)
     assert raw["infersweep"]["requests"]["by_cause"] == {"abandoned": 9, "stall": 1}
 
 
+@pytest.mark.slow
 def test_an_open_loop_does_not_wait_for_replies(bench, tmp_path):
     raw, _ = bench("--request-rate", 1000, "--num-prompts", 5, server=["--step-ms", "200"])
     assert raw["p99_e2el_ms"] > 900 and raw["max_concurrency"] is None
@@ -81,6 +92,7 @@ def test_an_open_loop_does_not_wait_for_replies(bench, tmp_path):
     assert fifth["came"] < fourth["answered"]
 
 
+@pytest.mark.slow
 def test_a_duration_ends_the_sending(bench):
     raw, _ = bench("--duration", 0.5, server=["--step-ms", "200"])
     assert 1 <= raw["completed"] <= 3

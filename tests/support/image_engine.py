@@ -14,7 +14,7 @@ import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-FAULTS = ("few", "size", "garbage", "cut", "url", "error", "hang")
+FAULTS = ("few", "size", "garbage", "cut", "url", "error", "hang", "black")
 
 
 def parser():
@@ -49,6 +49,8 @@ def pictures(args, fault, width, height, count, seed):
     for number in range(count):
         pixels = random.Random(f"{seed}/{number}/{args.use_vae_channels_last_format}").randbytes(3 * width * height)
         image = png(width, height, bytes(level ^ 3 for level in pixels) if args.use_torch_compile else pixels)
+        if fault == "black":
+            image = png(width, height, bytes(len(pixels)))
         yield {"garbage": b"no image", "cut": image[: len(image) // 2]}.get(fault, image)
 
 

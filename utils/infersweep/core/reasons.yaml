@@ -79,8 +79,8 @@ invalid:
     cause: By `usage`, the replies held over 5% more tokens than their requests allowed.
     cure: Check that the server honours the request's limit, and how it counts.
   output_degenerate:
-    cause: Most sampled replies were nothing but `!`, as from an engine that computes NaN.
-    cure: Check the precision and the kernels. For dummy weights, give `bench` the flag `--random-weights`.
+    cause: Most sampled replies were nothing but `!`, or most images were black, as from an engine that computes NaN.
+    cure: Check the precision and the kernels. For the dummy weights of an LLM, give `bench` the flag `--random-weights`.
   prompt_tokens_mismatch:
     cause: The server's mean prompt count differs from ours by more than 10% plus 32 tokens. A chat route may add 128 for its template, and token ids may lose 5% or 32.
     cure: Name the server's own tokenizer, and check that the server does not cut prompts.

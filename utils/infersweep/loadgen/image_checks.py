@@ -9,6 +9,7 @@ import numpy as np
 import orjson
 
 from infersweep.core.messages import count
+from infersweep.core.result import Reason
 from infersweep.core.workloads import Images
 
 _FORMATS = ("PNG", "JPEG", "WEBP")
@@ -48,6 +49,15 @@ def checked_samples(images: Sequence[bytes], asked: Images) -> list[str]:
     # Single pixels, since averages would hide noise. 0 is Pillow's NEAREST.
     grids = (_decoded(each, asked.pixels).resize((_SAMPLE_SIDE, _SAMPLE_SIDE), 0) for each in images)
     return [b64encode(grid.tobytes()).decode() for grid in grids]
+
+
+def degenerate(samples: Sequence[str]) -> Reason | None:
+    """Pixels that are NaN are saved as black. A safety filter blacks out a few images too, after all their work."""
+    black = sum(not any(b64decode(each)) for each in samples)
+    if 2 * black <= len(samples):
+        return None
+    seen = f"{black} of {count(len(samples), 'image')} came out black, as from an engine that computes NaN"
+    return Reason("output_degenerate", f"{seen}; check its precision and kernels")
 
 
 def _look_alike(one: str, other: str) -> bool:

@@ -28,7 +28,7 @@ from infersweep.loadgen.arrivals import arrivals_s
 from infersweep.loadgen.connection import wall_clock_offset
 from infersweep.loadgen.endpoint import Endpoint
 from infersweep.loadgen.host import reserve_connections
-from infersweep.loadgen.image_checks import BadImages, checked_samples, images_in
+from infersweep.loadgen.image_checks import BadImages, checked_samples, degenerate, images_in
 from infersweep.loadgen.metrics import RequestTally, statistics
 from infersweep.loadgen.request_record import Cause, RequestRecord
 from infersweep.loadgen.settings import MAX_IMAGE_REQUESTS_AT_ONCE, ImageSettings
@@ -83,6 +83,7 @@ class _Load:
         self._begun, self._given_up = threading.Event(), threading.Event()
         self._began = 0.0
         self._records: list[RequestRecord] = []
+        self.samples: list[str] = []  # of the good images, in the order of their requests
 
     def _send(self) -> None:
         self._begun.wait()
@@ -145,23 +146,26 @@ class _Load:
     def run(self, watch: Callable[[int], bool]) -> list[RequestRecord]:
         with tempfile.TemporaryFile() as spool:
             try:
-                sizes = [(record, spool.write(reply)) for record, reply in self._replies(watch)]
+                spooled = [(record, spool.tell(), spool.write(reply)) for record, reply in self._replies(watch)]
             except OSError as error:
                 advice = "free some space, set TMPDIR or ask for fewer"
                 raise InfersweepError(f"the replies wait in a temporary file: {error.strerror}; {advice}") from None
             finally:
                 self._given_up.set()
-            spool.seek(0)
-            for record, size in sizes:
+            for record, start, size in sorted(spooled, key=lambda each: each[0].index):
+                spool.seek(start)
                 try:
-                    record.text = " ".join(checked_samples(images_in(spool.read(size)), self._settings.images))
+                    self.samples += checked_samples(images_in(spool.read(size)), self._settings.images)
                 except BadImages as error:
                     record.cause, record.error = Cause.BAD_IMAGES, str(error)
         return self._records
 
 
 def images_result(
-    settings: ImageSettings, records: Sequence[RequestRecord], warmup: Sequence[RequestRecord] = ()
+    settings: ImageSettings,
+    records: Sequence[RequestRecord],
+    samples: Sequence[str],
+    warmup: Sequence[RequestRecord] = (),
 ) -> Json:
     """Make the raw result, with its verdict. Throughput is the good images over the time of all requests."""
     began = min(record.started for record in records)
@@ -177,7 +181,7 @@ def images_result(
     ]
     shape = LoadSettings(request_rate=settings.rate if math.isfinite(settings.rate) else None).shape
     ours: Extension = {
-        **verdict_fields(filter(None, [verdict.failures(requests, share)])),
+        **verdict_fields(filter(None, [verdict.failures(requests, share), degenerate(samples)])),
         "method_version": METHOD_VERSION,
         "warnings": reasons_json(each for each in cautions if each),
         "workload": str(settings.images),
@@ -214,17 +218,16 @@ class ImageBenchmark:
             warming = replace(it, requests=it.warmups, duration_s=None, rate=math.inf, concurrency=it.concurrency or 1)
             warmup = _Load(warming, endpoint, "warm-up").run(lambda done: watch(done, total))
             if not any(record.ok for record in warmup):
-                return images_result(it, warmup)
-        records = _Load(it, endpoint, "load").run(lambda done: watch(it.warmups + done, total))
+                return images_result(it, warmup, [])
+        load = _Load(it, endpoint, "load")
+        records = load.run(lambda done: watch(it.warmups + done, total))
         saw([*warmup, *records])
-        return images_result(it, records, warmup)
+        return images_result(it, records, load.samples, warmup)
 
     def probe(self, url: str, watch: Watch, api_key: str | None) -> list[str]:
         """Ask for the same few images as every other probe does, and return a sample of each."""
         fixed = replace(self._settings, requests=_PROBES, duration_s=None, rate=math.inf, seed=0, salt="")
-        records = _Load(fixed, self._endpoint(url, api_key), "probe").run(lambda _: watch(0, 0))
-        if failed := verdict.failures(RequestTally.of(records), 0):
+        load = _Load(fixed, self._endpoint(url, api_key), "probe")
+        if failed := verdict.failures(RequestTally.of(load.run(lambda _: watch(0, 0))), 0):
             raise InfersweepError(f"of the images with fixed seeds, {failed.detail}")
-        return [
-            sample for record in sorted(records, key=lambda each: each.index) for sample in str(record.text).split()
-        ]
+        return load.samples

@@ -47,10 +47,12 @@ class ImagesMeasurer(Measurer):
         times = pairwise(accumulate(left.calls_s, initial=ends - sum(left.calls_s)))
         records = [RequestRecord(started=start, ended=end, last_token=end) for start, end in times]
         try:
-            self.samples_left(folder)
+            samples = self.samples_left(folder)
         except BadImages as error:  # those of one call stand for all
+            samples = []
             records = [replace(record, cause=Cause.BAD_IMAGES, error=str(error)) for record in records]
-        return self._measurement(images_result(replace(self._settings, backend=self.task.launch.engine), records))
+        settings = replace(self._settings, backend=self.task.launch.engine)
+        return self._measurement(images_result(settings, records, samples))
 
     def _measurement(self, raw: Json) -> Measurement:
         return fixed_length_measurement(raw, self.task.planned.point.deployment.topology)
