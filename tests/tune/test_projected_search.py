@@ -45,6 +45,21 @@ def test_anchors_take_the_small_layout_and_only_finalists_boot():
     assert all(run.stage == "confirm" for contest in outcome.verdict.contests for run in contest.candidate_runs)
 
 
+def test_the_ab_has_enough_requests_for_a_faster_finalist_to_fill_its_window():
+    class Timed(MeasuredEngine):
+        def __call__(self, order, *args):
+            run = super().__call__(order, *args)
+            wave_s = 3 if "--backend" in order.setting else 12
+            length = {"duration_s": order.waves * wave_s}
+            rungs = {conc: metrics | length for conc, metrics in run.rungs.items()}
+            return replace(run, metrics=run.metrics | length, rungs=rungs)
+
+    engine = Timed((ABOUT, TABLE), 0)
+    contest = engine.tune()[0].verdict.contests[-1]
+    assert "--backend" in contest.candidate
+    assert min(run.metrics["duration_s"] for run in contest.candidate_runs) >= engine.task.search.window_s
+
+
 def test_it_ends_near_the_best():
     assert sum(ending_of(MeasuredEngine((ABOUT, TABLE), seed)).near_best for seed in range(10)) >= 9
 

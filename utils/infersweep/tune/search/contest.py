@@ -117,10 +117,22 @@ class AbTests:
         wanted = range(finalist.repeats(self._goal), max(least, 2), -1)
         return next((repeats for repeats in wanted if not self._scheduler.unaffordable(2 * repeats)), least)
 
+    def _screened(self, setting: Setting) -> Trial | None:
+        """The search's run of a setting, which may be one rung of a ladder."""
+        order, scheduler = self._order(setting, 0), self._scheduler
+        if trial := scheduler.journal.find(order):
+            return trial
+        load = {"conc": order.setting.get("conc", str(scheduler.task.workload.conc))}
+        for trial in scheduler.seen:
+            is_its_launch = trial.stage is Stage.SCREEN and trial.order.setting | load == order.setting | load
+            if is_its_launch and (rung := trial.measured.rungs.get(int(load["conc"]))):
+                return replace(trial, measured=replace(trial.measured, metrics=rung))
+        return None
+
     def _waves(self, finalist: Finalist, repeats: int) -> int:
         """Both sides get the same requests: enough for the faster to fill its window, as far as the time allows."""
         least, task = self._baseline.waves, self._scheduler.task
-        if not (screened := self._scheduler.journal.find(self._order(finalist.setting, 0))):
+        if not (screened := self._screened(finalist.setting)):
             return least
         pair = [self._baseline.runs[0], screened]
         round_s = COST_MARGIN * sum(trial.measured.seconds for trial in pair)
