@@ -205,6 +205,22 @@ def test_a_chart_and_the_table_are_saved_to_stand_alone(visit, results, tmp_path
     assert saved == pytest.approx(original, rel=1e-5)
 
 
+def test_open_loops_are_saved_with_their_layouts_their_rates_and_a_goodput_of_zero(visit, tmp_path):
+    rows = [
+        row(64, speed=rate, ours={"load": load_shape(request_rate=rate), "metrics": {"request_goodput": goodput}})
+        for rate, goodput in ((1, 0.9), (2, 0))
+    ]
+    save(tmp_path / "rates.json", rows)
+    page = visit(tmp_path / "rates.json")
+    assert page.locator("#points tbody").get_by_text("0", exact=True).count() == 1
+    with page.expect_download() as table:
+        page.click("#points-save")
+    table.value.save_as(tmp_path / "saved.csv")
+    saved = load(tmp_path / "saved.csv").summaries
+    assert sorted((each.load.request_rate, each.metrics["request_goodput"]) for each in saved) == [(1, 0.9), (2, 0)]
+    assert {each.key for each in saved} == {each.key for each in load(tmp_path / "rates.json").summaries}
+
+
 def test_two_launches_of_a_config_are_two_curves_and_a_point_says_what_differs(visit, tmp_path):
     found = [{"code": "queueing", "evidence": "2 ran and 2 waited", "advice": "a higher limit"}]
     for name, seqs, speed in (("a", 64, 1), ("b", 2, 0.5)):

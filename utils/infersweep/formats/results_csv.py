@@ -261,6 +261,13 @@ def _layout_columns(summary: Summary) -> dict[str, Any]:
     return columns
 
 
+def setup_columns(summary: Summary) -> dict[str, Any]:
+    """The lengths, the layout, the load's shape and the rig, as `read_line` takes them back."""
+    columns = {"isl": summary.isl or None, "osl": summary.osl or None, **_layout_columns(summary)}
+    unusual = {name: value for name, value in summary.conditions.items() if value != OPTIONAL_SHAPE.get(name)}
+    return columns | {name: "inf" if value == math.inf else value for name, value in unusual.items()}
+
+
 def _figure_columns(summary: Summary) -> dict[str, Any]:
     columns: dict[str, Any] = {"estimated_tput_per_gpu": summary.estimated_tput_per_gpu}
     for name, value in summary.metrics.items():
@@ -294,10 +301,8 @@ COLUMNS = (
 
 def flatten(summary: Summary) -> dict[str, Any]:
     """Every one of COLUMNS, None where the row lacks it, and then a CSV's extra columns."""
-    columns = dict.fromkeys(COLUMNS) | summary.key._asdict() | _layout_columns(summary) | _figure_columns(summary)
+    columns = dict.fromkeys(COLUMNS) | summary.key._asdict() | setup_columns(summary) | _figure_columns(summary)
     columns |= {
-        "isl": summary.isl or None,
-        "osl": summary.osl or None,
         "verdict": summary.verdict,
         "valid": summary.valid,
         "projected": summary.projected,
@@ -313,8 +318,6 @@ def flatten(summary: Summary) -> dict[str, Any]:
         "origin": summary.provenance.origin,
         "row_id": f"{row_hash(summary).hex()}-{_seal(summary)}",
     }
-    unusual = {name: value for name, value in summary.conditions.items() if value != OPTIONAL_SHAPE.get(name)}
-    columns |= {name: "inf" if value == math.inf else value for name, value in unusual.items()}
     return columns | {name: text for name, text in (summary.settings | summary.extra).items() if name not in columns}
 
 

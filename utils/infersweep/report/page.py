@@ -24,6 +24,7 @@ from infersweep.core.timeline import SERIES
 from infersweep.core.version import __version__
 from infersweep.formats.extension import changelog_json
 from infersweep.formats.fields import encode
+from infersweep.formats.results_csv import setup_columns
 from infersweep.report.capacity import capacity_lines
 from infersweep.report.listing import warning_lines
 from infersweep.report.variants import variant_names
@@ -68,6 +69,11 @@ def _context(summary: Summary, variant: str, public: Callable[[str], str]) -> di
         "work": summary.key.work.noun,
         "layout": summary.key.setup,
         "gpus": summary.key.gpus,
+        "setupColumns": {
+            name: public(value) if isinstance(value, str) else value
+            for name, value in setup_columns(summary).items()
+            if value is not None
+        },
         "verdict": summary.verdict,
         "command": public(summary.provenance.command),
         "launch": _launch(summary.provenance.image, summary.provenance.command, public),

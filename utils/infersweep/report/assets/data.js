@@ -40,6 +40,7 @@ const state = {
 };
 
 const metric = (point, name) => point.figures[metricPlaces.get(name)] ?? null;
+const scaledMetric = (point, { name, scale }) => (metric(point, name) === null ? null : metric(point, name) * scale);
 const work = () => data.works[state.work];
 const ofTokens = () => state.work === "token";
 const rateUnit = () => `${work().short}/s per GPU`;

@@ -32,9 +32,9 @@ function mainFigures(point) {
     ["Throughput", withUnit(point.tput, rateUnit() + estimate)],
     ["Output alone", withUnit(point.outputTput, "tok/s per GPU")],
     ["Energy", withUnit(energy(point), `J per ${tokensText()}`)],
-    ...SINGLE_METRICS.filter(({ name }) => !name.startsWith("joules_per_")).map(({ name, label, unit, scale }) => [
-      label,
-      withUnit(metric(point, name) * scale, unit),
+    ...SINGLE_METRICS.filter(({ name }) => !name.startsWith("joules_per_")).map((each) => [
+      each.label,
+      metric(point, each.name) !== null && `${figure(scaledMetric(point, each))} ${each.unit}`,
     ]),
     ["Cost", cost(point) && `$${figure(cost(point))} per ${lotText()}`],
     ["Requests", point.requests],

@@ -74,24 +74,17 @@ function csvCell(value) {
 /** Every point in view, unrounded, under the names that `infersweep show` reads. */
 function saveTable(view) {
   const stated = SERIES_FIELDS.map((field) => [field, (point) => point[field]]);
-  const lengths = (point) => /^(\d+)(k?)_?(\d+)k?$/.exec(point.workload) ?? [];
-  const length = (place) => (point) => Number(lengths(point)[place]) * (lengths(point)[2] ? 1024 : 1);
+  const setup = [...new Set(view.shown.flatMap((point) => Object.keys(point.setupColumns)))];
   const figures = data.metricTable.map(({ name, unit }) => {
     const isTime = unit === "s" || unit === "ms";
     const scaled = (value) => value && Number((value * (isTime ? 1000 : 1)).toPrecision(6));
     return [isTime ? `${name}_ms` : name, (point) => scaled(metric(point, name))];
   });
-  // Open loops share a series and a concurrency, so only their rate tells them apart.
-  const arrivals = ["request rate", "time scale"]
-    .filter((name) => view.shown.some((point) => point.rung?.[0] === name))
-    .map((name) => [name.replace(" ", "_"), (point) => point.rung?.[0] === name && point.rung[1]]);
   /** @type {any[]} */
   const columns = [
     ...stated,
-    ["isl", length(1)],
-    ["osl", length(3)],
     ...["layout", "gpus", "conc", "date", "verdict"].map((field) => [field, (point) => point[field]]),
-    ...arrivals,
+    ...setup.map((name) => [name, (point) => `${point.setupColumns[name] ?? ""}`]),
     [work().throughput, (point) => !point.estimated && point.tput],
     ["estimated_tput_per_gpu", (point) => point.estimated && point.tput],
     ["whole_output_tput_per_gpu", (point) => point.outputTput],

@@ -80,8 +80,8 @@ function columnsOf(view) {
     numeric("tok/s/user", interactivity),
     numeric("TTFT ms", AXES.ttft.value),
     numeric("End-to-end s", AXES.e2el.value),
-    ...SINGLE_METRICS.filter((each) => each.heading && each.group !== "power").map(({ name, heading, scale }) =>
-      numeric(heading, (point) => metric(point, name) * scale),
+    ...SINGLE_METRICS.filter((each) => each.heading && each.group !== "power").map((each) =>
+      numeric(each.heading, (point) => scaledMetric(point, each), (point) => figure(scaledMetric(point, each))),
     ),
     numeric(`J/${tokensText()}`, energy),
     numeric(work().cost_heading, cost),
@@ -111,9 +111,9 @@ function sortedPoints(view, columns = columnsOf(view)) {
   const by = columns.find((column) => column.title === state.sort) ?? columns[3];
   const order = (a, b) => (state.descending ? -1 : 1) * (by.numeric ? a - b : naturalOrder(a, b));
   return view.shown
-    .map((point) => [by.value(point), point])
-    .sort(([a], [b]) => Number(!a) - Number(!b) || order(a, b))
-    .map(([, point]) => point);
+    .map((point) => ({ point, value: by.value(point), empty: Number(!by.value(point) && by.text(point) !== "0") }))
+    .sort((a, b) => a.empty - b.empty || order(a.value, b.value))
+    .map(({ point }) => point);
 }
 
 function showPoints(view) {

@@ -16,6 +16,7 @@ const tickText = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 4 })
 
 function figure(value) {
   if (!Number.isFinite(value)) return "";
+  if (value === 0) return "0";
   const decimals = [999.5, 9.995, 0.9995, 0.09995, 0.009995].filter((least) => value < least).length;
   return FORMATS[decimals].format(value);
 }
