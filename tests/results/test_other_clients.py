@@ -57,7 +57,7 @@ def test_guidellms_two_files_agree(tmp_path):
     infersweep("report", shared("peer-results/guidellm.csv"), "--out", tmp_path / "r.html")
 
 
-def test_guidellms_table_may_have_blank_lines_and_spaces_after_its_commas():
+def test_guidellms_table_may_be_spaced_recased_and_reordered():
     table = [
         ["Run Info", "Request Counts", "Token Throughput"],
         ["Run ID", "Successful", "Successful Output Tokens/Sec"],
@@ -67,3 +67,4 @@ def test_guidellms_table_may_have_blank_lines_and_spaces_after_its_commas():
     clean = guidellm_table("\n".join(map(",".join, table)), "g.csv")
     assert clean["benchmarks"][0]["metrics"]["output_tokens_per_second"]["successful"]["mean"] == "12.5"
     assert guidellm_table("\n \t\n".join(map(", ".join, table)), "g.csv") == clean
+    assert guidellm_table("\n".join(";".join([*row[2:], *row[:2]]).upper() for row in table), "g.csv") == clean

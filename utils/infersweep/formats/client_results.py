@@ -19,6 +19,7 @@ from infersweep.core.names import model_prefix_of
 from infersweep.core.point import Parallelism
 from infersweep.core.point_key import UNKNOWN
 from infersweep.core.result import Reason
+from infersweep.core.tables import column_name
 from infersweep.core.validity import failed_requests
 from infersweep.core.workloads import Dataset
 from infersweep.formats.extension import KEY, extension_in, own_metrics_of, verdict_fields
@@ -38,6 +39,7 @@ _GUIDELLM = {
     "tpot": ("inter_token_latency_ms", 1),
     "e2el": ("request_latency", 1000),
 }
+_GUIDELLM_HEADER = re.compile(r'^(?=.*Request Counts).*?Run Info"? *([,;\t])', re.MULTILINE | re.IGNORECASE)
 _GUIDELLM_COLUMNS = {
     ("Time to First Token", "Successful ms"): "time_to_first_token_ms",
     ("Inter Token Latency", "Successful ms"): "inter_token_latency_ms",
@@ -183,33 +185,37 @@ def _of_guidellm(report: Json) -> Iterator[_Run]:
 
 def guidellm_table(text: str, origin: str) -> Json | None:
     """Read GuideLLM's CSV, whose header has three rows, into the shape of its JSON. None for any other table."""
-    if not (start := re.search(r'^"?Run Info"?([,;\t])', text[:10_000], re.MULTILINE)):
+    if not (start := _GUIDELLM_HEADER.search(text[:20_000])):
         return None
     try:
         table = csv.reader(io.StringIO(text[start.start() :]), delimiter=start[1], skipinitialspace=True)
         rows = [row for row in table if "".join(row).strip()]
     except csv.Error as error:
         raise InputError(Fault(origin, None, f"is not a CSV table ({error}); give GuideLLM's JSON file")) from None
-    lines = [dict(zip(zip(*rows[:3], strict=False), row, strict=False)) for row in rows[3:]]
+    columns = [tuple(map(column_name, titles)) for titles in zip(*rows[:3], strict=False)]
+    lines = [dict(zip(columns, row, strict=False)) for row in rows[3:]]
 
-    def nested(line: dict[Any, str], *column: str) -> Any:
-        return parse_json(line.get(column) or "{}", origin)
+    def cell(line: dict[Any, str], *titles: str) -> str | None:
+        return line.get(tuple(map(column_name, titles)))
+
+    def nested(line: dict[Any, str], *titles: str) -> Any:
+        return parse_json(cell(line, *titles) or "{}", origin)
 
     def benchmark(line: dict[Any, str]) -> Json:
-        kind, _, amount = line.get(("Benchmark", "Strategy", ""), "").partition("@")
+        kind, _, amount = (cell(line, "Benchmark", "Strategy", "") or "").partition("@")
         strategy = {
             "type_": kind,
             {"concurrent": "streams", "throughput": "max_concurrency"}.get(kind, "rate"): number_in(amount),
         }
         metrics: Json = {
             "request_totals": {
-                name.lower(): line.get(("Request Counts", name, "")) for name in ("Successful", "Errored")
+                name.lower(): cell(line, "Request Counts", name, "") for name in ("Successful", "Errored")
             }
         }
         for column, name in _GUIDELLM_COLUMNS.items():
             percentiles = dict(zip(_GUIDELLM_PERCENTILES, nested(line, *column, "Percentiles"), strict=False))
-            percentiles["p50"] = line.get((*column, "Median"))
-            metrics[name] = {"successful": {"mean": line.get((*column, "Mean")), "percentiles": percentiles}}
+            percentiles["p50"] = cell(line, *column, "Median")
+            metrics[name] = {"successful": {"mean": cell(line, *column, "Mean"), "percentiles": percentiles}}
         return {
             "config": {"strategy": strategy, "backend": nested(line, "Run Info", "Backend", "")},
             "metrics": metrics,
