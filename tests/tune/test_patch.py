@@ -92,6 +92,12 @@ def test_a_crash_of_the_baseline_gives_no_verdict_and_a_resume_makes_it_good(wor
     assert judge(workshop, "0.25 sun", "--resume")["verdict"] == "keep"
 
 
+def test_a_session_that_ran_out_of_time_says_to_name_the_patch_again(workshop):
+    workshop.task(**OFFLINE, budget={"max_hours": 0.0001})
+    assert judge(workshop, "0.25 sun", expect=1)["stop_reason"] == "time_exhausted"
+    assert "--yes, with the same --recipe" in (workshop.root / "out/report.md").read_text()
+
+
 def test_a_patch_cannot_lighten_its_own_load(workshop):
     decision = judge(workshop.task(**OFFLINE, budget={"trials": 3}), "1 sun", recipe={"load": {"range-ratio": 0.2}})
     assert "`load` is left out" in workshop.done.stderr

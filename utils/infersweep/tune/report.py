@@ -20,7 +20,7 @@ from infersweep.tune.winner import CLAIM
 
 _REMARKS = {"short_window": "short window", "reused": "from history"}
 _NOTABLE_DRIFT_PCT = 3
-_MORE_BUDGET = "Give it more: infersweep tune {{command}} --resume --out $OUT --yes, with a larger {}."
+_MORE_BUDGET = "Give it a larger {}: {{resume}}."
 _NEW_STRATEGY = "This space is spent. Try other values (search.values), a quality set for lossy flags, or a ladder."
 _READ_THE_LOG = "Read the failed trial's server.log, remove the cause, and pass --resume."
 _NEXT_STEPS = {
@@ -243,10 +243,13 @@ def _risks(decision: DecisionJson) -> Iterator[str]:
 def _next_steps(decision: DecisionJson) -> Iterator[str]:
     if (configuration := decision["recommended_configuration"]) and configuration["files"]:
         yield "winner/ holds the recipe and the changelog entry for a pull request."
+    resume = f"infersweep tune {decision['command']} --resume --out $OUT --yes"
+    if decision["command"] == "patch":
+        resume += ", with the same --recipe or --proposer"
     if reason := decision["stop_reason"]:
-        yield _NEXT_STEPS[reason].format(command=decision["command"])
+        yield _NEXT_STEPS[reason].format(resume=resume)
     elif decision["state"] != "running":
-        yield f"Continue it: infersweep tune {decision['command']} --resume --out $OUT --yes"
+        yield f"Continue it: {resume}"
     if any(each["reason"] == UNTRIED_MTP for each in decision["audit"]):
         yield f"Speculation: {UNTRIED_MTP}."
     yield from decision["upstream"]
