@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -30,6 +31,7 @@ from tests.support.launches import (
 )
 from tests.support.queue_server import ENGINE
 from tests.support.sweeps import RUN_TOY, dump, rows_of, run_toy, toy_config, toy_repository
+from tests.tune.conftest import COMMAND, OFFLINE, Workshop
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
@@ -47,6 +49,20 @@ def variables(log):
 
 def two_roles(concs, prefill, decode):
     return {"isl": 16, "osl": 8, "search-space": [{"conc-list": concs, "prefill": prefill, "decode": decode}]}
+
+
+def test_a_tuning_session_runs_each_trial_in_an_allocation(cluster, tmp_path):
+    _, python = cluster.fake_drivers(tmp_path)
+    workshop = Workshop(tmp_path / "repo")
+    fleet = {"kind": "slurm", "min-free-gb": 0, "slurm": {"gpus-per-node": 4, "python": str(python)}}
+    write_files(workshop.root, {"runners/lab.yaml": dump(fleet)})
+    workshop.engine(command=["sh", "-c", 'echo allocation $SLURM_JOB_ID; exec "$@"', "sh", *COMMAND])
+    workshop.task(slo=None, search=OFFLINE["search"] | {"saturate": False}, hardware={"gpu_type": "h100"})
+    decision = workshop.run("--fleet", "lab")
+    assert decision["recommended_configuration"]["flags"] == {"--turbo": True}
+    logs = [path.read_text() for path in workshop.root.glob("out/trials/*/jobs/**/server.log")]
+    assert len({re.search(r"allocation (\d+)", log)[1] for log in logs}) == len(decision["trials"])
+    assert not processes_naming(workshop.root)
 
 
 def test_a_sweep_of_real_llama_cpp_runs_on_one_node_and_across_both(cluster, llama, tmp_path):

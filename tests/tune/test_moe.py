@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import infersweep, write_files
+from tests.support import ROOT, infersweep, write_files
+from tests.support.docker import IMAGE, docker_engine
+from tests.support.sweeps import dump
 from tests.tune.conftest import LLAMA_70B, OFFLINE
 from tests.tune.toy_moe_kernel import best_rows
 
@@ -57,6 +59,20 @@ def test_generated_files_become_a_recipe_only_after_their_ab(moe):
         cwd=winner,
     )
     assert f"moe-configs/{UP}" in json.loads(plan.stdout)["jobs"][0]["launch"]["servers"][0]["files"]
+
+
+def test_the_search_and_its_files_work_inside_a_container(moe):
+    lent = {"/lib", "/lib64", "/usr", sys.base_prefix, sys.prefix, str(ROOT / "tests")}  # the image has no Python
+    mounts = [*(f"{each}:{each}:ro" for each in sorted(lent)), f"{moe.root}/model:{moe.root}/model:ro"]
+    fleet = {"kind": "docker", "vendor": "none", "min-free-gb": 0, "mounts": mounts}
+    recipe = {"env": {"TOY_MOE_CONFIGS": UP, "TPOT_MS": 50}}
+    write_files(moe.root, {"runners/box.yaml": dump(fleet), "benchmarks/boxed.yaml": dump(recipe)})
+    moe.task(slo=None, search=OFFLINE["search"] | {"saturate": False}, model={"path": "model"}, engine={"image": IMAGE})
+    with docker_engine() as docker:
+        decision = moe.run("--fleet", "box", command="moe", env=docker.env, launched_by=docker.infersweep)
+        assert docker.containers() == []
+    assert decision["verdict"] == "keep"
+    assert "it loaded the tuned files" in moe.done.stdout
 
 
 def test_a_down_file_is_made_only_from_real_routing(moe):
