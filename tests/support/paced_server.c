@@ -404,7 +404,7 @@ static void parse_options(int argc, char **argv) {
     if (optind < argc || !opt.fail_every != !opt.fail_mode) usage_exit();
 }
 
-static int listen_on_loopback(void) {
+static int listen_at_host(void) {
     int on = 1, fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(opt.port),
                                   .sin_addr.s_addr = inet_addr(opt.host)};
@@ -429,7 +429,7 @@ int main(int argc, char **argv) {
     }
     created = time(NULL);
     epoll_fd = epoll_create1(0);
-    int timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK), listener = listen_on_loopback();
+    int timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK), listener = listen_at_host();
     watch(EPOLL_CTL_ADD, timer, EPOLLIN);
     watch(EPOLL_CTL_ADD, listener, EPOLLIN);
 

@@ -4,25 +4,18 @@ import json
 import os
 import shutil
 import subprocess
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from tests.support import ENDLESS_GRAMMAR, INFERSWEEP, ROOT, eventually, infersweep, write_files
 from tests.support.gpus import FakeGpus
+from tests.support.launches import alive
 from tests.support.sweeps import dump
 from tests.tune.conftest import LLAMA_70B, OFFLINE, TASK
 
 pytestmark = pytest.mark.slow
 
 DOWN_CONFIG = "E=8,N=64,device_name=H100_down.json"
-
-
-def alive(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def by_setting(decision):

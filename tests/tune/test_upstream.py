@@ -4,17 +4,12 @@ import socket
 
 import pytest
 
-from tests.support import write_files
-from tests.support.sweeps import dump
-from tests.tune.conftest import ENGINE
-
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def workshop(workshop):
-    engine = ENGINE | {"releases": {"repository": "lab/engine"}, "version-command": ["echo", "engine 1.2.0+cu130"]}
-    write_files(workshop.root, {"engines/tunable.yaml": dump(engine)})
+    workshop.engine(releases={"repository": "lab/engine"}, **{"version-command": ["echo", "engine 1.2.0+cu130"]})
     return workshop.task(mode="shadow")
 
 

@@ -23,7 +23,7 @@ _HOURS = click.FloatRange(min=0, min_open=True)
 _TASK_FLAGS: dict[str, tuple[str, Any, str]] = {
     "--config-key": ("config_key", str, "Start from this config of the repository."),
     "--model": ("model.path", str, "A checkpoint's folder, a .gguf file or a Hub id."),
-    "--framework": ("engine.framework", str, "The engine. Default: sglang."),
+    "--framework": ("engine.framework", str, "The engine. Default: sglang, or sglang-diffusion for images."),
     "--gpu-type": ("hardware.gpu_type", str, "Such as h200, or cpu. Default: detected."),
     "--model-class": ("model.model_class", str, "The model-prefix that selects recipes and history."),
     "--tokenizer": ("model.tokenizer", str, "Default: the model's."),

@@ -48,6 +48,11 @@ class Server:
     setup: tuple[str, ...] = ()  # shell commands that run before it, in its container
 
     @property
+    def is_worker(self) -> bool:
+        """Whether it runs the engine."""
+        return self.role != "router" and not self.service
+
+    @property
     def blanks(self) -> list[str]:
         return BLANK.findall("\n".join([*self.argv, *self.env.values(), *self.files.values(), *self.setup]))
 
@@ -127,5 +132,4 @@ class Launch:
 
     @property
     def workers(self) -> list[Server]:
-        """The servers that run the engine."""
-        return [server for server in self.servers if server.role != "router" and not server.service]
+        return [server for server in self.servers if server.is_worker]

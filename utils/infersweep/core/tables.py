@@ -204,10 +204,14 @@ def _find_header(text: str, path: Path, fit: Callable[[list[str]], int]) -> tupl
     return max(candidates, key=lambda candidate: candidate[0])[1:]
 
 
+class MissingColumnError(InputError):
+    """Its message quotes the header."""
+
+
 def _check_header(table: Table, line: int, required: Sequence[str]) -> None:
     if missing := [name for name in required if name not in table.positions]:
         seen = ", ".join(title[:30] for title in table.titles[:12]) + (", ..." if len(table.titles) > 12 else "")
-        raise InputError(Fault(table.path, line, f"has no column {', '.join(missing)}; its header is: {seen}"))
+        raise MissingColumnError(Fault(table.path, line, f"has no column {', '.join(missing)}; its header is: {seen}"))
     if twice := [name for name, times in Counter(table.header).items() if name and times > 1]:
         raise InputError(Fault(table.path, line, f"has two columns named {twice[0]}; remove or rename one"))
 

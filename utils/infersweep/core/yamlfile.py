@@ -298,6 +298,14 @@ def _syntax_fault(error: yaml.YAMLError, text: str, path: Path | str) -> Fault:
     return Fault(path, number + 1, f"is not YAML: {error.problem}{since} at {seen.strip()[:60]!r}; {advice}")
 
 
+def leaves(value: Any, location: Location = ()) -> Iterator[tuple[Location, Any]]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*location, key))
+    else:
+        yield location, value
+
+
 def parse_yaml(text: str, path: Path | str, *, defer_faults: bool = False) -> Document:
     """Parse YAML text. With `defer_faults`, duplicate keys and the like wait for `schema_faults` to report them."""
     builder = _TreeBuilder(text, path)

@@ -15,7 +15,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from infersweep.core.errors import InfersweepError
 from infersweep.core.launch import BLANK
-from infersweep.core.yamlfile import Location
+from infersweep.core.yamlfile import Location, leaves
 
 _JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
 _JINJA.globals.update(min=min, max=max)
@@ -85,11 +85,7 @@ def render_shell(command: str, variables: Mapping[str, Any]) -> str:
 
 
 def templates_in(value: Any, location: Location = ()) -> Iterator[tuple[Location, str]]:
-    if _is_template(value):
-        yield location, value
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from templates_in(item, (*location, key))
+    return ((where, leaf) for where, leaf in leaves(value, location) if _is_template(leaf))
 
 
 @cache
@@ -99,7 +95,7 @@ def variables_of(text: str) -> frozenset[str]:
 
 
 def literal(text: str | None) -> str | None:
-    """Text that a recipe, whose values are templates, will leave as it is."""
+    """Text that a recipe, whose values are templates, will leave as it is. Unlike `Verbatim`, it survives in YAML."""
     return text and re.sub(r"\{(?=[{%#])", "{{ '{' }}", text)
 
 

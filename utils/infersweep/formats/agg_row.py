@@ -273,7 +273,7 @@ def _with_corrected_tpot(row: Json, ours: Json) -> Json:
 def _require_labels(key: PointKey) -> None:
     if not (key.model and key.hardware and key.conc):
         lacking = [name for name in ("model", "hardware", "conc") if not getattr(key, name)]
-        raise ValueError(f"is not a result row: it names no {' and no '.join(lacking)}; complete or remove it")
+        raise ValueError(f"names no {' and no '.join(lacking)}; complete or remove it")
 
 
 def _labelled(row: Json, ours: Json, origin: str) -> Summary:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.files import open_text, read_jsonl
-from infersweep.core.tables import Row, stream_table
+from infersweep.core.tables import MissingColumnError, Row, stream_table
 from infersweep.formats.fields import Json, count_in, number_in, with_plain_keys
 
 BLOCK_TOKENS = 512  # that one of Mooncake's hash ids stands for
@@ -67,11 +67,9 @@ def read_request_trace(path: Path) -> Iterator[TracedRequest]:
         return
     try:
         yield from map(_of_row, stream_table(path, _NEEDED, _our_names))
-    except InputError as error:
-        if "has no column" in (fault := error.faults[0]).message:  # whose header, as quoted, may be a prompt
-            needs = "is no table with the columns TIMESTAMP, ContextTokens and GeneratedTokens, or BurstGPT's"
-            raise InputError(Fault(path, fault.line, f"{needs}; {_ACCEPTED}")) from None
-        raise
+    except MissingColumnError as error:  # what it takes for the header may be a prompt
+        needs = "is no table with the columns TIMESTAMP, ContextTokens and GeneratedTokens, or BurstGPT's"
+        raise InputError(Fault(path, error.faults[0].line, f"{needs}; {_ACCEPTED}")) from None
 
 
 def _our_names(header: Sequence[str]) -> list[str]:

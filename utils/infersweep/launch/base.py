@@ -188,6 +188,11 @@ class Launcher(ABC):
         return 0
 
 
+def task_folder(boot_folder: Path) -> Path:
+    """The DIR of a command that runs in a server's place."""
+    return boot_folder / LAUNCH_FOLDER / TASK
+
+
 def launch_of(job: Job) -> Launch:
     if job.launch is None:
         raise InfersweepError(job.reason or f"job {job.id} has no launch")

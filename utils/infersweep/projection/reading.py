@@ -221,6 +221,6 @@ def read_queries(path: Path) -> tuple[Table, list[Query]]:
         try:
             queries.append(alike.query(line))
         except InputError as error:
-            faults += [line.fault(fault.message.replace("is not a result row: it ", "")) for fault in error.faults]
+            faults += [line.fault(fault.message) for fault in error.faults]
     refuse(faults[:20])
     return table, queries

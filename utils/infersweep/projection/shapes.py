@@ -74,12 +74,17 @@ class ModelShape:
         return self.attention_params + self.dense_params + routed
 
 
+def decoder_config(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A multimodal model keeps its decoder's keys in a section of their own."""
+    nested = values.get("text_config") or values.get("llm_config")
+    return {**values, **nested} if isinstance(nested, dict) else values
+
+
 class _Config:
     """Model families spell one size in several ways."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        nested = values.get("text_config") or values.get("llm_config")
-        own = {**values, **nested} if isinstance(nested, dict) else values
+        own = decoder_config(values)
         self.type = str(own.get("model_type") or "").removesuffix("_text")  # none in a preset
         self.values = {**_TYPES.get(self.type, {}), **own}
 

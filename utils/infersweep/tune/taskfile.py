@@ -22,7 +22,7 @@ from infersweep.core.schema import form_faults, secret_faults
 from infersweep.core.secrets import is_secret
 from infersweep.core.stored import from_plain, to_plain
 from infersweep.core.workloads import Dataset, FixedLength, Images
-from infersweep.core.yamlfile import Document, Location, read_yaml
+from infersweep.core.yamlfile import Document, Location, leaves, read_yaml
 from infersweep.engines.layers import merged
 from infersweep.formats.fields import Json
 from infersweep.formats.matrix_row import points_of
@@ -82,13 +82,12 @@ def _written_faults(document: Document) -> list[Fault]:
     return secret_faults(document, form_faults(document, "tune") or list(_nan_faults(document, document.data)))
 
 
-def _nan_faults(document: Document, value: object, location: Location = ()) -> Iterator[Fault]:
+def _nan_faults(document: Document, data: Json) -> Iterator[Fault]:
     """NaN passes every bound of a schema, and would pass every SLO."""
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _nan_faults(document, item, (*location, name))
-    elif isinstance(value, float) and math.isnan(value):
-        yield document.fault(location, f"{location[-1]} is not a number; give one")
+    for location, value in leaves(data):
+        if isinstance(value, float) and math.isnan(value):
+            name = next(step for step in reversed(location) if isinstance(step, str))
+            yield document.fault(location, f"{name} is not a number; give one")
 
 
 def _read_data(path: Path | None, overrides: Json) -> tuple[Json, Document]:

@@ -17,9 +17,8 @@ class UpstreamWatch:
 
     def __init__(self, target: TuningTarget, engine_version: str | None, merged_pulls: PullSource | None) -> None:
         self._point = target.planner.point
-        engine = target.planner.catalog.engines.get(
-            self._point.deployment.framework
-        )  # an external server may have none
+        # An external server may have no engine file.
+        engine = target.planner.catalog.engines.get(self._point.deployment.framework)
         releases = engine.releases if engine else Releases()
         self._repository = releases.repository if merged_pulls else None
         # A container's version is its digest, and a plain process need not be the release that the image names.

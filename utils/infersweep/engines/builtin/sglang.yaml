@@ -146,7 +146,7 @@ tuning:
     --chunked-prefill-size:
       family: scheduling
       values: ["{{ min(conc * isl, 32768) }}", "{{ min(max(conc * isl // 4, 512), 4096) }}", "{{ min(2 * conc * isl, 65536) }}"]
-    --max-running-requests: {family: scheduling, excluded: "the client's concurrency sets the load; this limit is evidence"}
+    --max-running-requests: {family: scheduling, excluded: "the client's concurrency sets the load, and requests that queue are diagnosed instead"}
     --enable-mixed-chunk: {family: scheduling, conflicts: [spec-decoding]}
     --schedule-conservativeness: {family: scheduling, values: [0.3, 1.5]}
     --scheduler-recv-interval: {family: scheduling, values: [10, 30]}

@@ -25,7 +25,7 @@ BATCH_SIZES = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 1536, 20
 _NEIGHBOURS, _DRAWN = 8, 4  # for one size in one round
 _SEARCHING_SHARE = 0.85  # of the time; the rest is for the last halving and the verdicts
 _LEAST_SPEEDUP = 1.01
-_MAX_ERROR = 0.02  # of the output's norm. Another order of summing gives a tenth of this in 16 bits
+_MAX_ERROR = 0.02  # of the output's norm. It leaves room for another order of summing in 16 bits
 _VERDICT_ROUNDS, _VERDICT_REPLAYS = 5, 4
 
 Tile = tuple[tuple[str, Any], ...]

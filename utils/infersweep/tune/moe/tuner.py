@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -11,7 +11,7 @@ from infersweep.core.files import read_json, write_atomic
 from infersweep.core.launch import OUTPUT_FOLDER, blank
 from infersweep.core.stored import digest, from_plain
 from infersweep.formats.fields import Json
-from infersweep.launch.base import LAUNCH_FOLDER, TASK
+from infersweep.launch.base import task_folder
 from infersweep.projection.models import find_config
 from infersweep.projection.shapes import expert_sizes_in, experts_in
 from infersweep.tune.moe.configs import (
@@ -38,24 +38,18 @@ _ROUTING = "routing"
 _SEARCH_S = 600
 
 
-@dataclass(frozen=True)
-class MoeRequest:
-    search_s: float
-    topk_ids_dir: Path | None
-    generate_only: bool
-
-
 class MoeTuner(PatchJudge):
     command = "moe"
 
     def __init__(self, given: Json, generate_only: bool, target: TuningTarget) -> None:
-        """`given` are the options of `MoeRequest` on the command line. A resume keeps the others, and so its tiles."""
+        """`given` are the options on the command line. A resume keeps the others, and so its tiles."""
         task = target.task
         scope = replace(task.scope, profile=task.scope.profile or "none")
         super().__init__(TuningTarget(replace(target.planner, task=replace(task, scope=scope))))
         self.options = self._earlier_options() | given
+        self._search_s, self._generate_only = self.options.get("search_s", _SEARCH_S), generate_only
         folder = self.options.get("topk_ids_dir")
-        self._asked = MoeRequest(self.options.get("search_s", _SEARCH_S), folder and Path(folder), generate_only)
+        self._captures = sorted(Path(folder).glob("*.pt")) if folder else []  # of real routing
 
     def prepare(self) -> None:
         super().prepare()
@@ -65,7 +59,7 @@ class MoeTuner(PatchJudge):
             )
         if self.target.model.is_moe is False:
             raise UsageError("the model has no experts, so there is no fused-MoE kernel to tune")
-        if (folder := self._asked.topk_ids_dir) and not any(folder.glob("*.pt")):
+        if (folder := self.options.get("topk_ids_dir")) and not self._captures:
             raise UsageError(f"{folder} holds no .pt file; save the top-k ids of real requests there, with torch.save")
 
     def _missing(self) -> MoeConfigs:
@@ -78,15 +72,15 @@ class MoeTuner(PatchJudge):
                 StopReason.NO_MORE_LEVERAGE,
                 "the engine's log misses no config: it has one, or its experts do not run on Triton",
             )
-        if missing.downs and not self._asked.topk_ids_dir:
+        if missing.downs and not self._captures:
             advice = "pass --topk-ids-dir with the top-k ids of real requests, and --resume"
             raise InfersweepError(f"the engine asks for {missing.downs[0]}, which needs real routing; {advice}")
         return missing
 
     def _search(self, missing: MoeConfigs) -> Json:
         """Return what `tile_search.py` wrote."""
-        target, asked, how = self.target, self._asked, self.target.planner.tuning["moe"]
-        planner, captures = target.planner, sorted(asked.topk_ids_dir.glob("*.pt")) if asked.topk_ids_dir else []
+        target, planner, captures = self.target, self.target.planner, self._captures
+        how = planner.tuning["moe"]
         if not (config := target.model.config or find_config(planner.weights)):  # a first boot may have downloaded it
             raise InfersweepError(
                 "the model's config.json is not on this host; name a folder that has it as model.tokenizer"
@@ -100,34 +94,30 @@ class MoeTuner(PatchJudge):
         }
         request = {
             "kernel": how["kernel"],
-            "seconds": asked.search_s,
+            "seconds": self._search_s,
             "layers": [model | each for each in layers_of(missing)],
         }
-        files = {name: Path(__file__).with_name(name).read_text() for name in _SCRIPTS} | {
-            "request.json": json.dumps(request)
-        }
+        files = {name: Path(__file__).with_name(name).read_text() for name in _SCRIPTS}
+        files["request.json"] = json.dumps(request)
         argv = [
             *words(how["python"], target.variables({})),
             *(f"{blank('DIR')}/{name}" for name in (_SCRIPTS[0], "request.json", OUTPUT_FOLDER)),
         ]
 
         def work(name: str, timeout_s: float) -> TrialResult:
-            self._progress.note(f"Searching tiles for {asked.search_s:g} s: {', '.join(missing.files)}")
-            (inputs := self.folder.trials_folder / name / LAUNCH_FOLDER / TASK / _ROUTING).mkdir(
-                parents=True, exist_ok=True
-            )
+            self._progress.note(f"Searching tiles for {self._search_s:g} s: {', '.join(missing.files)}")
+            folder = self.folder.trials_folder / name
+            (inputs := task_folder(folder) / _ROUTING).mkdir(parents=True, exist_ok=True)
             for path in captures:
                 shutil.copy(path, inputs)
-            done = run_in_engine(target, {}, argv, files, self.folder.trials_folder / name, timeout_s)
+            done = run_in_engine(target, {}, argv, files, folder, timeout_s)
             if done.failure:
                 raise InfersweepError(f"the tile search failed: {done.failure.detail}")
             return TrialResult(gpus=min(1, target.paid_gpus(planner.job())))
 
         order = TrialSpec({}, 0, series=f"tiles {digest([request, [path.name for path in captures]])[:8]}")
         trial = self._scheduler.step(Stage.KERNEL, order, work)
-        return dict(
-            read_json(self.folder.trials_folder / trial.name / LAUNCH_FOLDER / TASK / OUTPUT_FOLDER / "tiles.json")
-        )
+        return dict(read_json(task_folder(self.folder.trials_folder / trial.name) / OUTPUT_FOLDER / "tiles.json"))
 
     def _stages(self) -> SearchOutcome:
         findings, found = self._findings, self._search(self._missing())
@@ -136,7 +126,7 @@ class MoeTuner(PatchJudge):
             raise InfersweepError("no tile was compiled in time; pass --resume, with more --search-minutes")
         for name, text in found["files"].items():
             write_atomic(self.folder.path / MOE_CONFIGS / name, text)
-        if self._asked.generate_only:
+        if self._generate_only:
             raise Stop(
                 StopReason.GENERATED, f"--generate-only ran no A/B, so the files in {MOE_CONFIGS}/ are not deployable"
             )
@@ -152,13 +142,10 @@ class MoeTuner(PatchJudge):
         """A gain is not the files' unless the engine says that it read them."""
         contest = self._last_contest(verdict.name)
         loaded = loaded_moe_configs(self.folder.trials_folder / contest.candidate_runs[0].name)
-        if not (
-            unread := [
-                name for tuned in self._findings.tiles for name in map(Path, tuned.files) if name.name not in loaded
-            ]
-        ):
+        names = (Path(file).name for tuned in self._findings.tiles for file in tuned.files)
+        if not (unread := [name for name in names if name not in loaded]):
             self._findings.notes.append("The engine's log says that it loaded the tuned files")
         elif verdict.correctness_passed:
-            contest.barred = f"the engine's log does not say that it loaded {unread[0].name}"
+            contest.barred = f"the engine's log does not say that it loaded {unread[0]}"
             return replace(verdict, verdict="revert", reason=contest.barred)
         return verdict

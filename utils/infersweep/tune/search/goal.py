@@ -9,6 +9,7 @@ from statistics import fmean
 from infersweep.core.metrics import BY_COLUMN, TOKENS, Metric, Slo
 from infersweep.core.summary import cost_per_million
 from infersweep.loadgen.image_checks import why_unlike
+from infersweep.results.frontier import SATURATED_GAIN
 from infersweep.tune.search.trials import ANCHOR, Rungs, TrialResult, TrialSpec
 from infersweep.tune.task import TuneTask
 
@@ -18,7 +19,6 @@ THROUGHPUTS, LATENCIES, ENERGIES = (
 )
 COST = "cost_per_million_tokens"
 TASK_METRICS = BY_COLUMN | {COST: Metric(COST, "Cost", "a million tokens")}  # no row has a price
-_SATURATED_GAIN = 0.05  # of twice the load
 _SATURATED_QUEUE = 0.1  # of the requests in flight
 _SMALLEST = 1e-9  # goodput can be 0, which has no logarithm
 
@@ -92,7 +92,7 @@ class Goal:
         *below, (conc, top) = sorted(rungs.items())
         if not self.task.saturates:
             return bool(self.breaches(top)) and any(not self.breaches(metrics) for _, metrics in below)
-        flat = bool(below) and self.score(top) - self.score(below[-1][1]) < _SATURATED_GAIN
+        flat = bool(below) and self.score(top) - self.score(below[-1][1]) < math.log(SATURATED_GAIN)
         return flat or runs[conc].signals.get("waiting", 0) >= max(1, _SATURATED_QUEUE * conc)
 
     def of_ladder(self, order: TrialSpec, runs: Mapping[int, TrialResult]) -> TrialResult:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from infersweep.formats.fields import Json
 from infersweep.formats.kernel_trace import Profile, class_of
+from infersweep.projection.shapes import decoder_config
 from infersweep.tune.search.space import Setting
 from infersweep.tune.trial.target import TuningTarget
 
@@ -41,8 +42,11 @@ def _function_of(kernel: str) -> str:
 
 
 def _shapes(target: TuningTarget, setting: Setting, kind: str) -> Json:
-    config, point, workload = target.model.config, target.planner.point_for(setting), target.task.workload
-    sizes = config | config["text_config"] if isinstance(config.get("text_config"), dict) else config
+    sizes, point, workload = (
+        decoder_config(target.model.config),
+        target.planner.point_for(setting),
+        target.task.workload,
+    )
     pattern, layout = _SIZED_BY.get(kind, _OTHERS_SIZED_BY), point.deployment.topology.roles[-1].parallelism
     return {key: value for key, value in sizes.items() if type(value) is int and re.fullmatch(pattern, key)} | {
         "precision": point.deployment.precision,

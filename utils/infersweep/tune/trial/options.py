@@ -95,7 +95,7 @@ def _options_in(data: Json, prefix: str = OPTION) -> Iterator[tuple[str, str]]:
 def given_to(servers: Iterable[Server]) -> Setting:
     """The flags, variables and options of a launch's workers, under their names as parameters."""
     given: Setting = {}
-    for server in (each for each in servers if not each.service and each.role != "router"):
+    for server in (each for each in servers if each.is_worker):
         options = parse_yaml(server.files.get(options_file(server.role), "{}"), "the options").data
         given |= server.env | flags_in(server.argv) | dict(_options_in(options))
     return given

@@ -66,9 +66,7 @@ class TrialPlanner:
     repository: Repository
     fleet: str | None = None
     folder: Path = Path()  # the session's
-    patches: dict[str, list[Json]] = field(
-        default_factory=dict
-    )  # the recipes of each, by the name that settings give it
+    patches: dict[str, list[Json]] = field(default_factory=dict)  # the recipes of each, by its name
     isolated: bool = False  # its servers may run unreviewed code
 
     @cached_property

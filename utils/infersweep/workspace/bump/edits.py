@@ -2,14 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from infersweep.core.errors import Fault, InputError
 from infersweep.core.files import write_atomic
 from infersweep.core.repository import Repository
-from infersweep.core.yamlfile import Location, parse_yaml
+from infersweep.core.yamlfile import Location, leaves, parse_yaml
 from infersweep.plan.changelog_edits import add_entry
 from infersweep.plan.configs import Config
 from infersweep.workspace.bump.proposals import Proposal
@@ -17,14 +16,6 @@ from infersweep.workspace.bump.tags import Image
 
 _MARK = "--infersweep-mark-"
 _RECIPE_SETTINGS = ("CONFIG_FILE=", "EVAL_CONFIG_FILE=")
-
-
-def leaves(value: Any, location: Location = ()) -> Iterator[tuple[Location, Any]]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(item, (*location, key))
-    else:
-        yield location, value
 
 
 def recipe_names(configs: Iterable[Config]) -> list[str]:

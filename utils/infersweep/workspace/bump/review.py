@@ -11,13 +11,13 @@ from infersweep.core.files import read_bytes
 from infersweep.core.messages import count
 from infersweep.core.point import Point
 from infersweep.core.repository import Repository
-from infersweep.core.yamlfile import Document, read_yaml
+from infersweep.core.yamlfile import Document, leaves, read_yaml
 from infersweep.engines.catalog import Catalog
 from infersweep.engines.releases import Releases, flags_by_release
 from infersweep.engines.upstream import MergedPull, PullSource, naming, topics_of
 from infersweep.plan.fingerprint import InputFiles
 from infersweep.plan.routing import Routes
-from infersweep.workspace.bump.edits import leaves, mentions, recipe_names
+from infersweep.workspace.bump.edits import mentions, recipe_names
 from infersweep.workspace.bump.proposals import Proposal
 from infersweep.workspace.bump.tags import Tag, retagged
 
