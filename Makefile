@@ -4,20 +4,19 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 TEST_PROGRAMS := act actionlint gh jq shellcheck typescript zizmor
 
-.PHONY: demo test quick docs lint pins bytecode
+.PHONY: demo test quick docs lint pins
+
+# The tests start the command hundreds of times, and each start would compile it anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/.base
 	$(BIN)/infersweep demo
 
-test: bytecode .tools/.installed
+test: .venv/.dev .tools/.installed
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
-quick: bytecode
+quick: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow" $(ARGS)
-
-# The tests start the command hundreds of times. Under PYTHONDONTWRITEBYTECODE each start would compile it anew.
-bytecode: .venv/.dev
-	$(BIN)/python -m compileall -q utils/infersweep
 
 # Writes docs/reference/ from the code.
 docs: .venv/.dev

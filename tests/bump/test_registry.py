@@ -33,6 +33,7 @@ def test_a_short_refusal_is_waited_out(registry, tmp_path, status):
         ((403, {}, {}), "private"),
     ],
 )
+@pytest.mark.slow
 def test_a_list_that_breaks_off_proposes_nothing_and_the_rest_goes_on(registry, tmp_path, fault, said):
     registry.faults, registry.tags["lab/other"] = {4: fault}, ["1.0.0", "1.1.0"]  # the last page of the first image
     root = repository(tmp_path, {"qwen": config(), "other": config("lab/other:1.0.0")})

@@ -92,6 +92,7 @@ def test_a_result_keeps_its_own_method_when_the_readers_is_another(stored):
     assert [row["infersweep"]["method_version"] for row in rows] == [1] * 4
 
 
+@pytest.mark.slow
 def test_its_configs_and_recipes_still_pass(stored):
     infersweep("check", cwd=stored)
 

@@ -36,6 +36,7 @@ def test_stopping_ends_a_double_forked_daemon(tmp_path):
     assert not list((tmp_path / "cache").glob("claims/*/*"))
 
 
+@pytest.mark.slow
 def test_the_exit_is_known_while_the_rest_of_the_tree_still_resists(tmp_path):
     script = f"{DAEMON}; until [ -s daemon ]; do sleep 0.01; done; echo out of memory; exit 3"
     with Child(["sh", "-c", script], tmp_path / "log", cwd=tmp_path, grace_s=100) as child:

@@ -35,6 +35,7 @@ def test_the_winner_is_the_fastest_whose_images_still_match(tmp_path, framework)
     assert not list(root.rglob("*.png"))
 
 
+@pytest.mark.slow
 def test_a_plan_for_xdit_needs_only_a_model(tmp_path):
     flags = ["--model", "example/Toy", "--framework", "xdit", "--ulysses", 4, "--gpu-type", "h100", "--json"]
     plan = json.loads(tune(tmp_path, "plan", *flags).stdout)
@@ -45,6 +46,7 @@ def test_a_plan_for_xdit_needs_only_a_model(tmp_path):
     assert not any("--cache_method" in each for each in commands)
 
 
+@pytest.mark.slow
 def test_a_written_task_reads_back(tmp_path):
     tune(tmp_path, "init", "--model", "example/Toy", "--image-size", "512x256")
     plan = json.loads(tune(tmp_path, "plan", "task.yaml", "--json").stdout)
@@ -62,6 +64,7 @@ def test_a_written_task_reads_back(tmp_path):
         ("--steps 4", "workload.steps has no effect on tokens"),
     ],
 )
+@pytest.mark.slow
 def test_a_task_mixes_no_tokens_with_images(tmp_path, flags, said):
     assert said in tune(tmp_path, "plan", "--model", "example/Toy", *flags.split(), expect=2).stderr
 

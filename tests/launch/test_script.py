@@ -145,6 +145,7 @@ def test_only_the_scripts_own_files_leave_the_checkout(deliver, checkout, contex
     assert (checkout / "gpu_metrics_notes.txt").read_text() == "minemore\n"
 
 
+@pytest.mark.slow
 def test_archives_are_repacked_without_secrets_or_left_where_they_are(deliver, checkout, context, monkeypatch, capsys):
     monkeypatch.setenv("HF_TOKEN", "dummy-hf-123456")
     script = f"""

@@ -52,6 +52,7 @@ def test_equal_block_ids_give_equal_prefixes_and_no_more(bench):
 
 
 @pytest.mark.parametrize(("key", "unit"), [("timestamp", 1000), ("timestamp_s", 1)])
+@pytest.mark.slow
 def test_our_own_lines_leave_at_their_times(bench, key, unit):
     lines = (json.dumps({"prompt": [1000 + n], "output_len": 2, key: 0.4 * n * unit}) for n in range(3))
     done = bench("--save-detailed", data="\n".join(lines))

@@ -51,6 +51,7 @@ def sample():
 
 
 @pytest.mark.parametrize(("vendor", "variable"), [("nvidia", "CUDA_VISIBLE_DEVICES"), ("amd", "ROCR_VISIBLE_DEVICES")])
+@pytest.mark.slow
 def test_a_job_s_own_gpus_are_measured_by_their_counters(tmp_path, sample, vendor, variable):
     fake = FakeGpus(tmp_path, 4, vendor)
     fake.change(3, counter_gain=None)
@@ -63,6 +64,7 @@ def test_a_job_s_own_gpus_are_measured_by_their_counters(tmp_path, sample, vendo
     assert [gpu["source"] for gpu in written["infersweep"]["per_gpu"].values()] == ["counter", "samples"]
 
 
+@pytest.mark.slow
 def test_every_node_is_sampled_and_energy_is_split_by_role(tmp_path, sample):
     first = FakeGpus(tmp_path, 2, watts=200, counters=False)
     second = FakeGpus(tmp_path, 1, watts=600, host=1, counters=False)

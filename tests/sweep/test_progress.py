@@ -3,6 +3,8 @@
 import io
 import sys
 
+import pytest
+
 from infersweep.core import progress
 from tests.support import eventually
 
@@ -12,6 +14,7 @@ class Terminal(io.StringIO):
         return True
 
 
+@pytest.mark.slow
 def test_the_clock_runs_on_a_terminal_while_the_engine_boots(monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen := Terminal())
     monkeypatch.setenv("TERM", "xterm")

@@ -124,6 +124,7 @@ def test_a_limit_on_the_cost_needs_a_price(tmp_path):
         target(tmp_path, "vllm", slo={"cost_per_million_tokens": 1})
 
 
+@pytest.mark.slow
 def test_doctor_says_what_joins_the_gpus(workshop):
     done = workshop.task(hardware=None).tune("doctor", "task.yaml", env=FakeGpus(workshop.root, 3).env)
     assert "NVLink joins 0-1; PCIe across NUMA nodes joins 0-2, 1-2" in done.stdout

@@ -166,6 +166,7 @@ def as_of_an_older_release(root, name, new, old):
 
 
 @pytest.mark.parametrize("has_record", [True, False])
+@pytest.mark.slow
 def test_a_sites_edits_survive_renewing_and_a_clash_is_named(tmp_path, has_record):
     infersweep("init", tmp_path, "--source", PINNED)
     name = ".github/workflows/run-sweep.yml"
