@@ -16,6 +16,8 @@ from tests.support.sweeps import RUN_TOY, rows_of, run_toy
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("images")]
 
+IMAGES_A_SECOND = 1000 / (2 * 100)  # of the server in `swept`
+
 
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
@@ -37,6 +39,8 @@ def test_a_sweep_is_within_two_percent_of_the_truth(swept):
         latency_s = median(each["answered"] - each["came"] for each in own)
         assert row["median_e2el"] == pytest.approx(latency_s, abs=0.05)  # the server's clock misses connecting
     assert log == []
+    assert [row["images_per_gpu"] for row in rows[1:]] == pytest.approx([IMAGES_A_SECOND] * 2, rel=0.02)
+    assert [row["median_e2el"] for row in rows[1:]] == pytest.approx([0.4, 0.8], rel=0.02)
     assert rows_of(swept / "out") == [] and not any("tput_per_gpu" in row for row in rows)
 
 

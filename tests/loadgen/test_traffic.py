@@ -127,8 +127,7 @@ def test_prefix_groups_and_length_distributions(bench):
 def test_a_run_bounded_by_time_outlasts_any_usual_count(bench):
     flags = ("--random-input-len", 8, "--random-output-len", 4, "--max-concurrency", 2)
     done = bench("--prompt-format", "ids", *flags, "--duration", 1)
-    # The usual twenty requests would take a sixth of a second.
-    assert done.raw["duration"] >= 0.5 and done.raw["completed"] == len(done.sent)
+    assert done.raw["duration"] >= 0.95 and done.raw["completed"] == len(done.sent)
     assert len({tuple(each["prompt"]) for each in done.bodies}) == len(done.sent)
 
 
