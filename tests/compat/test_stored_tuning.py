@@ -23,7 +23,7 @@ def test_a_version_1_session_gives_the_report_that_the_manual_shows(folder, monk
     decision = publish(folder)
     assert (decision["recommendation_status"], round(decision["cumulative_gain"], 1)) == ("confirmed_candidate", 118.3)
     assert (folder.winner_folder / "benchmarks/llama1b-tuned.yaml").exists()
-    shown = (ROOT / "docs/tuning.md").read_text().partition("```text\n")[2].partition("```")[0].splitlines()
+    shown = (ROOT / "docs/validation.md").read_text().partition("```text\n")[2].partition("```")[0].splitlines()
     assert len(shown) > 20
     assert set(shown) - {"  ..."} <= set(as_text(full_report(decision)).splitlines())
 
