@@ -48,7 +48,7 @@ def check_files(target: TuningTarget) -> dict[str, str]:
 
 
 def check_kernel(target: TuningTarget, setting: Setting, folder: Path, timeout_s: float) -> TrialResult:
-    """The user's command fails for a wrong kernel. The last number that it prints is the kernel's time."""
+    """The user's command fails for a wrong kernel. The last number of its last line of stdout is its time."""
     files, job = check_files(target), target.planner.job()
     named = ((word, f"{CHECK_FOLDER}/{Path(word).name}") for word in target.task.kernel.command)
     argv = [f"{blank('DIR')}/{name}" if name in files else word for word, name in named]

@@ -42,11 +42,8 @@ def _function_of(kernel: str) -> str:
 
 
 def _shapes(target: TuningTarget, setting: Setting, kind: str) -> Json:
-    sizes, point, workload = (
-        decoder_config(target.model.config),
-        target.planner.point_for(setting),
-        target.task.workload,
-    )
+    sizes = decoder_config(target.model.config)
+    point, workload = target.planner.point_for(setting), target.task.workload
     pattern, layout = _SIZED_BY.get(kind, _OTHERS_SIZED_BY), point.deployment.topology.roles[-1].parallelism
     return {key: value for key, value in sizes.items() if type(value) is int and re.fullmatch(pattern, key)} | {
         "precision": point.deployment.precision,
